@@ -1,0 +1,1 @@
+"""One package a chat platform. Knows no SQL and no task rules."""

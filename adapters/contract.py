@@ -1,0 +1,197 @@
+"""What the application and a chat platform agree on: cards out, inbound events in, and classified errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from ledger.addresses import Address
+
+# What the application promises about a card, in UTF-16 units before any escaping.
+MAX_TITLE = 100
+MAX_CARD_TEXT = 3200
+MAX_ENTRIES = 20
+MAX_ENTRIES_WITH_BUTTONS = 5
+MAX_COMMAND_BYTES = 60
+
+
+class Tone(StrEnum):
+    NEUTRAL = "neutral"
+    ACTIVE = "active"
+    GOOD = "good"
+    WARNING = "warning"
+    BAD = "bad"
+
+
+@dataclass(frozen=True)
+class Button:
+    """A press comes back as an `Inbound` with this `command`, so buttons need no memory and outlive restarts."""
+
+    label: str
+    command: str
+    danger: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One item of a board or digest. Where buttons cannot sit beside it, their labels gain its `ref`."""
+
+    title: str
+    ref: str = ""
+    facts: str = ""
+    note: str = ""
+    buttons: tuple[Button, ...] = ()
+
+
+@dataclass(frozen=True)
+class Card:
+    """A message, shown in the order of these fields. All of it is plain text: it pings nobody and forms no markup."""
+
+    title: str = ""
+    ref: str = ""  # An id or address to copy, in monospace, on the same line as `facts`.
+    facts: str = ""
+    text: str = ""
+    output: str = ""  # What a program printed, as a monospace block.
+    entries: tuple[Entry, ...] = ()
+    footer: str = ""
+    buttons: tuple[Button, ...] = ()
+    tone: Tone = Tone.NEUTRAL
+    mention: str | None = None  # The platform id of the one user to ping.
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+    caption: str
+
+
+@dataclass(frozen=True)
+class Inbound:
+    """Something a human did. A DM's `place` is its user's address, with the thread if there is one."""
+
+    id: str  # The same when the platform delivers it again, and unique within the account.
+    place: Address
+    sender: Address
+    command: str | None  # What followed `/tasks`, or a button's command. None for an ordinary message.
+    sent_at: int | None = None  # Epoch milliseconds, where the platform tells.
+    pressed: bool = False
+    parent: Address | None = None  # The channel of a Discord thread.
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The answer to a command. In a shared chat only its sender sees it, where the platform can do that."""
+
+    card: Card
+    replaces_pressed: bool = False
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    label: str
+    value: str
+
+
+class Failure(StrEnum):
+    TRANSIENT = "transient"  # Certainly not posted, and worth trying again.
+    PERMANENT = "permanent"  # Certainly not posted, and never will be there.
+    UNKNOWN = "unknown"  # It may have been posted.
+
+
+class SendError(Exception):
+    """The one error of `send`, `edit`, `upload` and `find`. Its text is for people, and holds no token."""
+
+    def __init__(self, failure: Failure, reason: str, *, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.failure = failure
+        self.retry_after = retry_after
+
+
+class ChatMoved(SendError):
+    """Telegram turned the group into a supergroup, which has another id."""
+
+    def __init__(self, new_to: str) -> None:
+        super().__init__(Failure.TRANSIENT, f"the group moved to {new_to}")
+        self.new_to = new_to
+
+
+class ConnectError(Exception):
+    """An account cannot connect. With `needs_fix`, only the operator can mend it, and the text says how."""
+
+    def __init__(self, reason: str, *, needs_fix: bool = False) -> None:
+        super().__init__(reason)
+        self.needs_fix = needs_fix
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the sender must know of a platform. Posts, edits and uploads all count against the rates."""
+
+    per_chat: tuple[Rate, ...] = ()
+    per_shared_chat: tuple[Rate, ...] = ()  # On top of `per_chat`.
+    per_account: tuple[Rate, ...] = ()
+    edits_per_account: tuple[Rate, ...] = ()
+    upload_bytes: int = 50 * 1024 * 1024
+    repeat_safe_seconds: float = 0  # For this long, sending a key again cannot post twice.
+    finds_messages: bool = False
+    finds_uploads: bool = False
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """One thing that `Adapter.check` looked at. It is in order when there is no `fix`."""
+
+    finding: str
+    fix: str | None = None
+
+
+class Host(Protocol):
+    """The application, as one account's adapter sees it."""
+
+    def ready(self, bot_name: str) -> None:
+        """The account can send, and is receiving. Call it again when a trouble has passed."""
+
+    def trouble(self, reason: str) -> None:
+        """The account is signed in and may send, but is not receiving. The adapter keeps trying."""
+
+    async def handle(self, inbound: Inbound) -> Reply | None:
+        """Act, and give the answer if one is due. Never raises, but may outlast a platform's reply deadline."""
+
+    async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
+        """Complete the last word of `inbound.command`, which is empty after a trailing space."""
+
+    async def chat_moved(self, old: Address, new: Address) -> None: ...
+
+
+class Adapter(Protocol):
+    """One bot account. The caller paces, times out and repeats sends, so an adapter makes one attempt a call."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    async def run(self, host: Host) -> None:
+        """Connect and serve until cancelled, then close everything. May be called again after a `ConnectError`."""
+
+    async def send(self, address: Address, card: Card, key: str) -> str:
+        """Post a card, and return the id that `edit` takes. `key` is at most 25 letters and digits."""
+
+    async def edit(self, address: Address, message_id: str, card: Card) -> None:
+        """Replace a posted card. A permanent error means that it can no longer be edited."""
+
+    async def upload(self, address: Address, upload: Upload, key: str) -> str: ...
+
+    async def find(self, address: Address, key: str, since: int) -> str | None:
+        """Read back what was sent with `key` at or after `since` (epoch milliseconds, by our clock).
+
+        None means that it is certainly not there. A permanent error means that the platform will not tell.
+        """
+
+    async def check(self) -> Sequence[Checkup]:
+        """Try the tokens and scopes without posting, and without disturbing a running service."""

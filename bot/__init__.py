@@ -1,0 +1,1 @@
+"""The application: settings, chat commands, delivery, the HTTP API and the command line."""

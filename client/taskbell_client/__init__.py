@@ -1,0 +1,1 @@
+"""Report work to Taskbell with the standard library alone."""

@@ -1,0 +1,1 @@
+"""What is true about background work. Knows no network and no chat platform."""
