@@ -1,0 +1,77 @@
+"""What the renderers share: measuring text, making a card fit, and laying out its buttons."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from adapters.contract import MAX_CARD_TEXT, Button, Card
+
+T = TypeVar("T")
+
+INVISIBLE = "\u200b"  # Breaks up what a platform would otherwise recognise.
+URL = r"\bhttps?://[A-Za-z0-9-]+\.[A-Za-z0-9_./?=&%#:~+@-]+"
+EMOJI_CODE = r":(?=(?:[\w+-]*[A-Za-z][\w+-]*|[+-]1|100|1234):)"  # The opening colon. 12:30:45 has none.
+_SHORTEST_CUT = 16
+
+
+def width(text: str) -> int:
+    """UTF-16 units, which no platform's own count exceeds."""
+    return len(text.encode("utf-16-le", "replace")) // 2
+
+
+def clip(text: str, limit: int) -> str:
+    """Cut from the middle, since the end of a text often holds its point. Lone surrogates become `?`."""
+    units = text.encode("utf-16-le", "replace")
+    if len(units) <= 2 * limit:
+        return units.decode("utf-16-le")
+    kept = (limit - 1) // 2 * 2  # Bytes at each end.
+    return f"{units[:kept].decode('utf-16-le', 'ignore')}…{units[-kept:].decode('utf-16-le', 'ignore')}"
+
+
+def dotted(*parts: str) -> str:
+    return " · ".join(part for part in parts if part)
+
+
+def stacked(*parts: str, gap: str = "\n") -> str:
+    return gap.join(part for part in parts if part)
+
+
+def headline(card: Card) -> str:
+    """The one line that a push notification shows."""
+    parts = (card.title or card.text or card.output, card.ref, card.facts, card.footer)
+    return dotted(*(clip(" ".join(part.split()), 120) for part in parts))
+
+
+def fitted(card: Card, render: Callable[[Card], T], fits: Callable[[T], bool]) -> T:
+    """Render a card. If escaping made it too long, shorten its longest texts until it fits, and drop none."""
+    if not stacked(card.title, card.ref, card.facts, card.text, card.output, card.footer).strip() and not card.entries:
+        card = replace(card, text="…")  # Every platform refuses an empty message.
+    limit = MAX_CARD_TEXT
+    while not fits(rendered := render(_clipped(card, limit))) and limit > _SHORTEST_CUT:
+        limit = limit * 9 // 10
+    return rendered
+
+
+def _clipped(card: Card, limit: int) -> Card:
+    def cut(text: str) -> str:
+        return clip(text, limit) if text.strip() else ""
+
+    entries = tuple(
+        replace(entry, title=cut(entry.title), ref=cut(entry.ref), facts=cut(entry.facts), note=cut(entry.note))
+        for entry in card.entries
+    )
+    card = replace(card, title=cut(card.title), ref=cut(card.ref), facts=cut(card.facts), entries=entries)
+    return replace(card, text=cut(card.text), output=cut(card.output), footer=cut(card.footer))
+
+
+def button_groups(card: Card) -> list[list[Button]]:
+    """Each entry's buttons, labelled with its ref, and then the card's own."""
+    groups = [
+        [replace(button, label=f"{button.label} {entry.ref}".strip()) for button in entry.buttons]
+        for entry in card.entries
+    ]
+    return [group for group in (*groups, list(card.buttons)) if group]
+
+
+def rows_of(buttons: list[Button], size: int) -> list[list[Button]]:
+    return [buttons[start : start + size] for start in range(0, len(buttons), size)]
