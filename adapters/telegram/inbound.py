@@ -1,0 +1,63 @@
+"""Telegram updates as neutral events."""
+
+import re
+
+from telegram import CallbackQuery, MaybeInaccessibleMessage, Message
+
+from adapters.contract import Inbound
+from adapters.telegram.render import PRESS_PREFIX
+from ledger.addresses import Address
+
+MENU = (("tasks", "Show and manage background tasks"), ("status", "What is running now"), ("help", "How to use me"))
+_COMMAND = re.compile(r"\s*/(?P<name>\w+)(?:@(?P<bot>\w+))?(?:\s+(?P<rest>.*))?", re.DOTALL)
+_SHORTCUTS = {"status": "status", "start": "help", "help": "help"}
+_GENERAL_TOPIC = 1
+
+
+def read_message(message: Message, account: str, bot_name: str) -> Inbound | None:
+    user = message.from_user
+    # With `sender_chat`, an anonymous admin or a channel is speaking, and `from_user` is a placeholder.
+    if user is None or user.is_bot or message.sender_chat or not (message.text or message.effective_attachment):
+        return None
+    command = None
+    # Forwarding someone's command is not giving it.
+    if not message.forward_origin and (typed := _COMMAND.fullmatch(message.text or "")):
+        if typed["bot"] and typed["bot"].lower() != bot_name.lower():
+            return None
+        name = typed["name"].lower()
+        command = (typed["rest"] or "").strip() if name == "tasks" else _SHORTCUTS.get(name)
+    return Inbound(
+        id=f"{message.chat.id}:{message.message_id}",
+        place=_place(message, account),
+        sender=_address(user.id, account),
+        command=command,
+        sent_at=int(message.date.timestamp() * 1000),
+    )
+
+
+def read_press(press: CallbackQuery, account: str) -> Inbound | None:
+    if press.from_user.is_bot or press.message is None or not press.data or not press.data.startswith(PRESS_PREFIX):
+        return None
+    return Inbound(
+        id=f"press:{press.id}",
+        place=_place(press.message, account),
+        sender=_address(press.from_user.id, account),
+        command=press.data.removeprefix(PRESS_PREFIX),
+        pressed=True,
+    )
+
+
+def read_move(message: Message, account: str) -> tuple[Address, Address] | None:
+    """The old and the new address of a group that became a supergroup. Both chats announce it."""
+    old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
+    return (_address(old, account), _address(new, account)) if old != new else None
+
+
+def _place(message: MaybeInaccessibleMessage, account: str) -> Address:
+    # Outside topics, `message_thread_id` names a chain of replies, which is no place to post.
+    topic = message.message_thread_id if isinstance(message, Message) and message.is_topic_message else None
+    return _address(message.chat.id, account, str(topic) if topic and topic != _GENERAL_TOPIC else None)
+
+
+def _address(chat_id: int, account: str, topic: str | None = None) -> Address:
+    return Address("telegram", str(chat_id), account, topic)

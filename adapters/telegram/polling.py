@@ -1,0 +1,66 @@
+"""Long polling that confirms an update only after it was handled, so that a crash loses no command."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from telegram import Bot, Update
+
+from adapters.attempts import CONNECT_SECONDS, Attempts
+from adapters.contract import SendError
+from adapters.link import Link
+
+_POLL_SECONDS = 10
+_BATCH = 100
+_BUSY_POLL_SECONDS = 0.3
+_BLOCKING_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class _Handling:
+    task: asyncio.Task[None]
+    started: float = field(default_factory=time.monotonic)
+
+
+async def poll(bot: Bot, link: Link, attempts: Attempts, handle: Callable[[Update], Coroutine[Any, Any, None]]) -> None:
+    unconfirmed: dict[int, _Handling] = {}
+    offset = None
+    while True:
+        # A first answer at once proves the link.
+        asked, hold = time.monotonic(), _POLL_SECONDS if link.is_receiving else 0
+        try:
+            async with attempts.asking():
+                updates = await bot.get_updates(
+                    offset,
+                    limit=_BATCH,
+                    timeout=hold,
+                    read_timeout=CONNECT_SECONDS,  # On top of `timeout`.
+                    allowed_updates=[Update.MESSAGE, Update.CALLBACK_QUERY],  # Else an earlier program's list holds.
+                )
+        except SendError as error:
+            await link.lost(error)
+            continue
+        link.receiving(f"@{bot.username}")
+        for update in updates:
+            if update.update_id not in unconfirmed:
+                unconfirmed[update.update_id] = _Handling(link.start(handle(update)))
+        if unconfirmed:
+            # Telegram answers at once while anything is unconfirmed, so this wait also paces the loop.
+            await asyncio.wait([handling.task for handling in unconfirmed.values()], timeout=_BUSY_POLL_SECONDS)
+            offset = _first_to_keep(unconfirmed, batch_is_full=len(updates) >= _BATCH)
+            unconfirmed = {number: handling for number, handling in unconfirmed.items() if number >= offset}
+        elif hold:
+            await asyncio.sleep(asked + _BUSY_POLL_SECONDS - time.monotonic())  # In case the server holds no poll open.
+
+
+def _first_to_keep(unconfirmed: dict[int, _Handling], *, batch_is_full: bool) -> int:
+    """A full batch hides all later updates, so a command that is stuck at its head is confirmed unfinished."""
+    stuck_before = time.monotonic() - _BLOCKING_SECONDS
+    unfinished = (
+        number
+        for number, handling in unconfirmed.items()
+        if not handling.task.done() and not (batch_is_full and handling.started < stuck_before)
+    )
+    return min(unfinished, default=max(unconfirmed) + 1)

@@ -1,0 +1,88 @@
+"""Cards as Telegram HTML with an inline keyboard."""
+
+import html
+import re
+from collections.abc import Callable
+
+from telegram import InlineKeyboardButton, InlineKeyboardMarkup
+
+from adapters.contract import Card
+from adapters.layout import INVISIBLE, URL, button_groups, clip, dotted, fitted, rows_of, stacked, width
+
+PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
+_MAX_TEXT = 4096
+_MAX_CAPTION = 1024
+_MAX_TOAST = 200
+_MAX_ENTITIES = 100
+_BUTTONS_IN_A_ROW = 3
+
+# Telegram makes /commands and @names tappable by itself, except inside a URL or in code.
+_TAPPABLE = re.compile(rf"{URL}|(?P<live>(?<![\w/<>])/[A-Za-z0-9_]+(?:@\w+)?(?![\w/<>])|(?<!\w)@[A-Za-z0-9_]{{2,}})")
+
+
+def card_html(card: Card) -> str:
+    def fits(markup: str) -> bool:
+        return width(html.unescape(re.sub("<[^>]*>", "", markup))) <= _MAX_TEXT
+
+    return fitted(card, lambda card: _within_entity_limit(lambda prose: _card(card, prose)), fits)
+
+
+def caption_html(caption: str) -> str:
+    caption = clip(caption, _MAX_CAPTION * 2 // 3)  # Leaves room for `_broken_up`.
+    return _within_entity_limit(lambda prose: prose(caption, ""))
+
+
+def keyboard(card: Card) -> InlineKeyboardMarkup | None:
+    rows = [
+        [InlineKeyboardButton(clip(button.label, 64), callback_data=PRESS_PREFIX + button.command) for button in row]
+        for group in button_groups(card)
+        for row in rows_of(group, _BUTTONS_IN_A_ROW)
+    ]
+    return InlineKeyboardMarkup(rows) if rows else None
+
+
+def toast(card: Card) -> str | None:
+    """The card's text, if that is all it has and it is short enough to flash over the chat."""
+    is_short_text = card == Card(text=card.text, tone=card.tone) and 0 < width(card.text) <= _MAX_TOAST
+    return clip(card.text, _MAX_TOAST) if is_short_text else None
+
+
+_Prose = Callable[[str, str], str]
+
+
+def _within_entity_limit(render: Callable[[_Prose], str]) -> str:
+    """Telegram ignores formatting past its limit, which would bring the tappable words back to life."""
+    markup = render(_set_in_code)
+    return markup if markup.count("</") <= _MAX_ENTITIES else render(_broken_up)
+
+
+def _card(card: Card, prose: _Prose) -> str:
+    def head(title: str, ref: str, facts: str, text: str) -> str:
+        return stacked(prose(title, "b"), dotted(_tagged(ref, "code"), prose(facts, "")), prose(text, ""))
+
+    top = stacked(head(card.title, card.ref, card.facts, card.text), _tagged(card.output, "pre"))
+    entries = (head(entry.title, entry.ref, entry.facts, entry.note) for entry in card.entries)
+    body = stacked(top, *entries, prose(card.footer, "i"), gap="\n\n" if card.entries else "\n")
+    return f'<a href="tg://user?id={html.escape(card.mention)}">🔔</a> {body}' if card.mention else body
+
+
+def _tagged(text: str, tag: str) -> str:
+    escaped = html.escape(text, quote=False)
+    return f"<{tag}>{escaped}</{tag}>" if tag and text.strip() else escaped
+
+
+def _set_in_code(text: str, tag: str) -> str:
+    """Keeps every character, so a command in a help text can still be copied. Code cannot nest in other tags."""
+    pieces, position = [], 0
+    for match in _TAPPABLE.finditer(text):
+        if match["live"]:
+            pieces += [_tagged(text[position : match.start()], tag), _tagged(match["live"], "code")]
+            position = match.end()
+    return "".join(pieces) + _tagged(text[position:], tag)
+
+
+def _broken_up(text: str, tag: str) -> str:
+    def broken(match: re.Match[str]) -> str:
+        return match[0][0] + INVISIBLE + match[0][1:] if match["live"] else match[0]
+
+    return _tagged(_TAPPABLE.sub(broken, text), tag)
