@@ -1,0 +1,107 @@
+"""Cards as Block Kit. Text goes into rich text elements, because mrkdwn has no escape for its own markup."""
+
+import html
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from adapters.contract import Button, Card, Entry
+from adapters.layout import EMOJI_CODE, INVISIBLE, clip, dotted, fitted, headline, stacked, width
+
+Json = dict[str, Any]
+
+ACTION_PREFIX = "tasks-"
+_MAX_BLOCKS_JSON = 12_000  # Slack refuses at about 13,000, a limit that it does not publish.
+_MAX_TEXT_OBJECT = 3000
+_MAX_CAPTION = 700  # Five times as long once escaped, it is still one message.
+
+_CONTROL_SEQUENCE = re.compile(r"<(?=[!@#][^\s>|]+[>|]|\w+:[^\s>|]+\|)")
+_MRKDWN = re.compile(rf"[*~`]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|{EMOJI_CODE}|(?<!\w)[@#]\w|://|www\.|^>", re.MULTILINE)
+
+
+def message(card: Card, thread: str | None) -> Json:
+    """The `text` and `blocks` of a card that is shown in `thread`."""
+
+    def render(card: Card) -> Json:
+        return {"text": _notification(card), "blocks": _blocks(card, thread)}
+
+    def fits(rendered: Json) -> bool:
+        footers = [block["elements"][0]["text"] for block in rendered["blocks"] if block["type"] == "context"]
+        size = width(json.dumps(rendered["blocks"], ensure_ascii=False))
+        return size <= _MAX_BLOCKS_JSON and all(width(footer) <= _MAX_TEXT_OBJECT for footer in footers)
+
+    return fitted(card, render, fits)
+
+
+def caption(text: str) -> str:
+    """A file's comment is always mrkdwn, so one that could form markup is set as code."""
+    text = clip(text, _MAX_CAPTION)
+    escaped = html.escape(text, quote=False)
+    return f"```{escaped.replace('`', f'{INVISIBLE}`{INVISIBLE}')}```" if _MRKDWN.search(text) else escaped
+
+
+def read_button(value: str) -> tuple[str | None, str]:
+    """The thread and the command. A press on an ephemeral message does not reliably name its thread."""
+    thread, _, command = value.partition("|")
+    return thread or None, command
+
+
+def _notification(card: Card) -> str:
+    line = headline(card) or headline(Card(title=card.entries[0].title, ref=card.entries[0].ref))
+    line = re.sub(rf"{EMOJI_CODE}|@(?=here|channel|everyone)", rf"\g<0>{INVISIBLE}", html.escape(line, quote=False))
+    return f"<@{card.mention}> {line}" if card.mention else line
+
+
+def _blocks(card: Card, thread: str | None) -> list[Json]:
+    mention = [{"type": "user", "user_id": card.mention}, _text(" ")] if card.mention else []
+    top = _rich_text(
+        rich_text_section=mention + _lines(Entry(card.title, card.ref, card.facts, card.text)),
+        rich_text_preformatted=[_text(card.output)] if card.output else [],
+    )
+    blocks = [top]
+    for number, entry in enumerate(card.entries):
+        blocks += [_rich_text(rich_text_section=_lines(entry)), _actions(f"entry-{number}", entry.buttons, thread)]
+    blocks.append({"type": "context", "elements": [_plain_text(card.footer)] if card.footer else []})
+    blocks.append(_actions("card", card.buttons, thread))
+    return [block for block in blocks if block["elements"]]
+
+
+def _lines(entry: Entry) -> list[Json]:
+    """The title in bold, the ref as code with the facts beside it, and the note."""
+    rest = stacked(dotted(entry.ref, entry.facts), entry.note).removeprefix(entry.ref)
+    line_break = "\n" if entry.title and (entry.ref or rest) else ""
+    elements = [_text(entry.title, "bold"), _text(line_break), _text(entry.ref, "code"), _text(rest)]
+    return [element for element in elements if element["text"]]
+
+
+def _rich_text(**parts: list[Json]) -> Json:
+    elements = [{"type": kind, "elements": inner} for kind, inner in parts.items() if inner]
+    return {"type": "rich_text", "elements": elements}
+
+
+def _text(text: str, style: str | None = None) -> Json:
+    return {"type": "text", "text": _inert(text)} | ({"style": {style: True}} if style else {})
+
+
+def _plain_text(text: str) -> Json:
+    return {"type": "plain_text", "text": _inert(text), "emoji": False}
+
+
+def _inert(text: str) -> str:
+    """These elements are literal. A ping of the whole channel is still too costly to rest on that alone."""
+    return _CONTROL_SEQUENCE.sub(f"<{INVISIBLE}", text)
+
+
+def _actions(block_id: str, buttons: Sequence[Button], thread: str | None) -> Json:
+    elements = [
+        {
+            "type": "button",
+            "action_id": f"{ACTION_PREFIX}{block_id}-{number}",
+            "text": _plain_text(clip(button.label, 60)),
+            "value": f"{thread or ''}|{button.command}",
+        }
+        | ({"style": "danger"} if button.danger else {})
+        for number, button in enumerate(buttons)
+    ]
+    return {"type": "actions", "block_id": block_id, "elements": elements}
