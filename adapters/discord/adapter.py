@@ -1,0 +1,74 @@
+"""One Discord bot account."""
+
+from collections.abc import Sequence
+
+from adapters.attempts import Attempts, failed_checkup
+from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
+from adapters.discord.client import ENDPOINT_FINDING, ENDPOINT_FIX, ListeningClient, QuietClient
+from adapters.discord.errors import classify
+from adapters.discord.gateway import Gateway
+from adapters.discord.rest import Rest
+from adapters.link import Link
+from ledger.addresses import Address
+
+
+class DiscordAdapter:
+    limits = Limits(
+        per_chat=(Rate(5, 5),),
+        per_account=(Rate(50, 1),),
+        upload_bytes=10 * 1024 * 1024,
+        repeat_safe_seconds=120,  # Discord remembers a nonce for "a few minutes".
+        finds_messages=True,
+        finds_uploads=True,
+    )
+
+    def __init__(
+        self, account: str, *, token: str, api_url: str = "https://discord.com/api/v10", gateway_url: str | None = None
+    ) -> None:
+        self._account = account
+        self._token = token.strip()
+        self._api_url = api_url.rstrip("/")
+        self._attempts = Attempts(classify, self._token)
+        self._gateway = Gateway(gateway_url, self._attempts)
+        self._signed_in_rest: Rest | None = None
+
+    async def run(self, host: Host) -> None:
+        link = Link(f"discord.{self._account}", host, self._attempts)
+        await link.serve(self._receive(link))
+
+    async def send(self, address: Address, card: Card, key: str) -> str:
+        return await self._rest.post(address, card, key)
+
+    async def edit(self, address: Address, message_id: str, card: Card) -> None:
+        await self._rest.edit(address, message_id, card)
+
+    async def upload(self, address: Address, upload: Upload, key: str) -> str:
+        return await self._rest.upload(address, upload, key)
+
+    async def find(self, address: Address, key: str, since: int) -> str | None:
+        return await self._rest.find(address, key, since)
+
+    async def check(self) -> Sequence[Checkup]:
+        try:
+            async with QuietClient(self._api_url) as client, self._attempts.asking():
+                await client.login(self._token)
+        except SendError as error:
+            return [failed_checkup("bot token", error)]
+        endpoint = [Checkup(ENDPOINT_FINDING, ENDPOINT_FIX)] if client.has_endpoint else []
+        return [Checkup(f"Signed in as @{client.user and client.user.name}"), *endpoint]
+
+    @property
+    def _rest(self) -> Rest:
+        if self._signed_in_rest is None:
+            raise SendError(Failure.TRANSIENT, "not connected to Discord")
+        return self._signed_in_rest
+
+    async def _receive(self, link: Link) -> None:
+        async with ListeningClient(self._api_url, self._account, link, self._attempts) as client:
+            async with self._attempts.asking():
+                await client.login(self._token)
+            self._signed_in_rest = client.rest
+            try:
+                await self._gateway.stay_connected(client, link)
+            finally:
+                self._signed_in_rest = None

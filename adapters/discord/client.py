@@ -1,0 +1,85 @@
+"""The discord.py clients: one that only signs in, and one that also hands what it hears to the host."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+import discord
+
+from adapters.attempts import PREPARE_SECONDS, Attempts, patiently
+from adapters.contract import SendError
+from adapters.discord import commands
+from adapters.discord.errors import single_attempts
+from adapters.discord.inbound import read_message
+from adapters.discord.interactions import Answer
+from adapters.discord.rest import Rest
+from adapters.link import Link
+from adapters.network import FreshConnector, proxy_for
+
+log = logging.getLogger(__name__)
+
+ENDPOINT_FINDING = "An Interactions Endpoint URL is set, and takes the bot's commands"
+ENDPOINT_FIX = "Clear it under General Information at https://discord.com/developers/applications."
+
+
+class QuietClient(discord.Client):
+    def __init__(self, api_url: str) -> None:
+        discord.http.Route.BASE = api_url  # The SDK has only this process-wide setting.
+        super().__init__(
+            intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
+            allowed_mentions=discord.AllowedMentions.none(),
+            connector=FreshConnector(),
+            proxy=proxy_for(api_url),
+            http_trace=single_attempts(),
+            max_ratelimit_timeout=30,
+            max_messages=None,
+            guild_ready_timeout=0,
+        )
+
+    @property
+    def has_endpoint(self) -> bool:
+        return bool(self.application and self.application.interactions_endpoint_url)
+
+
+class ListeningClient(QuietClient):
+    def __init__(self, api_url: str, account: str, link: Link, attempts: Attempts) -> None:
+        super().__init__(api_url)
+        self._account = account
+        self._link = link
+        self._attempts = attempts
+        self._fetched_channels: dict[int, object] = {}
+        self.rest = Rest(self, attempts)
+
+    async def setup_hook(self) -> None:
+        if self.has_endpoint:
+            log.warning("%s: %s. %s", self._link.name, ENDPOINT_FINDING, ENDPOINT_FIX)
+        registering = self._link.start(commands.register(self, self._attempts), "register the slash commands")
+        await asyncio.wait([registering], timeout=PREPARE_SECONDS)
+
+    async def on_connect(self) -> None:
+        self._link.receiving(f"@{self.user.name}" if self.user else self._link.name)
+
+    on_resumed = on_connect
+
+    async def on_interaction(self, interaction: discord.Interaction) -> None:
+        if not interaction.user.bot:
+            self._link.start(Answer(interaction, self._account, self._link, self._attempts).give())
+
+    async def on_message(self, message: discord.Message) -> None:
+        if not (message.author.bot or message.webhook_id or message.is_system()):
+            self._link.start(self._answer_message(message))
+
+    async def _answer_message(self, message: discord.Message) -> None:
+        inbound = read_message(message, self._account, await self._whole_channel(message))
+        if reply := await self._link.host.handle(inbound):
+            await patiently(partial(self.rest.post, inbound.place, reply.card))
+
+    async def _whole_channel(self, message: discord.Message) -> object:
+        """A thread that was archived is missing from the cache, and only Discord knows its parent."""
+        channel = message.channel
+        if isinstance(channel, discord.PartialMessageable) and channel.id not in self._fetched_channels:
+            with suppress(SendError):
+                async with self._attempts.asking(PREPARE_SECONDS):
+                    self._fetched_channels[channel.id] = await self.fetch_channel(channel.id)
+        return self._fetched_channels.get(channel.id, channel)

@@ -1,0 +1,49 @@
+"""Discord's interactions and messages as neutral events."""
+
+import discord
+
+from adapters.contract import Inbound
+from adapters.link import time_in_id
+from ledger.addresses import Address
+
+
+def read_interaction(interaction: discord.Interaction, account: str, command: str) -> Inbound:
+    channel, sender = interaction.channel, _user(interaction.user.id, account)
+    # A DM between two people is also without a guild, but the bot is not in it.
+    is_among_others = interaction.context.private_channel or isinstance(channel, discord.GroupChannel)
+    is_own_dm = interaction.guild_id is None and not is_among_others
+    return Inbound(
+        id=str(interaction.id),
+        place=sender if is_own_dm else _channel(interaction.channel_id, account),
+        sender=sender,
+        command=command,
+        sent_at=time_in_id(interaction.created_at.timestamp()),
+        pressed=interaction.type is discord.InteractionType.component,
+        parent=_parent(channel, account),
+    )
+
+
+def read_message(message: discord.Message, account: str, channel: object) -> Inbound:
+    sender = _user(message.author.id, account)
+    return Inbound(
+        id=str(message.id),
+        place=sender if isinstance(message.channel, discord.DMChannel) else _channel(message.channel.id, account),
+        sender=sender,
+        command=None,
+        sent_at=time_in_id(message.created_at.timestamp()),
+        parent=_parent(channel, account),
+    )
+
+
+def _user(user_id: int, account: str) -> Address:
+    return Address("discord", f"user:{user_id}", account)
+
+
+def _channel(channel_id: int | None, account: str) -> Address:
+    if channel_id is None:
+        raise ValueError("Discord named no channel")
+    return Address("discord", f"channel:{channel_id}", account)
+
+
+def _parent(channel: object, account: str) -> Address | None:
+    return _channel(channel.parent_id, account) if isinstance(channel, discord.Thread) else None

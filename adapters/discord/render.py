@@ -1,0 +1,140 @@
+"""Cards as a Discord embed with buttons."""
+
+import hashlib
+import re
+from typing import Any
+
+from adapters.contract import Button, Card, Tone
+from adapters.layout import (
+    EMOJI_CODE,
+    INVISIBLE,
+    URL,
+    button_groups,
+    clip,
+    dotted,
+    fitted,
+    headline,
+    rows_of,
+    stacked,
+    width,
+)
+
+Json = dict[str, Any]
+
+_COLOURS = {
+    Tone.NEUTRAL: 0x99AAB5,
+    Tone.ACTIVE: 0x5865F2,
+    Tone.GOOD: 0x2DA44E,
+    Tone.WARNING: 0xF0B232,
+    Tone.BAD: 0xDA373C,
+}
+_ROW_SIZE = _MAX_ROWS = 5
+_ACTION_ROW, _BUTTON = 1, 2
+_GREY, _RED = 2, 4
+_CUSTOM_ID = re.compile(r"tasks:\d+:(.*)", re.DOTALL)
+
+# A URL is left whole, since a backslash would become part of it. An underscore inside a word forms nothing.
+_MARKUP = re.compile(
+    rf"(?P<url>{URL})|[\\*~|`\[<]|(?<=\])\(|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|{EMOJI_CODE}"
+    r"|^(?P<indent>[ \t]*)(?P<block>>|-(?=[ #])|#(?=#* ))|^(?P<number>[ \t]*\d+)\.(?= )",
+    re.MULTILINE,
+)
+
+
+def message(card: Card, key: str | None = None) -> Json:
+    """Every field is present, so that as an edit it also clears what the earlier card had."""
+    return {
+        "content": _mention_line(card) if card.mention else "",
+        "embeds": [fitted(card, lambda card: _embed(card, marker(key) if key else ""), _fits)],
+        "components": _components(card),
+        "allowed_mentions": {"parse": [], "users": [card.mention] if card.mention else []},
+    }
+
+
+def marker(key: str) -> str:
+    """What ends the footer of a message sent with `key`, since history does not return the nonce."""
+    return f"msg {hashlib.sha256(key.encode()).hexdigest()[:10]}"
+
+
+def read_button(custom_id: str) -> str | None:
+    match = _CUSTOM_ID.fullmatch(custom_id)
+    return match[1] if match else None
+
+
+def _embed(card: Card, mark: str) -> Json:
+    top = stacked(dotted(_code(card.ref), _escaped(card.facts)), _escaped(card.text), _code_block(card.output))
+    entries = (
+        stacked(_bold(entry.title), dotted(_code(entry.ref), _escaped(entry.facts)), _escaped(entry.note))
+        for entry in card.entries
+    )
+    footer = dotted(card.footer, mark)  # Discord shows a footer as it is.
+    parts = {
+        "title": _escaped(card.title),
+        "description": stacked(top, *entries, gap="\n\n"),
+        "footer": footer and {"text": footer},
+        "color": _COLOURS[card.tone],
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _fits(embed: Json) -> bool:
+    title, description = width(embed.get("title", "")), width(embed.get("description", ""))
+    footer = width(embed.get("footer", {}).get("text", ""))
+    return title <= 256 and description <= 4096 and footer <= 2048 and title + description + footer <= 6000
+
+
+def _mention_line(card: Card) -> str:
+    """An embed cannot ping. This line then is the push text, and a link in it would get a preview."""
+    line = re.sub(r"://|\.gg/|/invite/", rf"\g<0>{INVISIBLE}", headline(card))
+    return f"<@{card.mention}> {_escaped(line)}".strip()
+
+
+def _escaped(text: str) -> str:
+    def escape(match: re.Match[str]) -> str:
+        if match["url"]:
+            return match["url"]
+        lead = match["indent"] or match["number"] or ""
+        return f"{lead}\\{match[0][len(lead) :]}"
+
+    return re.sub(r"@(?=everyone|here)", f"@{INVISIBLE}", _MARKUP.sub(escape, text))
+
+
+def _bold(text: str) -> str:
+    return text and f"**{_escaped(' '.join(text.split()))}**"
+
+
+def _code(text: str) -> str:
+    return text and "`{}`".format(text.replace("`", "'"))
+
+
+def _code_block(text: str) -> str:
+    return text and "```\n{}\n```".format(re.sub("`(?=`)", f"`{INVISIBLE}", text))
+
+
+def _components(card: Card) -> list[Json]:
+    return [
+        {
+            "type": _ACTION_ROW,
+            "components": [
+                {
+                    "type": _BUTTON,
+                    "style": _RED if button.danger else _GREY,
+                    "label": clip(button.label, 80),
+                    "custom_id": f"tasks:{row_number}{column}:{button.command}",  # Ids must differ; commands may not.
+                }
+                for column, button in enumerate(row)
+            ],
+        }
+        for row_number, row in enumerate(_rows(button_groups(card)))
+    ]
+
+
+def _rows(groups: list[list[Button]]) -> list[list[Button]]:
+    """A row for each entry, joining rows from the bottom up when there are too many."""
+    rows = [row for group in groups for row in rows_of(group, _ROW_SIZE)]
+    for lower in reversed(range(1, len(rows))):
+        if len(rows) > _MAX_ROWS and len(rows[lower - 1] + rows[lower]) <= _ROW_SIZE:
+            rows[lower - 1] += rows.pop(lower)
+    if len(rows) > _MAX_ROWS:
+        rows = rows_of([button for row in rows for button in row], _ROW_SIZE)
+    return rows[:_MAX_ROWS]

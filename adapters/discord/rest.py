@@ -1,0 +1,92 @@
+"""Discord's REST API: everything that the bot posts or reads. It needs neither the gateway nor its cache."""
+
+import io
+import json
+from typing import Any
+
+import discord
+from discord.http import Route
+
+from adapters.attempts import CALL_SECONDS, PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
+from adapters.contract import Card, Upload
+from adapters.discord import render
+from adapters.discord.errors import UNKNOWN_MESSAGE
+from adapters.discord.render import Json
+from adapters.readback import MAX_PAGES, long_before, will_not_tell
+from ledger.addresses import Address
+
+_MESSAGES = "/channels/{channel_id}/messages"
+_PAGE = 100
+_DELETED = "0"
+
+
+class Rest:
+    def __init__(self, client: discord.Client, attempts: Attempts) -> None:
+        self._client = client
+        self._attempts = attempts
+        self._dm_channels: dict[str, str] = {}
+
+    async def post(self, address: Address, card: Card, key: str | None = None) -> str:
+        return await self._create(address, CALL_SECONDS, json=_keyed(card, key))
+
+    async def upload(self, address: Address, upload: Upload, key: str) -> str:
+        payload = _keyed(Card(text=upload.caption or upload.name), key)
+        payload["attachments"] = [{"id": 0, "filename": upload.name}]
+        file = discord.File(io.BytesIO(upload.data), upload.name)
+        form = [
+            {"name": "payload_json", "value": json.dumps(payload)},
+            {"name": "files[0]", "value": file.fp, "filename": upload.name, "content_type": "application/octet-stream"},
+        ]
+        return await self._create(address, UPLOAD_SECONDS, files=[file], form=form)
+
+    async def edit(self, address: Address, message_id: str, card: Card) -> None:
+        channel = await self._channel(address)
+        async with self._attempts.posting():
+            route = Route("PATCH", _MESSAGES + "/{message_id}", channel_id=channel, message_id=message_id)
+            await self._client.http.request(route, json=render.message(card))
+
+    async def find(self, address: Address, key: str, since: int) -> str | None:
+        channel, before = await self._channel(address), None
+        for _ in range(MAX_PAGES):
+            async with self._attempts.asking():
+                page = await self._client.http.logs_from(channel, _PAGE, before=before)
+            if not page and before is None:
+                raise will_not_tell("the history is empty, as it is without the permission Read Message History")
+            for message in page:
+                if self._is_marked(dict(message), key):
+                    return str(message["id"])
+            if len(page) < _PAGE:
+                return None
+            before = min(int(message["id"]) for message in page)
+            if long_before(discord.utils.snowflake_time(before).timestamp(), since):
+                return None
+        raise will_not_tell("too much was posted since")
+
+    def _is_marked(self, message: Json, key: str) -> bool:
+        footers = ((embed.get("footer") or {}).get("text", "") for embed in message.get("embeds") or [])
+        is_own = self._client.user is not None and int(message["author"]["id"]) == self._client.user.id
+        return is_own and any(footer.endswith(render.marker(key)) for footer in footers)
+
+    async def _create(self, address: Address, seconds: float, **body: Any) -> str:
+        channel = await self._channel(address)
+        async with self._attempts.posting(seconds):
+            try:
+                message = await self._client.http.request(Route("POST", _MESSAGES, channel_id=channel), **body)
+            except discord.HTTPException as error:
+                if error.code == UNKNOWN_MESSAGE:
+                    return _DELETED  # The nonce matched a first copy that someone has since deleted.
+                raise
+            return str(message["id"])
+
+    async def _channel(self, address: Address) -> str:
+        if not address.is_direct:
+            return address.platform_id
+        if address.to not in self._dm_channels:
+            async with self._attempts.asking(PREPARE_SECONDS):
+                opened = await self._client.http.start_private_message(address.platform_id)
+                self._dm_channels[address.to] = str(opened["id"])
+        return self._dm_channels[address.to]
+
+
+def _keyed(card: Card, key: str | None) -> Json:
+    return render.message(card, key) | ({"nonce": key, "enforce_nonce": True} if key else {})
