@@ -1,0 +1,83 @@
+"""How Slack reads a message: Block Kit and its limits, and what mrkdwn brings to life."""
+
+import html
+import json
+import re
+
+from tests.fakes.platform import Shown, require
+
+_CONTROL = re.compile(r"<([^<>\n]+)>")
+_CODE = re.compile(r"```(.+?)```|`([^`\n]+)`", re.DOTALL)
+_MARKUP = re.compile(r"(?<!\w)([*_~])\S(?:.*?\S)?\1(?!\w)|:[a-z_]+:|https?://\S+")
+
+
+def read(fields):
+    text, blocks = fields.get("text") or "", fields.get("blocks") or []
+    require(text or blocks, "no_text")
+    require(len(text) <= 4000, "msg_too_long")
+    require(len(blocks) <= 50, "invalid_blocks")
+    require(len(json.dumps(blocks, ensure_ascii=False)) <= 13_000, "msg_blocks_too_long")
+    block_ids = [block["block_id"] for block in blocks if "block_id" in block]
+    require(len(set(block_ids)) == len(block_ids), "invalid_blocks")
+
+    shown = Shown()
+    _read_controls(text, shown)
+    lines, ref = [], ""
+    for block in blocks:
+        require(block.get("elements"), "invalid_blocks")
+        if block["type"] == "rich_text":
+            lines += [_rich_text(part, shown) for part in block["elements"]]
+            inner = (element for part in block["elements"] for element in part["elements"])
+            ref = next((element["text"] for element in inner if element.get("style", {}).get("code")), "")
+        elif block["type"] == "context":
+            require(len(block["elements"]) <= 10, "invalid_blocks")
+            lines += [_plain_text(element, 3000, shown) for element in block["elements"]]
+        else:
+            require(block["type"] == "actions", "invalid_blocks")
+            _read_buttons(block, ref if block["block_id"].startswith("entry") else "", shown)
+    shown.text = ("\n".join(lines) if blocks else _mrkdwn(text, shown)).replace("\u200b", "")
+    shown.pings = list(dict.fromkeys(shown.pings))
+    return shown
+
+
+def _read_controls(text, shown):
+    for control in _CONTROL.findall(text):
+        if control.startswith(("@", "!")):
+            shown.pings.append(control[1:].partition("|")[0] if control[0] == "@" else "everyone")
+        else:
+            shown.markup.append(control)
+
+
+def _mrkdwn(text, shown):
+    shown.markup += [match[0] for match in _MARKUP.finditer(_CODE.sub(" ", text))]
+    return html.unescape(_CODE.sub(lambda code: code[1] or code[2], text))
+
+
+def _rich_text(part, shown):
+    require(part["elements"], "invalid_blocks")
+    pieces = []
+    for element in part["elements"]:
+        if element["type"] == "user":
+            shown.pings.append(element["user_id"])
+            pieces.append(f"@{element['user_id']}")
+        else:
+            require(element["type"] == "text" and element["text"], "invalid_blocks")
+            pieces.append(element["text"])
+    return "".join(pieces)
+
+
+def _plain_text(element, limit, shown):
+    require(element["type"] == "plain_text" and 1 <= len(element["text"]) <= limit, "invalid_blocks")
+    if element.get("emoji", True):
+        shown.markup += re.findall(r":[a-z_]+:", element["text"])
+    return element["text"]
+
+
+def _read_buttons(block, ref, shown):
+    buttons = block["elements"]
+    require(len({button["action_id"] for button in buttons}) == len(buttons) <= 25, "invalid_blocks")
+    for button in buttons:
+        require(1 <= len(button["value"]) <= 2000 and len(button["action_id"]) <= 255, "invalid_blocks")
+        label = f"{_plain_text(button['text'], 75, shown)} {ref}".strip()
+        shown.buttons[label] = button["value"].partition("|")[2]
+        shown.handles[label] = button | {"block_id": block["block_id"]}
