@@ -1,0 +1,152 @@
+import pytest
+
+from adapters.contract import Card, ConnectError, Failure, Suggestion, Upload
+from adapters.discord.gateway import IdentifyBudget
+from tests.adapters.bench import NOTICE, Bench, failure_of, running
+from tests.fakes import discord_objects
+from tests.fakes.server import json_response
+from tests.fakes.waiting import until
+
+COMMAND, PRESS, AUTOCOMPLETE = 2, 3, 4
+
+
+@pytest.fixture
+async def bench():
+    async with running("discord") as bench:
+        yield bench
+
+
+async def interact(bench, place, kind, data, **fields):
+    def event(exchange):
+        name, body = bench.fake.interaction_event(exchange, kind, data)
+        return name, body | fields
+
+    return await bench.deliver(place, event)
+
+
+async def test_a_thread_carries_its_parent(bench):
+    bench.fake.add_thread(201, 200)
+    await bench.fake.press(await bench.fake.command(bench.thread, bench.user), "Refresh", bench.user)
+    await bench.fake.say(bench.thread, bench.user, "hello")
+    await until(lambda: len(bench.host.heard) == 3)
+    await bench.fake.command(bench.chat, bench.user)
+    assert [str(inbound.parent) for inbound in bench.host.heard] == [bench.chat] * 3 + ["None"]
+
+
+async def test_only_the_dm_with_the_bot_is_the_users_place(bench):
+    assert not (await bench.fake.command(bench.user, bench.user)).private
+    between_people = discord_objects.dm_channel("300", 66)
+    exchange = await interact(bench, bench.user, COMMAND, {"name": "status"}, context=2, channel=between_people)
+    assert (await until(lambda: exchange.answer)).private
+    assert (str(bench.host.heard[-1].place), bench.host.heard[-1].command) == ("discord:channel:300", "status")
+
+
+async def test_bots_system_messages_and_other_programs_interactions_are_ignored(bench):
+    for fields in ({"author": discord_objects.user(9, bot=True)}, {"type": 6}):
+        await bench.deliver(bench.user, lambda each, fields=fields: bench.fake.message_event(each, "hi", **fields))
+    await interact(bench, bench.chat, COMMAND, {"name": "weather"})
+    await interact(bench, bench.chat, PRESS, {"component_type": 2, "custom_id": "weather:1"})
+    assert await bench.heard_so_far() == []
+
+
+async def test_a_choice_keeps_the_earlier_words_and_the_limits(bench):
+    bench.host.suggestions = [Suggestion("too long", "v" * 100), *[Suggestion("l" * 200, "done_only")] * 30]
+    options = [{"name": "action", "value": "notify"}, {"name": "args", "value": "k3x9ab ", "focused": True}]
+    await interact(bench, bench.chat, AUTOCOMPLETE, {"name": "tasks", "options": options})
+    choices = await until(lambda: bench.fake.choices)
+    assert bench.host.heard[0].command == "notify k3x9ab "
+    assert [choice["value"] for choice in choices] == ["k3x9ab done_only"] * 25
+
+
+async def test_the_applications_other_commands_are_kept(bench):
+    bench.fake.commands["work"] = [{"name": "weather", "type": 1}, {"name": "tasks", "type": 1}]
+    async with Bench(bench.fake, "work"):
+        assert [command["name"] for command in bench.fake.commands["work"]] == ["weather", "tasks", "status"]
+
+
+async def test_a_repeated_key_posts_once_even_if_the_first_copy_was_deleted(bench):
+    post = await bench.send(bench.chat, key="key")
+    assert await bench.adapter.send(bench.address(bench.chat), NOTICE, "key") == post.id
+    bench.fake.delete(post)
+    await bench.send(bench.chat, key="key")
+    assert bench.fake.posts == [post]
+
+
+async def test_an_upload_is_found(bench):
+    address = bench.address(bench.user)
+    message_id = await bench.adapter.upload(address, Upload("log.txt", b"log", ""), "key")
+    assert await bench.adapter.find(address, "key", 0) == message_id
+
+
+async def test_a_mention_comes_with_push_text(bench):
+    post = await bench.send(bench.chat, Card(title="❌ deploy", ref="k3x9ab", footer="may be a repeat", mention="55"))
+    assert post.payload["content"] == "<@55> ❌ deploy · k3x9ab · may be a repeat"
+
+
+async def test_a_dropped_gateway_is_resumed_with_what_it_missed(bench):
+    await bench.fake.gateway.close("default", 4000)
+    await bench.fake.command(bench.chat, bench.user, "status", wait=False)
+    assert (await until(lambda: bench.host.heard))[0].command == "status"
+    assert bench.fake.gateway.identifies == 1
+
+
+async def test_a_session_that_discord_forgot_is_replaced(bench):
+    bench.fake.gateway.sessions.clear()
+    await bench.fake.gateway.close("default", 4000)
+    assert await bench.fake.command(bench.chat, bench.user)
+    assert bench.fake.gateway.identifies == 2
+
+
+@pytest.mark.parametrize(("code", "words"), [(4004, "Reset Token"), (4014, "code 4014")])
+async def test_a_fatal_close_needs_a_fix(bench, code, words):
+    await bench.fake.gateway.close("default", code)
+    with pytest.raises(ConnectError, match=words) as caught:
+        await bench.run
+    assert caught.value.needs_fix
+
+
+async def test_sending_works_while_the_gateway_has_never_answered(bench):
+    async with Bench(bench.fake, "work", gateway_url=f"{bench.fake.gateway.url}/nowhere") as work:
+        assert work.host.states != ["ready"]
+        assert (await work.send(work.chat)).account == "work"
+
+
+async def test_without_a_gateway_url_the_api_is_asked(bench):
+    async with Bench(bench.fake, "work", gateway_url=None) as work:
+        assert work.host.states == ["ready"]
+
+
+def test_endless_reconnecting_stays_within_the_identify_budget(monkeypatch):
+    now, identifies, budget = 0, 0, IdentifyBudget()
+    with monkeypatch.context() as patch:
+        patch.setattr("time.monotonic", lambda: now)
+        while now < 24 * 3600:
+            budget.spend()
+            identifies += 1
+            now += 1 + budget.seconds_until_next()
+    assert 800 < identifies < 900
+
+
+async def test_the_check_finds_an_interactions_endpoint(bench):
+    bench.fake.interactions_endpoint = "https://example.com/interactions"
+    (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
+    assert "Interactions Endpoint URL" in problem.finding
+
+
+async def test_errors_are_sorted(bench):
+    answers = {
+        Failure.TRANSIENT: [(429, 20028), (400, 30046), (503, 130000), (400, 40003)],
+        Failure.PERMANENT: [(404, 10003), (403, 50013), (403, 160005), (400, 50008), (413, 40005), (400, 200000)],
+        Failure.UNKNOWN: [(500, 0), (502, 0), (503, 0), (504, 0), (524, 0)],
+    }
+    for failure, errors in answers.items():
+        for status, code in errors:
+            response = json_response({"code": code, "message": "No"}, status)
+            bench.fake.fail_next(lambda response=response: response)
+            assert (await failure_of(bench.send(bench.chat))).failure is failure, (status, code)
+    assert bench.fake.posts == []
+
+
+async def test_a_failure_to_open_a_dm_is_never_unknown(bench):
+    bench.fake.can_open_dms = False
+    assert (await failure_of(bench.send(bench.user))).failure is Failure.TRANSIENT

@@ -1,0 +1,168 @@
+import pytest
+from slack_sdk.models.blocks import Block
+
+from adapters.contract import Card, Failure, Reply, Upload
+from adapters.network import proxy_for
+from adapters.slack.adapter import SCOPES
+from tests.adapters.bench import BOARD, NOTICE, Bench, failure_of, running
+from tests.fakes.server import json_response
+from tests.fakes.slack import BOT_USER, manifest_scopes
+from tests.fakes.waiting import until
+
+BOT = f"<@{BOT_USER}>"
+
+
+@pytest.fixture
+async def bench():
+    async with running("slack") as bench:
+        yield bench
+
+
+async def say_raw(bench, place, **fields):
+    def event(exchange):
+        kind, body = bench.fake.message_event(exchange, "")
+        return kind, body | {"event": body["event"] | fields}
+
+    return await bench.deliver(place, event)
+
+
+async def test_what_counts_as_a_command(bench):
+    messages = [
+        (bench.chat, f"{BOT} tasks", ""),
+        (bench.thread, f"{BOT}:  /Tasks show k3x9ab", "show k3x9ab"),
+        (bench.chat, f"{BOT} any tasks?", None),
+        (bench.chat, f"{BOT} taskss", None),
+        (bench.chat, "tasks", None),
+        (bench.user, "TASKS status", "status"),
+        (bench.user, f"{BOT} tasks", ""),
+        (f"{bench.user}:thread:171.001", "tasks help", "help"),
+        (bench.user, "hello", None),
+    ]
+    for place, text, _ in messages:
+        await bench.fake.say(place, bench.user, text)
+    heard = [(str(inbound.place), inbound.command) for inbound in await bench.heard_so_far()]
+    assert heard == [(place, command) for place, _, command in messages]
+
+
+async def test_links_that_slack_made_are_unwrapped(bench):
+    await say_raw(
+        bench, bench.user, text="tasks run a=<https://a.example/?b=1&amp;c=2> host=<http://b.example|b.example>"
+    )
+    assert (await bench.heard_so_far())[0].command == "run a=https://a.example/?b=1&c=2 host=b.example"
+
+
+async def test_bots_edits_and_second_copies_are_acknowledged_and_ignored(bench):
+    await say_raw(bench, bench.user, text="tasks", bot_id="B2")
+    await say_raw(bench, bench.user, text="tasks", user=BOT_USER)
+    await say_raw(bench, bench.user, text="tasks", subtype="message_changed")
+    await say_raw(bench, bench.user, text=f"{BOT} tasks", type="app_mention")
+    await say_raw(bench, bench.chat, text=f"{BOT} tasks", type="message")
+    await say_raw(bench, bench.chat, text=f"{BOT} tasks", type="app_mention", edited={"ts": "1.1"})
+    await say_raw(bench, bench.chat, type="reaction_added")
+    assert await bench.heard_so_far() == []
+    await until(lambda: not bench.fake.unacknowledged)
+
+
+async def test_a_slash_command_in_any_dm_is_the_senders_and_is_answered_privately(bench):
+    def in_another_dm(exchange):
+        kind, body = bench.fake.command_event(exchange, "", 0)
+        return kind, body | {"channel_id": "DTWOPEOPLE"}
+
+    exchange = await bench.deliver(bench.user, in_another_dm)
+    assert (await until(lambda: exchange.answer)).private
+    assert str(bench.host.heard[0].place) == bench.user
+
+
+async def test_commands_and_presses_are_answered_where_the_bot_cannot_post(bench):
+    post = await bench.send(bench.thread)
+    bench.fake.refuse(bench.chat)
+    assert (await bench.fake.command(bench.chat, bench.user)).private
+    assert (await bench.fake.press(post, "Details", bench.user)).address == bench.thread
+
+
+async def test_the_command_can_have_another_name(bench):
+    async with Bench(bench.fake, "work", command="/jobs") as work:
+
+        def renamed(exchange):
+            kind, body = bench.fake.command_event(exchange, "status", 0)
+            return kind, body | {"command": "/jobs"}
+
+        await work.deliver(work.chat, renamed)
+        await bench.fake.say(work.user, work.user, "jobs help", account="work")
+        await until(lambda: len(work.host.heard) == 2)
+    assert [inbound.command for inbound in work.host.heard] == ["status", "help"]
+
+
+async def test_a_mention_cut_off_by_a_stop_is_heard_again(bench):
+    await bench.fake.command(bench.thread, bench.user, "slow", wait=False)
+    await until(lambda: bench.host.heard)
+    await bench.stop()
+    async with Bench(bench.fake) as restarted:
+        assert await until(lambda: restarted.host.heard) == bench.host.heard
+
+
+async def test_a_routine_refresh_of_the_socket_is_no_trouble(bench):
+    (old,) = bench.fake.sockets["default"]
+    await old.send_json({"type": "disconnect", "reason": "refresh_requested"})
+    await until(lambda: bench.fake.sockets["default"] not in ([], [old]))
+    bench.host.reply = Reply(Card(text="here"))
+    assert (await bench.fake.command(bench.chat, bench.user)).text == "here"
+    assert set(bench.host.states) == {"ready"}
+
+
+async def test_the_push_text_has_title_ref_and_footer(bench):
+    post = await bench.send(bench.user, NOTICE)
+    assert post.payload["text"] == "✅ make test · k3x9ab · succeeded in 2m 5s · may be a repeat"
+
+
+async def test_the_sdks_own_models_accept_the_blocks(bench):
+    for card in (NOTICE, BOARD, Card(text="done", mention="U1")):
+        blocks = (await bench.send(bench.chat, card)).payload["blocks"]
+        assert [Block.parse(block).to_dict() for block in blocks] == blocks
+
+
+async def test_bolts_own_environment_variables_change_nothing(bench, monkeypatch):
+    monkeypatch.setenv("SLACK_BOT_TOKEN", "xoxb-of-another-account")
+    async with Bench(bench.fake, "work") as work:
+        assert (await bench.fake.command(work.thread, work.user, account="work")).account == "work"
+
+
+def test_the_manifest_asks_for_what_the_check_expects():
+    assert manifest_scopes() == set(SCOPES)
+
+
+async def test_a_missing_scope_is_named_and_stops_only_its_own_call(bench):
+    bench.fake.scopes.remove("files:write")
+    (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
+    error = await failure_of(bench.adapter.upload(bench.address(bench.chat), Upload("a.txt", b"a", ""), "key"))
+    assert "files:write" in problem.fix
+    assert (error.failure, "files:write" in str(error)) == (Failure.PERMANENT, True)
+    assert await bench.fake.command(bench.thread, bench.user)
+
+
+async def test_swapped_tokens_need_a_fix(bench):
+    settings = bench.fake.settings()
+    swapped = Bench(bench.fake, bot_token=settings["app_token"], app_token=settings["bot_token"])
+    assert [checkup.finding for checkup in await swapped.adapter.check()] == [
+        "The bot token is refused",
+        "The app token is refused",
+    ]
+
+
+async def test_errors_are_sorted(bench):
+    codes = {
+        Failure.TRANSIENT: "ratelimited rate_limited service_unavailable request_timeout team_added_to_org",
+        Failure.PERMANENT: "channel_not_found is_archived restricted_action messages_tab_disabled invalid_blocks",
+        Failure.UNKNOWN: "fatal_error internal_error",
+    }
+    for failure, names in codes.items():
+        for code in names.split():
+            bench.fake.fail_next(lambda code=code: json_response({"ok": False, "error": code}))
+            assert (await failure_of(bench.send(bench.chat))).failure is failure, code
+
+
+def test_the_proxy_is_used_except_where_no_proxy_says(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.example:3128")
+    monkeypatch.setenv("NO_PROXY", "inside.example")
+    assert proxy_for("https://slack.example/api") == proxy_for("wss://slack.example") == "http://proxy.example:3128"
+    assert proxy_for("https://inside.example/api") is None

@@ -1,0 +1,135 @@
+import pytest
+
+from adapters.contract import Card, ChatMoved, ConnectError, Failure, Reply
+from tests.adapters.bench import Bench, failure_of, running
+from tests.fakes.server import json_response
+from tests.fakes.telegram import BOT_NAME
+from tests.fakes.waiting import until
+
+
+@pytest.fixture
+async def bench():
+    async with running("telegram") as bench:
+        yield bench
+
+
+async def test_what_counts_as_a_command(bench):
+    commands = {
+        "/tasks": "",
+        "  /Tasks   show  k3x9ab ": "show  k3x9ab",
+        f"/tasks@{BOT_NAME.upper()} status": "status",
+        "/tasks ask two\nlines": "ask two\nlines",
+        "/status": "status",
+        "/start ref123": "help",
+        f"/help@{BOT_NAME}": "help",
+        "/taskss": None,
+        "see /tasks": None,
+    }
+    for text in [*commands, "/tasks@OtherBot"]:
+        await bench.fake.say(bench.chat, bench.user, text)
+    assert [inbound.command for inbound in await bench.heard_so_far()] == list(commands.values())
+
+
+async def test_bots_anonymous_admins_edits_and_channel_posts_are_ignored(bench):
+    event = bench.fake.message_event
+    for fields in (
+        {"from": {"id": 9, "is_bot": True, "first_name": "Bot"}},
+        {"sender_chat": {"id": -1, "type": "group"}},
+    ):
+        await bench.deliver(bench.chat, lambda exchange, fields=fields: event(exchange, "/tasks", **fields))
+    for kind in ("edited_message", "channel_post"):
+        await bench.deliver(bench.chat, lambda exchange, kind=kind: {kind: event(exchange, "/tasks")["message"]})
+    assert await bench.heard_so_far() == []
+
+
+async def test_a_forwarded_command_is_an_ordinary_message(bench):
+    origin = {"type": "hidden_user", "date": 1, "sender_user_name": "Someone"}
+    await bench.deliver(
+        bench.user, lambda each: bench.fake.message_event(each, "/tasks cancel a", forward_origin=origin)
+    )
+    assert [inbound.command for inbound in await bench.heard_so_far()] == [None]
+
+
+async def test_a_chain_of_replies_and_the_general_topic_are_the_group_itself(bench):
+    for fields in ({"message_thread_id": 7}, {"message_thread_id": 1, "is_topic_message": True}):
+        await bench.deliver(bench.chat, lambda each, fields=fields: bench.fake.message_event(each, "/tasks", **fields))
+    assert [str(inbound.place) for inbound in await bench.heard_so_far()] == [bench.chat] * 2
+
+
+async def test_a_command_cut_off_by_a_stop_is_heard_again(bench):
+    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
+    await bench.fake.command(bench.user, bench.user)
+    await bench.stop()
+    async with Bench(bench.fake) as restarted:
+        await until(lambda: restarted.host.heard)
+        assert restarted.host.heard[0] == bench.host.heard[0]
+
+
+async def test_a_stuck_command_does_not_hide_those_a_whole_batch_later(bench, monkeypatch):
+    monkeypatch.setattr("adapters.telegram.polling._BLOCKING_SECONDS", 0)
+    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
+    for _ in range(120):
+        await bench.fake.say(bench.chat, bench.user, "chatter")
+    assert len(await bench.heard_so_far()) == 121
+
+
+async def test_a_short_answer_to_a_press_is_a_toast_unless_it_comes_too_late(bench):
+    post = await bench.send(bench.chat)
+    bench.host.reply = Reply(Card(text="Cancelled <it>"))
+    toast = await bench.fake.press(post, "Details", bench.user)
+    bench.fake.presses_expire = True
+    message = await bench.fake.press(post, "Details", bench.user)
+    assert (toast.text, toast.private) == ("Cancelled <it>", True)
+    assert (message.text, message.private) == ("Cancelled <it>", False)
+
+
+async def test_a_group_that_became_a_supergroup_is_reported_both_ways(bench):
+    bench.fake.migrate(-5, -1005)
+    assert await until(lambda: bench.host.moves) == [("telegram:-5", "telegram:-1005")]
+    error = await failure_of(bench.send("telegram:-5"))
+    assert isinstance(error, ChatMoved)
+    assert error.new_to == "-1005"
+
+
+async def test_a_webhook_is_found_by_the_check_is_trouble_mid_run_and_is_removed_at_the_start(bench):
+    bench.fake.webhook_url = "https://example.com/hook"
+    assert "webhook" in (await bench.adapter.check())[-1].finding
+    await bench.fake.say(bench.user, bench.user, "hello")
+    await until(lambda: "webhook" in bench.host.states[-1])
+    await bench.stop()
+    await bench.start()
+    assert bench.host.states == ["ready"]
+
+
+async def test_polling_notices_a_revoked_token(bench):
+    bench.fake.revoke()
+    with pytest.raises(ConnectError, match="BotFather"):
+        await bench.run
+
+
+async def test_the_menu_is_set_and_a_server_without_menus_still_works(bench, caplog):
+    assert await until(lambda: bench.fake.menu) == ["tasks", "status", "help"]
+    await bench.stop()
+    bench.fake.unknown_methods = {"setMyCommands", "deleteWebhook"}
+    await bench.start()
+    await until(lambda: "could not set the command menu" in caplog.text)
+    assert await bench.fake.command(bench.user, bench.user)
+
+
+async def test_nothing_can_be_read_back(bench):
+    assert (await failure_of(bench.adapter.find(bench.address(bench.user), "key", 0))).failure is Failure.PERMANENT
+
+
+async def test_errors_are_sorted(bench):
+    for status, description, failure in (
+        (400, "Bad Request: chat not found", Failure.PERMANENT),
+        (400, "Bad Request: TOPIC_CLOSED", Failure.PERMANENT),
+        (403, "Forbidden: user is deactivated", Failure.PERMANENT),
+        (413, "Request Entity Too Large", Failure.PERMANENT),
+        (429, "Too Many Requests", Failure.TRANSIENT),
+        (502, "Bad Gateway", Failure.UNKNOWN),
+        (200, "a success without a message", Failure.UNKNOWN),
+    ):
+        response = json_response({"ok": False, "description": description}, status)
+        bench.fake.fail_next(lambda response=response: response)
+        assert (await failure_of(bench.send(bench.chat))).failure is failure, description
