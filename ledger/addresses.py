@@ -154,5 +154,11 @@ class Origin:
         parts = {"channel": self.channel, "to": self.to, "accountId": self.account, "threadId": self.thread}
         return {name: value for name, value in parts.items() if value}
 
+    def __str__(self) -> str:
+        if not (self.names_a_place and self.channel in _GRAMMARS):
+            return ", ".join(f"{name} {value}" for name, value in self.to_json().items())
+        place = str(replace(self.as_address(), account=DEFAULT_ACCOUNT))
+        return f"{place}@{self.account}" if self.account else place
+
     def __bool__(self) -> bool:
         return bool(self.to_json())

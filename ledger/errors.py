@@ -1,0 +1,37 @@
+"""Why an operation did not happen. Each message is a whole sentence for the person who asked."""
+
+from collections.abc import Sequence
+
+
+class LedgerError(Exception):
+    pass
+
+
+class Invalid(LedgerError):
+    """The request makes no sense."""
+
+
+class TooLarge(Invalid):
+    """The request is past a stated limit."""
+
+
+class NotFound(LedgerError):
+    """Nothing of that name is within the caller's reach."""
+
+
+class Forbidden(LedgerError):
+    """The caller may not do that."""
+
+
+class Conflict(LedgerError):
+    """The request does not fit the present state."""
+
+
+class Ambiguous(Conflict):
+    def __init__(self, message: str, candidates: Sequence[str]) -> None:
+        super().__init__(message)
+        self.candidates = candidates
+
+
+class Unavailable(LedgerError):
+    """The database cannot be used right now."""

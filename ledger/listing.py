@@ -1,0 +1,126 @@
+"""Many tasks at once: the list in pages, the counts, and a session's board."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ledger import tasks
+from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
+from ledger.people import board_key
+from ledger.tasks import ACTIVE, Runtime, Status, Task
+from ledger.transaction import Tx
+
+BOARD_SIZE = 5
+_ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
+
+
+@dataclass(frozen=True)
+class Filter:
+    runtime: Runtime | None = None
+    status: Status | None = None
+    session: str | None = None
+    since: int | None = None
+    reach: Reach = EVERYTHING
+
+
+@dataclass(frozen=True)
+class Counts:
+    by_status: dict[Status, int]
+    by_runtime: dict[Runtime, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_status.values())
+
+    @property
+    def active(self) -> int:
+        return sum(count for status, count in self.by_status.items() if status.is_active)
+
+    @property
+    def failures(self) -> int:
+        return sum(count for status, count in self.by_status.items() if status.is_failure)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "total": self.total,
+            "active": self.active,
+            "terminal": self.total - self.active,
+            "failures": self.failures,
+            "byStatus": self.by_status,
+            "byRuntime": self.by_runtime,
+        }
+
+
+@dataclass(frozen=True)
+class Board:
+    shown: list[Task]
+    active: int
+    recent: int
+
+    @property
+    def more(self) -> int:
+        return max(0, self.active + self.recent - len(self.shown))
+
+
+def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
+    key = tx.people.stored_key(wanted.session or "")
+    conditions = {
+        wanted.reach.condition: True,
+        "runtime = :runtime": wanted.runtime,
+        "status = :status": wanted.status,
+        ACTIVE: wanted.status and wanted.status.is_active,
+        f"(({_ON_BOARD}) OR requester_session_key = :key)": key,
+        "created_at >= :since": wanted.since,
+    }
+    params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.reach.params}
+    params |= {"key": key, "board": board_key(key)}
+    return " AND ".join(condition for condition, used in conditions.items() if used), params
+
+
+async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
+    """Newest first. `after` is the creation time and `seq` of the last task of the page before."""
+    condition, params = _where(tx, wanted)
+    if after:
+        condition += " AND (created_at, seq) < (:after_at, :after_seq)"
+        params |= {"after_at": after[0], "after_seq": after[1]}
+    return await tasks.select(tx, f"{condition} {NEWEST_FIRST} LIMIT :limit", limit=limit, **params)
+
+
+async def count(tx: Tx, wanted: Filter) -> int:
+    condition, params = _where(tx, wanted)
+    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params))
+
+
+async def counts(tx: Tx) -> Counts:
+    tally = Counts(dict.fromkeys(Status, 0), dict.fromkeys(Runtime, 0))
+    for row in await tx.rows("SELECT status, runtime, count(*) AS tasks FROM task_runs GROUP BY status, runtime"):
+        tally.by_status[Status(row["status"])] += row["tasks"]
+        tally.by_runtime[Runtime(row["runtime"])] += row["tasks"]
+    return tally
+
+
+async def board(tx: Tx, session_key: str) -> Board:
+    """Active tasks first, then those that ended lately, each newest first."""
+    return await _board(tx, session_key, tx.timing.board_recent, failures_first=False)
+
+
+async def snapshot(tx: Tx, session_key: str) -> Board:
+    """What matters this minute: active tasks, or with none of those, the failures that have just happened."""
+    return await _board(tx, session_key, tx.timing.status_recent, failures_first=True)
+
+
+async def _board(tx: Tx, key: str, recent_for: int, *, failures_first: bool) -> Board:
+    params = {"key": key, "board": board_key(key), "since": tx.now - recent_for}
+    is_active = f"{_ON_BOARD} AND {ACTIVE}"
+    is_recent = (
+        f"{_ON_BOARD} AND ended_at >= :since AND NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
+    )
+    active = await tasks.select(tx, f"{is_active} {NEWEST_FIRST} LIMIT {BOARD_SIZE}", **params)
+    lead = "status IN ('failed', 'timed_out', 'lost') DESC, " if failures_first and not active else ""
+    recent = await tasks.select(tx, f"{is_recent} ORDER BY {lead}ended_at DESC, seq DESC LIMIT {BOARD_SIZE}", **params)
+    # A task that ends between the two reads is in both. Its later state wins.
+    shown = list({task.task_id: task for task in active + recent}.values())[:BOARD_SIZE]
+    active_count, recent_count = [
+        await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params)
+        for condition in (is_active, is_recent)
+    ]
+    return Board(shown, active_count, recent_count)

@@ -1,0 +1,103 @@
+"""The one message that follows a `state_changes` task.
+
+Only the fact that a card is out of date is stored. Its text is made when it is sent, so progress never piles up.
+"""
+
+from dataclasses import dataclass
+
+from ledger import messages, routing, tasks
+from ledger.addresses import Address
+from ledger.messages import UNSENT, Message
+from ledger.tasks import NotifyPolicy, Task
+from ledger.transaction import Tx
+
+
+@dataclass(frozen=True)
+class LiveCard:
+    task: Task
+    version: int
+    message_id: str | None
+    being_posted: Message | None
+
+
+async def mark_outdated(tx: Tx, task: Task) -> None:
+    """Follow a change of the task. A card that is already up also follows its end, whatever the policy is by then."""
+    wanted = task.notify_policy is NotifyPolicy.STATE_CHANGES and task.status.is_active
+    if not wanted and task.status.is_active:
+        return
+    has_card = await tx.value(
+        """UPDATE task_delivery_state SET card_version = card_version + 1,
+               card_due_at = CASE WHEN NOT card_abandoned THEN coalesce(card_due_at, card_shown_at + :every) END
+           WHERE task_id = :id RETURNING 1""",
+        id=task.task_id,
+        every=tx.timing.card_every,
+    )
+    if wanted and not has_card:
+        address = await routing.likely_address(tx, task.origin, task.requester_session_key)
+        if address:
+            await tx.insert("task_delivery_state", task_id=task.task_id, card_address=str(address), card_due_at=tx.now)
+
+
+async def due(tx: Tx) -> dict[str, int]:
+    """For each address with an outdated card, the earliest time to bring one up to date."""
+    rows = await tx.rows(
+        """SELECT card_address, min(card_due_at) AS due_at FROM task_delivery_state
+           WHERE card_due_at IS NOT NULL GROUP BY card_address"""
+    )
+    return {row["card_address"]: row["due_at"] for row in rows}
+
+
+async def next_at(tx: Tx, address: Address) -> LiveCard | None:
+    row = await tx.row(
+        """SELECT * FROM task_delivery_state WHERE card_address = :address AND card_due_at <= :now
+           ORDER BY card_due_at LIMIT 1""",
+        address=str(address),
+    )
+    if row is None:
+        return None
+    posting = await messages.select(
+        tx, f"address = :address AND {UNSENT} AND card_task_id = :id", address=str(address), id=row["task_id"]
+    )
+    task = await tasks.get(tx, row["task_id"])
+    return LiveCard(task, row["card_version"], row["card_message_id"], next(iter(posting), None))
+
+
+async def record_posted(tx: Tx, task_id: str, message_id: str) -> None:
+    await tx.update("task_delivery_state", {"task_id": task_id}, card_message_id=message_id)
+
+
+async def follow_posting(tx: Tx, card: LiveCard, message: Message) -> None:
+    """Set the card's next turn by how its post went. One that was frozen in an earlier turn is out of date."""
+    (posting,) = await tx.rows("SELECT state, not_before FROM messages WHERE id = :id", id=message.id)
+    if posting["state"] == "sent" and not (card.being_posted and card.being_posted.id == message.id):
+        await record_shown(tx, card)
+    else:
+        await postpone(tx, card, max(posting["not_before"], tx.now + tx.timing.card_every))
+
+
+async def record_shown(tx: Tx, card: LiveCard) -> None:
+    await tx.run(
+        """UPDATE task_delivery_state SET card_shown_at = :now,
+               card_due_at = CASE WHEN card_version > :version AND NOT card_abandoned THEN CAST(:next AS BIGINT) END
+           WHERE task_id = :id""",
+        id=card.task.task_id,
+        version=card.version,
+        next=tx.now + tx.timing.card_every,
+    )
+
+
+async def postpone(tx: Tx, card: LiveCard, until: int) -> None:
+    await tx.update("task_delivery_state", {"task_id": card.task.task_id, "card_abandoned": False}, card_due_at=until)
+
+
+async def forget_message(tx: Tx, card: LiveCard) -> None:
+    """The card can no longer be edited, so the next one is posted anew."""
+    await tx.update("task_delivery_state", {"task_id": card.task.task_id}, card_message_id=None)
+
+
+async def abandon(tx: Tx, task_id: str) -> None:
+    await tx.update("task_delivery_state", {"task_id": task_id}, card_abandoned=True, card_due_at=None)
+
+
+async def abandon_all_at(tx: Tx, address: Address) -> None:
+    await tx.update("task_delivery_state", {"card_address": str(address)}, card_abandoned=True, card_due_at=None)

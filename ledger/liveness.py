@@ -1,0 +1,45 @@
+"""End the tasks whose time is up, or whose holder is gone."""
+
+from ledger import presence, tasks, transitions
+from ledger.tasks import ACTIVE, Status, Task
+from ledger.timing import SECOND, spell_duration
+from ledger.transaction import Tx
+from ledger.transitions import Outcome
+
+BATCH = 200
+# A supervisor enforces its own timeout, and its report says more than ours.
+_SUPERVISOR_HEAD_START = 15 * SECOND
+
+_TIMED_OUT = f"deadline_at + CASE WHEN pid IS NULL THEN 0 ELSE {_SUPERVISOR_HEAD_START} END <= :now"
+# A lease is judged by the last moment at which a service was there to hear its renewal.
+_LEASE_GONE = "lease_expires_at <= :heard_until"
+_NEVER_HELD = "imported AND coalesce(last_event_at, started_at, created_at) <= :quiet_since"
+_OVERDUE = f"{ACTIVE} AND ({_TIMED_OUT} OR {_LEASE_GONE} OR {_NEVER_HELD})"
+
+
+async def _limits(tx: Tx) -> dict[str, int]:
+    heard_until = (await presence.last_seen(tx) or 0) - tx.timing.lost_after
+    return {"heard_until": heard_until, "quiet_since": tx.now - tx.timing.lost_after}
+
+
+async def count_overdue(tx: Tx) -> int:
+    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {_OVERDUE}", **await _limits(tx)))
+
+
+async def end_overdue(tx: Tx) -> int:
+    """End one batch, and say how many it held."""
+    overdue = await tasks.select(tx, f"{_OVERDUE} LIMIT {BATCH}", **await _limits(tx))
+    for task in overdue:
+        # Read again, since an earlier timeout in this batch may have cancelled it.
+        await transitions.end(tx, await tasks.get(tx, task.task_id), _outcome(tx, task))
+    return len(overdue)
+
+
+def _outcome(tx: Tx, task: Task) -> Outcome:
+    if task.timeout_ms and task.deadline_at and task.deadline_at <= tx.now:
+        return Outcome(Status.TIMED_OUT, error=f"No result within its timeout of {spell_duration(task.timeout_ms)}.")
+    if task.imported:
+        return Outcome(Status.LOST, error="It was active when it was imported, and nothing here holds it.")
+    where = f" on {task.lease_node}" if task.lease_node else ""
+    command = f" Its command may still be running, as pid {task.pid}." if task.pid else ""
+    return Outcome(Status.LOST, error=f"Its reporter{where} stopped answering.{command}")

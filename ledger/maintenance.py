@@ -1,0 +1,112 @@
+"""The sweep: settle what is overdue, and remove what has been kept long enough."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ledger import inbound, liveness, outbox, system_events, tasks
+from ledger.database import Ledger
+from ledger.messages import UNSENT
+from ledger.tasks import ACTIVE
+from ledger.transaction import Tx
+
+# Small, so that other writers get their turn between batches.
+_BATCH = liveness.BATCH
+
+_UNSTAMPED = f"cleanup_after IS NULL AND NOT {ACTIVE}"
+_STILL_OWED = f"""EXISTS (
+    SELECT 1 FROM notices WHERE task_id = task_runs.task_id AND created_at > :owed_since AND (
+        state <> 'delivered' OR EXISTS (
+            SELECT 1 FROM message_notices JOIN messages ON messages.id = message_id
+            WHERE notice_id = notices.id AND messages.{UNSENT})))"""
+# A running command still reports under the id of the lost task that it began as.
+_STILL_NAMED = "EXISTS (SELECT 1 FROM task_runs AS later WHERE later.task_id = task_runs.continued_as)"
+_EXPIRED = f"cleanup_after <= :now AND NOT {ACTIVE} AND NOT {_STILL_OWED} AND NOT {_STILL_NAMED}"
+
+
+@dataclass(frozen=True)
+class Swept:
+    reconciled: int
+    cleanup_stamped: int
+    pruned: int
+
+
+def _limits(tx: Tx) -> dict[str, int]:
+    return {"owed_since": tx.now - tx.timing.keep_undelivered}
+
+
+def _stamp(tx: Tx) -> str:
+    keep = f"CASE status WHEN 'lost' THEN {tx.timing.keep_lost} ELSE {tx.timing.keep} END"
+    return f"coalesce(ended_at, last_event_at, created_at) + {keep}"
+
+
+async def preview(tx: Tx) -> Swept:
+    expiring = _EXPIRED.replace("cleanup_after", f"coalesce(cleanup_after, {_stamp(tx)})")
+    return Swept(
+        await liveness.count_overdue(tx),
+        await tx.value(f"SELECT count(*) FROM task_runs WHERE {_UNSTAMPED}"),
+        await tx.value(f"SELECT count(*) FROM task_runs WHERE {expiring}", **_limits(tx)),
+    )
+
+
+async def sweep(ledger: Ledger) -> Swept:
+    reconciled = await in_batches(ledger, liveness.end_overdue)
+    await ledger.write(_settle_imported)
+    stamped = await in_batches(ledger, _stamp_cleanup)
+    pruned = await in_batches(ledger, _prune_tasks)
+    await in_batches(ledger, _prune_messages)
+    await ledger.write(_prune_rest)
+    return Swept(reconciled, stamped, pruned)
+
+
+async def settle_deliveries(tx: Tx) -> None:
+    """For the service alone, once it has checked in: time in which nothing could send must not count."""
+    await outbox.give_up_overdue(tx)
+    await system_events.fail_overdue(tx)
+
+
+async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]]) -> int:
+    total = 0
+    while True:
+        done = await ledger.write(operation)
+        total += done
+        if done < _BATCH:
+            return total
+
+
+async def _stamp_cleanup(tx: Tx) -> int:
+    batch = f"SELECT seq FROM task_runs WHERE {_UNSTAMPED} LIMIT {_BATCH}"
+    return len(await tx.rows(f"UPDATE task_runs SET cleanup_after = {_stamp(tx)} WHERE seq IN ({batch}) RETURNING 1"))
+
+
+async def _prune_tasks(tx: Tx) -> int:
+    batch = f"SELECT seq FROM task_runs WHERE {_EXPIRED} LIMIT {_BATCH}"
+    return len(await tx.rows(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING 1", **_limits(tx)))
+
+
+async def _prune_messages(tx: Tx) -> int:
+    batch = f"SELECT id FROM messages WHERE created_at < :before AND NOT {UNSENT} LIMIT {_BATCH}"
+    return len(await tx.rows(f"DELETE FROM messages WHERE id IN ({batch}) RETURNING 1", before=tx.now - tx.timing.keep))
+
+
+async def _prune_rest(tx: Tx) -> None:
+    await inbound.forget_old(tx)
+    await tx.run(
+        """DELETE FROM notices WHERE task_id IS NULL AND created_at < :before
+           AND (state = 'delivered' OR created_at < :owed_since)""",
+        before=tx.now - tx.timing.keep,
+        **_limits(tx),
+    )
+
+
+async def _settle_imported(tx: Tx) -> None:
+    """Imported rows owe nobody anything, and their times are put in order."""
+    await tx.run(
+        f"""UPDATE task_runs SET delivery_status = 'not_applicable'
+            WHERE delivery_status IN ('pending', 'session_queued', 'failed') AND imported AND NOT {ACTIVE}"""
+    )
+    for task in await tasks.select(tx, tasks.TIMES_DISAGREE):
+        started_at = task.started_at and max(task.started_at, task.created_at)
+        ended_at = (
+            None if task.status.is_active else task.ended_at and max(task.ended_at, started_at or task.created_at)
+        )
+        await tasks.update(tx, task, started_at=started_at, ended_at=ended_at)

@@ -1,0 +1,100 @@
+"""One send: its key, its frozen contents, and how its attempts went."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ledger import notices
+from ledger.addresses import Address
+from ledger.notices import Notice
+from ledger.store.base import Row
+from ledger.transaction import Tx
+
+UNSENT = "state IN ('pending', 'sending')"
+
+
+class Kind(StrEnum):
+    TEXT = "text"
+    FILE = "file"
+    CARD = "card"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A message to be. The ledger stores `contents` and never looks inside."""
+
+    kind: Kind
+    contents: dict[str, Any]
+    tells: Sequence[Notice] = ()
+    card_task_id: str | None = None
+    unsettled: bool = False
+
+
+@dataclass(frozen=True)
+class Message:
+    id: int
+    key: str
+    kind: Kind
+    address: Address
+    contents: dict[str, Any]
+    card_task_id: str | None
+    sending: bool
+    attempts: int
+    not_before: int
+    doubted_since: int | None  # The start of the first attempt that may have been posted, and is not yet settled.
+    unsettled: bool  # An attempt could not be settled, so every later copy says that it may be a repeat.
+
+
+def _from_row(row: Row) -> Message:
+    return Message(
+        id=row["id"],
+        key=row["key"],
+        kind=Kind(row["kind"]),
+        address=Address.parse(row["address"]),
+        contents=json.loads(row["contents"]),
+        card_task_id=row["card_task_id"],
+        sending=row["state"] == "sending",
+        attempts=row["attempts"],
+        not_before=row["not_before"],
+        doubted_since=row["doubted_since"],
+        unsettled=bool(row["unsettled"]),
+    )
+
+
+async def select(tx: Tx, condition: str, /, **params: Any) -> list[Message]:
+    return [_from_row(row) for row in await tx.rows(f"SELECT * FROM messages WHERE {condition}", **params)]
+
+
+async def add(tx: Tx, address: Address, draft: Draft) -> Message:
+    row = await tx.insert(
+        "messages",
+        key=secrets.token_hex(10),
+        kind=draft.kind,
+        state="pending",
+        address=str(address),
+        contents=json.dumps(draft.contents),
+        card_task_id=draft.card_task_id,
+        created_at=tx.now,
+        waiting_since=min((notice.addressed_at or tx.now for notice in draft.tells), default=tx.now),
+        unsettled=draft.unsettled or any(notice.unsettled for notice in draft.tells),
+    )
+    for notice in draft.tells:
+        await tx.insert("message_notices", message_id=row["id"], notice_id=notice.id)
+    return _from_row(row)
+
+
+async def update_unsent(tx: Tx, message: Message, **values: Any) -> Message | None:
+    """None if the message was withdrawn, or its outcome recorded, in the meantime."""
+    if not await tx.value(f"SELECT 1 FROM messages WHERE id = :id AND {UNSENT}", id=message.id):
+        return None
+    row = await tx.update("messages", {"id": message.id}, **values)
+    return _from_row(row) if row else None
+
+
+async def told_by(tx: Tx, message: Message) -> list[Notice]:
+    return await notices.select(
+        tx, "id IN (SELECT notice_id FROM message_notices WHERE message_id = :id) ORDER BY id", id=message.id
+    )

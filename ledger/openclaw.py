@@ -1,0 +1,143 @@
+"""Copy the tasks of an OpenClaw installation into the ledger, as they are."""
+
+import json
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ledger import tasks
+from ledger.addresses import Origin
+from ledger.database import Ledger
+from ledger.errors import Invalid, NotFound
+from ledger.people import MAIN_SESSION, board_key, session_person
+from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status
+from ledger.transaction import Tx
+
+# Relative to the state folder. The newer layout comes first, so that its copy of a task wins.
+_DATABASES = ("state/openclaw.sqlite", "openclaw.sqlite", "tasks/runs.sqlite", "flows/registry.sqlite")
+_ROWS_PER_COMMIT = 1000
+_TEXTS = (
+    *("source_id", "run_id", "child_session_key", "parent_task_id", "parent_flow_id"),
+    *("label", "error", "progress_summary", "terminal_summary"),
+)
+_TIMES = ("started_at", "ended_at", "last_event_at", "cleanup_after")
+_LAST_INSTANT = 253_402_000_000_000  # The year 9999.
+
+Source = dict[str, Any]
+
+
+@dataclass
+class Tally:
+    imported: int = 0
+    already_here: int = 0
+    skipped: list[str] = field(default_factory=list)
+
+
+async def import_from(ledger: Ledger, path: Path) -> Tally:
+    tally, has_tables = Tally(), False
+    for database in _databases_in(path):
+        with _private_copy(database) as source:
+            tables = {name for (name,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+            has_tables |= bool(tables & {"task_runs", "flow_runs"})
+            if "task_events" in tables and "alembic_version" in tables:
+                raise Invalid(f"{database} is a Taskbell ledger, not an OpenClaw database.")
+            if "task_runs" in tables:
+                with_origin = "LEFT JOIN task_delivery_state USING (task_id)" if "task_delivery_state" in tables else ""
+                rows = source.execute(f"SELECT * FROM task_runs {with_origin} ORDER BY created_at")
+                while batch := rows.fetchmany(_ROWS_PER_COMMIT):
+                    await ledger.write(_copy_tasks, [dict(row) for row in batch], tally)
+    if not has_tables:
+        raise Invalid(f"{path} holds no OpenClaw tasks: there is no task_runs table.")
+    return tally
+
+
+def _databases_in(path: Path) -> list[Path]:
+    path = path.expanduser()
+    found = [path] if path.is_file() else [path / name for name in _DATABASES if (path / name).is_file()]
+    if not found:
+        what = f"has none of {', '.join(_DATABASES)}" if path.is_dir() else "does not exist"
+        raise NotFound(f"{path} {what}.")
+    return found
+
+
+@contextmanager
+def _private_copy(database: Path) -> Iterator[sqlite3.Connection]:
+    """Even a read-only connection writes beside a WAL database, so read a copy, with the commits still in its log."""
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix in ("", "-wal", "-journal"):
+            if (part := Path(f"{database.resolve()}{suffix}")).exists():
+                shutil.copyfile(part, Path(folder, f"source{suffix}"))
+        try:
+            with closing(sqlite3.connect(Path(folder, "source"))) as source:
+                source.row_factory = sqlite3.Row
+                source.text_factory = lambda data: data.decode(errors="replace")
+                yield source
+        except sqlite3.Error as error:
+            raise Invalid(f"{database} cannot be read as an OpenClaw database: {error}.") from error
+
+
+async def _copy_tasks(tx: Tx, batch: Sequence[Source], tally: Tally) -> None:
+    rows = []
+    for source in batch:
+        try:
+            rows.append(_task_row(tx, source))
+        except (KeyError, TypeError, ValueError) as error:
+            tally.skipped.append(tx.scrub(f"task {source.get('task_id')}: {error}"))
+    added = await tx.insert_all_new("task_runs", rows)
+    tally.imported += added
+    tally.already_here += len(rows) - added
+
+
+def _task_row(tx: Tx, source: Source) -> dict[str, Any]:
+    owner_key = tx.people.stored_key(
+        _text(source.get("owner_key") or source.get("requester_session_key")) or MAIN_SESSION
+    )
+    session_key = tx.people.stored_key(_text(source.get("requester_session_key")) or owner_key)
+    if not (source["task_id"] and (created_at := _instant(source["created_at"]))):
+        raise ValueError("it has no id or no creation time")
+    return {
+        "task_id": _text(source["task_id"]),
+        "runtime": Runtime(source["runtime"]),
+        "status": Status(source["status"]),
+        "delivery_status": DeliveryStatus(source["delivery_status"]),
+        "notify_policy": NotifyPolicy(source["notify_policy"]),
+        "task": _text(source["task"]) or "",
+        "agent_id": _text(source.get("agent_id")) or "main",
+        "requested_by": person.name if (person := tx.people.named(session_person(session_key))) else tx.people.owner,
+        "created_by": "import",
+        "requester_session_key": session_key,
+        "owner_key": owner_key,
+        "board_key": board_key(owner_key),
+        "created_at": created_at,
+        "imported": True,
+        **{name: _text(source.get(name)) for name in _TEXTS},
+        **{name: _instant(source.get(name)) for name in _TIMES},
+        **tasks.origin_columns(_origin(source.get("requester_origin_json"))),
+    }
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value).replace("\0", "")
+
+
+def _instant(value: Any) -> int | None:
+    if value is not None and not 0 <= int(value) < _LAST_INSTANT:
+        raise ValueError(f"{value} is not a time")
+    return None if value is None else int(value)
+
+
+def _origin(stored: str | None) -> Origin:
+    """An origin on a platform that we do not have is kept as it was written. Nothing is ever sent to it."""
+    try:
+        parts = [_text(json.loads(stored or "{}").get(name)) for name in ("channel", "to", "accountId", "threadId")]
+    except (ValueError, AttributeError):
+        return Origin()
+    try:
+        return Origin.of(*parts)
+    except ValueError:
+        return Origin(*parts)

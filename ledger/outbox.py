@@ -1,0 +1,152 @@
+"""What to send next to each address, and what came of it.
+
+An attempt is written down before it is made. A message found `sending` after a crash is therefore known to be in
+doubt, and is settled before anything else goes to its address.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from ledger import live_cards, messages, notices
+from ledger.addresses import Address
+from ledger.messages import UNSENT, Draft, Kind, Message
+from ledger.notices import Notice
+from ledger.routing import Setback
+from ledger.transaction import Tx
+
+Compose = Callable[[Tx, Address, Sequence[Notice]], Awaitable[Sequence[Draft]]]
+_NOTICES_AT_ONCE = 500
+
+
+async def results_due(tx: Tx) -> dict[str, int]:
+    """For each address that is owed a result, the earliest time to try it."""
+    due = dict.fromkeys(await tx.column("SELECT DISTINCT address FROM notices WHERE state = 'addressed'"), 0)
+    heads = await tx.rows(
+        f"""SELECT address, not_before FROM messages WHERE id IN (
+                SELECT min(id) FROM messages WHERE {UNSENT} AND kind <> 'card' GROUP BY address)"""
+    )
+    return due | {row["address"]: row["not_before"] for row in heads}
+
+
+async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -> Message | None:
+    """The oldest unsent result. It comes back `sending` unless it must first wait or be settled."""
+    oldest = f"address = :address AND {UNSENT} AND kind <> 'card' ORDER BY id LIMIT 1"
+    for message in await messages.select(tx, oldest, address=str(address)):
+        return await take_up(tx, message, settle_after)
+    # Composed only now, so that whatever piled up during a wait can leave as a digest.
+    waiting = await _addressed_to(tx, address)
+    added = [await messages.add(tx, address, draft) for draft in await compose(tx, address, waiting)]
+    await tx.run("UPDATE notices SET state = 'composed' WHERE id IN :ids", ids=[notice.id for notice in waiting])
+    for notice in waiting:
+        if notice.task_id:
+            await notices.add_audience(tx, notice.task_id, address)
+    return await begin_attempt(tx, added[0]) if added else None
+
+
+async def take_up(tx: Tx, message: Message, settle_after: int) -> Message | None:
+    if message.sending:
+        return await record_unknown(tx, message, "the service stopped during the send", settle_after)
+    if message.doubted_since or message.not_before > tx.now:
+        return message
+    return await begin_attempt(tx, message)
+
+
+async def begin_attempt(tx: Tx, message: Message) -> Message | None:
+    return await messages.update_unsent(
+        tx, message, state="sending", attempts=message.attempts + 1, doubted_since=message.doubted_since or tx.now
+    )
+
+
+async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
+    if not await messages.update_unsent(tx, message, state="sent", platform_id=platform_id, doubted_since=None):
+        return
+    if message.card_task_id:
+        await live_cards.record_posted(tx, message.card_task_id, platform_id)
+    for notice in await messages.told_by(tx, message):
+        if message.kind is Kind.TEXT:
+            await notices.mark_delivered(tx, notice, message.address)
+        else:
+            await notices.note(tx, [notice], "file_delivered", f"to {message.address}")
+
+
+async def record_not_sent(tx: Tx, message: Message, reason: str, retry_in: int, *, doubt_remains: bool) -> None:
+    """This attempt certainly posted nothing, though an earlier one may have."""
+    doubted_since = message.doubted_since if doubt_remains else None
+    await messages.update_unsent(
+        tx, message, state="pending", not_before=tx.now + retry_in, doubted_since=doubted_since
+    )
+    await notices.note(tx, await messages.told_by(tx, message), "send_failed", f"{message.address}: {reason}")
+
+
+async def record_unknown(tx: Tx, message: Message, reason: str, retry_in: int) -> Message | None:
+    await notices.note(tx, await messages.told_by(tx, message), "send_unknown", f"{message.address}: {reason}")
+    return await messages.update_unsent(tx, message, state="pending", not_before=tx.now + retry_in)
+
+
+async def record_absent(tx: Tx, message: Message) -> Message | None:
+    """Reading back showed that no attempt was posted."""
+    return await messages.update_unsent(tx, message, doubted_since=None)
+
+
+async def record_unsettled(tx: Tx, message: Message) -> Message | None:
+    """Nothing can tell whether an attempt was posted."""
+    if message.kind is Kind.TEXT:
+        told = [notice.id for notice in await messages.told_by(tx, message)]
+        await tx.run("UPDATE notices SET unsettled = TRUE WHERE id IN :ids", ids=told)
+    return await messages.update_unsent(tx, message, doubted_since=None, unsettled=True)
+
+
+async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, doubt_remains: bool) -> None:
+    """Stop trying a message's address. What it told goes to the sessions' queues, and takes its files along."""
+    if doubt_remains:
+        await record_unsettled(tx, message)
+    if not await messages.update_unsent(tx, message, state="dropped"):
+        return
+    told = await messages.told_by(tx, message)
+    if message.card_task_id:
+        await live_cards.abandon(tx, message.card_task_id)
+    elif message.kind is Kind.FILE:
+        await notices.note(tx, told, "file_refused", f"{message.address}: {reason}")
+    else:
+        await tx.run(
+            f"""UPDATE messages SET state = 'dropped' WHERE {UNSENT}
+                AND id IN (SELECT message_id FROM message_notices WHERE notice_id IN :ids)""",
+            ids=[notice.id for notice in told],
+        )
+        for notice in told:
+            await notices.queue(tx, notice, f"{message.address}: {reason}", setback)
+
+
+async def replace_file(tx: Tx, message: Message, reason: str, instead: Draft) -> None:
+    """A file was refused for good, so tell the chat where to get it."""
+    await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=False)
+    await messages.add(tx, message.address, instead)
+
+
+async def withdraw(tx: Tx, address: Address, reason: str) -> None:
+    """Take back everything that waits for an address."""
+    for message in await messages.select(tx, f"address = :address AND {UNSENT} ORDER BY id", address=str(address)):
+        await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=message.doubted_since is not None)
+    while waiting := await _addressed_to(tx, address):
+        for notice in waiting:
+            await notices.queue(tx, notice, f"{address}: {reason}", Setback.REFUSED)
+    await live_cards.abandon_all_at(tx, address)
+
+
+async def addresses_in_use(tx: Tx) -> list[Address]:
+    return [Address.parse(written) for written in {*await results_due(tx), *await live_cards.due(tx)}]
+
+
+async def give_up_overdue(tx: Tx) -> None:
+    reason, before = "it could not be reached for too long", tx.now - tx.timing.retry_for
+    for message in await messages.select(
+        tx, f"{UNSENT} AND state = 'pending' AND waiting_since < :before ORDER BY id", before=before
+    ):
+        await give_up(tx, message, reason, Setback.STALLED, doubt_remains=message.doubted_since is not None)
+    for notice in await notices.select(tx, "state = 'addressed' AND addressed_at < :before ORDER BY id", before=before):
+        await notices.queue(tx, notice, f"{notice.address}: {reason}", Setback.STALLED)
+
+
+async def _addressed_to(tx: Tx, address: Address) -> list[Notice]:
+    return await notices.select(
+        tx, f"state = 'addressed' AND address = :address ORDER BY id LIMIT {_NOTICES_AT_ONCE}", address=str(address)
+    )

@@ -1,0 +1,76 @@
+"""Whether a service is serving this ledger, and for how long none was."""
+
+import json
+from dataclasses import asdict, dataclass
+
+from ledger.messages import UNSENT
+from ledger.tasks import ACTIVE
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+
+CHECK_IN_EVERY = 5 * SECOND
+_ABSENT_AFTER = 3 * CHECK_IN_EVERY
+
+
+@dataclass(frozen=True)
+class AccountHealth:
+    channel: str
+    account: str
+    state: str
+    detail: str
+
+    def __str__(self) -> str:
+        how = f"connected as {self.detail}" if self.state == "connected" else self.state.replace("_", " ")
+        return f"{self.channel}@{self.account}: {how}" + (
+            f". {self.detail}" if self.detail and self.state != "connected" else ""
+        )
+
+
+@dataclass(frozen=True)
+class Service:
+    node: str
+    host: str
+    pid: int
+    accounts: tuple[AccountHealth, ...] = ()
+
+
+async def check_in(tx: Tx, service: Service) -> None:
+    """Time in which no service ran, or the machine slept, is given back to leases and to messages."""
+    seen_at = await last_seen(tx)
+    if seen_at and (gap := tx.now - seen_at) > _ABSENT_AFTER:
+        for table, column, waiting, latest in (
+            ("task_runs", "lease_expires_at", f"{ACTIVE} AND lease_ms IS NOT NULL", ":now + lease_ms"),
+            ("messages", "waiting_since", UNSENT, ":now"),
+            ("notices", "addressed_at", "state = 'addressed'", ":now"),
+            ("notices", "queued_at", "state <> 'delivered' AND queued_at IS NOT NULL", ":now"),
+        ):
+            shifted = f"CASE WHEN {column} + :gap < {latest} THEN {column} + :gap ELSE {latest} END"
+            await tx.run(f"UPDATE {table} SET {column} = {shifted} WHERE {waiting}", gap=gap)
+    accounts = json.dumps([asdict(account) for account in service.accounts])
+    await tx.upsert(
+        "services",
+        "node",
+        node=service.node,
+        host=service.host,
+        pid=service.pid,
+        accounts=accounts,
+        seen_at=tx.now,
+        stopped=False,
+    )
+
+
+async def check_out(tx: Tx, node: str) -> None:
+    await tx.update("services", {"node": node}, stopped=True)
+
+
+async def last_seen(tx: Tx) -> int | None:
+    seen_at: int | None = await tx.value("SELECT max(seen_at) FROM services")
+    return seen_at
+
+
+async def checked_in(tx: Tx) -> list[Service]:
+    rows = await tx.rows("SELECT * FROM services WHERE NOT stopped AND seen_at > :since", since=tx.now - _ABSENT_AFTER)
+    return [
+        Service(row["node"], row["host"], row["pid"], tuple(AccountHealth(**a) for a in json.loads(row["accounts"])))
+        for row in rows
+    ]

@@ -1,0 +1,1 @@
+"""The two databases. Only this package knows their dialects."""

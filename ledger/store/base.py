@@ -1,0 +1,121 @@
+"""What both databases share: one writer at a time, and many writes to a commit."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol, TypeVar
+
+from ledger.errors import Unavailable
+
+# The newest migration. It is named here so that an up-to-date ledger opens without importing Alembic.
+REVISION = "0001"
+LOCK_WAIT_SECONDS = 5
+_WRITES_PER_COMMIT = 128
+
+T = TypeVar("T")
+
+
+class Row(Protocol):
+    def __getitem__(self, key: str | int, /) -> Any: ...
+
+
+Query = Callable[[str, Mapping[str, Any]], Awaitable[list[Row]]]
+_Write = tuple[Callable[[Query], Awaitable[Any]], asyncio.Future[Any]]
+
+
+class Store(ABC):
+    def __init__(self) -> None:
+        self._waiting: deque[_Write] = deque()
+        self._writer: asyncio.Task[None] | None = None
+        self._committed = asyncio.Event()
+
+    @abstractmethod
+    async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]: ...
+
+    @abstractmethod
+    def _transaction(self) -> AbstractAsyncContextManager[Query]:
+        """Take the ledger's write lock, and commit on a clean exit."""
+
+    @abstractmethod
+    def changes(self) -> AsyncGenerator[None]:
+        """Yield soon after each commit, by this process or another."""
+
+    @abstractmethod
+    async def checkpoint(self, *, truncate: bool) -> None: ...
+
+    @abstractmethod
+    async def damage(self) -> str | None:
+        """Read the whole database, and describe the first damage found."""
+
+    @abstractmethod
+    async def rest(self) -> None:
+        """Give up whatever is costly to hold while idle."""
+
+    @abstractmethod
+    async def _disconnect(self) -> None: ...
+
+    async def close(self) -> None:
+        if self._writer:
+            await self._writer
+        await self._disconnect()
+
+    async def write(self, operation: Callable[[Query], Awaitable[T]]) -> T:
+        # Only the writer task touches the connection, so a cancelled caller cannot leave a transaction open.
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append((operation, done))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_all_waiting())
+        return await done
+
+    async def _write_all_waiting(self) -> None:
+        while self._waiting:
+            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _WRITES_PER_COMMIT))]
+            outcomes: list[Any]
+            try:
+                async with self._transaction() as query:
+                    if len(batch) == 1:
+                        outcomes = [await batch[0][0](query)]
+                    else:
+                        outcomes = [await _in_savepoint(operation, query) for operation, _ in batch]
+                self._committed.set()
+            except Exception as error:
+                outcomes = [error] * len(batch)
+            for (_, done), outcome in zip(batch, outcomes, strict=True):
+                if done.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    done.set_exception(outcome)
+                else:
+                    done.set_result(outcome)
+
+    async def _wait_for_commit(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                await self._committed.wait()
+        except TimeoutError:
+            return False
+        self._committed.clear()
+        return True
+
+
+async def _in_savepoint(operation: Callable[[Query], Awaitable[T]], query: Query) -> T | Exception:
+    # Never released: the commit does that, and a rollback goes to the latest savepoint of the name.
+    await query("SAVEPOINT one_write", {})
+    try:
+        return await operation(query)
+    except Unavailable:
+        raise
+    except Exception as error:
+        await query("ROLLBACK TO one_write", {})
+        return error
+
+
+def needs_migration(stored: str | None) -> bool:
+    if stored is not None and stored > REVISION:
+        raise Unavailable(
+            f"The ledger was written by a newer Taskbell (format {stored}; this one knows {REVISION}). "
+            "It was left untouched: upgrade Taskbell."
+        )
+    return stored != REVISION

@@ -1,0 +1,57 @@
+"""Bring a database up to date with Alembic, under a lock, because several processes may start at once."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from ledger.errors import Unavailable
+from ledger.store.base import LOCK_WAIT_SECONDS
+
+
+def alembic_config() -> Config:
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    return config
+
+
+def migrate_sqlite(path: Path) -> None:
+    # SQLite does not wait for the lock that a change of journal mode needs, so take turns on the folder.
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        with closing(sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
+            database.execute("PRAGMA journal_mode = WAL")
+            with create_engine("sqlite://", creator=lambda: database, poolclass=NullPool).begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                _upgrade(connection)
+    except DBAPIError as error:
+        raise Unavailable(f"The ledger {path} cannot be set up: {error.orig}.") from error
+    finally:
+        os.close(folder)
+
+
+async def migrate_postgres(connect: Callable[[], Awaitable[Any]], lock: int) -> None:
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    engine = create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)
+    try:
+        async with engine.begin() as connection:
+            await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({lock})")
+            await connection.run_sync(_upgrade)
+    except DBAPIError as error:
+        raise Unavailable(f"The PostgreSQL ledger cannot be set up: {error.orig}.") from error
+
+
+def _upgrade(connection: Connection) -> None:
+    config = alembic_config()
+    config.attributes["connection"] = connection
+    command.upgrade(config, "head")

@@ -1,0 +1,149 @@
+"""The PostgreSQL store.
+
+Writers take turns on one advisory lock, as they do on SQLite's file lock. An operation therefore means the same on
+both stores, and none has to lock rows in the right order.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import asyncpg
+
+from ledger.errors import Unavailable
+from ledger.store.base import LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
+
+WRITE_LOCK = int.from_bytes(b"taskbell")
+_CHANNEL = "taskbell_changes"
+_CONNECT_SECONDS = 5
+_STATEMENT_SECONDS = 60
+# The idle timeout frees the write lock of a process that froze while it held it.
+_BEGIN = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s';
+    SELECT pg_advisory_xact_lock({WRITE_LOCK})
+"""
+# SQLSTATE classes: connection, read-only or timed-out transaction, login, missing database or schema, rollback,
+# privilege, resources, lock, shutdown, system.
+_UNAVAILABLE_STATES = ("08", "25006", "25P03", "28", "3D", "3F", "40", "42501", "53", "55", "57", "58")
+
+
+class PostgresStore(Store):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self._url = url
+        self._pool: asyncpg.Pool | None = None
+        self._connecting = asyncio.Lock()
+
+    async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
+        return await _query(await self._connected(), sql, params)
+
+    @asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[Query]:
+        pool = await self._connected()
+        with _explained():
+            async with pool.acquire() as connection:
+                await connection.execute(_BEGIN)
+                try:
+                    yield partial(_query, connection)
+                except Exception:
+                    await connection.execute("ROLLBACK")
+                    raise
+                await connection.execute(f"NOTIFY {_CHANNEL}; COMMIT")
+
+    async def changes(self) -> AsyncGenerator[None]:
+        with _explained():
+            listener = await self._connect()
+            try:
+                await listener.add_listener(_CHANNEL, lambda *_: self._committed.set())
+                while True:
+                    yield
+                    while not await self._wait_for_commit(1):
+                        if listener.is_closed():
+                            raise ConnectionError("the connection was closed")
+            finally:
+                listener.terminate()
+
+    async def checkpoint(self, *, truncate: bool) -> None:
+        """PostgreSQL looks after its own log."""
+
+    async def damage(self) -> str | None:
+        """PostgreSQL reports damage as it meets it."""
+        return None
+
+    async def rest(self) -> None:
+        await self.close()
+
+    async def _disconnect(self) -> None:
+        if self._pool is not None:
+            pool, self._pool = self._pool, None
+            await pool.close()
+
+    async def _connect(self) -> asyncpg.Connection:
+        return await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS)
+
+    async def _connected(self) -> asyncpg.Pool:
+        async with self._connecting:
+            if self._pool is None:
+                with _explained():
+                    pool = await asyncpg.create_pool(
+                        self._url,
+                        min_size=0,
+                        max_size=8,
+                        timeout=_CONNECT_SECONDS,
+                        command_timeout=_STATEMENT_SECONDS,
+                        reset=_keep_session,
+                    )
+                    try:
+                        if needs_migration(await _stored_revision(pool)):
+                            from ledger.store.migrate import migrate_postgres
+
+                            await migrate_postgres(self._connect, WRITE_LOCK)
+                    except BaseException:
+                        pool.terminate()
+                        raise
+                self._pool = pool
+            return self._pool
+
+
+async def _keep_session(_: asyncpg.Connection) -> None:
+    """Nothing outlives a transaction, so a connection goes back to the pool without a round trip to reset it."""
+
+
+async def _stored_revision(pool: asyncpg.Pool) -> str | None:
+    try:
+        revision: str | None = await pool.fetchval("SELECT version_num FROM alembic_version")
+    except asyncpg.UndefinedTableError:
+        return None
+    return revision
+
+
+async def _query(source: asyncpg.Pool | asyncpg.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
+    sql, names = _translate(sql)
+    with _explained():
+        rows: list[Row] = await source.fetch(sql, *(params[name] for name in names))
+    return rows
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.LockNotAvailableError as error:
+        raise Unavailable("The PostgreSQL ledger cannot be used: another process holds its write lock.") from error
+    except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError, asyncpg.PostgresError) as error:
+        if isinstance(error, asyncpg.PostgresError) and not error.sqlstate.startswith(_UNAVAILABLE_STATES):
+            raise
+        raise Unavailable(f"The PostgreSQL ledger cannot be used: {str(error) or 'it does not answer'}.") from error
+
+
+@lru_cache(maxsize=1024)
+def _translate(sql: str) -> tuple[str, list[str]]:
+    parameter = r"(?<![\w:']):([a-z_]\w*)"
+    names = list(dict.fromkeys(re.findall(parameter, sql)))
+    sql = re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql)
+    return re.sub(parameter, lambda found: f"${names.index(found[1]) + 1}", sql), names

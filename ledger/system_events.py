@@ -1,0 +1,74 @@
+"""Each session's queue of notices that had no direct way out, and the heartbeat that empties it."""
+
+from ledger import notices, routing
+from ledger.addresses import Origin
+from ledger.errors import Invalid, TooLarge
+from ledger.notices import Facts, Kind, Notice
+from ledger.people import direct_session, session_person
+from ledger.routing import Accounts
+from ledger.tasks import MAX_TASK_BYTES, DeliveryStatus
+from ledger.transaction import Tx
+
+
+async def add(tx: Tx, text: str, session_key: str | None = None, *, wakes: bool = True) -> str:
+    """Queue an event by hand, and return its session."""
+    if len(text.encode(errors="replace")) > MAX_TASK_BYTES:
+        raise TooLarge("An event's text is limited to 256 KiB.")
+    if not (text := tx.scrub(text).strip()):
+        raise Invalid("An event needs some text.")
+    key = tx.people.checked_key(session_key) if session_key else direct_session(tx.people.owner)
+    requester = session_person(key) or tx.people.owner
+    await notices.owe(
+        tx, Kind.EVENT, Facts(text=text), session_key=key, requester=requester, origin=Origin(), wakes=wakes
+    )
+    return tx.people.public_key(key)
+
+
+async def waiting_in(tx: Tx, session_key: str) -> list[Notice]:
+    return await notices.select(tx, "state = 'queued' AND session_key = :key ORDER BY id", key=session_key)
+
+
+async def sessions_with_events(tx: Tx, *, woken_only: bool) -> list[str]:
+    woken = "AND wakes" if woken_only else ""
+    return await tx.column(f"SELECT DISTINCT session_key FROM notices WHERE state = 'queued' {woken}")
+
+
+async def beat(tx: Tx, session_key: str, accounts: Accounts) -> None:
+    """Move a session's events to the outbox. Those with nowhere to go stay, and stop asking for a wake."""
+    for event in await waiting_in(tx, session_key):
+        if place := await routing.heartbeat_address(tx, session_key, event.requester, event.tried, accounts):
+            await notices.address_to(tx, event, *place)
+        elif routing.is_orphaned(tx, session_key, event.requester):
+            await notices.set_delivery_status(tx, event, DeliveryStatus.PARENT_MISSING)
+    await tx.run(
+        "UPDATE notices SET wakes = FALSE, stranded = TRUE WHERE state = 'queued' AND session_key = :key",
+        key=session_key,
+    )
+
+
+async def release(tx: Tx, session_key: str) -> None:
+    """A session has spoken, so try again whatever waits in it, or for its person."""
+    await tx.run(
+        """UPDATE notices SET wakes = TRUE, tried = NULL
+           WHERE state = 'queued' AND stranded AND (session_key = :key OR requester = :person)""",
+        key=session_key,
+        person=session_person(session_key),
+    )
+
+
+async def wake_stranded(tx: Tx) -> None:
+    """The people or accounts have changed, so events that had nowhere to go may have somewhere now."""
+    await tx.run("UPDATE notices SET wakes = TRUE WHERE state = 'queued' AND stranded")
+
+
+async def fail_overdue(tx: Tx) -> None:
+    """Results that found no path stay queued, but their tasks say so."""
+    overdue = await notices.select(
+        tx,
+        f"""state <> 'delivered' AND {notices.IS_RESULT} AND queued_at < :before AND EXISTS (
+               SELECT 1 FROM task_runs WHERE task_id = notices.task_id AND delivery_status = 'session_queued')""",
+        before=tx.now - tx.timing.retry_for,
+    )
+    for notice in overdue:
+        await notices.set_delivery_status(tx, notice, DeliveryStatus.FAILED)
+        await notices.note(tx, [notice], "delivery_failed", "no path was found; the result stays queued")
