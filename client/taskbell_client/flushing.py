@@ -1,0 +1,95 @@
+"""Send the results that were left in the spool."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from taskbell_client.reporter import Reporter
+from taskbell_client.run import Run, Service, now
+from taskbell_client.spool import Spool
+from taskbell_client.transport import Json, ReportError, Transport, Unreachable
+
+Connect = Callable[[Service | None], Transport]
+
+KEEP_TRYING_SECONDS = 24 * 60 * 60
+_LONGEST_PAUSE_SECONDS = 10
+
+
+@dataclass
+class Flushed:
+    sent: int = 0
+    lost: int = 0  # Those of `sent` whose process had died without a result.
+    waiting: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def flush(spool: Spool, connect: Connect, *, local_only: bool = False) -> Flushed:
+    flushed = Flushed()
+    unreachable: set[Service | None] = set()
+    for entry in spool.unattended():
+        run = entry.run
+        if local_only and run.service:
+            continue
+        if run.service in unreachable:
+            flushed.waiting += 1
+            continue
+        if was_abandoned := run.result is None:
+            run.result, run.ended_at = _abandoned(run), now()
+        try:
+            flushed.problems += deliver(run, connect)
+        except ReportError as error:
+            flushed.waiting += 1
+            flushed.problems.append(str(error))
+            if isinstance(error, Unreachable):
+                unreachable.add(run.service)
+        else:
+            entry.remove()
+            flushed.sent += 1
+            flushed.lost += was_abandoned
+    return flushed
+
+
+def deliver(run: Run, connect: Connect) -> list[str]:
+    with closing(connect(run.service)) as transport:
+        return Reporter(transport, run).deliver()
+
+
+def keep_flushing(spool: Spool, connect: Connect) -> None:
+    """Try for a day after the newest result. One process does this for the whole spool, and any other returns."""
+    # Looking again after letting go of the lock catches a result whose own process found the lock taken.
+    while spool.has_unattended():
+        lock = os.open(spool.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not keep_trying(lambda: not flush(spool, connect).waiting, lambda: spool.folder.stat().st_mtime):
+                return
+        except (BlockingIOError, FileNotFoundError):
+            return
+        finally:
+            os.close(lock)
+
+
+def keep_trying(attempt: Callable[[], bool], since: Callable[[], float]) -> bool:
+    pause = 0.5
+    while not attempt():
+        if time.time() - since() > KEEP_TRYING_SECONDS:
+            return False
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+    return True
+
+
+def _abandoned(run: Run) -> Json:
+    """A run's lock goes only with its process, so an unlocked run without a result is certainly not watched."""
+    if run.pid is None:
+        return {"status": "lost", "error": "The process that reported it died before it had a result."}
+    try:
+        os.kill(run.pid, 0)
+    except OSError:
+        command = f"Its command (pid {run.pid}) is gone too, and how it ended is not known."
+    else:
+        command = f"Its command was left alone, and may still be running as pid {run.pid}."
+    return {"status": "lost", "error": f"Its supervisor died. {command}"}

@@ -1,0 +1,82 @@
+"""Tell a ledger about one run, from wherever its earlier reports got to."""
+
+from pathlib import Path
+
+from taskbell_client.run import Run, age_of
+from taskbell_client.transport import Json, Refused, Transport, Unreachable
+
+_UNAUTHORIZED = 401
+_NOT_FOUND = 404
+_PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "parentTaskId", "parentFlowId")
+
+
+class Reporter:
+    """Every method may raise `Unreachable` or `Refused`, and may then be called again."""
+
+    def __init__(self, transport: Transport, run: Run) -> None:
+        self._transport = transport
+        self._run = run
+        self._task_id: str | None = None
+        self._start_told = False
+
+    def register(self) -> Json:
+        """Before the work starts, while a refusal can still stop it."""
+        return self._create(self._run.request)
+
+    def progress(self, body: Json) -> Json:
+        """Also renews the lease. The answer's status tells of a cancel."""
+        try:
+            return self._remember(self._transport.report(self._started(), "progress", body))
+        except Refused as refusal:
+            if refusal.status == _NOT_FOUND:
+                self._task_id = None  # It was pruned while we were away, so the next call makes it anew.
+            raise
+
+    def deliver(self) -> list[str]:
+        """Send the files and then the result. Returns what was wrong with files that can never be sent."""
+        assert self._run.result is not None and self._run.ended_at is not None
+        self._task_id = None  # The key finds the task, or makes it again if it is gone.
+        task_id = self._started()
+        problems, held_up = [], None
+        try:
+            for name, path in self._run.files.items():
+                try:
+                    self._transport.upload(task_id, name, Path(path))
+                except (Refused, OSError) as error:
+                    problems.append(f"{name} was not stored: {error}")
+        except Unreachable as error:
+            held_up = error  # A file that cannot get through must not keep the result back.
+        self._transport.report(task_id, "finish", self._run.result | age_of(self._run.ended_at))
+        if held_up:
+            raise held_up
+        return problems
+
+    def _started(self) -> str:
+        if self._task_id is None:
+            self._register_late()
+        assert self._task_id is not None
+        if not self._start_told:
+            self._transport.report(self._task_id, "start", {"pid": self._run.pid} | age_of(self._run.began_at))
+            self._start_told = True
+        return self._task_id
+
+    def _register_late(self) -> None:
+        request = dict(self._run.request)
+        if self._run.result:
+            request.pop("timeoutSeconds", None)  # It has ended, and must not time out between these calls.
+        try:
+            self._create(request)
+        except Refused as refusal:
+            if refusal.status == _UNAUTHORIZED:
+                raise
+            # Too late to stop the work. Without a place, its result goes to its own requester's DM.
+            self._create({name: value for name, value in request.items() if name not in _PLACE_FIELDS})
+
+    def _create(self, request: Json) -> Json:
+        task = self._remember(self._transport.create(request | age_of(self._run.began_at), self._run.key))
+        self._start_told = task["status"] != "queued"
+        return task
+
+    def _remember(self, task: Json) -> Json:
+        self._task_id = task["taskId"]
+        return task

@@ -1,0 +1,38 @@
+"""All that must be known to tell a run's result, even to a ledger that has never heard of it."""
+
+import time
+import uuid
+from dataclasses import dataclass, field
+
+from taskbell_client.transport import Json
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def age_of(moment: int) -> Json:
+    """Reports say how long ago, not when, so the two machines' clocks need not agree."""
+    return {"ageMs": max(0, now() - moment)}
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    token: str = field(repr=False)
+
+
+@dataclass
+class Run:
+    request: Json
+    service: Service | None = None  # None for the ledger of the state folder that holds the spool.
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    began_at: int = field(default_factory=now)
+    pid: int | None = None
+    ended_at: int | None = None
+    result: Json | None = None
+    files: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, values: Json) -> "Run":
+        return cls(**{**values, "service": values["service"] and Service(**values["service"])})

@@ -1,0 +1,33 @@
+"""The three calls through which work is reported, and the two ways in which they fail."""
+
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+Json = dict[str, Any]
+Action = Literal["start", "progress", "finish", "cancel"]
+
+
+class ReportError(Exception):
+    pass
+
+
+class Unreachable(ReportError):
+    """The ledger did not take the report, but may later."""
+
+
+class Refused(ReportError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Transport(Protocol):
+    """Bodies and answers are those of the HTTP API. Every call is safe to repeat."""
+
+    def create(self, body: Json, key: str) -> Json: ...
+
+    def report(self, task_id: str, action: Action, body: Json) -> Json: ...
+
+    def upload(self, task_id: str, name: str, path: Path) -> None: ...
+
+    def close(self) -> None: ...
