@@ -1,0 +1,87 @@
+"""The bot accounts: each kept connected by itself, so that one dead platform stops no other."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
+from bot.chat.door import ChatDoor
+from bot.delivery.pacing import Pacer
+from bot.loops import complain
+from ledger import chat_moves
+from ledger.addresses import Address
+from ledger.database import Ledger
+from ledger.errors import Unavailable
+from ledger.presence import AccountHealth
+
+logger = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 3
+_RETRY_WHEN_BROKEN_SECONDS = 300
+
+
+class State(StrEnum):
+    CONNECTING = "connecting"
+    CONNECTED = "connected"
+    NOT_RECEIVING = "not_receiving"
+    DOWN = "down"
+    BROKEN = "broken"
+
+
+class Account:
+    """Runs one adapter, and is its `Host`."""
+
+    def __init__(
+        self, channel: str, name: str, adapter: Adapter, door: ChatDoor, ledger: Ledger, changed: Callable[[], None]
+    ) -> None:
+        self.adapter = adapter
+        self.pacer = Pacer(adapter.limits)
+        self.health = AccountHealth(channel, name, State.CONNECTING, "")
+        self._door = door
+        self._ledger = ledger
+        self._changed = changed
+
+    @property
+    def can_send(self) -> bool:
+        return self.health.state in (State.CONNECTED, State.NOT_RECEIVING)
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.adapter.run(self)
+            except ConnectError as error:
+                self._become(State.BROKEN if error.needs_fix else State.DOWN, str(error))
+            except Exception as error:
+                complain(f"The {self.health.channel} connection", error)
+                self._become(State.DOWN, f"it failed with {type(error).__name__}")
+            await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self.health.state == State.BROKEN else _RETRY_SECONDS)
+
+    def ready(self, bot_name: str) -> None:
+        self._become(State.CONNECTED, bot_name)
+
+    def trouble(self, reason: str) -> None:
+        self._become(State.NOT_RECEIVING, reason)
+
+    async def handle(self, inbound: Inbound) -> Reply | None:
+        reply = await self._door.handle(self.adapter, inbound)
+        if reply:
+            # A reply waits for nothing, but it uses up the chat's allowance.
+            self.pacer.take(inbound.place).spend()
+        return reply
+
+    async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
+        return await self._door.suggest(inbound)
+
+    async def chat_moved(self, old: Address, new: Address) -> None:
+        try:
+            await self._ledger.write(chat_moves.record, old, new)
+        except Unavailable as error:
+            complain("Following a group", error)  # The next send to the old id learns of the move again.
+
+    def _become(self, state: State, detail: str) -> None:
+        health = AccountHealth(self.health.channel, self.health.account, state, self._ledger.rules().scrub(detail))
+        if health != self.health:
+            self.health = health
+            logger.log(logging.INFO if state is State.CONNECTED else logging.WARNING, "%s", health)
+            self._changed()

@@ -1,0 +1,1 @@
+"""Chat commands, who may use them, and the cards that answer them."""

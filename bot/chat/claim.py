@@ -1,0 +1,61 @@
+"""The one-time code with which the first person makes themselves the owner."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Sequence
+from itertools import count
+
+from adapters.contract import Inbound
+from bot.settings import editing
+from bot.settings.provider import SettingsProvider
+from ledger import inbound as arrivals
+from ledger import membership
+from ledger.database import Ledger
+from ledger.people import UNCLAIMED
+from ledger.transaction import Tx
+
+logger = logging.getLogger(__name__)
+
+
+class Claim:
+    def __init__(self, settings: SettingsProvider, ledger: Ledger) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._one_at_a_time = asyncio.Lock()
+        self.code = self._new_code() if self.is_open else None
+
+    @property
+    def is_open(self) -> bool:
+        return self._settings.rules.people.owner == UNCLAIMED
+
+    async def attempt(self, inbound: Inbound, words: Sequence[str]) -> bool:
+        typed = "".join(filter(str.isalnum, "".join(words))).upper()
+        async with self._one_at_a_time:
+            if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):
+                return False
+            name = await self._ledger.read(_unused_name)
+            editing.add_id(self._settings.folder.settings, name, inbound.sender)
+            self.code = None
+            self._settings.reload()
+            await self._ledger.write(_welcome, inbound)
+        logger.info("%s is now the owner, as [people.%s] in %s.", inbound.sender, name, self._settings.folder.settings)
+        return True
+
+    @staticmethod
+    def _new_code() -> str:
+        return "".join(secrets.choice("ABCDEFGHJKMNPQRSTUVWXYZ23456789") for _ in range(10))
+
+
+async def _unused_name(tx: Tx) -> str:
+    """A new owner inherits nothing from an earlier one, and sessions go by name."""
+    for number in count(1):
+        name = "me" if number == 1 else f"me{number}"
+        if not await membership.has_history(tx, name):
+            break
+    return name
+
+
+async def _welcome(tx: Tx, inbound: Inbound) -> None:
+    await membership.sync(tx)
+    await arrivals.accept(tx, inbound.place, inbound.id)

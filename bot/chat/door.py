@@ -1,0 +1,123 @@
+"""Where everything that people send comes in: who it is from, whether it is fresh, and what it asks for."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from adapters.contract import Adapter, Inbound, Reply, Suggestion
+from bot.chat import access, actions, logs
+from bot.chat.actions import Action, Answer, LogWanted, Request, say
+from bot.chat.claim import Claim
+from bot.errors import SettingsError
+from ledger import inbound as arrivals
+from ledger.database import Ledger
+from ledger.errors import LedgerError, Unavailable
+from ledger.timing import spell_duration
+from ledger.transaction import Tx
+
+logger = logging.getLogger(__name__)
+
+_ARRIVAL_PATIENCE_SECONDS = 0.5
+
+
+class ChatDoor:
+    def __init__(self, ledger: Ledger, claim: Claim) -> None:
+        self._ledger = ledger
+        self._claim = claim
+        self._strangers_told_at: dict[str, int] = {}
+        self._arrivals: set[asyncio.Task[bool]] = set()
+
+    async def handle(self, adapter: Adapter, inbound: Inbound) -> Reply | None:
+        try:
+            answer = await self._answer(inbound)
+            if isinstance(answer, LogWanted):
+                return await logs.answer(self._ledger, adapter, inbound, answer.task)
+            return answer
+        except (Unavailable, SettingsError, OSError) as error:
+            logger.error("A command from %s failed: %s", inbound.sender, error)
+            trouble = "Taskbell cannot reach its storage right now, so that was not done. Try again in a moment."
+        except Exception:
+            logger.exception("A command from %s failed.", inbound.sender)
+            trouble = "That failed inside Taskbell. The service's log says why."
+        is_known = self._ledger.rules().people.at(inbound.sender) or self._ledger.rules().people.is_open(inbound.place)
+        return say(trouble) if inbound.command is not None and (is_known or self._claim.is_open) else None
+
+    async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
+        typed = inbound.command or ""
+        words = typed.split() + ([] if typed[-1:].strip() else [""])
+        try:
+            visitor = await self._ledger.read(access.identify, inbound)
+            return await self._ledger.read(actions.suggest, visitor, words) if visitor else ()
+        except Unavailable:
+            return ()
+
+    async def _answer(self, inbound: Inbound) -> Answer | None:
+        visitor = await self._ledger.read(access.identify, inbound)
+        age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
+        is_stale = age > self._ledger.rules().timing.command_max_age
+        if inbound.command is None:
+            if visitor and not is_stale:
+                await self._arrive(inbound)
+            return None
+        name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
+        name = name.lower().rstrip(".")
+        if name == "claim" and not is_stale and await self._claim.attempt(inbound, words):
+            return say(f"You are now the owner. Try it: taskbell run --to {inbound.sender} -- echo hello")
+        if visitor is None:
+            return self._turn_away(inbound, tried_to_claim=name == "claim")
+        if await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id):
+            return None
+        if is_stale:
+            return say(
+                f"That command is too old: it was sent {spell_duration(age)} ago, so it changed nothing. Send it again."
+            )
+        if name == "claim":
+            return say("That code is not valid." if self._claim.is_open else "This bot already has an owner.")
+        request = Request(visitor, words, inbound.pressed)
+        try:
+            action = actions.find(name, words)
+        except LedgerError as error:
+            return say(str(error)) if await self._arrive(inbound) else None
+        if action.writes:
+            return await self._ledger.write(_act_once, inbound, action, request)
+        return await self._ledger.read(_act, action, request) if await self._arrive(inbound) else None
+
+    async def _arrive(self, inbound: Inbound) -> bool:
+        """Record the arrival, and say if it is new. A held write lock delays the record, but not the answer."""
+        arrival = asyncio.create_task(self._record_arrival(inbound))
+        self._arrivals.add(arrival)
+        arrival.add_done_callback(self._arrivals.discard)
+        await asyncio.wait([arrival], timeout=_ARRIVAL_PATIENCE_SECONDS)
+        return arrival.result() if arrival.done() else True
+
+    async def _record_arrival(self, inbound: Inbound) -> bool:
+        try:
+            return await self._ledger.write(arrivals.accept, inbound.place, inbound.id)
+        except Unavailable as error:
+            logger.warning("The last route of %s was not updated. %s", inbound.place, error)
+            return True
+
+    def _turn_away(self, inbound: Inbound, *, tried_to_claim: bool) -> Reply | None:
+        now, every = self._ledger.clock(), self._ledger.rules().timing.stranger_reply_every
+        self._strangers_told_at = {who: at for who, at in self._strangers_told_at.items() if now - at < every}
+        who = inbound.sender.chat
+        if who in self._strangers_told_at:
+            return None
+        self._strangers_told_at[who] = now
+        if not self._claim.is_open:
+            return say(f"You have no access here. To be added, give your id {who} to this bot's operator.")
+        opening = "That code is not valid." if tried_to_claim else "This bot has no owner yet."
+        return say(f"{opening} Your id is {who}. Send /tasks claim CODE, with the code that taskbell serve printed.")
+
+
+async def _act(tx: Tx, action: Action, request: Request) -> Answer:
+    try:
+        return await action.run(tx, request)
+    except Unavailable:
+        raise
+    except LedgerError as error:
+        return say(str(error))
+
+
+async def _act_once(tx: Tx, inbound: Inbound, action: Action, request: Request) -> Answer | None:
+    return await _act(tx, action, request) if await arrivals.accept(tx, inbound.place, inbound.id) else None

@@ -1,0 +1,102 @@
+"""How a task's state is put into words, the same on every card."""
+
+from adapters.contract import Tone
+from ledger.tasks import DeliveryStatus, Status, Task
+from ledger.text import last_lines, one_line
+from ledger.timing import MINUTE, SECOND, spell_duration
+
+ICONS = {
+    Status.QUEUED: "⏳",
+    Status.RUNNING: "🔄",
+    Status.SUCCEEDED: "✅",
+    Status.FAILED: "❌",
+    Status.TIMED_OUT: "⏰",
+    Status.CANCELLED: "🚫",
+    Status.LOST: "❓",
+}
+TONES = {
+    Status.QUEUED: Tone.NEUTRAL,
+    Status.RUNNING: Tone.ACTIVE,
+    Status.SUCCEEDED: Tone.GOOD,
+    Status.FAILED: Tone.BAD,
+    Status.TIMED_OUT: Tone.BAD,
+    Status.CANCELLED: Tone.NEUTRAL,
+    Status.LOST: Tone.WARNING,
+}
+DELIVERY = {
+    DeliveryStatus.PENDING: "result not sent yet",
+    DeliveryStatus.SESSION_QUEUED: "result waiting for the heartbeat",
+    DeliveryStatus.DELIVERED: "result delivered",
+    DeliveryStatus.FAILED: "result could not be delivered",
+    DeliveryStatus.PARENT_MISSING: "nobody left to tell",
+    DeliveryStatus.NOT_APPLICABLE: "no notice",
+}
+_BAR_CELLS = 10
+_QUIET_AFTER = 5 * MINUTE
+_NOTE_WIDTH = 110
+
+
+def joined(*parts: str | None) -> str:
+    return " · ".join(part for part in parts if part)
+
+
+def heading(status: Status, title: str) -> str:
+    return f"{ICONS[status]} {title}"
+
+
+def outcome(status: Status, duration: int) -> str:
+    return f"{status.spoken} {'in' if status is Status.SUCCEEDED else 'after'} {spell_duration(duration)}"
+
+
+def state(task: Task, now: int) -> str:
+    """Such as `running for 3m` or `failed after 5s · 2h ago`."""
+    if not task.status.is_active:
+        return joined(outcome(task.status, task.duration(now)), ago(now - (task.ended_at or now)))
+    quiet = now - task.last_active_at
+    is_quiet = task.status is Status.RUNNING and quiet >= _QUIET_AFTER
+    return joined(
+        f"{task.status} for {spell_duration(task.duration(now))}", f"quiet for {roughly(quiet)}" if is_quiet else ""
+    )
+
+
+def host(task: Task, own_host: str) -> str:
+    return f"on {one_line(task.lease_node, 40)}" if task.lease_node and task.lease_node != own_host else ""
+
+
+def roughly(duration: int) -> str:
+    return spell_duration(duration).split()[0] if duration >= SECOND else "1s"
+
+
+def ago(age: int) -> str:
+    return f"{roughly(age)} ago" if age >= 5 * SECOND else "just now"
+
+
+def progress_bar(task: Task, now: int) -> str:
+    if task.percent is None:
+        return ""
+    filled = task.percent * _BAR_CELLS // 100
+    return joined(f"{'▰' * filled}{'▱' * (_BAR_CELLS - filled)} {task.percent}%", _time_left(task, now))
+
+
+def _time_left(task: Task, now: int) -> str:
+    if not (task.percent and task.started_at and task.progress_at) or task.progress_at - task.started_at < 3 * SECOND:
+        return ""
+    left = task.started_at + (task.progress_at - task.started_at) * 100 // task.percent - now
+    return f"about {roughly(left)} left" if left >= SECOND and task.percent < 100 else ""
+
+
+def latest_word(task: Task) -> str:
+    """One line: the progress, or else what the task ended with."""
+    if task.status.is_active:
+        return one_line(task.progress_summary or "", _NOTE_WIDTH)
+    if task.error:
+        cause, _, rest = task.error.partition("\n")
+        return one_line(f"{cause} {last_lines(rest, 1) if task.pid else ''}", _NOTE_WIDTH)
+    summary = task.terminal_summary or ""
+    return one_line(last_lines(summary, 1) if task.pid else summary, _NOTE_WIDTH)
+
+
+def size(count: int) -> str:
+    if count < 1024:
+        return f"{count} B"
+    return f"{count / 1024:.0f} KiB" if count < 1024**2 else f"{count / 1024**2:.1f} MiB"

@@ -1,0 +1,1 @@
+"""The `taskbell` command. Heavy imports stay inside the commands that need them."""

@@ -1,0 +1,52 @@
+"""`taskbell doctor`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bot.cli.common import AsJson, print_json, with_ledger
+from bot.state_folder import StateFolder
+from ledger.text import plural
+
+
+def doctor(
+    source: Annotated[
+        Path | None,
+        typer.Option("--import", metavar="PATH", help="Instead, copy in an OpenClaw state folder or database."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the settings, tokens, scopes, file modes and database, and name each fix."""
+    if source:
+        _import(source, as_json)
+        return
+    from bot.checkups import examine
+
+    checkups = asyncio.run(examine(StateFolder.from_environment()))
+    problems = sum(checkup.fix is not None for checkup in checkups)
+    if as_json:
+        listed = [{"ok": checkup.fix is None, "finding": checkup.finding, "fix": checkup.fix} for checkup in checkups]
+        print_json({"ok": not problems, "checks": listed})
+    else:
+        for checkup in checkups:
+            print(f"✗ {checkup.finding}\n  Fix: {checkup.fix}" if checkup.fix else f"✓ {checkup.finding}")
+        print(f"\n{plural(problems, 'problem')}." if problems else "\nAll is well.")
+    raise typer.Exit(1 if problems else 0)
+
+
+def _import(source: Path, as_json: bool) -> None:
+    from ledger.openclaw import import_from
+
+    tasks = with_ledger(lambda ledger: import_from(ledger, source))
+    if as_json:
+        print_json({"tasks": {"imported": tasks.imported, "alreadyHere": tasks.already_here, "skipped": tasks.skipped}})
+        return
+    print(f"Imported {plural(tasks.imported, 'task')}; {tasks.already_here} already here. The source was not changed.")
+    for reason in tasks.skipped[:20]:
+        print(f"  Skipped {reason}")
+    if len(tasks.skipped) > 20:
+        print(f"  +{len(tasks.skipped) - 20} more skipped. --json lists them all.")
+    if tasks.imported:
+        print("They never notify. The next sweep settles those that were active, and removes those that have expired.")

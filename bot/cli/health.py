@@ -1,0 +1,140 @@
+"""`taskbell status`, and the audit and maintenance of tasks."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from bot import views
+from bot.chat.phrases import joined, roughly
+from bot.cli import common
+from bot.cli.common import AsJson, print_json, with_ledger
+from bot.errors import did_you_mean
+from ledger import audit, listing
+from ledger.audit import Finding, Severity
+from ledger.database import Ledger
+from ledger.tasks import Status
+from ledger.text import one_line, plural
+from ledger.transaction import Tx
+
+_FINDINGS_IN_STATUS = 5
+
+
+def status(as_json: AsJson = False) -> None:
+    """Show the task counts, the audit, and each account's health."""
+
+    async def show(tx: Tx) -> None:
+        counts, summary, service = await listing.counts(tx), await audit.summary(tx), await views.running_service(tx)
+        if as_json:
+            accounts = [asdict(account) for account in service.accounts] if service else []
+            where = {"host": service.host, "pid": service.pid} if service else {}
+            parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
+            print_json({"tasks": counts.to_json(), "taskAudit": summary.to_json(), **parts})
+            return
+        queued, running = (f"{counts.by_status[each]} {each}" for each in (Status.QUEUED, Status.RUNNING))
+        issues, audited = plural(counts.failures, "issue"), f"audit {_verdict(summary)}"
+        print("Tasks", joined(f"{counts.active} active", queued, running, issues, audited, f"{counts.total} tracked"))
+        for finding in await audit.findings(tx, limit=_FINDINGS_IN_STATUS):
+            what = f"{finding.severity} {finding.code} {one_line(finding.task.task_id, 40)}"
+            print(f"  {what}: {finding.detail} Run: {finding.fix}")
+        if summary.count() > _FINDINGS_IN_STATUS:
+            print(f"  +{summary.count() - _FINDINGS_IN_STATUS} more. Run: taskbell tasks audit")
+        if service is None:
+            print("Service not running, so nothing is being sent. Start it with: taskbell serve")
+            return
+        print(f"Service running on {service.host}, pid {service.pid}")
+        for line in service.accounts or ["No platform is set up, so notices stay queued."]:
+            print(f"  {line}")
+
+    with_ledger(lambda ledger: ledger.read(show))
+
+
+def audit_tasks(
+    severity: Annotated[Severity | None, typer.Option(help="Only findings of this severity.")] = None,
+    code: Annotated[str | None, typer.Option(help="Only findings with this code.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many: 50 in the table, all in JSON.")] = None,
+    fail_on: Annotated[Severity | None, typer.Option(help="Exit 1 if a finding is at least this severe.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what looks wrong, errors first, each with the command that mends it."""
+    if code is not None and code not in audit.CODES:
+        hint = did_you_mean(code, audit.CODES) or f" The codes are {', '.join(audit.CODES)}."
+        raise typer.BadParameter(f"There is no code {code!r}.{hint}", param_hint="--code")
+
+    async def show(tx: Tx) -> audit.Summary:
+        summary = await audit.summary(tx)
+        found = await audit.findings(tx, severity, code, limit or (None if as_json else 50))
+        matching = summary.count(severity, code)
+        if as_json:
+            counts = {"count": summary.count(), "filteredCount": matching, "displayed": len(found)}
+            filters = {"severity": severity, "code": code, "limit": limit}
+            listed = [finding.to_json(tx.people) for finding in found]
+            print_json(counts | {"filters": filters, "summary": summary.to_json(), "findings": listed})
+        else:
+            _print_findings(summary, found, matching)
+        return summary
+
+    summary = with_ledger(lambda ledger: ledger.read(show))
+    failing = summary.count(Severity.ERROR, code) if fail_on is Severity.ERROR else summary.count(severity, code)
+    raise typer.Exit(1 if fail_on and failing else 0)
+
+
+def maintain(
+    apply: Annotated[bool, typer.Option("--apply", help="Run the sweep, and do not only preview it.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Preview or run the sweep: settle overdue tasks, and remove old ones."""
+    from bot import upkeep
+
+    settings = common.settings()
+
+    async def run(ledger: Ledger) -> dict[str, Any]:
+        before = await ledger.read(audit.summary)
+        done = await (upkeep.sweep(settings, ledger, truncate_log=True) if apply else upkeep.preview(settings, ledger))
+        after = await ledger.read(audit.summary) if apply else before
+        tasks = {
+            "reconciled": done.reconciled,
+            "recovered": done.recovered,
+            "cleanupStamped": done.cleanup_stamped,
+            "pruned": done.pruned,
+        }
+        if not as_json:
+            counted = (
+                f"{done.reconciled} reconciled",
+                f"{done.recovered} recovered",
+                f"{done.cleanup_stamped} stamped for cleanup",
+                f"{done.pruned} pruned",
+            )
+            print("Tasks" if apply else "Tasks would be", joined(*counted))
+            print(
+                f"Audit before: {_verdict(before)}. After: {_verdict(after)}."
+                if apply
+                else "Nothing was changed. Add --apply to run it."
+            )
+        return {
+            "mode": "apply" if apply else "preview",
+            "maintenance": {"tasks": tasks},
+            "auditBefore": before.to_json(),
+            "auditAfter": after.to_json(),
+        }
+
+    report = with_ledger(run, settings)
+    if as_json:
+        print_json(report)
+
+
+def _verdict(summary: audit.Summary) -> str:
+    errors, warnings = summary.count(Severity.ERROR), summary.count(Severity.WARN)
+    parts = [plural(count, noun) for count, noun in ((errors, "error"), (warnings, "warning")) if count]
+    return ", ".join(parts) or "clean"
+
+
+def _print_findings(summary: audit.Summary, found: list[Finding], matching: int) -> None:
+    print(f"Audit: {_verdict(summary)}")
+    for finding in found:
+        task = finding.task
+        about = joined(one_line(task.task_id, 40), task.title, task.status, roughly(finding.age))
+        print(f"\n{finding.severity} {finding.code}: {about}")
+        print(f"  {finding.detail}\n  Run: {finding.fix}")
+    if matching > len(found):
+        print(f"\n+{matching - len(found)} more. Use --limit, a filter, or --json.")

@@ -1,0 +1,56 @@
+"""The commands, and how their errors become a sentence and an exit code."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from bot.cli import doctor, health, running, serving, tasks, tokens
+from bot.cli.common import warn
+from bot.errors import Refusal, SettingsError
+from ledger.errors import Invalid, LedgerError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"taskbell {version('taskbell')}")
+        raise typer.Exit
+
+
+@app.callback()
+def taskbell(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Track background work, and be told in chat when it ends."""
+
+
+app.command()(serving.demo)
+app.command()(serving.serve)
+# Whatever follows the command's name is its own, with or without the `--`.
+app.command(context_settings={"allow_interspersed_args": False})(running.run)
+app.command()(running.progress)
+app.command()(running.flush)
+app.command()(serving.event)
+app.command()(health.status)
+app.command()(doctor.doctor)
+tasks.app.command("audit")(health.audit_tasks)
+tasks.app.command("maintenance")(health.maintain)
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(tokens.app, name="tokens")
+
+
+def main() -> None:
+    try:
+        app(prog_name="taskbell")
+    except (LedgerError, Refusal, SettingsError) as error:
+        warn(str(error))
+        sys.exit(2 if isinstance(error, Invalid | SettingsError) else 1)
+    except OSError as error:
+        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        sys.exit(1)

@@ -1,0 +1,136 @@
+"""`taskbell run`, and the commands that go with it."""
+
+import os
+import signal
+from contextlib import closing, suppress
+from typing import Annotated
+
+import typer
+
+from bot import views
+from bot.cli import common
+from bot.cli.common import AsJson, print_json, warn
+from bot.errors import Refusal
+from bot.runtimes.commands.transports import LedgerTransport, connector, service_in_environment
+from ledger import routing
+from ledger.addresses import Origin
+from ledger.tasks import NotifyPolicy
+from ledger.text import clip, plural
+from ledger.transaction import Tx
+from taskbell_client import flushing
+from taskbell_client.spool import Spool
+from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Where to tell the result. By default, your DM.")
+    ] = None,
+    channel: Annotated[
+        str | None, typer.Option(metavar="PLATFORM", help="The platform, if --to leaves it out.")
+    ] = None,
+    person: Annotated[
+        str | None, typer.Option("--for", metavar="PERSON", help="The requester. By default, the owner.")
+    ] = None,
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="The session whose board shows it.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="The title.")] = None,
+    notify: Annotated[NotifyPolicy, typer.Option(help="What to tell.")] = NotifyPolicy.DONE_ONLY,
+    timeout: Annotated[str | None, typer.Option(metavar="D", help="Stop it after this long, such as 30m.")] = None,
+    kill_after: Annotated[
+        str | None, typer.Option(metavar="D", help="The time from TERM to KILL. By default, 5s.")
+    ] = None,
+    attach: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Send these files with the result.")] = None,
+) -> None:
+    """Run a command as a task, and tell a chat when it ends."""
+    from bot.runtimes.commands.child import fill_closed_streams
+    from bot.runtimes.commands.tracked import Job, TrackedCommand
+
+    fill_closed_streams()
+    request = {
+        "requesterOrigin": common.origin(channel, to).to_json() or None,
+        "requestedBy": person,
+        "requesterSessionKey": session,
+        "label": label,
+        "notifyPolicy": notify,
+    }
+    limits = common.duration(timeout, "--timeout"), common.duration(kill_after, "--kill-after")
+    job = Job(command, request, *limits, attach or ())
+    try:
+        ending = TrackedCommand(common.settings(), job, service_in_environment(), warn).run(_announce)
+    except Refused as refusal:
+        warn(f"{refusal} The command was not run.")
+        raise typer.Exit(2 if refusal.status == 400 else 1) from None
+    if ending.exit_code == 128 + signal.SIGINT and signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        # A shell leaves a loop only if the command really died of the Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    raise typer.Exit(ending.exit_code)
+
+
+def progress(
+    text: Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="What is going on.")] = None,
+    percent: Annotated[float | None, typer.Option(min=0, max=100, help="How far along it is.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report progress from inside `taskbell run`."""
+    task_id = os.environ.get("TASKBELL_TASK_ID")
+    if not task_id:
+        raise typer.BadParameter("This works inside `taskbell run`, which sets TASKBELL_TASK_ID.")
+    settings = common.settings()
+    body = {"text": clip(settings.rules.scrub(" ".join(text or ())), 2000), "percent": percent}
+    with closing(connector(settings)(service_in_environment())) as transport:
+        try:
+            task = transport.report(task_id, "progress", body)
+        except ReportError as error:
+            # Not a failure, which under `set -e` would stop the very work that it reports on.
+            warn(f"The progress was not recorded. {error}")
+            return
+    if as_json:
+        print_json(task)
+
+
+def flush(as_json: AsJson = False) -> None:
+    """Send the results that could not be handed to the ledger when their commands ended."""
+    settings = common.settings()
+    flushed = flushing.flush(Spool(settings.folder.spool), connector(settings))
+    if as_json:
+        print_json({"sent": flushed.sent, "waiting": flushed.waiting, "problems": flushed.problems})
+    else:
+        print(
+            f"Sent {plural(flushed.sent, 'result')}." if flushed.sent or flushed.waiting else "No results are waiting."
+        )
+        for problem in dict.fromkeys(flushed.problems):
+            warn(problem)
+    if flushed.waiting:
+        raise Refusal(f"{plural(flushed.waiting, 'result')} still waiting in {settings.folder.spool}.")
+
+
+def _announce(task: Json, transport: Transport) -> None:
+    parts = task.get("requesterOrigin", {})
+    origin = Origin(parts.get("channel"), parts.get("to"), parts.get("accountId"), parts.get("threadId"))
+    destination, trouble = str(origin) if origin.names_a_place else task["requesterSessionKey"], None
+    if isinstance(transport, LedgerTransport):
+        with suppress(Unreachable):
+            address, trouble = transport.read(_prospects, origin, task["requesterSessionKey"])
+            destination = address or destination
+    if os.isatty(2):
+        told = "silent" if task["notifyPolicy"] == NotifyPolicy.SILENT else f"the result goes to {destination}"
+        warn(f"task {task['taskId']}, {told}")
+    if trouble:
+        warn(trouble)
+
+
+async def _prospects(tx: Tx, origin: Origin, session_key: str) -> tuple[str | None, str | None]:
+    """Where the result would go as things stand, and what would keep it from getting there."""
+    key = tx.people.stored_key(session_key)
+    address = await routing.likely_address(tx, origin, key)
+    service = await views.running_service(tx)
+    trouble = None
+    if service is None:
+        trouble = "No service is running on this ledger, so the result will wait. Start one with: taskbell serve"
+    elif not service.accounts:
+        trouble = "The service has no platform set up, so the result will wait. See: taskbell status"
+    elif origin.channel and all(account.channel != origin.channel for account in service.accounts):
+        trouble = f"The service has no {origin.channel} account, so the result will wait. See: taskbell status"
+    return str(address) if address else None, trouble

@@ -1,0 +1,222 @@
+"""`taskbell tasks`: look at tasks and act on them, with the service up or down."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from bot import views
+from bot.chat import phrases
+from bot.cli import common
+from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
+from bot.errors import Refusal
+from ledger import creation, files, listing, timeline, transitions
+from ledger import lookup as lookups
+from ledger.database import Ledger
+from ledger.tasks import NotifyPolicy, Runtime, Status, Task
+from ledger.text import clip, one_line
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+
+app = typer.Typer(help="List tasks, and act on them.")
+
+_TABLE_ROWS = 50
+_PAGE = 500
+_COLUMNS = ("Task", "Kind", "Status", "Delivery", "Run", "Child Session", "Summary")
+
+
+@app.callback(invoke_without_command=True)
+@app.command("list")
+def list_tasks(
+    context: typer.Context,
+    runtime: Annotated[Runtime | None, typer.Option(help="Only this kind of work.")] = None,
+    status: Annotated[Status | None, typer.Option(help="Only this status.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session's.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="D", help="Only those made in the last D, such as 2h.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many: 50 in the table, all in JSON.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List tasks, newest first."""
+    if context.invoked_subcommand:
+        if any((runtime, status, session, since, limit, as_json)):
+            raise typer.BadParameter(f"Put the options after `{context.invoked_subcommand}`.")
+        return
+    age = common.duration(since, "--since")
+
+    async def show(ledger: Ledger) -> None:
+        wanted = listing.Filter(runtime, status, session, None if age is None else ledger.clock() - age)
+        await (_stream_json(ledger, wanted, limit) if as_json else _print_table(ledger, wanted, limit or _TABLE_ROWS))
+
+    with_ledger(show)
+
+
+@app.command()
+def show(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Show one task, with its timeline."""
+
+    async def show(tx: Tx) -> None:
+        task = await lookups.find(tx, lookup)
+        if as_json:
+            print_json(await views.task_in_full(tx, task))
+        else:
+            await _print_task(tx, task)
+
+    with_ledger(lambda ledger: ledger.read(show))
+
+
+@app.command()
+def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Cancel a task and its children, and stop their work."""
+
+    async def cancel(tx: Tx, task: Task) -> Task:
+        if not (task.status.is_active or task.status is Status.CANCELLED):
+            raise Refusal(f"Task {task.task_id} has already ended: {task.status.spoken}.")
+        return await transitions.cancel(tx, task, "the operator")
+
+    _change(lookup, cancel, as_json, lambda task: f"Cancelled {task.task_id} ({task.title}).")
+
+
+@app.command()
+def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> None:
+    """Change what a task tells: its end, every change, or nothing."""
+    _change(
+        lookup,
+        lambda tx, task: transitions.set_notify_policy(tx, task, policy),
+        as_json,
+        lambda task: f"{task.task_id} ({task.title}) is now {task.notify_policy}.",
+    )
+
+
+@app.command()
+def redeliver(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Send a task's result again."""
+    _change(
+        lookup,
+        transitions.redeliver,
+        as_json,
+        lambda task: f"The result of {task.task_id} ({task.title}) is queued to be sent.",
+    )
+
+
+@app.command()
+def log(
+    lookup: Lookup,
+    file: Annotated[str, typer.Option(metavar="NAME", help="Print this attachment instead.")] = files.LOG,
+    as_json: AsJson = False,
+) -> None:
+    """Print a task's log. While it runs, that is the latest output."""
+    if as_json and file != files.LOG:
+        raise typer.BadParameter("An attachment is printed as it is, so leave out --json.", param_hint="--file")
+
+    async def print_log(tx: Tx) -> None:
+        task = await lookups.find(tx, lookup)
+        if file != files.LOG:
+            sys.stdout.buffer.write(await files.contents(tx, await files.require(tx, task.task_id, file)))
+            return
+        stored = await views.stored_log(tx, task)
+        if as_json:
+            print_json(
+                {"taskId": task.task_id, "status": task.status, "log": "".join(views.readable(stored, tx.scrub))}
+            )
+        elif stored:
+            sys.stdout.buffer.writelines(map(str.encode, views.readable(stored, tx.scrub)))
+        else:
+            common.warn(f"Task {task.task_id} has no log{' yet' if task.status.is_active else ''}.")
+
+    with_ledger(lambda ledger: ledger.read(print_log))
+
+
+@app.command()
+def wait(
+    lookup: Lookup,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="D", help="Give up after this long, with exit code 124.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait for a task to end. Exits 0 only if it succeeded."""
+    patience = common.duration(timeout, "--timeout")
+
+    async def wait(ledger: Ledger) -> Task:
+        task = await ledger.read(lookups.find, lookup)
+        try:
+            async with (
+                asyncio.timeout(patience / SECOND if patience else None),
+                aclosing(ledger.store.changes()) as changes,
+            ):
+                async for _ in changes:
+                    task = await ledger.read(creation.continuation, await ledger.read(lookups.find, task.task_id))
+                    if not task.status.is_active:
+                        break
+        except TimeoutError:
+            common.warn(f"Task {task.task_id} is still {task.status}.")
+        if as_json:
+            print_json(task.to_json(ledger.rules().people))
+        elif not task.status.is_active:
+            print(f"{task.task_id} ({task.title}) {phrases.outcome(task.status, task.duration(ledger.clock()))}.")
+        return task
+
+    status = with_ledger(wait).status
+    raise typer.Exit(124 if status.is_active else 0 if status is Status.SUCCEEDED else 1)
+
+
+def _change(
+    lookup: str, change: Callable[[Tx, Task], Awaitable[Task]], as_json: bool, done: Callable[[Task], str]
+) -> None:
+    async def write(tx: Tx) -> str:
+        task = await change(tx, await creation.continuation(tx, await lookups.find(tx, lookup, to_change=True)))
+        return json.dumps(task.to_json(tx.people), indent=2) if as_json else done(task)
+
+    print(with_ledger(lambda ledger: ledger.write(write)))
+
+
+async def _stream_json(ledger: Ledger, wanted: listing.Filter, limit: int | None) -> None:
+    """A page at a time, so that memory does not grow with the ledger. The count therefore comes last."""
+    people, count = ledger.rules().people, 0
+    page = await ledger.read(listing.page, wanted, min(limit or _PAGE, _PAGE))
+    print(f'{{"runtime": {json.dumps(wanted.runtime)}, "status": {json.dumps(wanted.status)}, "tasks": [', end="")
+    while page:
+        for task in page:
+            print(f"{',' if count else ''}\n  {json.dumps(task.to_json(people))}", end="")
+            count += 1
+        left = _PAGE if limit is None else min(limit - count, _PAGE)
+        page = await ledger.read(listing.page, wanted, left, (page[-1].created_at, page[-1].seq))
+    print(f'\n], "count": {count}}}')
+
+
+async def _print_table(ledger: Ledger, wanted: listing.Filter, limit: int) -> None:
+    from bot.cli.tables import print_table
+
+    found = await ledger.read(listing.page, wanted, limit)
+    if not found:
+        print("No tasks." if wanted == listing.Filter() else "No tasks match.")
+        return
+    print_table(_COLUMNS, map(_row, found))
+    if len(found) == limit and (more := await ledger.read(listing.count, wanted) - limit) > 0:
+        print(f"+{more} more. Use --limit, a filter, or --json.")
+
+
+def _row(task: Task) -> tuple[str, ...]:
+    run, child = (one_line(text or "-", width) for text, width in ((task.run_id, 9), (task.child_session_key, 36)))
+    summary = clip(": ".join(filter(None, (task.title, phrases.latest_word(task)))), 120)
+    return one_line(task.task_id, 40), task.runtime, task.status, task.delivery_status, run, child, summary
+
+
+async def _print_task(tx: Tx, task: Task) -> None:
+    values = task.to_json(tx.people)
+    values |= {name: local_time(value) for name, value in values.items() if name.endswith(("At", "After"))}
+    if task.origin:
+        values["requesterOrigin"] = task.origin
+    if stored := await files.of(tx, task.task_id):
+        values["files"] = ", ".join(f"{file.name} ({phrases.size(file.size)})" for file in stored)
+    print(phrases.joined(phrases.heading(task.status, task.title), phrases.state(task, tx.now)), end="\n\n")
+    for name, value in values.items():
+        print(f"{name:<21}{tx.scrub(str(value))}".replace("\n", "\n" + " " * 21))
+    print("\nTimeline")
+    for event in await timeline.of(tx, task.task_id):
+        times = f" ({event.repeats + 1} times)" if event.repeats else ""
+        print(f"  {local_time(event.at)}  {event.kind:<15} {one_line(event.detail or '', 300)}{times}".rstrip())

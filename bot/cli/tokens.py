@@ -1,0 +1,65 @@
+"""`taskbell tokens`: let other machines report their own work."""
+
+from typing import Annotated
+
+import typer
+
+from bot.cli import common
+from bot.cli.common import AsJson, local_time, print_json, warn, with_ledger
+from ledger import tokens
+from ledger.addresses import Origin
+from ledger.transaction import Tx
+
+app = typer.Typer(help="Manage the tokens with which other machines report.", no_args_is_help=True)
+
+TokenName = Annotated[str, typer.Argument(metavar="NAME", help="The token's name, such as ci.")]
+
+
+@app.command()
+def add(
+    name: TokenName,
+    person: Annotated[
+        str | None, typer.Option("--for", metavar="PERSON", help="Whose work it reports. By default, the owner's.")
+    ] = None,
+    to: Annotated[
+        list[str] | None, typer.Option(metavar="ADDRESS", help="A place it may report to, besides that person's DM.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a reporter token. It is printed this once."""
+    addresses = [str(common.parsed(Origin.parse, address, "--to")) for address in to or ()]
+
+    async def add(tx: Tx) -> str:
+        return await tokens.add(tx, name, person or tx.people.owner, addresses)
+
+    secret = with_ledger(lambda ledger: ledger.write(add))
+    if as_json:
+        print_json({"name": name, "token": secret})
+    else:
+        warn("On the other machine, set TASKBELL_URL, and this as TASKBELL_TOKEN. It is not shown again.")
+        print(secret)
+
+
+@app.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """List the reporter tokens."""
+    from bot.cli.tables import print_table
+
+    found = with_ledger(lambda ledger: ledger.read(tokens.every))
+    if as_json:
+        listed = [
+            {"name": t.name, "person": t.person, "addresses": t.addresses, "createdAt": t.created_at} for t in found
+        ]
+        print_json({"tokens": listed})
+    elif found:
+        rows = [(t.name, t.person, local_time(t.created_at), ", ".join(("their DM", *t.addresses))) for t in found]
+        print_table(("Name", "For", "Made", "Reports to"), rows)
+    else:
+        print("No reporter tokens.")
+
+
+@app.command()
+def rm(name: TokenName) -> None:
+    """Remove a reporter token. It stops working at once."""
+    with_ledger(lambda ledger: ledger.write(tokens.remove, name))
+    print(f"Removed the token {name}.")

@@ -1,0 +1,1 @@
+"""Getting notices from the ledger to the platforms."""

@@ -1,0 +1,155 @@
+"""Turn the notices that wait for one address into messages: each by itself, or many as digests."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from adapters.contract import MAX_CARD_TEXT, MAX_ENTRIES, MAX_ENTRIES_WITH_BUTTONS, Card, Entry, Tone
+from bot.chat import cards, phrases
+from bot.chat.phrases import joined
+from bot.delivery.contents import FileContents, freeze
+from ledger import files, notices
+from ledger.addresses import Address
+from ledger.messages import Draft, Kind, Message
+from ledger.notices import Notice
+from ledger.routing import Path
+from ledger.tasks import Status
+from ledger.text import clip, clip_start, last_lines, one_line, plural, width
+from ledger.transaction import Tx
+
+_SINGLE_UP_TO = 5
+_NOTE_WIDTH = 200
+_ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
+
+
+async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
+    drafts = []
+    for group in _groups(waiting):
+        if len(group) == 1:
+            drafts.append(Draft(Kind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
+        else:
+            for part in _parts(address, group):
+                drafts.append(Draft(Kind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
+        for notice in group:
+            for file in await _files_of(tx, notice, in_digest=len(group) > 1):
+                drafts.append(Draft(Kind.FILE, freeze(file), [notice]))
+    return drafts
+
+
+def instead_of_file(message: Message, reason: str) -> Draft:
+    file = FileContents(**message.contents)
+    how = f"log {file.task_id} --file {shlex.quote(file.name)}" if file.text is None else f"show {file.task_id}"
+    text = f"{file.name} could not be sent here: {clip(reason, 300)}."
+    text += f" Get it with: taskbell tasks {how}" if file.task_id else ""
+    return Draft(Kind.TEXT, freeze(Card(text=text, footer=file.caption, tone=Tone.WARNING)))
+
+
+def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
+    """A backlog leaves together, and so does what one heartbeat brought. The order never changes."""
+    if len(waiting) > _SINGLE_UP_TO:
+        yield waiting
+        return
+    for is_direct, run in groupby(waiting, key=lambda notice: notice.path is Path.DIRECT):
+        together = list(run)
+        yield from ([notice] for notice in together) if is_direct else [together]
+
+
+def _parts(address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
+    part: list[Notice] = []
+    used = 0
+    for notice in group:
+        entry = _entry(address, notice, len(group))
+        needed = width(entry.title + entry.ref + entry.facts + entry.note)
+        if len(part) == MAX_ENTRIES or used + needed > _ROOM_FOR_ENTRIES:
+            yield part
+            part, used = [], 0
+        part.append(notice)
+        used += needed
+    yield part
+
+
+def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
+    facts = notice.facts
+    return Card(
+        _title(notice),
+        facts.ref,
+        _outcome(notice),
+        "\n".join(filter(None, (facts.remark, clip(facts.text, cards.TEXT_WIDTH)))),
+        clip_start(facts.output, cards.OUTPUT_WIDTH),
+        footer=_meant_for(address, notice),
+        buttons=(cards.details_button(facts.ref),) if facts.ref else (),
+        tone=phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
+        mention=_mention(tx, address, notice),
+    )
+
+
+def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: int) -> Card:
+    statuses = [notice.facts.status for notice in part if notice.facts.status]
+    tally = [f"{statuses.count(status)} {status.spoken}" for status in Status if status in statuses]
+    mentions = [mention for notice in part if (mention := _mention(tx, address, notice))]
+    return Card(
+        f"🔔 {plural(len(part), 'result' if len(statuses) == len(part) else 'update')}",
+        facts=joined(*tally),
+        entries=tuple(_entry(address, notice, group_size) for notice in part),
+        tone=Tone.BAD if any(status.is_failure for status in statuses) else Tone.NEUTRAL,
+        mention=next(iter(mentions), None),
+    )
+
+
+def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
+    """A short digest has room for a line of each result. A long one keeps that for the failures."""
+    facts = notice.facts
+    is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
+    has_note = is_short or facts.status is None or facts.status.is_failure
+    return Entry(
+        _title(notice),
+        facts.ref,
+        joined(_outcome(notice), "late" if facts.remark else "", _meant_for(address, notice)),
+        one_line(f"{facts.text} {last_lines(facts.output, 1)}", _NOTE_WIDTH) if has_note else "",
+        (cards.details_button(facts.ref),) if is_short and facts.ref else (),
+    )
+
+
+def _title(notice: Notice) -> str:
+    facts = notice.facts
+    if facts.status:
+        return phrases.heading(facts.status, facts.title)
+    return f"📎 {facts.title}" if facts.file else "🔔 Event"
+
+
+def _outcome(notice: Notice) -> str:
+    facts = notice.facts
+    return phrases.outcome(facts.status, facts.duration or 0) if facts.status else clip(facts.file, 80)
+
+
+def _meant_for(address: Address, notice: Notice) -> str:
+    if notice.meant_for and notice.meant_for != str(address):
+        return f"Meant for {notice.meant_for}"
+    return f"Meant for {clip(notice.session_key, 120)}" if notice.path is Path.REQUESTER_DM else ""
+
+
+def _mention(tx: Tx, address: Address, notice: Notice) -> str | None:
+    facts = notice.facts
+    if address.is_direct or not (facts.asked_in_chat or (facts.status and facts.status.is_failure)):
+        return None
+    ids = [own for own in tx.people.direct_addresses(notice.requester) if own.channel == address.channel]
+    # Someone with an id in each of two workspaces is pinged by the one of this account.
+    return min(ids, key=lambda own: own.account != address.account).platform_id if ids else None
+
+
+async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileContents]:
+    facts = notice.facts
+    caption = f"{facts.title} ({facts.ref})" if facts.ref else "The whole event"
+    if facts.file:
+        return [FileContents(facts.file, caption, notice.task_id)]
+    # A result's text is one command away, but an event's is nowhere else.
+    room = _NOTE_WIDTH if in_digest and notice.kind is notices.Kind.EVENT else cards.TEXT_WIDTH
+    found = []
+    if width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH:
+        whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
+        found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
+    if notice.task_id:
+        found += [
+            FileContents(file.name, caption, notice.task_id) for file in await files.attachments(tx, notice.task_id)
+        ]
+    return found

@@ -1,0 +1,181 @@
+"""One step of delivery to one address: settle an old doubt, make one attempt, and record how it went."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Concatenate, ParamSpec, TypeVar
+
+from adapters.contract import Adapter, ChatMoved, Failure, SendError
+from bot.chat import cards
+from bot.delivery import composer, contents
+from bot.delivery.pacing import Pacer, Slot
+from bot.loops import complain
+from ledger import chat_moves, live_cards, messages, notices, outbox
+from ledger.addresses import Address
+from ledger.database import Ledger
+from ledger.errors import NotFound, Unavailable
+from ledger.live_cards import LiveCard
+from ledger.messages import Draft, Kind, Message
+from ledger.routing import Setback
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Short, so that sending resumes within seconds of a platform's return, however long it was away.
+_LONGEST_BACKOFF = 8 * SECOND
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
+
+
+class Courier:
+    def __init__(self, ledger: Ledger, adapter: Adapter, pacer: Pacer, address: Address, slot: Slot) -> None:
+        self._ledger = ledger
+        self._adapter = adapter
+        self._limits = adapter.limits
+        self._pacer = pacer
+        self._address = address
+        self._slot = slot
+        self._timeout = ledger.rules().timing.send_timeout
+        # Reading back proves nothing while a request may be in flight, unless a repeated key is harmless anyway.
+        self._settle_after = (
+            self._timeout if self._limits.finds_messages and not self._limits.repeat_safe_seconds else 0
+        )
+
+    async def send_next_result(self) -> None:
+        await self._deliver(await self._ledger.write(outbox.claim, self._address, composer.compose, self._settle_after))
+
+    async def update_next_card(self) -> None:
+        card = await self._ledger.read(live_cards.next_at, self._address)
+        if card is None:
+            return
+        if card.message_id:
+            await self._edit(card, card.message_id)
+        elif message := await self._ledger.write(self._claim_card, card):
+            await self._deliver(message, still_wanted=card.task.status.is_active)
+            await self._record(live_cards.follow_posting, card, message)
+
+    async def _claim_card(self, tx: Tx, card: LiveCard) -> Message | None:
+        if card.being_posted and card.being_posted.doubted_since:
+            return await outbox.take_up(tx, card.being_posted, self._settle_after)
+        if card.being_posted:
+            await messages.update_unsent(tx, card.being_posted, state="dropped")  # Never posted, and outdated by now.
+        if not card.task.status.is_active:
+            await live_cards.abandon(tx, card.task.task_id)
+            return None
+        await notices.add_audience(tx, card.task.task_id, self._address)
+        unsettled = bool(card.being_posted and card.being_posted.unsettled)
+        draft = Draft(Kind.CARD, contents.freeze(cards.live(card.task, tx.now)), (), card.task.task_id, unsettled)
+        return await outbox.begin_attempt(tx, await messages.add(tx, self._address, draft))
+
+    async def _edit(self, card: LiveCard, message_id: str) -> None:
+        try:
+            await self._call(self._adapter.edit(self._address, message_id, cards.live(card.task, self._ledger.clock())))
+        except SendError as error:
+            if error.failure is Failure.PERMANENT:
+                await self._record(live_cards.forget_message, card)
+            else:
+                await self._record(live_cards.postpone, card, self._ledger.clock() + _LONGEST_BACKOFF)
+        else:
+            await self._record(live_cards.record_shown, card)
+
+    async def _deliver(self, message: Message | None, *, still_wanted: bool = True) -> None:
+        was_in_doubt = False
+        if message and not message.sending:
+            if message.not_before > self._ledger.clock():
+                return
+            message = await self._settle(message, may_repeat=still_wanted) if message.doubted_since else message
+            if message is None or not still_wanted:
+                return
+            was_in_doubt = message.doubted_since is not None
+            message = await self._ledger.write(outbox.begin_attempt, message)
+        if message is None:
+            return
+        try:
+            platform_id = await self._post(message)
+        except SendError as error:
+            await self._record_failure(message, error, was_in_doubt)
+        else:
+            await self._record(outbox.record_sent, message, platform_id)
+
+    async def _settle(self, message: Message, *, may_repeat: bool) -> Message | None:
+        """The message, if it is to be sent again now."""
+        since = message.doubted_since or 0
+        if may_repeat and self._ledger.clock() + self._timeout - since < self._limits.repeat_safe_seconds * SECOND:
+            return message
+        if not (self._limits.finds_uploads if message.kind is Kind.FILE else self._limits.finds_messages):
+            return await self._ledger.write(outbox.record_unsettled, message)
+        try:
+            found = await self._call(self._adapter.find(self._address, message.key, since))
+        except SendError as error:
+            if error.failure is Failure.PERMANENT:
+                return await self._ledger.write(outbox.record_unsettled, message)
+            reason = f"reading back failed: {error}"
+            await self._record(outbox.record_not_sent, message, reason, _retry_in(message, error), doubt_remains=True)
+            return None
+        if found is None:
+            return await self._ledger.write(outbox.record_absent, message)
+        await self._record(outbox.record_sent, message, found)
+        return None
+
+    async def _post(self, message: Message) -> str:
+        if message.kind is not Kind.FILE:
+            return await self._call(self._adapter.send(self._address, contents.card_of(message), message.key))
+        try:
+            upload = await self._ledger.read(contents.upload_of, message)
+        except (NotFound, Unavailable) as error:
+            raise SendError(
+                Failure.PERMANENT if isinstance(error, NotFound) else Failure.TRANSIENT, str(error)
+            ) from None
+        if not 0 < len(upload.data) <= self._limits.upload_bytes:
+            limit = f"it is over the platform's limit of {self._limits.upload_bytes // 1024**2} MiB"
+            raise SendError(Failure.PERMANENT, limit if upload.data else "it is empty")
+        more_time = 20 + len(upload.data) / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        return await self._call(self._adapter.upload(self._address, upload, message.key), more_time)
+
+    async def _record_failure(self, message: Message, error: SendError, was_in_doubt: bool) -> None:
+        reason, retry_in = str(error), _retry_in(message, error)
+        if error.failure is Failure.UNKNOWN:
+            await self._record(outbox.record_unknown, message, reason, max(retry_in, self._settle_after))
+        elif error.failure is Failure.TRANSIENT:
+            await self._record(outbox.record_not_sent, message, reason, retry_in, doubt_remains=was_in_doubt)
+        elif message.kind is Kind.FILE:
+            await self._record(outbox.replace_file, message, reason, composer.instead_of_file(message, reason))
+        else:
+            await self._record(outbox.give_up, message, reason, Setback.REFUSED, doubt_remains=was_in_doubt)
+
+    async def _call(self, request: Awaitable[T], more_seconds: float = 0) -> T:
+        try:
+            async with asyncio.timeout(self._timeout / SECOND + more_seconds):
+                return await request
+        except TimeoutError:
+            raise SendError(Failure.UNKNOWN, "no answer in time") from None
+        except ChatMoved as moved:
+            await self._record(chat_moves.record, self._address, replace(self._address, to=moved.new_to))
+            raise
+        except SendError as error:
+            self._pacer.hold(self._address, error.retry_after or 0)
+            raise
+        except Exception as error:
+            complain(f"Sending to {self._address}", error)
+            raise SendError(Failure.UNKNOWN, f"the adapter failed with {type(error).__name__}") from None
+        finally:
+            self._slot.spend()
+
+    async def _record(
+        self, operation: Callable[Concatenate[Tx, P], Awaitable[object]], /, *args: P.args, **kw: P.kwargs
+    ) -> None:
+        """Hold on to an outcome until the ledger takes it. Forgetting it would turn a certainty into a doubt."""
+        while True:
+            try:
+                await self._ledger.write(operation, *args, **kw)
+                return
+            except Unavailable as error:
+                complain("Recording a send", error)
+                await asyncio.sleep(1)
+
+
+def _retry_in(message: Message, error: SendError) -> int:
+    if error.retry_after:
+        return round(error.retry_after * SECOND)
+    return min(_LONGEST_BACKOFF, (SECOND // 4) << min(message.attempts, 8))

@@ -1,0 +1,52 @@
+"""When sessions' queues are emptied: on a periodic tick, and at once when an event asks for it."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from bot.loops import attempt
+from bot.settings.model import HeartbeatSettings
+from ledger import system_events
+from ledger.database import Ledger
+from ledger.routing import Accounts
+from ledger.timing import SECOND
+
+_WAKE = "heartbeat wake"
+
+
+class Heartbeat:
+    def __init__(
+        self, ledger: Ledger, scheduler: AsyncIOScheduler, settings: HeartbeatSettings, accounts: Accounts
+    ) -> None:
+        self._ledger = ledger
+        self._scheduler = scheduler
+        self._settings = settings
+        self._accounts = accounts
+        if settings.every:
+            scheduler.add_job(attempt, "interval", ("The heartbeat", self.tick), seconds=settings.every / SECOND)
+
+    async def tick(self) -> None:
+        hours = self._settings.active_hours
+        if hours is None or hours.include(datetime.fromtimestamp(self._ledger.clock() / SECOND, self._settings.tz)):
+            await self._beat(woken_only=False)
+
+    async def wake_if_asked(self) -> None:
+        """Wakes that come close together merge into one beat. One that comes during a beat gets the next."""
+        if self._scheduler.get_job(_WAKE) or not await self._ledger.read(
+            system_events.sessions_with_events, woken_only=True
+        ):
+            return
+        self._scheduler.add_job(
+            attempt,
+            "date",
+            ("The heartbeat", partial(self._beat, woken_only=True)),
+            run_date=datetime.now(UTC) + timedelta(milliseconds=self._ledger.rules().timing.wake_merge),
+            id=_WAKE,
+            replace_existing=True,
+            max_instances=2,
+        )
+
+    async def _beat(self, *, woken_only: bool) -> None:
+        for session_key in await self._ledger.read(system_events.sessions_with_events, woken_only=woken_only):
+            await self._ledger.write(system_events.beat, session_key, self._accounts)

@@ -1,0 +1,27 @@
+"""The service's own log: one line an event, with no secret in it."""
+
+import logging
+import sys
+from collections.abc import Callable
+
+_SDK_LOGGERS = ("discord", "httpcore", "httpx", "slack_bolt", "slack_sdk", "telegram")
+
+
+class _Scrubbed(logging.Formatter):
+    def __init__(self, scrub: Callable[[str], str]) -> None:
+        super().__init__("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
+        self._scrub = scrub
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._scrub(super().format(record))
+
+
+def start_logging(scrub: Callable[[str], str], level: int = logging.INFO) -> None:
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_Scrubbed(scrub))
+    logging.basicConfig(level=logging.ERROR, handlers=[handler])
+    for ours in ("bot", "adapters"):
+        logging.getLogger(ours).setLevel(level)
+    # They print tracebacks for what the adapters handle and report in a line.
+    for sdk in _SDK_LOGGERS:
+        logging.getLogger(sdk).setLevel(logging.CRITICAL)

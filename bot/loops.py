@@ -1,0 +1,44 @@
+"""Keep background loops alive, and their complaints brief."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from ledger.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+_REPEAT_COMPLAINT_SECONDS = 60
+_complained_at: dict[str, float] = {}
+
+
+def complain(what: str, error: Exception) -> None:
+    """Log a failure, but the same one only once a minute."""
+    text = str(error) if isinstance(error, Unavailable) else f"{what} failed: {error!r}"
+    now = time.monotonic()
+    for earlier in [earlier for earlier, at in _complained_at.items() if now - at > _REPEAT_COMPLAINT_SECONDS]:
+        del _complained_at[earlier]
+    if text not in _complained_at:
+        _complained_at[text] = now
+        logger.error("%s", text, exc_info=None if isinstance(error, Unavailable) else error)
+
+
+async def attempt(what: str, chore: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await chore()
+    except Exception as error:
+        complain(what, error)
+
+
+async def keep_running(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
+    while True:
+        await attempt(what, loop)
+        await asyncio.sleep(pause)
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

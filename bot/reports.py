@@ -1,0 +1,181 @@
+"""What a reporter can say about its work. The HTTP API and `taskbell run` are two doors to these operations."""
+
+from dataclasses import dataclass
+from typing import IO, Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from bot.durations import LONGEST
+from ledger import creation, errors, files, lookup, tokens, transitions
+from ledger.addresses import AddressError, Origin
+from ledger.creation import OPERATOR, Lease, NewTask
+from ledger.errors import Forbidden, Invalid, LedgerError
+from ledger.lookup import EVERYTHING, Reach
+from ledger.tasks import NotifyPolicy, Runtime, Status, Task
+from ledger.text import clip_start
+from ledger.timing import SECOND
+from ledger.tokens import ReporterToken
+from ledger.transaction import Tx
+from ledger.transitions import Outcome, Progress
+
+_OUTPUT_WIDTH = 8000
+_HTTP_STATUSES = (
+    (errors.TooLarge, 413),
+    (errors.Invalid, 400),
+    (errors.Forbidden, 403),
+    (errors.NotFound, 404),
+    (errors.Conflict, 409),
+    (errors.Unavailable, 503),
+)
+
+Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Seconds = Annotated[float, Field(ge=0.001, le=LONGEST // SECOND)]
+
+
+def http_status(error: LedgerError) -> int:
+    return next(status for kind, status in _HTTP_STATUSES if isinstance(error, kind))
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The operator, unless it holds a reporter token."""
+
+    token: ReporterToken | None = None
+
+    @property
+    def creator(self) -> str:
+        return self.token.creator if self.token else OPERATOR
+
+    @property
+    def reach(self) -> Reach:
+        return Reach.of_creator(self.creator) if self.token else EVERYTHING
+
+    @property
+    def description(self) -> str:
+        return f"the token {self.token.name}" if self.token else "the operator"
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+
+class Dated(Body):
+    age_ms: int = Field(0, ge=0, le=LONGEST, description="How long ago this happened, for a report that was held up.")
+
+
+class OriginBody(Body):
+    channel: Name | None = None
+    to: Name | None = None
+    account_id: Name | None = None
+    thread_id: Name | None = None
+
+
+class Create(Dated):
+    task: str = Field(description="What the work is, up to 256 KiB. Its first line is the title if there is no label.")
+    label: str | None = None
+    runtime: Runtime = Runtime.CLI
+    run_id: Name | None = None
+    source_id: Name | None = None
+    to: Name | None = Field(None, description="An address, such as `telegram:111`.")
+    requester_origin: OriginBody | None = None
+    requester_session_key: Name | None = None
+    requested_by: Name | None = Field(None, description="A person's name. By default the token's, or the owner.")
+    child_session_key: Name | None = None
+    parent_task_id: Name | None = None
+    notify_policy: NotifyPolicy | None = None
+    lease_seconds: Seconds | None = Field(None, description="A promise to report progress at least this often.")
+    timeout_seconds: Seconds | None = Field(None, description="24 hours by default, and none for work with a lease.")
+    host: Name | None = Field(None, description="The machine that holds the lease.")
+
+
+class Start(Dated):
+    pid: int | None = Field(None, ge=1, lt=2**31, description="For a command: its result is then shown as output.")
+
+
+class Advance(Dated):
+    text: str | None = None
+    percent: float | None = Field(None, ge=0, le=100)
+    output: str | None = Field(None, description="The end of the log so far.")
+
+
+class Finish(Dated):
+    status: Literal["succeeded", "failed", "timed_out", "cancelled", "lost"]
+    summary: str | None = None
+    error: str | None = None
+
+
+async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple[Task, bool]:
+    """The task, and whether this call made it."""
+    if earlier := await creation.with_key(tx, caller.creator, key):
+        return earlier, False
+    origin = _origin(body)
+    requester, session_key = body.requested_by, body.requester_session_key
+    if caller.token:
+        # Before the names are checked, so that an error cannot tell a token who else is known.
+        origin = await tokens.confine(tx, caller.token, origin, session_key and tx.people.stored_key(session_key))
+        if requester not in (None, caller.token.person):
+            raise Forbidden(f"This token reports only for {caller.token.person}.")
+        requester = caller.token.person
+    lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
+    new = NewTask(
+        task=body.task,
+        label=body.label,
+        runtime=body.runtime,
+        origin=origin,
+        session_key=tx.people.checked_key(session_key) if session_key else None,
+        requester=tx.people.require(requester).name if requester else None,
+        notify_policy=body.notify_policy,
+        parent=await _held(tx, caller, body.parent_task_id) if body.parent_task_id else None,
+        source_id=body.source_id,
+        run_id=body.run_id,
+        child_session_key=body.child_session_key,
+        lease=lease,
+        timeout=round(body.timeout_seconds * SECOND) if body.timeout_seconds else None,
+        created_by=caller.creator,
+        idempotency_key=key,
+        at=tx.now - body.age_ms,
+    )
+    return await creation.create(tx, new), True
+
+
+async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
+    return await transitions.start(tx, await _held(tx, caller, name), tx.now - body.age_ms, body.pid)
+
+
+async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
+    task = await _held(tx, caller, name)
+    if task.status is Status.LOST and task.last_report is None and not task.imported:
+        task = await creation.continue_lost(tx, task)
+    percent = None if body.percent is None else int(body.percent)
+    output = clip_start(tx.scrub(body.output), _OUTPUT_WIDTH) if body.output else None
+    return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)
+
+
+async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
+    outcome = Outcome(Status(body.status), body.summary, body.error)
+    return await transitions.finish(tx, await _held(tx, caller, name), outcome, tx.now - body.age_ms)
+
+
+async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
+    return await transitions.cancel(tx, await _held(tx, caller, name), caller.description)
+
+
+async def attach(tx: Tx, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
+    return await transitions.attach(tx, await _held(tx, caller, name), file_name, source)
+
+
+async def _held(tx: Tx, caller: Caller, name: str) -> Task:
+    return await creation.continuation(tx, await lookup.find(tx, name, caller.reach, to_change=True))
+
+
+def _origin(body: Create) -> Origin:
+    if body.to and body.requester_origin:
+        raise Invalid("Give `to` or `requesterOrigin`, not both.")
+    parts = body.requester_origin or OriginBody()
+    try:
+        if body.to:
+            return Origin.parse(body.to)
+        return Origin.of(parts.channel, parts.to, parts.account_id, parts.thread_id)
+    except AddressError as error:
+        raise Invalid(str(error)) from None

@@ -1,0 +1,1 @@
+"""Run a command under a supervisor that reports on it."""

@@ -1,0 +1,155 @@
+"""Keep what a command prints: a bounded log on disk, and the latest of it in memory."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ledger.files import MAX_FILE_BYTES
+from ledger.scrubbing import Scrubber
+from ledger.text import clip, clip_start, last_lines
+from taskbell_client.run import age_of, now
+from taskbell_client.transport import Json
+
+_TAIL_BYTES = 32 * 1024
+_BLOCK = 1024 * 1024
+_MARGIN = 1024  # Dropped beside a cut that finds no line end, since half a secret cannot be recognised.
+_SHOWN_OUTPUT = 8000
+_PERCENT = re.compile(r"(?<![\w.])([0-9]{1,3})(?:\.[0-9]+)? ?%")
+_BAR = re.compile(r"[█▏▎▍▌▋▊▉━▰#=]{2}|%\||% ?\]|^\W*[0-9.]+ ?%|%\W*$|% (done|complete)|%\s+[(\[]")
+
+
+class BoundedFile:
+    """Keeps the start of what is written, and the latest part in a ring after it."""
+
+    def __init__(self, path: Path, limit: int = MAX_FILE_BYTES) -> None:
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._half = limit // 2
+        self._size = 0
+
+    def write(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            position = self._position(self._size)
+            written = os.pwrite(self._file, view[: 2 * self._half - position], position)
+            self._size += written
+            view = view[written:]
+
+    def blocks(self) -> Iterator[bytes]:
+        """No more than the limit in all, with a line in place of what was left out."""
+        if self._size <= 2 * self._half:
+            yield from self._between(0, self._size)
+            return
+        head_end, tail_start = self._half - 2 * _MARGIN, self._size - self._half + 2 * _MARGIN
+        head_end += b"".join(self._between(head_end, head_end + _MARGIN)).rfind(b"\n") + 1
+        tail_start += b"".join(self._between(tail_start, tail_start + _MARGIN)).find(b"\n") + 1
+        yield from self._between(0, head_end - _MARGIN)
+        yield re.sub(rb"[!-~]{1,256}\Z", b"", b"".join(self._between(head_end - _MARGIN, head_end)))
+        yield f"\n[{tail_start - head_end:,} bytes left out]\n".encode()
+        starts_a_line = b"".join(self._between(tail_start - 1, tail_start)) == b"\n"
+        yield from self._between(tail_start + (0 if starts_a_line else _MARGIN), self._size)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _position(self, offset: int) -> int:
+        return offset if offset < self._half else self._half + offset % self._half
+
+    def _between(self, start: int, end: int) -> Iterator[bytes]:
+        while start < end:
+            position = self._position(start)
+            block = os.pread(self._file, min(_BLOCK, end - start, 2 * self._half - position), position)
+            start += len(block)
+            yield block
+
+
+class CapturedOutput:
+    """Written by the relays and read by the reporter. It is scrubbed when read, so the command is never slowed."""
+
+    def __init__(self, folder: Path | None, scrub: Scrubber) -> None:
+        self._folder = folder
+        self._scrub = scrub
+        self._lock = threading.Lock()
+        self._tail = b""
+        self._tail_is_whole = True
+        self._printed_at = 0
+        self.version = 0
+        self._log: BoundedFile | None = None
+        self._log_failed = False
+        with suppress(OSError):
+            self._log = BoundedFile(folder / "output") if folder else None
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            self._tail_is_whole &= len(self._tail) + len(data) <= _TAIL_BYTES
+            self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+            self._printed_at = now()
+            self.version += 1
+            if self._log and not self._log_failed:
+                try:
+                    self._log.write(data)
+                except OSError:
+                    self._log_failed = True
+
+    def progress(self) -> Json:
+        """The body of a progress report: the latest line, a progress bar's percentage, and the end of the log."""
+        raw = self._raw_tail()
+        text = self._scrub.unfinished(raw)
+        line = last_lines(text, 1).strip()
+        body: Json = {"text": clip_start(line, 300), "output": clip_start(text, _SHOWN_OUTPUT)}
+        is_redrawn = "\r" in raw.replace("\r\n", "\n").rstrip("\n").rpartition("\n")[2]
+        if (
+            (found := _PERCENT.search(line[-300:]))
+            and int(found[1]) <= 100
+            and (is_redrawn or _BAR.search(line[-300:]))
+        ):
+            body["percent"] = int(found[1])
+        return body | age_of(self._printed_at)
+
+    def last_lines(self, count: int) -> str:
+        lines = last_lines(self._scrub(self._raw_tail()), count).splitlines()
+        return clip_start("\n".join(clip(line, 200) for line in lines), 1000)
+
+    def finished_log(self) -> Path | None:
+        """Write the log as it may be shown. Without room for that there is none, and the last report's tail stands."""
+        if not (self._folder and self._log and self.version):
+            return None
+        raw, cut, log = (self._folder / name for name in ("output", "output.cut", "log"))
+        try:
+            self._copy(self._log, cut)
+            raw.unlink()
+            # Bounded once more, because masks and replacement characters can make it longer.
+            scrubbed = BoundedFile(raw)
+            with cut.open(encoding="utf-8", errors="replace", newline="") as source:
+                for block in self._scrub.blocks(source):
+                    scrubbed.write(block.encode())
+            if self._log_failed:
+                scrubbed.write(
+                    f"\n[The disk was full, so only the end is kept]\n{self._scrub(self._raw_tail())}".encode()
+                )
+            self._copy(scrubbed, log)
+        except OSError:
+            log.unlink(missing_ok=True)
+            return None
+        finally:
+            raw.unlink(missing_ok=True)
+            cut.unlink(missing_ok=True)
+        return log
+
+    @staticmethod
+    def _copy(source: BoundedFile, path: Path) -> None:
+        try:
+            with path.open("wb") as file:
+                file.writelines(source.blocks())
+        finally:
+            source.close()
+
+    def _raw_tail(self) -> str:
+        with self._lock:
+            text, is_whole = self._tail.decode(errors="replace"), self._tail_is_whole
+        if is_whole:
+            return text
+        line_end = re.search(r"[\r\n]", text[:_MARGIN])
+        return text[line_end.end() if line_end else _MARGIN :]

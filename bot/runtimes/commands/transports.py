@@ -1,0 +1,115 @@
+"""Reach the ledger that a run belongs to: over HTTP, or straight in its database."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from bot import reports
+from bot.errors import SettingsError
+from bot.reports import Caller
+from bot.settings.provider import SettingsProvider
+from bot.validation import describe
+from ledger import creation, lookup
+from ledger.errors import LedgerError, Unavailable
+from ledger.tasks import Task
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+from taskbell_client.flushing import Connect
+from taskbell_client.run import Service
+from taskbell_client.transport import Action, Json, Refused, Transport, Unreachable
+
+T = TypeVar("T")
+
+_OPERATOR = Caller()
+_RENEW_AFTER = 10 * SECOND
+
+
+def service_in_environment() -> Service | None:
+    url = os.environ.get("TASKBELL_URL", "").strip()
+    return Service(url, os.environ.get("TASKBELL_TOKEN", "").strip()) if url else None
+
+
+def connector(settings: SettingsProvider) -> Connect:
+    def connect(service: Service | None) -> Transport:
+        if service is None:
+            return LedgerTransport(settings)
+        from taskbell_client.http_transport import HttpTransport
+
+        try:
+            return HttpTransport(service.url, service.token)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+
+    return connect
+
+
+class LedgerTransport:
+    """Blocking, for one thread at a time. It holds no PostgreSQL connection between calls."""
+
+    def __init__(self, settings: SettingsProvider) -> None:
+        self._settings = settings
+        self._ledger = settings.open_ledger()
+        self._loop = asyncio.new_event_loop()
+
+    def create(self, body: Json, key: str) -> Json:
+        async def create(tx: Tx) -> Json:
+            task, _ = await reports.create(tx, _OPERATOR, reports.Create.model_validate(body), key)
+            return task.to_json(tx.people)
+
+        return self._call(self._ledger.write(create))
+
+    def report(self, task_id: str, action: Action, body: Json) -> Json:
+        # A supervisor asks every second whether it was cancelled, and that must not cost a commit each time.
+        if action == "progress" and not body and (task := self.read(_if_lease_is_fresh, task_id)):
+            return task.to_json(self._settings.rules.people)
+
+        async def report(tx: Tx) -> Json:
+            return (await _report(tx, task_id, action, body)).to_json(tx.people)
+
+        return self._call(self._ledger.write(report))
+
+    def upload(self, task_id: str, name: str, path: Path) -> None:
+        with path.open("rb") as file:
+            self._call(self._ledger.write(reports.attach, _OPERATOR, task_id, name, file))
+
+    def read(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return self._call(self._ledger.read(operation, *args))
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._ledger.store.close())
+        self._loop.close()
+
+    def _call(self, call: Awaitable[T]) -> T:
+        self._settings.reload_if_changed()
+        try:
+            return self._loop.run_until_complete(call)
+        except Unavailable as error:
+            raise Unreachable(str(error)) from error
+        except LedgerError as error:
+            raise Refused(reports.http_status(error), str(error)) from error
+        except ValidationError as error:
+            raise Refused(400, describe(error.errors())) from error
+        finally:
+            self._loop.run_until_complete(self._ledger.store.rest())
+
+
+async def _report(tx: Tx, task_id: str, action: Action, body: Json) -> Task:
+    match action:
+        case "start":
+            return await reports.start(tx, _OPERATOR, task_id, reports.Start.model_validate(body))
+        case "progress":
+            return await reports.advance(tx, _OPERATOR, task_id, reports.Advance.model_validate(body))
+        case "finish":
+            return await reports.finish(tx, _OPERATOR, task_id, reports.Finish.model_validate(body))
+        case "cancel":
+            return await reports.cancel(tx, _OPERATOR, task_id)
+
+
+async def _if_lease_is_fresh(tx: Tx, task_id: str) -> Task | None:
+    task = await creation.continuation(tx, await lookup.find(tx, task_id))
+    renewed_at = (task.lease_expires_at or 0) - (task.lease_ms or 0)
+    return task if task.status.is_active and tx.now - renewed_at < _RENEW_AFTER else None

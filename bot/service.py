@@ -1,0 +1,188 @@
+"""The running service: the one place that wires the ledger, the accounts, delivery and the API together."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from adapters.contract import Adapter
+from bot import platforms, upkeep, views
+from bot.accounts import Account, State
+from bot.chat.claim import Claim
+from bot.chat.door import ChatDoor
+from bot.delivery.heartbeat import Heartbeat
+from bot.delivery.sender import Sender
+from bot.errors import Refusal, SettingsError
+from bot.loops import attempt, keep_running, wait_for
+from bot.settings.provider import SettingsProvider
+from bot.web.app import Server, create_app, listen
+from ledger import liveness, maintenance, membership, presence, sessions
+from ledger.addresses import CONSOLE
+from ledger.people import direct_session
+from ledger.presence import AccountHealth
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+
+logger = logging.getLogger(__name__)
+
+_LOOK_AROUND_SECONDS = 0.5
+
+
+class Service:
+    def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
+        platforms.refuse_shared_tokens(settings.current)
+        self._settings = settings
+        self._node = f"{socket.gethostname()}:{settings.folder.path}"
+        self.ledger = settings.open_ledger()
+        self._claim = Claim(settings, self.ledger)
+        self._unstartable = platforms.missing_tokens(settings.current)
+        adapters = platforms.adapters_for(settings.current) | (
+            {(CONSOLE.channel, CONSOLE.account): console} if console else {}
+        )
+        door = ChatDoor(self.ledger, self._claim)
+        self._accounts = {
+            key: Account(*key, adapter, door, self.ledger, self._account_changed) for key, adapter in adapters.items()
+        }
+        for key, fix in self._unstartable.items():
+            self._accounts[key].health = AccountHealth(*key, State.BROKEN, fix)
+        self._sender = Sender(self.ledger, self._accounts)
+        self._health_changed = asyncio.Event()
+        self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        self._heartbeat = Heartbeat(self.ledger, self._scheduler, settings.current.heartbeat, list(self._accounts))
+        self._synced_people = settings.rules.people
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Everything stops in the reverse of the order in which it starts."""
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._settings.folder.served())
+            listener = stack.enter_context(listen(self._settings.current.http))
+            token = self._settings.folder.operator_token()
+            self._settings.reload()  # The token is a secret to mask.
+            await stack.enter_async_context(self.ledger)
+            await self.ledger.write(self._take_up_post)
+            stack.push_async_callback(attempt, "Closing the ledger", self._leave_post)
+            self._announce(listener)
+
+            def keep(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
+                stack.push_async_callback(_stop, asyncio.create_task(keep_running(what, loop, pause)))
+
+            for key, account in self._accounts.items():
+                if key not in self._unstartable:
+                    keep(f"The {key[0]} account", account.run)
+            stack.push_async_callback(self._sender.finish)
+            keep("The sender", self._sender.run)
+            keep("Watching the ledger", self._follow_changes)
+            keep("Checking in", self._stay_checked_in)
+            keep("Watching deadlines", self._end_overdue, _LOOK_AROUND_SECONDS)
+            keep("Watching the settings", self._follow_settings, _LOOK_AROUND_SECONDS)
+            self._start_scheduler()
+            stack.push_async_callback(self._stop_scheduler)
+            server = Server(create_app(self.ledger, token))
+            stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
+            yield
+
+    def _announce(self, listener: socket.socket) -> None:
+        host, port = listener.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, url)
+        for key in self._unstartable:
+            logger.warning("%s", self._accounts[key].health)
+        if not self._accounts:
+            logger.warning(
+                "No platform is set up, so notices stay queued. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or "
+                "SLACK_BOT_TOKEN with SLACK_APP_TOKEN; or pass --console to have them printed here."
+            )
+        elif self._claim.code and any(channel != CONSOLE.channel for channel, _ in self._accounts):
+            logger.info("There is no owner yet. To become it, send the bot: /tasks claim %s", self._claim.code)
+
+    def _start_scheduler(self) -> None:
+        timing = self._settings.rules.timing
+        first = datetime.now(UTC) + timedelta(milliseconds=timing.first_sweep)
+        self._scheduler.add_job(
+            attempt, "interval", ("The sweep", self._sweep), seconds=timing.sweep_every / SECOND, next_run_time=first
+        )
+        self._scheduler.start()
+
+    async def _stop_scheduler(self) -> None:
+        # It reports each job that it cancels as an error.
+        logging.getLogger("apscheduler").setLevel(logging.CRITICAL)
+        self._scheduler.shutdown()
+        await asyncio.sleep(0)  # The shutdown takes effect on the loop's next turn.
+
+    def _account_changed(self) -> None:
+        self._health_changed.set()
+        self._sender.wake()
+
+    async def _check_in(self, tx: Tx) -> None:
+        health = tuple(account.health for account in self._accounts.values())
+        await presence.check_in(tx, presence.Service(self._node, socket.gethostname(), os.getpid(), health))
+
+    async def _take_up_post(self, tx: Tx) -> None:
+        # The folder's lock cannot see a service that shares only the database.
+        if (other := await views.running_service(tx)) and other.node != self._node:
+            raise Refusal(f"Another `taskbell serve` ({other.node}, pid {other.pid}) is already serving this database.")
+        await self._check_in(tx)
+        await membership.sync(tx)
+        is_console_only = list(self._accounts) == [(CONSOLE.channel, CONSOLE.account)]
+        if is_console_only and not await sessions.last_route(tx, direct_session(tx.people.owner)):
+            await sessions.set_last_route(tx, CONSOLE)
+
+    async def _leave_post(self) -> None:
+        await self.ledger.write(presence.check_out, self._node)
+        await self.ledger.store.checkpoint(truncate=True)
+
+    async def _stay_checked_in(self) -> None:
+        while True:
+            await wait_for(self._health_changed, presence.CHECK_IN_EVERY / SECOND)
+            self._health_changed.clear()
+            await self.ledger.write(self._check_in)
+
+    async def _follow_changes(self) -> None:
+        async for _ in self.ledger.store.changes():
+            self._sender.wake()
+            await self._heartbeat.wake_if_asked()
+
+    async def _follow_settings(self) -> None:
+        try:
+            if self._settings.has_settled_change():
+                self._settings.reload()
+                logger.info(
+                    "The settings were read again. Accounts, [http], [heartbeat] and the database need a restart."
+                )
+        except SettingsError as error:
+            logger.error("%s The earlier settings stay in force.", error)
+        if (people := self._settings.rules.people) != self._synced_people:
+            await self.ledger.write(membership.sync)
+            self._synced_people = people
+
+    async def _end_overdue(self) -> None:
+        async def end_overdue(tx: Tx) -> int:
+            await self._check_in(tx)  # First, so that a machine that has just woken holds its sleep against nobody.
+            return await liveness.end_overdue(tx)
+
+        if await self.ledger.read(liveness.count_overdue):
+            await maintenance.in_batches(self.ledger, end_overdue)
+
+    async def _sweep(self) -> None:
+        async def settle_deliveries(tx: Tx) -> None:
+            await self._check_in(tx)
+            await maintenance.settle_deliveries(tx)
+
+        await self.ledger.write(settle_deliveries)
+        await upkeep.sweep(self._settings, self.ledger)
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
+async def _stop_server(server: Server, serving: asyncio.Task[None]) -> None:
+    server.should_exit = True
+    await serving

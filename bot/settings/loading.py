@@ -1,0 +1,88 @@
+"""Read the settings from their file and the environment."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import ValidationError
+
+from bot.errors import SettingsError
+from bot.settings.model import Settings
+from bot.validation import describe
+
+MAX_SETTINGS_BYTES = 1024 * 1024
+TOKEN_VARIABLES = {
+    "TELEGRAM_BOT_TOKEN": ("telegram", "token"),
+    "SLACK_BOT_TOKEN": ("slack", "bot_token"),
+    "SLACK_APP_TOKEN": ("slack", "app_token"),
+    "DISCORD_BOT_TOKEN": ("discord", "token"),
+}
+_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)$")
+_SHORTEST_GUESSED_SECRET = 8
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise SettingsError(f"{path} is larger than the limit of 1 MiB.")
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path} is not UTF-8 text, which TOML requires. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def load(path: Path) -> Settings:
+    return parse(read_text(path), path)
+
+
+def parse(text: str, path: Path) -> Settings:
+    try:
+        values = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.{_toml_hint(text, str(error))}") from None
+    _refuse_keys_outside_accounts(values, path)
+    for variable, (platform, key) in TOKEN_VARIABLES.items():
+        if token := os.environ.get(variable, "").strip():
+            values.setdefault(platform, {}).setdefault("default", {})[key] = token
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise SettingsError(f"{path}: {describe(error.errors())}") from None
+
+
+def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[str]:
+    """What must never be shown: the configured secrets, and variables whose names say that they are secret."""
+    yield from settings.secrets
+    yield from (account.token for account in settings.telegram.values())
+    yield from (account.token for account in settings.discord.values())
+    yield from (token for account in settings.slack.values() for token in (account.bot_token, account.app_token))
+    guessed = [value for name, value in environment.items() if _SECRET_VARIABLE.search(name.upper())]
+    guessed += map(unquote, re.findall(r"://[^:/@]*:([^@]+)@", settings.database or ""))
+    yield from (value for value in guessed if len(value) >= _SHORTEST_GUESSED_SECRET)
+    yield environment.get("TASKBELL_TOKEN", "")
+
+
+def _refuse_keys_outside_accounts(values: dict[str, Any], path: Path) -> None:
+    for platform, _ in TOKEN_VARIABLES.values():
+        accounts = values.get(platform, {})
+        if not isinstance(accounts, dict) or not all(isinstance(account, dict) for account in accounts.values()):
+            raise SettingsError(
+                f"{path}: put the {platform} keys under an account's name, such as [{platform}.default]."
+            )
+
+
+def _toml_hint(text: str, error: str) -> str:
+    found = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    if re.search("[“”‘’„]", line):
+        return ' That line has curly quotes: use plain ones (").'
+    if re.search("[\u00a0\u200b\u3000\ufeff]", line):
+        return " That line has an invisible or non-breaking space: type it again."
+    return " Put a path with backslashes in 'single quotes'." if "\\" in line else ""

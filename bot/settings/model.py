@@ -1,0 +1,186 @@
+"""The shape of taskbell.toml. Every key is optional."""
+
+import re
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    create_model,
+    model_validator,
+)
+
+from bot.durations import parse_duration
+from bot.errors import did_you_mean
+from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
+from ledger.people import UNCLAIMED, People, Person
+from ledger.timing import MINUTE, Timing
+
+
+@dataclass(frozen=True)
+class ActiveHours:
+    start: int
+    end: int
+
+    @classmethod
+    def parse(cls, written: object) -> "ActiveHours":
+        time = r"([01]?[0-9]|2[0-3]|24(?=:00)):([0-5][0-9])"
+        found = re.fullmatch(rf"\s*{time}\s*[-–]\s*{time}\s*", str(written))
+        if not found:
+            raise ValueError(f'{written!r} is not a span of hours. Write it like "08:00-22:00".')
+        start, end = (int(found[hour]) * 60 + int(found[hour + 1]) for hour in (1, 3))
+        if start == end:
+            raise ValueError(f"{written!r} starts when it ends. Leave the key out for the whole day.")
+        return cls(start, end)
+
+    def include(self, moment: datetime) -> bool:
+        minute = moment.hour * 60 + moment.minute
+        return self.start <= minute < self.end if self.start < self.end else not self.end <= minute < self.start
+
+
+def parse_zone(name: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name).strip())
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Write it like Europe/Madrid.") from None
+
+
+def _person_id(written: object) -> Address:
+    address = Address.parse(str(written))
+    if not address.is_direct or address.thread or address == CONSOLE:
+        raise ValueError(
+            f"{written!r} is not a person's id. Write it like telegram:111, slack:user:U1 or discord:user:55."
+        )
+    return address
+
+
+def _shared_chat(written: object) -> Address:
+    address = Address.parse(str(written))
+    if address.is_direct:
+        raise ValueError(f"{written!r} is not a group or channel. List people under [people] instead.")
+    return address
+
+
+def _matching(pattern: str, complaint: str) -> AfterValidator:
+    # The value stays out of the complaint, since it may be a secret.
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(complaint)
+        return text
+
+    return AfterValidator(check)
+
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+Token = Annotated[str, _matching(r"[!-~]*", "A token has no spaces or special characters. Copy it again.")]
+Url = Annotated[
+    str, _matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))
+]
+AccountName = Annotated[str, _matching(ACCOUNT_PATTERN, "An account's name is small letters, digits, - and _.")]
+PersonName = Annotated[str, _matching(r"\w[\w .-]{0,63}", "A name is letters, digits, spaces, dots and dashes.")]
+PostgresUrl = Annotated[
+    str, _matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
+]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                hint = did_you_mean(key, cls.model_fields, cutoff=0.5)
+                raise ValueError(
+                    f"There is no setting {key!r}.{hint or ' Here you can set ' + ', '.join(cls.model_fields) + '.'}"
+                )
+        return values
+
+
+class PersonSettings(Table):
+    ids: tuple[Annotated[Address, PlainValidator(_person_id)], ...] = ()
+    operator: bool = False
+
+
+class HttpSettings(Table):
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8765, ge=0, le=65535)
+
+
+class HeartbeatSettings(Table):
+    every: Duration = 30 * MINUTE
+    active_hours: Annotated[ActiveHours, PlainValidator(ActiveHours.parse)] | None = None
+    tz: Annotated[ZoneInfo, PlainValidator(parse_zone)] | None = None
+
+
+class TelegramSettings(Table):
+    token: Token = Field("", repr=False)
+    api_url: Url = "https://api.telegram.org"
+
+
+class SlackSettings(Table):
+    bot_token: Token = Field("", repr=False)
+    app_token: Token = Field("", repr=False)
+    api_url: Url = "https://slack.com/api"
+    command: Annotated[str, _matching(r"/[a-z0-9_-]{1,31}", "Write it like /tasks.")] = "/tasks"
+
+
+class DiscordSettings(Table):
+    token: Token = Field("", repr=False)
+    api_url: Url = "https://discord.com/api/v10"
+    gateway_url: Url | None = None
+
+
+if TYPE_CHECKING:
+    TimingSettings = Table
+else:
+    TimingSettings = create_model(
+        "TimingSettings",
+        __base__=Table,
+        **{name: (Duration, Field(default, gt=0)) for name, default in asdict(Timing()).items()},
+    )
+
+
+class Settings(Table):
+    owner: str | None = None
+    open_chats: tuple[Annotated[Address, PlainValidator(_shared_chat)], ...] = ()
+    database: PostgresUrl | None = Field(None, repr=False)
+    secrets: tuple[Annotated[str, Field(min_length=4)], ...] = Field((), repr=False)
+    people: dict[PersonName, PersonSettings] = {}
+    http: HttpSettings = Field(default_factory=HttpSettings)
+    heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
+    timing: TimingSettings = Field(default_factory=TimingSettings)
+    telegram: dict[AccountName, TelegramSettings] = {}
+    slack: dict[AccountName, SlackSettings] = {}
+    discord: dict[AccountName, DiscordSettings] = {}
+
+    @model_validator(mode="after")
+    def _check_people(self) -> Self:
+        if self.owner is not None and self.owner not in self.people:
+            raise ValueError(f"The owner {self.owner!r} is not under [people].{did_you_mean(self.owner, self.people)}")
+        if self.owner is None and len(self.people) > 1:
+            raise ValueError(f'With several people, name the owner at the top: owner = "{next(iter(self.people))}"')
+        holders: dict[str, str] = {}
+        for name, person in self.people.items():
+            for address in person.ids:
+                if holders.setdefault(address.chat, name) != name:
+                    raise ValueError(f"The id {address.chat} is listed for both {holders[address.chat]} and {name}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_discord_urls(self) -> Self:
+        if len({(account.api_url, account.gateway_url) for account in self.discord.values()}) > 1:
+            raise ValueError("All Discord accounts must have the same api_url and gateway_url: discord.py keeps one.")
+        return self
+
+    def known_people(self) -> People:
+        persons = tuple(Person(name, person.ids, person.operator) for name, person in self.people.items())
+        return People(persons, self.owner or next(iter(self.people), UNCLAIMED), self.open_chats)

@@ -1,0 +1,49 @@
+"""The settings in force, and the ledger that they describe."""
+
+import os
+from contextlib import suppress
+
+from bot.errors import SettingsError
+from bot.settings import loading
+from bot.state_folder import StateFolder
+from ledger.database import Ledger
+from ledger.scrubbing import Scrubber
+from ledger.timing import Timing
+from ledger.transaction import Rules
+
+
+class SettingsProvider:
+    def __init__(self, folder: StateFolder) -> None:
+        self.folder = folder
+        self.reload()
+
+    def reload(self) -> None:
+        """Raises `SettingsError`, and then the earlier settings stay in force."""
+        self._loaded = self._last_look = self._file_version()
+        self.current = loading.load(self.folder.settings)
+        secrets = [*loading.secrets_in(self.current, os.environ), self.folder.stored_token() or ""]
+        self.rules = Rules(self.current.known_people(), Timing(**dict(self.current.timing)), Scrubber(secrets))
+
+    def has_settled_change(self) -> bool:
+        """True once a changed file looks the same twice running, so that a half-saved one removes nobody."""
+        before, self._last_look = self._last_look, self._file_version()
+        return before == self._last_look != self._loaded
+
+    def reload_if_changed(self) -> None:
+        """For processes that have no log to complain to. The service does that."""
+        if self.has_settled_change():
+            with suppress(SettingsError):
+                self.reload()
+
+    def open_ledger(self) -> Ledger:
+        # If the folder cannot be made, the ledger says so when it is first used.
+        with suppress(OSError):
+            self.folder.create()
+        return Ledger(self.current.database or self.folder.database, lambda: self.rules)
+
+    def _file_version(self) -> tuple[int, int, int] | None:
+        try:
+            stat = self.folder.settings.stat()
+        except OSError:
+            return None
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns

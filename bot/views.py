@@ -1,0 +1,50 @@
+"""What the command line and the HTTP API both answer."""
+
+import io
+import socket
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from ledger import files, presence, timeline
+from ledger.presence import Service
+from ledger.scrubbing import Scrubber
+from ledger.tasks import Task
+from ledger.transaction import Tx
+
+
+async def task_in_full(tx: Tx, task: Task, *, with_addresses: bool = True) -> dict[str, Any]:
+    events = await timeline.of(tx, task.task_id)
+    if not with_addresses:
+        events = [replace(event, detail=None) if event.kind in timeline.ABOUT_DELIVERY else event for event in events]
+    return task.to_json(tx.people) | {
+        "timeline": [event.to_json() for event in events],
+        "files": [{"name": file.name, "size": file.size} for file in await files.of(tx, task.task_id)],
+    }
+
+
+async def stored_log(tx: Tx, task: Task) -> bytes:
+    """The whole log once the work has ended, and until then the end of it. Show it only through `readable`."""
+    file = await files.find(tx, task.task_id, files.LOG)
+    return await files.contents(tx, file) if file else (task.output_tail or "").encode()
+
+
+def readable(log: bytes, scrub: Scrubber) -> Iterator[str]:
+    return scrub.blocks(io.TextIOWrapper(io.BytesIO(log), encoding="utf-8", errors="replace", newline=""))
+
+
+async def running_service(tx: Tx) -> Service | None:
+    for service in await presence.checked_in(tx):
+        # One that was killed never checked out.
+        if service.host != socket.gethostname() or _is_running(service.pid):
+            return service
+    return None
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

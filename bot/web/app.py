@@ -1,0 +1,87 @@
+"""Put the API together, and serve it inside the service's own event loop."""
+
+import errno
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from bot.errors import Refusal
+from bot.settings.model import HttpSettings
+from bot.validation import describe
+from bot.web import task_routes
+from bot.web.guard import Guard, refusal
+from ledger.database import Ledger
+from ledger.errors import LedgerError
+
+
+def create_app(ledger: Ledger, operator_token: str) -> FastAPI:
+    app = FastAPI(
+        title="Taskbell",
+        version=version("taskbell"),
+        docs_url=None,  # Both of these pages load scripts from other hosts.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.ledger = ledger
+    app.add_middleware(Guard, ledger=ledger, operator_token=operator_token)
+    app.include_router(task_routes.router)
+
+    @app.get("/healthz")
+    async def health() -> dict[str, bool]:
+        return {"ok": True}
+
+    @app.exception_handler(LedgerError)
+    async def refused(_: Request, error: LedgerError) -> JSONResponse:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+        return JSONResponse({"error": describe(error.errors())}, 400)
+
+    @app.exception_handler(HTTPException)
+    async def no_such_call(_: Request, error: HTTPException) -> JSONResponse:
+        return JSONResponse(
+            {"error": f"{error.detail}. /openapi.json lists the calls."}, error.status_code, error.headers
+        )
+
+    return app
+
+
+def listen(settings: HttpSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = f"Port {settings.port} on {settings.host} is already in use. Stop what holds it, or set another"
+        else:
+            problem = f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check the host and"
+        raise Refusal(f"{problem} port under [http] in the settings.") from None
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                log_config=None,
+                access_log=False,
+                lifespan="off",
+                ws="none",
+                server_header=False,
+                timeout_graceful_shutdown=5,
+            )
+        )
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The service decides when to stop."""
+        yield

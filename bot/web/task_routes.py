@@ -1,0 +1,139 @@
+"""The task calls of the HTTP API."""
+
+import asyncio
+import io
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+
+from bot import reports, views
+from bot.durations import parse_duration
+from bot.reports import Caller, Name
+from bot.web import answers
+from bot.web.answers import answering
+from bot.web.guard import read_body
+from ledger import files, listing
+from ledger import lookup as lookups
+from ledger.database import Ledger
+from ledger.errors import Invalid
+from ledger.tasks import Runtime, Status, Task
+
+
+async def _ledger(request: Request) -> Ledger:
+    ledger: Ledger = request.app.state.ledger
+    return ledger
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheLedger = Annotated[Ledger, Depends(_ledger)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+Lookup = Annotated[str, Path(max_length=255, description="A task id, its start, a run id or a session key.")]
+_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+
+# The guard checks the token. This dependency only puts the scheme in the description.
+router = APIRouter(prefix="/v1/tasks", responses=answers.ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+
+def _answer(ledger: Ledger, task: Task, status: int = 200) -> Response:
+    return JSONResponse(task.to_json(ledger.rules().people), status)
+
+
+@router.post("", status_code=201, responses=answering(answers.Task, 201) | answering(answers.Task))
+async def create_task(
+    ledger: TheLedger, caller: TheCaller, body: reports.Create, idempotency_key: Annotated[Name | None, Header()] = None
+) -> Response:
+    """Answers 201, or 200 with the same task when this caller has used the `Idempotency-Key` before."""
+    task, is_new = await ledger.write(reports.create, caller, body, idempotency_key)
+    return _answer(ledger, task, 201 if is_new else 200)
+
+
+@router.get("", responses=answering(answers.TaskPage))
+async def list_tasks(
+    ledger: TheLedger,
+    caller: TheCaller,
+    runtime: Runtime | None = None,
+    status: Status | None = None,
+    session: Annotated[Name | None, Query()] = None,
+    since: Annotated[Name | None, Query(description="A duration, such as `2h`.")] = None,
+    limit: Annotated[int, Query(ge=1, le=500)] = 50,
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$")] = None,
+) -> Response:
+    """Newest first. While there is a `nextCursor`, pass it as `cursor` for the next page."""
+    try:
+        wanted = listing.Filter(
+            runtime, status, session, ledger.clock() - parse_duration(since) if since else None, caller.reach
+        )
+    except ValueError as error:
+        raise Invalid(f"since: {error}") from None
+    after = (int(cursor.split("-")[0]), int(cursor.split("-")[1])) if cursor else None
+    found = await ledger.read(listing.page, wanted, limit + 1, after)
+    page = found[:limit]
+    more = {"nextCursor": f"{page[-1].created_at}-{page[-1].seq}"} if len(found) > limit else {}
+    tasks = [task.to_json(ledger.rules().people) for task in page]
+    return JSONResponse({"count": len(page), "runtime": runtime, "status": status, "tasks": tasks, **more})
+
+
+@router.get("/{lookup}", responses=answering(answers.TaskInFull))
+async def show_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
+    task = await ledger.read(lookups.find, lookup, caller.reach)
+    return JSONResponse(await ledger.read(views.task_in_full, task, with_addresses=caller.token is None))
+
+
+@router.post("/{lookup}/start", responses=answering(answers.Task))
+async def start_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Start) -> Response:
+    return _answer(ledger, await ledger.write(reports.start, caller, lookup, body))
+
+
+@router.post("/{lookup}/progress", responses=answering(answers.Task))
+async def report_progress(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Advance) -> Response:
+    """An empty body renews the lease. If the answer's status is `cancelled` or `timed_out`, stop the work."""
+    return _answer(ledger, await ledger.write(reports.advance, caller, lookup, body))
+
+
+@router.post("/{lookup}/finish", responses=answering(answers.Task))
+async def finish_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Finish) -> Response:
+    """The first terminal status stands. A later result goes into the timeline."""
+    return _answer(ledger, await ledger.write(reports.finish, caller, lookup, body))
+
+
+@router.post("/{lookup}/cancel", responses=answering(answers.Task))
+async def cancel_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
+    return _answer(ledger, await ledger.write(reports.cancel, caller, lookup))
+
+
+@router.put("/{lookup}/files/{name}", responses=answering(answers.StoredFile), openapi_extra={"requestBody": _BYTES})
+async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str, request: Request) -> Response:
+    """Up to 50 MiB. The file named `log` is the task's log. Any other is sent with its result."""
+    files.check_name(name)
+    await ledger.read(lookups.find, lookup, caller.reach, to_change=True)
+    data = io.BytesIO()
+    await read_body(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", data.write)
+    if name == files.LOG:
+        data = io.BytesIO((await _scrubbed(ledger, data.getvalue()))[-files.MAX_FILE_BYTES :])
+    stored = await ledger.write(reports.attach, caller, lookup, name, data)
+    return JSONResponse({"taskId": stored.task_id, "name": stored.name, "size": stored.size})
+
+
+@router.get("/{lookup}/files/{name}", response_class=Response, responses={200: _BYTES})
+async def get_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str) -> Response:
+    task = await ledger.read(lookups.find, lookup, caller.reach)
+    if name == files.LOG:
+        data = await _scrubbed(ledger, await ledger.read(views.stored_log, task))
+    else:
+        data = await ledger.read(files.contents, await ledger.read(files.require, task.task_id, name))
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(data, media_type="application/octet-stream", headers=headers)
+
+
+async def _scrubbed(ledger: Ledger, log: bytes) -> bytes:
+    return await asyncio.to_thread(lambda: b"".join(map(str.encode, views.readable(log, ledger.rules().scrub))))
