@@ -22,6 +22,8 @@ class LiveCard:
 
 async def mark_outdated(tx: Tx, task: Task) -> None:
     """Follow a change of the task. A card that is already up also follows its end, whatever the policy is by then."""
+    if task.imported:
+        return
     wanted = task.notify_policy is NotifyPolicy.STATE_CHANGES and task.status.is_active
     if not wanted and task.status.is_active:
         return

@@ -6,7 +6,7 @@ from typing import TextIO
 
 MASK = "[secret]"
 SHORTEST_SECRET = 4
-_BLOCK = 1024 * 1024
+_BLOCK = 256 * 1024
 _LONGEST_KEY = 16 * 1024
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)")
@@ -14,34 +14,50 @@ _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
 
-_PREFIXES = r"xox[a-z]-|xapp-|gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_(?:live|test)_|npm_|hf_|pypi-|tbk_|AKIA|ASIA|AIza"
-_TOKEN_SHAPES = re.compile(
-    "|".join(
-        (
-            rf"(?<![A-Za-z0-9])(?:xox[a-z]-|xapp-|(?:{_PREFIXES})(?=[\w-]{{16}}))[\w-]+",
-            r"(?<![0-9])[0-9]{5,16}:[\w-]{30,}",  # Telegram
-            r"(?<![\w-])[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}",  # Discord
-            r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",  # JSON web token
-            r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-        )
-    ),
-    re.ASCII,
+_PREFIXES = (
+    *("xoxb-", "xoxp-", "xoxa-", "xoxe-", "xapp-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "npm_", "hf_", "pypi-", "tbk_", "AKIA", "ASIA", "AIza"),
 )
-# What stands before these secrets is kept, so that the reader can tell what was masked.
-_LABELLED_SECRETS = re.compile(
-    "|".join(
-        (
-            r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?=@)",
-            r"(\bbearer )[\w.~+/=-]{16,}",
-            r"(\bauthorization: basic )[\w+/=]+",
-            r"((?:password|passwd|secret|token|api[_-]?key|access[_-]?key)=[\"']?)(?!\[secret\])[^\s\"'&]{6,}",
-            r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+",
-        )
+
+
+class _Shape:
+    """A kind of secret. The pattern's first group, if it has one, is a label that stays."""
+
+    def __init__(self, pattern: str, *hints: str) -> None:
+        self._pattern = re.compile(pattern, re.ASCII)
+        # Each starts with a literal, which is found many times faster than the pattern can be ruled out.
+        self._hints = [re.compile(hint, re.ASCII) for hint in hints]
+
+    def mask(self, text: str, lowered: str) -> str:
+        if not any(hint.search(lowered) for hint in self._hints):
+            return text
+        return self._pattern.sub(lambda found: (found[1] if found.lastindex else "") + MASK, text)
+
+
+_SHAPES = (
+    _Shape(r"(?<![A-Za-z0-9])(?:xox[a-z]|xapp)-[\w-]+", "xox", "xapp-"),
+    _Shape(
+        rf"(?<![A-Za-z0-9])(?:{'|'.join(_PREFIXES)})(?=[\w-]{{0,40}}[0-9A-Z])[\w-]{{16,}}",
+        *(r"_[\w-]{16}", r"-[\w-]{16}", "akia", "asia", "aiza"),
     ),
-    re.ASCII | re.IGNORECASE,
+    _Shape(r"(?<![0-9])[0-9]{5,16}:[\w-]{30,}", r":[\w-]{30}"),  # Telegram
+    _Shape(r"(?<![\w-])[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}", r"\.[\w-]{27}"),  # Discord
+    _Shape(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", "eyj"),  # JSON web token
+    _Shape(
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
+        "private key",
+    ),
+    _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?=@)", "://"),
+    _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
+    _Shape(
+        r"(?i)((?:password|passwd|secret|token|api[_-]?key|access[_-]?key)=[\"']?)(?!\[secret\])[^\s\"'&]{6,}",
+        *("passw", "secret=", "token=", "key="),
+    ),
+    _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
 )
 _TOKEN_START = re.compile(
-    rf"(?<![A-Za-z0-9])(?:(?:{_PREFIXES}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*|[\w-]{{20,}}[\w.-]*|\w+://[^\s/:@]*:[^\s/@]*)\Z"
+    rf"(?<![A-Za-z0-9])(?:(?:{'|'.join(_PREFIXES)}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*"
+    r"|[\w-]{20,}[\w.-]*|\w+://[^\s/:@]*:[^\s/@]*)\Z"
 )
 
 
@@ -57,8 +73,10 @@ class Scrubber:
             text = "\n".join(map(_last_frame, text.split("\n")))
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        text = _TOKEN_SHAPES.sub(MASK, text)
-        return _LABELLED_SECRETS.sub(lambda found: found[found.lastindex or 0] + MASK, text)
+        lowered = text.lower()
+        for shape in _SHAPES:
+            text = shape.mask(text, lowered)
+        return text
 
     def optional(self, text: str | None) -> str | None:
         return self(text) or None if text else None

@@ -1,20 +1,6 @@
-import os
-
 import pytest
 
 from tests.adapters.bench import PLATFORMS, running
-
-
-@pytest.fixture(autouse=True)
-def no_proxies(monkeypatch):
-    for name in list(os.environ):
-        if name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture(autouse=True)
-def telegram_durations(monkeypatch):
-    monkeypatch.setenv("PTB_TIMEDELTA", "1")  # Else every 429 brings a deprecation warning.
 
 
 @pytest.fixture(params=PLATFORMS)

@@ -1,0 +1,292 @@
+import io
+from dataclasses import replace
+
+import pytest
+
+from ledger import system_events, timeline, transitions
+from ledger.scrubbing import Scrubber
+from ledger.tasks import NotifyPolicy, Status
+from ledger.timing import HOUR, MINUTE
+from ledger.transitions import Progress
+from tests.fakes.waiting import until
+from tests.support.home import PLACES
+from tests.support.post_office import delivered, post_office
+
+REPEAT = "may be a repeat"
+
+
+@pytest.fixture
+def desk(sqlite_desk):
+    return sqlite_desk
+
+
+def copies(fake, task):
+    return [post for post in fake.posts if task.task_id in post.text and not post.file]
+
+
+@pytest.mark.parametrize("fault", ["429", "500", "500_after_accept", "hang", "hang_after_accept", "drop_after_accept"])
+async def test_after_any_fault_a_result_arrives_once_or_its_repeat_is_labelled(desk, fake, places, fault):
+    async with post_office(desk, fake, send_timeout=1500):
+        fake.fail_next(fault)
+        task = await desk.ended(to=places.thread)
+        await delivered(desk, task)
+    labels = [REPEAT in post.text for post in copies(fake, task)]
+    if fake.name != "telegram" or fault == "429":
+        assert labels == [False]
+    else:
+        assert labels == ([False, True] if "accept" in fault else [True])
+    assert {post.address for post in fake.posts} == {places.thread}
+
+
+@pytest.mark.parametrize("history", ["readable", "denied"])
+@pytest.mark.parametrize("platform", ["slack", "discord"])
+async def test_a_send_cut_off_long_ago_is_read_back_or_else_labelled(desk, fakes, platform, history):
+    fake = fakes[platform]
+    fake.nonce_seconds, fake.deny_history = 0, history == "denied"
+
+    def then_time_passes():
+        fake.fault = lambda: None
+        desk.skip(10 * MINUTE)
+        return "drop_after_accept"
+
+    async with post_office(desk, fake, send_timeout=1000):
+        fake.fault = then_time_passes
+        task = await desk.ended(to=PLACES[platform].chat)
+        await delivered(desk, task)
+    assert [REPEAT in post.text for post in copies(fake, task)] == ([False] if history == "readable" else [False, True])
+
+
+async def test_after_twenty_hours_of_outage_each_result_arrives_once_and_in_order(desk, fake, places):
+    async with post_office(desk, fake):
+        await fake.go_down()
+        tasks = [await desk.ended(to=places.chat) for _ in range(3)]
+        await until(lambda: has_failed_twice(desk, tasks[0]))
+        desk.skip(20 * HOUR)
+        await fake.come_back()
+        await delivered(desk, *tasks)
+    assert [[task.task_id for task in tasks if task.task_id in post.text] for post in fake.posts] == [
+        [t.task_id] for t in tasks
+    ]
+    assert not any(REPEAT in post.text for post in fake.posts)
+
+
+async def has_failed_twice(desk, task):
+    return any(event.repeats for event in await desk.read(timeline.of, task.task_id))
+
+
+async def test_five_hundred_results_draw_no_429_and_delay_no_other_chat(desk, fake, places):
+    fake.enforce_rates = True
+    backlog = [await desk.ended(f"job {number}", places.me) for number in range(500)]
+    async with post_office(desk, fake):
+        await until(lambda: fake.posts)
+        other = await desk.ended(to=places.other_chat)
+        await delivered(desk, other)
+        assert (await desk.fresh(backlog[-1])).delivery_status == "pending"
+        await delivered(desk, backlog[-1], timeout=90)
+    everything = "\n".join(post.text for post in fake.posts_to(places.me))
+    positions = [everything.index(task.task_id) for task in backlog]
+    assert positions == sorted(positions)
+    assert all(everything.count(task.task_id) == 1 for task in backlog)
+    assert (fake.rate_limited, len(fake.posts_to(places.me))) == (0, 25)
+
+
+async def test_a_stuck_address_delays_no_other(desk, fake, places):
+    async with post_office(desk, fake, send_timeout=HOUR):
+        hung = []
+        fake.fault = lambda: None if hung else hung.append(True) or "hang"
+        stuck = await desk.ended(to=places.chat)
+        await until(lambda: hung)
+        await delivered(desk, await desk.ended(to=places.other_chat))
+        assert (await desk.fresh(stuck)).delivery_status == "pending"
+        await fake.go_down()
+
+
+async def test_a_refused_result_reaches_its_requester_with_its_files(desk, fake, places):
+    fake.refuse(places.chat)
+    async with post_office(desk, fake):
+        task = await desk.started("deploy", places.chat, requester="ana")
+        await desk.change(transitions.attach, task, "report.csv", io.BytesIO(b"a,b\n"))
+        await desk.finish(task, Status.FAILED, error="no capacity")
+        await until(lambda: len(fake.posts) == 2)
+    notice, upload = fake.posts_to(places.ana)
+    assert f"Meant for {places.chat}" in notice.text
+    assert ("no capacity" in notice.text, list(notice.buttons), upload.file) == (
+        True,
+        ["Details"],
+        ("report.csv", b"a,b\n"),
+    )
+
+
+async def test_a_result_for_an_account_that_does_not_exist_goes_to_its_requester(desk, fake, places):
+    async with post_office(desk, fake):
+        await delivered(desk, await desk.ended(to=f"{places.chat}@typo"))
+    assert [post.address for post in fake.posts] == [places.me]
+
+
+async def test_only_a_failure_or_work_started_there_mentions_its_requester(desk, fake, places):
+    async with post_office(desk, fake):
+        for to, status, asked_in_chat in (
+            (places.chat, Status.SUCCEEDED, False),
+            (places.other_chat, Status.FAILED, False),
+            (places.thread, Status.SUCCEEDED, True),
+            (places.ana, Status.FAILED, False),
+        ):
+            await delivered(desk, await desk.ended(to=to, requester="ana", status=status, asked_in_chat=asked_in_chat))
+    ana = places.ana.rpartition(":")[2]
+    assert [post.pings for post in fake.posts] == [[], [ana], [ana], []]
+
+
+async def test_a_live_card_is_edited_in_place_and_the_end_is_a_new_message(desk, fake, places):
+    async with post_office(desk, fake, card_every=10):
+        task = await desk.started("train", places.thread, notify_policy=NotifyPolicy.STATE_CHANGES)
+        card = await fake.wait_for_post(places.thread, "train")
+        desk.skip(MINUTE)
+        for percent in range(1, 51):
+            await desk.change(transitions.advance, task, Progress(f"epoch {percent}", percent))
+        await until(lambda: "epoch 50" in card.text)
+        assert "▰▰▰▰▰▱▱▱▱▱ 50% · about " in card.text
+        assert list(card.buttons) == ["Details", "Cancel"]
+        await desk.finish(task, summary="accuracy 0.93")
+        await until(lambda: "succeeded" in card.text)
+    assert card.edits < 20
+    assert [("accuracy 0.93" in post.text, bool(post.buttons)) for post in fake.posts] == [(False, False), (True, True)]
+
+
+async def test_a_live_card_whose_post_was_in_doubt_is_not_posted_twice(desk, fakes):
+    fake = fakes["slack"]
+    async with post_office(desk, fake, card_every=10, send_timeout=1000):
+        fake.fail_next("drop_after_accept")
+        await desk.speak("slack:user:U1")
+        task = await desk.started("train", notify_policy=NotifyPolicy.STATE_CHANGES)
+        await desk.change(transitions.advance, task, Progress("one"))
+        card = await fake.wait_for_post("slack:user:U1")
+        await desk.change(transitions.advance, task, Progress("two"))
+        await until(lambda: "two" in card.text)
+    assert fake.posts == [card]
+
+
+async def test_no_card_is_posted_for_a_task_that_has_already_ended(desk, fake, places):
+    task = await desk.ended(to=places.chat, notify_policy=NotifyPolicy.STATE_CHANGES)
+    async with post_office(desk, fake):
+        await delivered(desk, task)
+        await until(lambda: desk.read(lambda tx: tx.value("SELECT card_abandoned FROM task_delivery_state")))
+    assert len(fake.posts) == 1
+
+
+async def test_long_text_is_a_short_message_and_a_file(desk, fake, places):
+    summary = "\n".join(f"line {number}" for number in range(2000))
+    async with post_office(desk, fake):
+        task = await desk.ended(to=places.thread, summary=summary)
+        await until(lambda: len(fake.posts) == 2)
+    notice, upload = fake.posts_to(places.thread)
+    assert len(notice.text) < 1100
+    assert upload.file == (f"{task.task_id}.txt", f"{summary}\n".encode())
+
+
+async def test_a_digests_files_come_after_it_and_a_late_file_follows(desk, fake, places):
+    tasks = [await desk.started(to=places.chat) for _ in range(6)]
+    await desk.change(transitions.attach, tasks[0], "early.txt", io.BytesIO(b"1"))
+    for task in tasks:
+        await desk.finish(task)
+    async with post_office(desk, fake):
+        await until(lambda: len(fake.posts) == 2)
+        for _ in range(2):
+            await desk.change(transitions.attach, tasks[1], "late.txt", io.BytesIO(b"2"))
+        await until(lambda: len(fake.posts) == 4)
+    assert "6 results" in fake.posts[0].text
+    assert [post.file for post in fake.posts] == [None, ("early.txt", b"1"), None, ("late.txt", b"2")]
+    assert len(await desk.notices("kind = 'late_file'")) == 1
+
+
+async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(desk, fakes):
+    fake = fakes["discord"]
+    async with post_office(desk, fake):
+        task = await desk.started(to="discord:channel:200")
+        await desk.change(transitions.attach, task, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
+        await desk.finish(task)
+        told = await fake.wait_for_post("discord:channel:200", "big.bin could not be sent")
+    assert f"taskbell tasks log {task.task_id} --file big.bin" in told.text
+    assert (await desk.fresh(task)).delivery_status == "delivered"
+
+
+async def test_an_upload_to_slack_that_cannot_be_settled_is_labelled(desk, fakes):
+    fake = fakes["slack"]
+    async with post_office(desk, fake, send_timeout=1000):
+        task = await desk.started(to="slack:channel:C1")
+        await desk.change(transitions.attach, task, "a.txt", io.BytesIO(b"1"))
+        faults = iter([None, "drop_after_accept"])
+        fake.fault = lambda: next(faults, None)
+        await desk.finish(task)
+        await until(lambda: len(fake.posts) == 3)
+    assert [REPEAT in post.text for post in fake.posts] == [False, False, True]
+
+
+async def test_a_group_that_migrated_unannounced_gets_its_result(desk, fakes):
+    fake = fakes["telegram"]
+    async with post_office(desk, fake):
+        fake.migrate(-5, -1005, announce=False)
+        await delivered(desk, await desk.ended(to="telegram:-5"))
+    assert [(post.address, REPEAT in post.text) for post in fake.posts] == [("telegram:-1005", False)]
+
+
+SECRET = "correct-horse-battery"
+AWKWARD = [
+    "*bold* _it_ ~s~ `code` ```fence``` <b>x</b> &amp; [click](https://elsewhere.example) <https://elsewhere.example|click>",
+    "@everyone @here <!channel> <@U2> <@66> <@&1> <#200> @ana /tasks cancel",
+    f"\x1b[31mred\x1b[0m \x07\x00 {SECRET[:9]}\x1b[0m{SECRET[9:]}",
+    "\u202eשלום עולם مرحبا",
+    "x" * 78 + "😀" * 2000,
+    b"caf\xe9 \xff\xfe".decode(errors="surrogateescape"),
+    "<&>*_`" * 200_000,
+]
+
+
+async def test_awkward_text_is_accepted_and_stays_text_alone_and_in_a_digest(desk, fake, places):
+    desk.current_rules = replace(desk.current_rules, scrub=Scrubber([SECRET]))
+    chats = [
+        places.chat.replace("123", f"7{n}").replace("C1", f"C7{n}").replace("200", f"7{n}") for n in range(len(AWKWARD))
+    ]
+    tasks = [
+        await desk.ended(text[:100_000], to, label=text, status=Status.CANCELLED, error=text)
+        for text, chat in zip(AWKWARD, chats, strict=True)
+        for to in (chat, places.me, places.me, places.me)
+    ]
+    async with post_office(desk, fake):
+        await delivered(desk, *tasks)
+    assert [(post.pings, post.markup) for post in fake.posts if post.pings or post.markup] == []
+    shown = "".join(post.text + str(post.file) for post in fake.posts)
+    assert not any(leak in shown for leak in (SECRET, "\x1b", "\x00", "\u202e"))
+    assert "red" in fake.posts_to(chats[2])[0].text
+    assert "שלום עולם" in fake.posts_to(chats[3])[0].text
+    assert "Meant for" not in shown
+
+
+async def test_events_that_come_together_leave_as_one_digest(desk, fakes):
+    fake = fakes["telegram"]
+    await desk.write(system_events.add, "disk at 91%", wakes=False)
+    task = await desk.ended("backup", summary="1.2 GiB")
+    async with post_office(desk, fake):
+        await delivered(desk, task)
+    (digest,) = fake.posts
+    assert all(words in digest.text for words in ("2 updates", "disk at 91%", "backup", task.task_id, "1.2 GiB"))
+
+
+async def test_the_periodic_tick_posts_what_waited_for_it(desk, fakes):
+    await desk.write(system_events.add, "no hurry", wakes=False)
+    async with post_office(desk, fakes["telegram"], heartbeat={"every": "200ms"}):
+        assert await fakes["telegram"].wait_for_post("telegram:111", "no hurry")
+
+
+async def test_active_hours_hold_back_the_tick_but_not_a_wake(desk, fakes):
+    fake = fakes["telegram"]
+    async with post_office(desk, fake, heartbeat={"active_hours": "22:00-06:00", "tz": "Asia/Tokyo"}) as heartbeat:
+        desk.skip(-desk.clock() % (24 * HOUR) + 3 * HOUR)  # Noon in Tokyo.
+        await desk.write(system_events.add, "for the night", wakes=False)
+        await heartbeat.tick()
+        assert len(await desk.notices("state = 'queued'")) == 1
+        await delivered(desk, await desk.ended(requester="ana"))
+        desk.skip(12 * HOUR)
+        await heartbeat.tick()
+        await fake.wait_for_post("telegram:111", "for the night")
+        await heartbeat.tick()
+    assert len(fake.posts) == 2

@@ -1,0 +1,45 @@
+from adapters.contract import Limits, Rate
+from bot.delivery.pacing import Pacer
+from ledger.addresses import Address
+
+DM, GROUP, TOPIC = map(Address.parse, ("telegram:1", "telegram:-1", "telegram:-1:topic:2"))
+
+
+class Clock:
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+def test_a_request_counts_from_its_end_and_topics_share_their_chats_allowance():
+    clock = Clock()
+    pacer = Pacer(Limits(per_chat=(Rate(1, 1),)), clock)
+    slot = pacer.take(GROUP)
+    clock.now = 5
+    assert (pacer.seconds_until_free(TOPIC), pacer.seconds_until_free(DM)) == (1, 0)
+    slot.spend()
+    clock.now = 5.25
+    assert pacer.seconds_until_free(GROUP) == 0.75
+
+
+def test_groups_edits_and_the_account_have_allowances_of_their_own():
+    pacer = Pacer(
+        Limits(per_shared_chat=(Rate(2, 60),), per_account=(Rate(4, 2),), edits_per_account=(Rate(1, 30),)), Clock()
+    )
+    for address, editing in ((GROUP, False), (TOPIC, False), (DM, True)):
+        pacer.take(address, editing=editing).spend()
+    assert [
+        pacer.seconds_until_free(GROUP),
+        pacer.seconds_until_free(DM),
+        pacer.seconds_until_free(DM, editing=True),
+    ] == [60, 0, 30]
+    pacer.take(DM).spend()
+    assert pacer.seconds_until_free(DM) == 2
+
+
+def test_an_unused_slot_costs_nothing_and_a_hold_lasts_as_long_as_asked():
+    pacer = Pacer(Limits(per_chat=(Rate(1, 1),)), Clock())
+    pacer.take(DM).give_back_if_unspent()
+    pacer.hold(GROUP, 300)
+    assert (pacer.seconds_until_free(DM), pacer.seconds_until_free(TOPIC)) == (0, 300)

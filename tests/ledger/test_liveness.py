@@ -1,0 +1,181 @@
+import io
+
+import pytest
+
+from bot import reports
+from bot.reports import Advance, Caller
+from ledger import audit, files, listing, liveness, maintenance, tasks, transitions
+from ledger.creation import Lease
+from ledger.errors import NotFound
+from ledger.tasks import NotifyPolicy, Status
+from ledger.timing import DAY, HOUR, MINUTE, SECOND
+from ledger.transitions import Progress
+
+LEASE = Lease(30 * SECOND, "operator", "laptop", 4242)
+
+
+async def status_after_sweep(desk, task):
+    await maintenance.sweep(desk)
+    return (await desk.fresh(task)).status
+
+
+async def exists(desk, task):
+    try:
+        return bool(await desk.fresh(task))
+    except NotFound:
+        return False
+
+
+async def findings(desk):
+    return [(finding.severity, finding.code) for finding in await desk.read(audit.findings)]
+
+
+async def lost_task(desk, **details):
+    task = await desk.started(to="telegram:111", lease=LEASE, **details)
+    await desk.serve_for(6 * MINUTE)
+    assert await status_after_sweep(desk, task) == "lost"
+    return await desk.fresh(task)
+
+
+async def test_a_task_is_lost_five_minutes_after_its_lease(desk):
+    task = await desk.started(lease=LEASE)
+    await desk.serve_for(5 * MINUTE + 29 * SECOND)
+    assert await status_after_sweep(desk, task) == "running"
+    await desk.serve_for(2 * SECOND)
+    assert await status_after_sweep(desk, task) == "lost"
+    assert "pid 4242" in (await desk.fresh(task)).error
+
+
+async def test_a_quiet_task_with_a_live_lease_is_never_lost_and_has_no_default_timeout(desk):
+    task = await desk.started(lease=Lease(DAY))
+    for _ in range(3):
+        await desk.serve_for(20 * HOUR)
+        await desk.change(transitions.advance, task, Progress())
+        assert await status_after_sweep(desk, task) == "running"
+    assert await findings(desk) == [("warn", "stale_running")]
+
+
+async def test_time_without_a_service_counts_against_no_lease(desk):
+    task = await desk.started(lease=LEASE)
+    await desk.serve_for(MINUTE)
+    desk.skip(2 * DAY)
+    assert await status_after_sweep(desk, task) == "running"
+    await desk.check_in()
+    assert await status_after_sweep(desk, task) == "running"
+    await desk.serve_for(5 * MINUTE)
+    assert await status_after_sweep(desk, task) == "lost"
+
+
+async def test_work_without_a_lease_times_out_after_a_day_and_takes_its_children(desk):
+    task = await desk.started()
+    child = await desk.started(parent=task, lease=Lease(3 * DAY))
+    await desk.serve_for(DAY - 1)
+    assert await desk.read(liveness.count_overdue) == 0
+    await desk.serve_for(1)
+    assert (await status_after_sweep(desk, task), (await desk.fresh(child)).status) == ("timed_out", "cancelled")
+
+
+@pytest.mark.parametrize("given_up_as", ["lost", "timed_out"])
+async def test_a_result_that_comes_late_is_told_once(desk, given_up_as):
+    task = await desk.started(to="telegram:111", lease=LEASE if given_up_as == "lost" else None, timeout=HOUR)
+    await desk.serve_for(10 * MINUTE if given_up_as == "lost" else HOUR)
+    await maintenance.sweep(desk)
+    await desk.accept_at("telegram:111")
+    for summary in ("done", "done", "done, really"):
+        task = await desk.finish(task, summary=summary)
+    assert (task.status, task.delivery_status) == (given_up_as, "pending")
+    assert [notice.facts.status for notice in await desk.notices()] == [given_up_as, "succeeded"]
+
+
+async def test_a_late_result_of_a_silent_task_is_not_told(desk):
+    await desk.finish(await lost_task(desk, notify_policy=NotifyPolicy.SILENT))
+    assert await desk.notices() == []
+
+
+async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
+    lost = await lost_task(desk, idempotency_key="run")
+    for _ in range(2):
+        new = await desk.write(reports.advance, Caller(), lost.task_id, Advance(text="still here"))
+    assert (new.status, new.parent_task_id, new.origin, new.progress_summary) == (
+        "running",
+        lost.task_id,
+        lost.origin,
+        "still here",
+    )
+    assert (await desk.new(idempotency_key="run")).task_id == new.task_id
+    await desk.write(reports.finish, Caller(), lost.task_id, reports.Finish(status="succeeded"))
+    assert [(await desk.fresh(task)).status for task in (lost, new)] == ["lost", "succeeded"]
+    assert await desk.read(listing.count, listing.Filter()) == 2
+
+
+async def test_retention(desk):
+    lost = await lost_task(desk)
+    told, owed = await desk.ended(to="telegram:111"), await desk.ended(to="telegram:222")
+    await desk.change(transitions.attach, told, files.LOG, io.BytesIO(b"log"))
+    await desk.accept_at("telegram:111")
+    await desk.accept_at("telegram:111")
+    for days, kept in ((1, [False, True, True]), (6, [False, False, True]), (24, [False, False, False])):
+        desk.skip(days * DAY)
+        preview = await desk.read(maintenance.preview)
+        assert preview == await maintenance.sweep(desk) == maintenance.Swept(0, 0, 1)
+        assert [await exists(desk, task) for task in (lost, told, owed)] == kept
+    for table in ("task_events", "task_file_chunks", "notices", "messages", "message_notices", "task_audiences"):
+        assert await desk.read(lambda tx, table=table: tx.value(f"SELECT count(*) FROM {table}")) == 0
+
+
+async def test_the_sweep_gets_through_more_than_one_batch(desk, monkeypatch):
+    monkeypatch.setattr(maintenance, "_BATCH", 2)
+    for _ in range(5):
+        await desk.ended(notify_policy=NotifyPolicy.SILENT)
+    desk.skip(8 * DAY)
+    assert (await maintenance.sweep(desk)).pruned == 5
+
+
+async def test_healthy_use_gives_no_findings(desk):
+    await desk.ended(to="telegram:111", status=Status.FAILED)
+    await desk.accept_at("telegram:111")
+    await desk.new(timeout=2 * HOUR)
+    await desk.started(timeout=2 * HOUR)
+    chatty = await desk.started(lease=LEASE)
+    await desk.serve_for(HOUR)
+    await desk.change(transitions.advance, chatty, Progress(output="a line"))
+    assert await findings(desk) == []
+
+
+async def test_every_finding_comes_with_errors_first_then_the_oldest(desk):
+    async def altered(task, **values):
+        await desk.write(tasks.update, task, **values)
+
+    async def silent():
+        desk.skip(SECOND)
+        return await desk.ended(notify_policy=NotifyPolicy.SILENT)
+
+    await desk.new()
+    await altered(await silent(), cleanup_after=None)
+    await altered(await silent(), ended_at=1)
+    await altered(await silent(), delivery_status="failed", notify_policy="done_only")
+    await altered(await silent(), status="lost")
+    desk.skip(SECOND)
+    await desk.ended(to="telegram:111")
+    await altered(await silent(), status="lost", cleanup_after=None)
+    desk.skip(SECOND)
+    await desk.started()
+    desk.skip(31 * MINUTE)
+    warnings = [
+        "stale_queued",
+        "missing_cleanup",
+        "inconsistent_timestamps",
+        "delivery_failed",
+        "lost",
+        "delivery_stuck",
+    ]
+    assert await findings(desk) == [
+        ("error", "lost"),
+        ("error", "stale_running"),
+        *(("warn", code) for code in warnings),
+    ]
+    assert all(finding.fix.startswith("taskbell tasks ") for finding in await desk.read(audit.findings))
+    summary = (await desk.read(audit.summary)).to_json()
+    assert (summary["total"], summary["errors"], summary["warnings"], summary["byCode"]["lost"]) == (8, 2, 6, 2)
+    await maintenance.sweep(desk)
+    assert not {"missing_cleanup", "inconsistent_timestamps"} & {code for _, code in await findings(desk)}

@@ -1,0 +1,83 @@
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ledger.scrubbing import Scrubber
+from ledger.text import clip, clip_start, width
+
+SECRET = "correct-horse-battery"
+scrub = Scrubber([SECRET, "", "ab"])
+# Put together here, so that no scanner takes this file for a leak.
+TOKENS = [
+    "xoxb" + "-1234-5678-abcdefghijklmnop",
+    "xapp" + "-1-A1-22-abcdef",
+    "ghp" + "_" + "a1" * 18,
+    "123456789:" + "Ab_-" * 9,
+    "M" * 24 + ".abcdef." + "z" * 38,
+    "AKIA" + "A1" * 8,
+    "sk" + "-proj-" + "x9" * 20,
+    "eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0.c2lnbmF0dXJl",
+    "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEow\nabc+/=\n-----END RSA PRIVATE KEY-----",
+    SECRET,
+]
+
+
+@pytest.mark.parametrize("token", TOKENS)
+def test_secrets_are_masked(token):
+    assert scrub(f"using ({token}), done") == "using ([secret]), done"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("postgresql://app:hunter2@db/x", "postgresql://app:[secret]@db/x"),
+        ("Authorization: Bearer abcdefghij0123456789", "Authorization: Bearer [secret]"),
+        ("DB_PASSWORD=hunter22 next", "DB_PASSWORD=[secret] next"),
+        ("correct-\x1b[31mhorse\x1b[0m-battery", "[secret]"),
+        ("\x1b[1;32mok\x1b[0m\x07\x00\x1b]0;title\x07 then", "ok then"),
+        ("\x1b]8;;https://elsewhere.example\x1b\\link\x1b]8;;\x1b\\", "link"),
+        ("10%\r50%\r100%\r\nnext\r\n", "100%\nnext\n"),
+        ("safe\u202etxt.exe", "safetxt.exe"),
+        ("half \ud83d", "half \ufffd"),
+    ],
+)
+def test_what_is_shown(text, shown):
+    assert scrub(text) == scrub(shown) == shown
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "task-runner-of-the-night-shift ab",
+        "שלום עולם 👨‍👩‍👧",
+        "http://localhost:8000/a",
+        "12:30:45\ttab",
+        "commit " + "a1" * 20,
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert scrub(text) == text
+
+
+@pytest.mark.parametrize("token", TOKENS)
+def test_the_start_of_a_secret_is_held_back_until_the_rest_is_written(token):
+    assert token[10:14] not in scrub.unfinished(f"using {token[:22]}").replace("-----BEGIN RSA PRIVATE", "")
+    assert scrub.unfinished("step 3 of 5") == "step 3 of 5"
+
+
+@pytest.mark.parametrize("filler", ["x", "x ", "x\n"])
+def test_a_secret_across_two_blocks_of_a_file_is_masked(filler):
+    for size in (1024**2, 5 * 1024**2):
+        before = (filler * size)[: size - 10]
+        assert "".join(scrub.blocks(io.StringIO(f"{before}{SECRET} end"))) == f"{before}[secret] end"
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.text("a😀é\n "), st.integers(3, 20))
+def test_clipping_stays_within_the_limit_and_never_halves_an_emoji(text, limit):
+    for clipped in (clip(text, limit), clip_start(text, limit)):
+        assert width(clipped) <= limit
+        assert set(clipped) <= set(text) | set("…\n")
+        assert (clipped == text) == (width(text) <= limit)

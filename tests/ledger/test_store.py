@@ -1,0 +1,138 @@
+import asyncio
+import sqlite3
+from contextlib import aclosing, closing
+
+import pytest
+from alembic.script import ScriptDirectory
+
+from ledger import listing
+from ledger.errors import Invalid, Unavailable
+from ledger.store.base import REVISION
+from ledger.store.migrate import alembic_config
+from tests.support import postgres
+from tests.support.ledgers import STORES, Desk
+
+
+@pytest.fixture(params=STORES)
+def unmigrated(request, tmp_path):
+    if request.param == "sqlite":
+        yield tmp_path / "new" / "ledger.sqlite"
+    else:
+        with postgres.scratch_database() as url:
+            yield url
+
+
+async def count(desk):
+    return await desk.read(listing.count, listing.Filter())
+
+
+def test_the_code_names_the_newest_migration():
+    assert ScriptDirectory.from_config(alembic_config()).get_current_head() == REVISION
+
+
+async def test_a_failed_write_leaves_nothing_and_spoils_no_other_in_its_commit(desk):
+    async def write_then_fail(tx):
+        await tx.insert("chat_moves", old_to="-1", new_to="-2")
+        raise Invalid("no")
+
+    outcomes = await asyncio.gather(desk.new(), desk.write(write_then_fail), desk.new(), return_exceptions=True)
+    assert [isinstance(outcome, Invalid) for outcome in outcomes] == [False, True, False]
+    with pytest.raises(Invalid):
+        await desk.write(write_then_fail)
+    assert await count(desk) == 2
+    assert await desk.read(lambda tx: tx.rows("SELECT * FROM chat_moves")) == []
+
+
+async def test_a_cancelled_caller_leaves_no_transaction_open(desk):
+    writing = asyncio.create_task(desk.new())
+    await asyncio.sleep(0)
+    writing.cancel()
+    async with Desk(desk.database) as other:
+        await other.new()
+    await desk.new()
+    assert await count(desk) == 3
+
+
+async def test_writers_in_separate_connections_take_turns(desk):
+    async def add_one(tx):
+        seen = await tx.value("SELECT seen_at FROM inbound_ids")
+        await tx.upsert("inbound_ids", "id", id="counter", seen_at=(seen or 0) + 1)
+
+    async def writer():
+        async with Desk(desk.database) as own:
+            for _ in range(5):
+                await own.write(add_one)
+
+    await asyncio.gather(*(writer() for _ in range(6)))
+    assert await desk.read(lambda tx: tx.value("SELECT seen_at FROM inbound_ids")) == 30
+
+
+async def test_while_the_lock_is_held_reads_answer_and_writes_say_why_not(desk):
+    await desk.new()
+    holding, done = asyncio.Event(), asyncio.Event()
+
+    async def hold(tx):
+        holding.set()
+        await done.wait()
+
+    async with Desk(desk.database) as other:
+        holder = asyncio.create_task(other.write(hold))
+        await holding.wait()
+        assert await count(desk) == 1
+        with pytest.raises(Unavailable, match="another process holds its write lock"):
+            await desk.new()
+        done.set()
+        await holder
+    await desk.new()
+    assert await count(desk) == 2
+
+
+async def test_another_connections_commit_is_noticed(desk):
+    async with Desk(desk.database) as other, aclosing(desk.store.changes()) as changes:
+        await anext(changes)
+        await other.new()
+        await anext(changes)
+    assert await count(desk) == 1
+
+
+async def test_a_ledger_from_a_newer_release_is_refused_untouched(unmigrated):
+    async with Desk(unmigrated) as desk:
+        await desk.write(lambda tx: tx.run("UPDATE alembic_version SET version_num = '9999'"))
+    before = None if isinstance(unmigrated, str) else unmigrated.read_bytes()
+    async with Desk(unmigrated) as desk:
+        with pytest.raises(Unavailable, match="newer Taskbell"):
+            await desk.new()
+    assert before is None or unmigrated.read_bytes() == before
+
+
+async def test_several_processes_can_be_the_first_at_once(new_home, unmigrated):
+    if isinstance(unmigrated, str):
+        new_home.configure(database=unmigrated)
+    results = await asyncio.gather(*(new_home.cli("run", "--", "true") for _ in range(4)))
+    assert [result.code for result in results] == [0] * 4
+    assert [task["status"] for task in await new_home.tasks()] == ["succeeded"] * 4
+
+
+async def test_sqlite_is_private_durable_and_checks_its_enums(tmp_path):
+    async with Desk(tmp_path / "ledger.sqlite") as desk:
+        await desk.new()
+        assert await desk.write(lambda tx: tx.value("PRAGMA synchronous")) == 2
+    assert (tmp_path / "ledger.sqlite").stat().st_mode & 0o777 == 0o600
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        with pytest.raises(sqlite3.IntegrityError):
+            database.execute("UPDATE task_runs SET status = 'done'")
+
+
+async def test_a_full_database_is_an_error_and_not_an_acceptance(sqlite_desk):
+    await sqlite_desk.write(lambda tx: tx.run("PRAGMA max_page_count = 1"))
+    outcomes = await asyncio.gather(sqlite_desk.new("x " * 100_000), sqlite_desk.new(), return_exceptions=True)
+    assert ["the disk is full" in str(outcome) for outcome in outcomes] == [True, True]
+    assert await count(sqlite_desk) == 0
+
+
+async def test_a_file_that_is_no_database_is_named(tmp_path):
+    (tmp_path / "notes").write_text("hello " * 100)
+    async with Desk(tmp_path / "notes") as desk:
+        with pytest.raises(Unavailable, match="notes cannot be used: the file is not a SQLite database"):
+            await count(desk)

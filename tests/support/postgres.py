@@ -1,0 +1,46 @@
+"""Scratch databases on the server that TASKBELL_TEST_POSTGRES names."""
+
+import asyncio
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+
+def execute(url, sql):
+    async def run():
+        connection = await asyncpg.connect(url)
+        try:
+            await connection.execute(sql)
+        finally:
+            await connection.close()
+
+    # In a thread, so that it works whether or not an event loop is running.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, run()).result()
+
+
+@contextmanager
+def scratch_database():
+    server = os.environ.get("TASKBELL_TEST_POSTGRES")
+    if not server:
+        pytest.skip("needs a PostgreSQL server: set TASKBELL_TEST_POSTGRES to its URL")
+    name = f"taskbell_test_{uuid.uuid4().hex}"
+    execute(server, f"CREATE DATABASE {name}")
+    try:
+        yield urlsplit(server)._replace(path=f"/{name}").geturl()
+    finally:
+        execute(server, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def empty(url):
+    execute(
+        url,
+        """DO $$ DECLARE name text; BEGIN
+           FOR name IN SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'alembic_version'
+           LOOP EXECUTE format('DELETE FROM %I', name); END LOOP; END $$""",
+    )
