@@ -55,10 +55,11 @@ class Report:
         return faultless and set(self.repeated) <= {"telegram"}
 
     def __str__(self):
+        kinds = ", ".join(f"{fault}: {count}" for fault, count in sorted(self.faults.items()))
         rows = {
             "Results owed": self.tasks,
             "Kills": self.kills,
-            "Faults": f"{self.faults.total()} ({', '.join(f'{n} {fault}' for fault, n in sorted(self.faults.items()))})",
+            "Faults": f"{self.faults.total()} ({kinds})",
             "Lost": f"{len(self.lost)} {self.lost[:5] or ''}",
             "In the wrong place": f"{len(self.misplaced)} {self.misplaced[:5] or ''}",
             **{
