@@ -126,4 +126,8 @@ def _ref_and_facts(ref: str, facts: str) -> Text:
 
 
 def _as_commands(buttons: Sequence[Button]) -> str:
-    return "   ".join(f"{button.label}: /tasks {button.command}" for button in buttons if button.label != "Refresh")
+    return "   ".join(
+        f"{button.label}: /tasks {button.command.removeprefix('ask-')}"
+        for button in buttons
+        if button.label != "Refresh"
+    )

@@ -13,6 +13,7 @@ MAX_CARD_TEXT = 3200
 MAX_ENTRIES = 20
 MAX_ENTRIES_WITH_BUTTONS = 5
 MAX_COMMAND_BYTES = 60
+MAX_MENTIONS = 20
 
 
 class Tone(StrEnum):
@@ -56,7 +57,7 @@ class Card:
     footer: str = ""
     buttons: tuple[Button, ...] = ()
     tone: Tone = Tone.NEUTRAL
-    mention: str | None = None  # The platform id of the one user to ping.
+    mentions: tuple[str, ...] = ()  # The platform ids of the only users to ping.
 
 
 @dataclass(frozen=True)

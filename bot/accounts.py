@@ -41,6 +41,7 @@ class Account:
         self._door = door
         self._ledger = ledger
         self._changed = changed
+        self._refusals = 0
 
     @property
     def can_send(self) -> bool:
@@ -55,9 +56,12 @@ class Account:
             except Exception as error:
                 complain(f"The {self.health.channel} connection", error)
                 self._become(State.DOWN, f"it failed with {type(error).__name__}")
-            await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self.health.state == State.BROKEN else _RETRY_SECONDS)
+            self._refusals = self._refusals + 1 if self.health.state == State.BROKEN else 0
+            # One refusal may have come from a proxy, so only a second in a row is believed.
+            await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self._refusals > 1 else _RETRY_SECONDS)
 
     def ready(self, bot_name: str) -> None:
+        self._refusals = 0
         self._become(State.CONNECTED, bot_name)
 
     def trouble(self, reason: str) -> None:

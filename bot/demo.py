@@ -7,22 +7,32 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from rich.console import Console
 
 from adapters.console import ConsoleAdapter
 from bot.errors import Refusal
 from bot.logs import start_logging
+from bot.runtimes.step_files.reading import read_plan
 from bot.service import Service
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder, write_private
-from ledger import listing
+from ledger import listing, notices
+from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.tasks import DeliveryStatus, Status, Task
+from ledger.flows import steps
+from ledger.flows.records import Flow
+from ledger.notices import Kind
+from ledger.ownership import Asking
+from ledger.tasks import SERVICE, DeliveryStatus, Status, Task
+from ledger.transaction import Tx
+
+T = TypeVar("T")
 
 _SETTINGS = "[people.you]\n\n[http]\nport = 0\n"
 _PATIENCE_SECONDS = 60
@@ -32,6 +42,12 @@ printf '\rRendering pages 100%%\n'; echo 'Built 128 pages into site/'"""
 _TESTS = """echo 'Running 42 tests'; read _
 echo 'FAILED test_login: expected 200, got 500'; echo '1 failed, 41 passed'; exit 1"""
 _MIGRATION = "echo 'Copying table orders'; read _"
+_RELEASE = """name: Release 1.4
+steps:
+  - {id: build, run: echo shop-1.4.tar.gz}
+  - {id: review, approval: "Ship this to production?", stdin: $build.stdout}
+  - {id: ship, run: 'echo "Shipped $(cat)"', stdin: $build.stdout, when: $review.approved}
+"""
 _BACKUP = "echo 'Saved snapshot 4f2a: 1.2 GiB'"
 
 
@@ -90,6 +106,7 @@ class _Tour:
         await self._start("Nightly backup", _BACKUP)
         print()
         await self._until("Nightly backup", _is_delivered)
+        await self._show_a_flow()
         await self._type("/tasks")
         if os.isatty(0) and os.isatty(1):
             self._narrate(
@@ -107,6 +124,17 @@ class _Tour:
         for label, process in self._commands.items():
             self._let_go(label)
             await process.wait()
+
+    async def _show_a_flow(self) -> None:
+        self._narrate("A flow runs its steps in order, and stops for an approval. In a real chat, that has buttons:")
+        self._screen.print("$ taskbell tasks flow run release.yaml --to console\n", style="cyan")
+        (path := self._folder.path / "release.yaml").write_text(_RELEASE)
+        plan = read_plan(path, {}, self._ledger.rules().people, self._folder.path)
+        asking = Asking(origin=Origin.parse("console"), created_by=SERVICE)
+        flow = await self._ledger.write(steps.start, plan, asking)
+        await self._until_told(flow, Kind.APPROVAL)
+        await self._type(f"/tasks approve {flow.flow_id}")
+        await self._until_told(flow, Kind.FLOW_RESULT)
 
     async def _start(self, label: str, script: str, *options: str) -> None:
         arguments = ["run", *options, "--label", label, "--"]
@@ -128,13 +156,25 @@ class _Tour:
         await self._console.enter(line)
 
     async def _until(self, label: str, condition: Callable[[Task], bool]) -> Task:
+        async def matching(tx: Tx) -> list[Task]:
+            found = await listing.page(tx, listing.Filter(), 10)
+            return [
+                task for task in found if task.label == label and task.status is not Status.QUEUED and condition(task)
+            ]
+
+        return await self._wait_for(label, matching)
+
+    async def _until_told(self, flow: Flow, kind: Kind) -> None:
+        told = "flow_id = :id AND kind = :kind AND state = 'delivered'"
+        await self._wait_for(flow.title, lambda tx: notices.select(tx, told, id=flow.flow_id, kind=kind))
+
+    async def _wait_for(self, what: str, look: Callable[[Tx], Awaitable[list[T]]]) -> T:
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS), aclosing(self._ledger.store.changes()) as changes:
                 async for _ in changes:
-                    for task in await self._ledger.read(listing.page, listing.Filter(), 10):
-                        if task.label == label and task.status is not Status.QUEUED and condition(task):
-                            return task
-        raise Refusal(f"The demo gave up waiting for “{label}”. `taskbell run -- true` may show why.")
+                    if found := await self._ledger.read(look):
+                        return found[0]
+        raise Refusal(f"The demo gave up waiting for “{what}”. `taskbell run -- true` may show why.")
 
     def _narrate(self, text: str) -> None:
         self._screen.print(text, style="bold")

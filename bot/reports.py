@@ -5,19 +5,24 @@ from typing import IO, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
 from bot.durations import LONGEST
-from ledger import creation, errors, files, lookup, tokens, transitions
+from ledger import creation, errors, files, liveness, lookup, results, tokens, transitions
 from ledger.addresses import AddressError, Origin
-from ledger.creation import OPERATOR, Lease, NewTask
-from ledger.errors import Forbidden, Invalid, LedgerError
+from ledger.creation import Lease, NewTask
+from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
+from ledger.flows import lookup as flow_lookup
+from ledger.flows.records import Flow, SyncMode
 from ledger.lookup import EVERYTHING, Reach
-from ledger.tasks import NotifyPolicy, Runtime, Status, Task
+from ledger.ownership import Asking
+from ledger.results import Outcome
+from ledger.tasks import OPERATOR, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip_start
 from ledger.timing import SECOND
 from ledger.tokens import ReporterToken
 from ledger.transaction import Tx
-from ledger.transitions import Outcome, Progress
+from ledger.transitions import Progress
 
 _OUTPUT_WIDTH = 8000
 _HTTP_STATUSES = (
@@ -57,7 +62,7 @@ class Caller:
 
 
 class Body(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", coerce_numbers_to_str=True)
 
 
 class Dated(Body):
@@ -71,16 +76,22 @@ class OriginBody(Body):
     thread_id: Name | None = None
 
 
-class Create(Dated):
-    task: str = Field(description="What the work is, up to 256 KiB. Its first line is the title if there is no label.")
-    label: str | None = None
-    runtime: Runtime = Runtime.CLI
-    run_id: Name | None = None
-    source_id: Name | None = None
+class Placed(Body):
     to: Name | None = Field(None, description="An address, such as `telegram:111`.")
     requester_origin: OriginBody | None = None
     requester_session_key: Name | None = None
     requested_by: Name | None = Field(None, description="A person's name. By default the token's, or the owner.")
+
+
+class Create(Dated, Placed):
+    task: str = Field(description="What the work is, up to 256 KiB. Its first line is the title if there is no label.")
+    label: str | None = None
+    runtime: Runtime = Runtime.CLI
+    run_id: Name | None = None
+    source_id: Name | None = Field(None, description="Ties the runs of recurring work together, in place of the label.")
+    parent_flow_id: Name | None = None
+    only_failures: bool = Field(False, description="Tell only failures, ever more rarely, and the recovery.")
+    expect_every_seconds: float | None = Field(None, ge=0, le=LONGEST // SECOND, description="0 ends the watch.")
     child_session_key: Name | None = None
     parent_task_id: Name | None = None
     notify_policy: NotifyPolicy | None = None
@@ -103,40 +114,50 @@ class Finish(Dated):
     status: Literal["succeeded", "failed", "timed_out", "cancelled", "lost"]
     summary: str | None = None
     error: str | None = None
+    attempt: SkipJsonSchema[int | None] = None  # Only from the service's own supervisors.
 
 
 async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple[Task, bool]:
     """The task, and whether this call made it."""
     if earlier := await creation.with_key(tx, caller.creator, key):
         return earlier, False
-    origin = _origin(body)
-    requester, session_key = body.requested_by, body.requester_session_key
+    asking = await asking_of(tx, caller, body, key)
+    lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
+    new = NewTask(
+        body.task,
+        asking,
+        label=body.label,
+        runtime=body.runtime,
+        notify_policy=body.notify_policy,
+        parent=await _held(tx, caller, body.parent_task_id) if body.parent_task_id else None,
+        flow=await _open_flow(tx, caller, body.parent_flow_id) if body.parent_flow_id else None,
+        source_id=body.source_id,
+        run_id=body.run_id,
+        child_session_key=body.child_session_key,
+        lease=lease,
+        timeout=round(body.timeout_seconds * SECOND) if body.timeout_seconds else None,
+        only_failures=body.only_failures,
+        expect_every=None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND),
+        at=tx.now - body.age_ms,
+    )
+    return await creation.create(tx, new), True
+
+
+async def asking_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Asking:
+    origin, requester, session_key = _origin(body), body.requested_by, body.requester_session_key
     if caller.token:
         # Before the names are checked, so that an error cannot tell a token who else is known.
         origin = await tokens.confine(tx, caller.token, origin, session_key and tx.people.stored_key(session_key))
         if requester not in (None, caller.token.person):
             raise Forbidden(f"This token reports only for {caller.token.person}.")
         requester = caller.token.person
-    lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
-    new = NewTask(
-        task=body.task,
-        label=body.label,
-        runtime=body.runtime,
+    return Asking(
         origin=origin,
         session_key=tx.people.checked_key(session_key) if session_key else None,
         requester=tx.people.require(requester).name if requester else None,
-        notify_policy=body.notify_policy,
-        parent=await _held(tx, caller, body.parent_task_id) if body.parent_task_id else None,
-        source_id=body.source_id,
-        run_id=body.run_id,
-        child_session_key=body.child_session_key,
-        lease=lease,
-        timeout=round(body.timeout_seconds * SECOND) if body.timeout_seconds else None,
         created_by=caller.creator,
         idempotency_key=key,
-        at=tx.now - body.age_ms,
     )
-    return await creation.create(tx, new), True
 
 
 async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
@@ -145,7 +166,7 @@ async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
 
 async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     task = await _held(tx, caller, name)
-    if task.status is Status.LOST and task.last_report is None and not task.imported:
+    if task.status is Status.LOST and task.last_report is None and not (task.imported or task.launched):
         task = await creation.continue_lost(tx, task)
     percent = None if body.percent is None else int(body.percent)
     output = clip_start(tx.scrub(body.output), _OUTPUT_WIDTH) if body.output else None
@@ -154,7 +175,10 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
 
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
-    return await transitions.finish(tx, await _held(tx, caller, name), outcome, tx.now - body.age_ms)
+    task, at = await _held(tx, caller, name), tx.now - body.age_ms
+    if task.launched and body.attempt:
+        return await liveness.end_attempt(tx, task, body.attempt, outcome, at)
+    return await transitions.finish(tx, task, outcome, at)
 
 
 async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
@@ -162,14 +186,21 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
 
 
 async def attach(tx: Tx, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
-    return await transitions.attach(tx, await _held(tx, caller, name), file_name, source)
+    return await results.attach(tx, await _held(tx, caller, name), file_name, source)
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Task:
     return await creation.continuation(tx, await lookup.find(tx, name, caller.reach, to_change=True))
 
 
-def _origin(body: Create) -> Origin:
+async def _open_flow(tx: Tx, caller: Caller, name: str) -> Flow:
+    flow = await flow_lookup.find(tx, name, caller.reach, to_change=True)
+    if flow.runs_steps or flow.sync_mode is SyncMode.TASK_MIRRORED:
+        raise Conflict(f"Flow {flow.flow_id} is driven by Taskbell, so no task can be added to it.")
+    return flow
+
+
+def _origin(body: Placed) -> Origin:
     if body.to and body.requester_origin:
         raise Invalid("Give `to` or `requesterOrigin`, not both.")
     parts = body.requester_origin or OriginBody()

@@ -19,6 +19,8 @@ from bot.delivery.heartbeat import Heartbeat
 from bot.delivery.sender import Sender
 from bot.errors import Refusal, SettingsError
 from bot.loops import attempt, keep_running, wait_for
+from bot.runtimes.clockwork import Clockwork
+from bot.runtimes.launcher import Launcher
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
 from ledger import liveness, maintenance, membership, presence, sessions
@@ -44,7 +46,7 @@ class Service:
         adapters = platforms.adapters_for(settings.current) | (
             {(CONSOLE.channel, CONSOLE.account): console} if console else {}
         )
-        door = ChatDoor(self.ledger, self._claim)
+        door = ChatDoor(settings, self.ledger, self._claim)
         self._accounts = {
             key: Account(*key, adapter, door, self.ledger, self._account_changed) for key, adapter in adapters.items()
         }
@@ -54,6 +56,8 @@ class Service:
         self._health_changed = asyncio.Event()
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
         self._heartbeat = Heartbeat(self.ledger, self._scheduler, settings.current.heartbeat, list(self._accounts))
+        self._launcher = Launcher(settings, self.ledger)
+        self._clockwork = Clockwork(settings, self.ledger, self._scheduler, [self._launcher.offer_what_is_ready])
         self._synced_people = settings.rules.people
 
     @asynccontextmanager
@@ -81,6 +85,8 @@ class Service:
             keep("Checking in", self._stay_checked_in)
             keep("Watching deadlines", self._end_overdue, _LOOK_AROUND_SECONDS)
             keep("Watching the settings", self._follow_settings, _LOOK_AROUND_SECONDS)
+            keep("The clockwork", self._clockwork.run)
+            keep("Watching supervisors", self._launcher.see_to_the_abandoned)
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
             server = Server(create_app(self.ledger, token))
@@ -146,6 +152,7 @@ class Service:
     async def _follow_changes(self) -> None:
         async for _ in self.ledger.store.changes():
             self._sender.wake()
+            await self._clockwork.wake()
             await self._heartbeat.wake_if_asked()
 
     async def _follow_settings(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bot.errors import Refusal
+from ledger.paths import typed_path
 from ledger.tokens import new_secret
 
 
@@ -18,7 +19,7 @@ class StateFolder:
 
     @classmethod
     def from_environment(cls) -> "StateFolder":
-        return cls(Path(os.environ.get("TASKBELL_STATE_DIR") or "~/.taskbell").expanduser().absolute())
+        return cls(typed_path(os.environ.get("TASKBELL_STATE_DIR") or "~/.taskbell").absolute())
 
     @property
     def settings(self) -> Path:

@@ -8,7 +8,10 @@ from typing import Any
 
 import psutil
 
-from ledger import files, presence, timeline
+from ledger import files, presence, tasks, timeline
+from ledger.flows.records import Flow
+from ledger.listing import Counts
+from ledger.lookup import EVERYTHING, Reach
 from ledger.presence import Service
 from ledger.scrubbing import Scrubber
 from ledger.tasks import Task
@@ -22,6 +25,17 @@ async def task_in_full(tx: Tx, task: Task, *, with_addresses: bool = True) -> di
     return task.to_json(tx.people) | {
         "timeline": [event.to_json() for event in events],
         "files": [{"name": file.name, "size": file.size} for file in await files.of(tx, task.task_id)],
+    }
+
+
+async def flow_in_full(tx: Tx, flow: Flow, reach: Reach = EVERYTHING) -> dict[str, Any]:
+    own = await tasks.select(
+        tx, f"parent_flow_id = :id AND {reach.on_tasks} ORDER BY created_at, seq", id=flow.flow_id, **reach.params
+    )
+    counts = Counts.of((task.status, task.runtime, 1) for task in own)
+    return flow.to_json(tx.people) | {
+        "tasks": [task.to_json(tx.people) for task in own],
+        "taskSummary": counts.to_json(),
     }
 
 

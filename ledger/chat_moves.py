@@ -15,10 +15,12 @@ async def record(tx: Tx, old: Address, new: Address) -> None:
     await tx.upsert("chat_moves", "old_to", old_to=old.to, new_to=new.to)
     await tx.update("sessions", {"last_channel": old.channel, "last_to": old.to}, last_to=new.to)
     await membership.merge_sessions(tx, place_session(old), place_session(new))
-    await tx.run("UPDATE task_runs SET origin_to = :new WHERE origin_to = :old", old=old.to, new=new.to)
+    for table in membership.WITH_AN_ORIGIN:
+        await tx.run(f"UPDATE {table} SET origin_to = :new WHERE origin_to = :old", old=old.to, new=new.to)
     for table, column, waiting in (
         ("notices", "address", "state <> 'delivered'"),
         ("messages", "address", UNSENT),
+        ("cron_jobs", "failure_to", "TRUE"),
         ("task_delivery_state", "card_address", "TRUE"),
     ):
         for written in await tx.column(

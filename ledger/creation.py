@@ -1,16 +1,17 @@
 """Make a task, and settle whose it is and where its result belongs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
-from ledger import chat_moves, live_cards, tasks, timeline, transitions
-from ledger.addresses import Origin
+from ledger import launches, live_cards, ownership, tasks, timeline, transitions, watches
 from ledger.errors import Conflict, Invalid, TooLarge
-from ledger.people import board_key, direct_session
-from ledger.tasks import MAX_TASK_BYTES, NotifyPolicy, Runtime, Status, Task
+from ledger.flows import following
+from ledger.flows.records import Flow
+from ledger.launches import Launch, Pool
+from ledger.ownership import Asking
+from ledger.tasks import MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
-OPERATOR = "operator"
 MAX_DEPTH = 32
 
 
@@ -27,22 +28,22 @@ class Lease:
 @dataclass(frozen=True)
 class NewTask:
     task: str
+    asking: Asking
     label: str | None = None
     runtime: Runtime = Runtime.CLI
-    origin: Origin = field(default_factory=Origin)
-    session_key: str | None = None
-    requester: str | None = None
     notify_policy: NotifyPolicy | None = None
     parent: Task | None = None
+    flow: Flow | None = None
+    follows: Task | None = None  # The ended task that this one retries or continues.
     source_id: str | None = None
     run_id: str | None = None
     agent_id: str = "main"
     child_session_key: str | None = None
     lease: Lease | None = None
     timeout: int | None = None
-    created_by: str = OPERATOR
-    idempotency_key: str | None = None
-    asked_in_chat: bool = False
+    launch: tuple[Launch, Pool] | None = None
+    only_failures: bool = False
+    expect_every: int | None = None
     at: int | None = None
 
 
@@ -59,44 +60,33 @@ async def create(tx: Tx, new: NewTask) -> Task:
         raise TooLarge("A task's text is limited to 256 KiB.")
     if not (text := tx.scrub(new.task).strip()):
         raise Invalid("A task needs some text that says what it is.")
-    if earlier := await with_key(tx, new.created_by, new.idempotency_key):
+    if earlier := await with_key(tx, new.asking.created_by, new.asking.idempotency_key):
         return earlier
-    parent = new.parent
-    if parent:
-        await _check_parent(tx, parent)
-    requester = new.requester or (parent.requested_by if parent else tx.people.owner)
-    origin = await chat_moves.current_origin(tx, new.origin)
-    if new.session_key:
-        session_key = await chat_moves.current_session(tx, new.session_key)
-    elif origin.names_a_place:
-        session_key = tx.people.session_at(origin.as_address())
-    else:
-        session_key = parent.requester_session_key if parent else direct_session(requester)
-    owner_key = parent.owner_key if parent else session_key
-    policy = new.notify_policy or _default_policy(new)
-    at = new.at or tx.now
-    timeout = new.timeout or (None if new.lease else tx.timing.unleased_timeout)
-    lease = new.lease or Lease(0)
+    await _check_parents(tx, new)
+    policy = NotifyPolicy.SILENT if new.only_failures else new.notify_policy or _default_policy(new)
+    at, lease, parent = new.at or tx.now, new.lease or Lease(0), new.parent or new.follows
+    is_held = new.lease or new.asking.created_by == SERVICE
+    timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
+    whose = await ownership.columns(tx, new.asking, new.flow or parent)
+    label = one_line(tx.scrub(new.label or ""), 200) or None
+    watch_key = f"{new.asking.created_by} {whose['requested_by']} {new.source_id or label or one_line(text, 200)}"
+    is_watched = new.only_failures or bool(new.expect_every)
     task = await tasks.insert(
         tx,
+        **whose,
         runtime=new.runtime,
         status=Status.QUEUED,
         notify_policy=policy,
         delivery_status=transitions.first_delivery_status(policy),
         task=text,
-        label=one_line(tx.scrub(new.label or ""), 200) or None,
+        label=label,
         agent_id=new.agent_id,
-        requested_by=requester,
-        created_by=new.created_by,
-        requester_session_key=session_key,
-        owner_key=owner_key,
-        board_key=board_key(owner_key),
         source_id=new.source_id,
         run_id=new.run_id,
         child_session_key=new.child_session_key,
         parent_task_id=parent.task_id if parent else None,
-        idempotency_key=new.idempotency_key,
-        asked_in_chat=new.asked_in_chat,
+        parent_flow_id=new.flow.flow_id if new.flow else None,
+        watch_key=new.follows.watch_key if new.follows else watch_key if is_watched else None,
         created_at=at,
         last_event_at=at,
         timeout_ms=timeout,
@@ -107,11 +97,16 @@ async def create(tx: Tx, new: NewTask) -> Task:
         lease_holder=lease.holder,
         lease_node=lease.node,
         pid=lease.pid,
-        **tasks.origin_columns(origin or (parent.origin if parent and not new.session_key else Origin())),
+        is_command=bool(lease.pid or (new.launch and new.launch[0].command)),
+        launched=new.launch is not None,
     )
     await timeline.record(tx, task.task_id, "created", at=at)
+    if new.launch:
+        await launches.add(tx, task, *new.launch)
+    if is_watched or new.lease or new.expect_every == 0:
+        await watches.run_began(tx, task, watch_key, new.expect_every, is_watched=is_watched)
     await live_cards.mark_outdated(tx, task)
-    return task
+    return await following.task_made(tx, task)
 
 
 async def continuation(tx: Tx, task: Task) -> Task:
@@ -121,30 +116,39 @@ async def continuation(tx: Tx, task: Task) -> Task:
     return task
 
 
+def like(task: Task, asking: Asking) -> NewTask:
+    """The same work once more, linked to the ended task, and with its origin unless `asking` names another."""
+    return NewTask(
+        task.task,
+        asking,
+        task.label,
+        task.runtime,
+        task.notify_policy,
+        follows=task,
+        source_id=task.source_id,
+        agent_id=task.agent_id,
+        child_session_key=task.child_session_key,
+    )
+
+
 async def continue_lost(tx: Tx, lost: Task) -> Task:
     """The work of a lost task turns out to be alive. The first status stands, so it goes on as a new task."""
     await tasks.update(tx, lost, idempotency_key=None)
     lease = Lease(lost.lease_ms, lost.lease_holder, lost.lease_node, lost.pid) if lost.lease_ms else None
-    new = NewTask(
-        task=lost.task,
-        label=lost.label,
-        runtime=lost.runtime,
-        notify_policy=lost.notify_policy,
-        origin=lost.origin,
-        session_key=lost.requester_session_key,
-        parent=lost,
-        source_id=lost.source_id,
+    new = replace(
+        like(lost, Asking(created_by=lost.created_by, idempotency_key=lost.idempotency_key)),
+        flow=await following.live_managed_flow(tx, lost),
         run_id=lost.run_id,
-        agent_id=lost.agent_id,
-        child_session_key=lost.child_session_key,
         lease=lease,
         timeout=max(1, lost.deadline_at - tx.now) if lost.deadline_at else None,
-        created_by=lost.created_by,
-        idempotency_key=lost.idempotency_key,
-        asked_in_chat=bool(lost.asked_in_chat),
     )
     task = await transitions.start(tx, await create(tx, new))
     await tasks.update(tx, lost, continued_as=task.task_id)
+    await tx.run(
+        "UPDATE task_runs SET parent_task_id = :new WHERE parent_task_id = :old AND task_id <> :new",
+        old=lost.task_id,
+        new=task.task_id,
+    )
     await timeline.record(tx, lost.task_id, "continued", f"its reporter came back, and goes on as {task.task_id}")
     return task
 
@@ -152,23 +156,28 @@ async def continue_lost(tx: Tx, lost: Task) -> Task:
 def _default_policy(new: NewTask) -> NotifyPolicy:
     if new.runtime in (Runtime.ACP, Runtime.SUBAGENT):
         return NotifyPolicy.DONE_ONLY
-    names_a_place = (
-        new.origin or new.session_key or (new.parent and new.parent.notify_policy is not NotifyPolicy.SILENT)
-    )
+    names_a_place = new.asking.names_a_place or (new.parent and new.parent.notify_policy is not NotifyPolicy.SILENT)
     return NotifyPolicy.DONE_ONLY if names_a_place and new.runtime is Runtime.CLI else NotifyPolicy.SILENT
 
 
-async def _check_parent(tx: Tx, parent: Task) -> None:
-    if parent.status in (Status.CANCELLED, Status.TIMED_OUT):
-        raise Conflict(f"The parent task {parent.task_id} was {parent.status.spoken}, so it takes no new children.")
-    # A lost task's continuation is not a level of nesting, so any number of those may follow each other.
+async def _check_parents(tx: Tx, new: NewTask) -> None:
+    if new.flow and (new.flow.cancel_requested_at or not new.flow.is_live):
+        why = "was cancelled" if new.flow.cancel_requested_at else f"has ended ({new.flow.status})"
+        raise Conflict(f"Flow {new.flow.flow_id} {why}, so it takes no new tasks.")
+    if new.parent is None:
+        return
+    if new.parent.status in (Status.CANCELLED, Status.TIMED_OUT):
+        raise Conflict(
+            f"The parent task {new.parent.task_id} was {new.parent.status.spoken}, so it takes no new children."
+        )
+    # A task that was retried or continued is no level of nesting.
     depth = await tx.value(
         """WITH RECURSIVE line AS (
-               SELECT parent_task_id, continued_as FROM task_runs WHERE task_id = :id
-               UNION ALL SELECT above.parent_task_id, above.continued_as
+               SELECT parent_task_id, continued_as, retried_as FROM task_runs WHERE task_id = :id
+               UNION SELECT above.parent_task_id, above.continued_as, above.retried_as
                FROM task_runs above JOIN line ON above.task_id = line.parent_task_id)
-           SELECT count(*) FROM (SELECT * FROM line LIMIT 1000) AS levels WHERE continued_as IS NULL""",
-        id=parent.task_id,
+           SELECT count(*) FROM line WHERE continued_as IS NULL AND retried_as IS NULL""",
+        id=new.parent.task_id,
     )
-    if depth >= MAX_DEPTH and parent.status is not Status.LOST:
+    if depth >= MAX_DEPTH:
         raise TooLarge(f"Tasks can be nested {MAX_DEPTH} deep at most.")

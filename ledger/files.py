@@ -8,6 +8,8 @@ from ledger.errors import Invalid, NotFound, TooLarge
 from ledger.transaction import Tx
 
 LOG = "log"
+# What a flow step printed for later steps. No name from outside can have a slash, so it is never shown.
+PIPED = "/stdout"
 MAX_FILE_BYTES = 50 * 1024 * 1024
 MAX_FILES = 50
 CHUNK_BYTES = 1024 * 1024
@@ -39,20 +41,44 @@ async def put(tx: Tx, task_id: str, name: str, source: IO[bytes]) -> StoredFile:
     if size > MAX_FILE_BYTES:
         raise TooLarge("A file is limited to 50 MiB.")
     source.seek(0)
+    stored = await make_room(tx, task_id, name, size)
+    await add_chunks(tx, stored, range(stored.chunks), source)
+    return stored
+
+
+async def make_room(tx: Tx, task_id: str, name: str, size: int) -> StoredFile:
     await tx.run("DELETE FROM task_files WHERE task_id = :id AND name = :name", id=task_id, name=name)
     row = await tx.insert("task_files", task_id=task_id, name=name, size=size)
-    stored = StoredFile(row["id"], task_id, name, size)
-    for position in range(stored.chunks):
+    return StoredFile(row["id"], task_id, name, size)
+
+
+async def add_chunks(tx: Tx, stored: StoredFile, positions: range, source: IO[bytes]) -> None:
+    for position in positions:
         await tx.run(
             "INSERT INTO task_file_chunks (file_id, position, data) VALUES (:id, :position, :data)",
             id=stored.id,
             position=position,
-            data=source.read(CHUNK_BYTES),
+            data=source.read(min(CHUNK_BYTES, stored.size - position * CHUNK_BYTES)),
         )
-    return stored
 
 
 async def of(tx: Tx, task_id: str) -> list[StoredFile]:
+    """The files that may be shown."""
+    return [file for file in await _all_of(tx, task_id) if file.name != PIPED]
+
+
+async def piped(tx: Tx, task_id: str) -> StoredFile | None:
+    return next((file for file in await _all_of(tx, task_id) if file.name == PIPED), None)
+
+
+async def chunk(tx: Tx, file: StoredFile, position: int) -> bytes:
+    data: bytes | None = await tx.value(
+        "SELECT data FROM task_file_chunks WHERE file_id = :id AND position = :position", id=file.id, position=position
+    )
+    return data or b""
+
+
+async def _all_of(tx: Tx, task_id: str) -> list[StoredFile]:
     rows = await tx.rows("SELECT * FROM task_files WHERE task_id = :id ORDER BY id", id=task_id)
     return [StoredFile(row["id"], task_id, row["name"], row["size"]) for row in rows]
 

@@ -1,5 +1,6 @@
 """Many tasks at once: the list in pages, the counts, and a session's board."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,15 @@ class Filter:
 class Counts:
     by_status: dict[Status, int]
     by_runtime: dict[Runtime, int]
+
+    @classmethod
+    def of(cls, groups: Iterable[tuple[str, str, int]]) -> "Counts":
+        """Each group is a status, a runtime and a number of tasks."""
+        counts = cls(dict.fromkeys(Status, 0), dict.fromkeys(Runtime, 0))
+        for status, runtime, number in groups:
+            counts.by_status[Status(status)] += number
+            counts.by_runtime[Runtime(runtime)] += number
+        return counts
 
     @property
     def total(self) -> int:
@@ -64,7 +74,7 @@ class Board:
 def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
     key = tx.people.stored_key(wanted.session or "")
     conditions = {
-        wanted.reach.condition: True,
+        wanted.reach.on_tasks: True,
         "runtime = :runtime": wanted.runtime,
         "status = :status": wanted.status,
         ACTIVE: wanted.status and wanted.status.is_active,
@@ -91,11 +101,8 @@ async def count(tx: Tx, wanted: Filter) -> int:
 
 
 async def counts(tx: Tx) -> Counts:
-    tally = Counts(dict.fromkeys(Status, 0), dict.fromkeys(Runtime, 0))
-    for row in await tx.rows("SELECT status, runtime, count(*) AS tasks FROM task_runs GROUP BY status, runtime"):
-        tally.by_status[Status(row["status"])] += row["tasks"]
-        tally.by_runtime[Runtime(row["runtime"])] += row["tasks"]
-    return tally
+    rows = await tx.rows("SELECT status, runtime, count(*) FROM task_runs GROUP BY status, runtime")
+    return Counts.of((row[0], row[1], row[2]) for row in rows)
 
 
 async def board(tx: Tx, session_key: str) -> Board:

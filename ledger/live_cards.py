@@ -1,4 +1,4 @@
-"""The one message that follows a `state_changes` task.
+"""The one message that follows a `state_changes` task or flow.
 
 Only the fact that a card is out of date is stored. Its text is made when it is sent, so progress never piles up.
 """
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from ledger import messages, routing, tasks
 from ledger.addresses import Address
+from ledger.flows import records as flows
+from ledger.flows.records import Flow
 from ledger.messages import UNSENT, Message
 from ledger.tasks import NotifyPolicy, Task
 from ledger.transaction import Tx
@@ -14,30 +16,39 @@ from ledger.transaction import Tx
 
 @dataclass(frozen=True)
 class LiveCard:
-    task: Task
+    subject: Task | Flow
     version: int
     message_id: str | None
     being_posted: Message | None
 
 
-async def mark_outdated(tx: Tx, task: Task) -> None:
-    """Follow a change of the task. A card that is already up also follows its end, whatever the policy is by then."""
-    if task.imported:
+async def mark_outdated(tx: Tx, subject: Task | Flow) -> None:
+    """Follow a change. A card that is already up also follows the end, whatever the policy is by then."""
+    wanted = subject.notify_policy is NotifyPolicy.STATE_CHANGES and subject.is_live
+    if subject.imported or (subject.is_live and not wanted):
         return
-    wanted = task.notify_policy is NotifyPolicy.STATE_CHANGES and task.status.is_active
-    if not wanted and task.status.is_active:
-        return
-    has_card = await tx.value(
-        """UPDATE task_delivery_state SET card_version = card_version + 1,
-               card_due_at = CASE WHEN NOT card_abandoned THEN coalesce(card_due_at, card_shown_at + :every) END
-           WHERE task_id = :id RETURNING 1""",
-        id=task.task_id,
-        every=tx.timing.card_every,
+    has_card = await touch(tx, subject.ref)
+    if (
+        wanted
+        and not has_card
+        and (address := await routing.likely_address(tx, subject.origin, subject.requester_session_key))
+    ):
+        await tx.insert(
+            "task_delivery_state", ref=subject.ref, **subject.link, card_address=str(address), card_due_at=tx.now
+        )
+
+
+async def touch(tx: Tx, ref: str) -> bool:
+    """Mark a card as outdated if there is one, and say if there is."""
+    return bool(
+        await tx.value(
+            """UPDATE task_delivery_state SET card_version = card_version + 1,
+                   card_due_at = CASE WHEN NOT card_abandoned THEN coalesce(card_due_at, card_shown_at + :every) END
+               WHERE ref = :ref RETURNING 1""",
+            ref=ref,
+            every=tx.timing.card_every,
+        )
     )
-    if wanted and not has_card:
-        address = await routing.likely_address(tx, task.origin, task.requester_session_key)
-        if address:
-            await tx.insert("task_delivery_state", task_id=task.task_id, card_address=str(address), card_due_at=tx.now)
 
 
 async def due(tx: Tx) -> dict[str, int]:
@@ -58,14 +69,14 @@ async def next_at(tx: Tx, address: Address) -> LiveCard | None:
     if row is None:
         return None
     posting = await messages.select(
-        tx, f"address = :address AND {UNSENT} AND card_task_id = :id", address=str(address), id=row["task_id"]
+        tx, f"address = :address AND {UNSENT} AND card_ref = :ref", address=str(address), ref=row["ref"]
     )
-    task = await tasks.get(tx, row["task_id"])
-    return LiveCard(task, row["card_version"], row["card_message_id"], next(iter(posting), None))
+    subject = await (tasks.get if row["task_id"] else flows.get)(tx, row["ref"])
+    return LiveCard(subject, row["card_version"], row["card_message_id"], next(iter(posting), None))
 
 
-async def record_posted(tx: Tx, task_id: str, message_id: str) -> None:
-    await tx.update("task_delivery_state", {"task_id": task_id}, card_message_id=message_id)
+async def record_posted(tx: Tx, ref: str, message_id: str) -> None:
+    await tx.update("task_delivery_state", {"ref": ref}, card_message_id=message_id)
 
 
 async def follow_posting(tx: Tx, card: LiveCard, message: Message) -> None:
@@ -81,24 +92,24 @@ async def record_shown(tx: Tx, card: LiveCard) -> None:
     await tx.run(
         """UPDATE task_delivery_state SET card_shown_at = :now,
                card_due_at = CASE WHEN card_version > :version AND NOT card_abandoned THEN CAST(:next AS BIGINT) END
-           WHERE task_id = :id""",
-        id=card.task.task_id,
+           WHERE ref = :ref""",
+        ref=card.subject.ref,
         version=card.version,
         next=tx.now + tx.timing.card_every,
     )
 
 
 async def postpone(tx: Tx, card: LiveCard, until: int) -> None:
-    await tx.update("task_delivery_state", {"task_id": card.task.task_id, "card_abandoned": False}, card_due_at=until)
+    await tx.update("task_delivery_state", {"ref": card.subject.ref, "card_abandoned": False}, card_due_at=until)
 
 
 async def forget_message(tx: Tx, card: LiveCard) -> None:
     """The card can no longer be edited, so the next one is posted anew."""
-    await tx.update("task_delivery_state", {"task_id": card.task.task_id}, card_message_id=None)
+    await tx.update("task_delivery_state", {"ref": card.subject.ref}, card_message_id=None)
 
 
-async def abandon(tx: Tx, task_id: str) -> None:
-    await tx.update("task_delivery_state", {"task_id": task_id}, card_abandoned=True, card_due_at=None)
+async def abandon(tx: Tx, ref: str) -> None:
+    await tx.update("task_delivery_state", {"ref": ref}, card_abandoned=True, card_due_at=None)
 
 
 async def abandon_all_at(tx: Tx, address: Address) -> None:

@@ -1,10 +1,11 @@
 """End the tasks whose time is up, or whose holder is gone."""
 
-from ledger import presence, tasks, transitions
+from ledger import launches, presence, tasks, transitions
+from ledger.cron import history
+from ledger.results import Outcome
 from ledger.tasks import ACTIVE, Status, Task
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
-from ledger.transitions import Outcome
 
 BATCH = 200
 # A supervisor enforces its own timeout, and its report says more than ours.
@@ -12,7 +13,8 @@ _SUPERVISOR_HEAD_START = 15 * SECOND
 
 _TIMED_OUT = f"deadline_at + CASE WHEN pid IS NULL THEN 0 ELSE {_SUPERVISOR_HEAD_START} END <= :now"
 # A lease is judged by the last moment at which a service was there to hear its renewal.
-_LEASE_GONE = "lease_expires_at <= :heard_until"
+# The service's own work is stopped first, and only then called lost.
+_LEASE_GONE = "lease_expires_at <= :heard_until AND NOT launched"
 _NEVER_HELD = "imported AND coalesce(last_event_at, started_at, created_at) <= :quiet_since"
 _OVERDUE = f"{ACTIVE} AND ({_TIMED_OUT} OR {_LEASE_GONE} OR {_NEVER_HELD})"
 
@@ -31,8 +33,20 @@ async def end_overdue(tx: Tx) -> int:
     overdue = await tasks.select(tx, f"{_OVERDUE} LIMIT {BATCH}", **await _limits(tx))
     for task in overdue:
         # Read again, since an earlier timeout in this batch may have cancelled it.
-        await transitions.end(tx, await tasks.get(tx, task.task_id), _outcome(tx, task))
+        outcome = await history.result_of(tx, task) or _outcome(tx, task)
+        await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
     return len(overdue)
+
+
+async def end_attempt(tx: Tx, task: Task, number: int, outcome: Outcome, at: int | None = None) -> Task:
+    """Take the end of one attempt at the service's own work, which may be followed by another."""
+    if outcome.status is Status.LOST:
+        outcome = await history.result_of(tx, task) or outcome
+    if await launches.attempt_ended(tx, task, number, outcome):
+        return await transitions.finish(tx, task, outcome, at)
+    task = await tasks.get(tx, task.task_id)
+    await transitions.show_change(tx, task)
+    return task
 
 
 def _outcome(tx: Tx, task: Task) -> Outcome:

@@ -6,6 +6,7 @@ from typing import Any
 from ledger import tasks
 from ledger.errors import Ambiguous, NotFound
 from ledger.people import board_key
+from ledger.scrubbing import printable
 from ledger.tasks import ACTIVE, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -16,10 +17,18 @@ _CANDIDATES = 6
 
 @dataclass(frozen=True)
 class Reach:
-    """A condition on tasks. Outside it, an id answers as an unknown one does."""
+    """A condition on tasks or flows, with `{id}` for their id. Outside it, an id answers as an unknown one does."""
 
     condition: str = "TRUE"
     params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def on_tasks(self) -> str:
+        return self.condition.format(id="task_runs.task_id")
+
+    @property
+    def on_flows(self) -> str:
+        return self.condition.format(id="flow_runs.flow_id")
 
     @classmethod
     def of_creator(cls, creator: str) -> "Reach":
@@ -30,7 +39,7 @@ class Reach:
         """The tasks of a session, those that it was told of, and in a DM those that its person asked for."""
         condition = """(
             :reach_key IN (owner_key, board_key, requester_session_key) OR requested_by = :reach_person
-            OR EXISTS (SELECT 1 FROM task_audiences WHERE task_id = task_runs.task_id AND session_key IN :reach_told)
+            OR EXISTS (SELECT 1 FROM audiences WHERE ref = {id} AND session_key IN :reach_told)
         )"""
         told = [session_key, board_key(session_key)]
         return cls(condition, {"reach_key": session_key, "reach_person": dm_of, "reach_told": told})
@@ -41,7 +50,7 @@ EVERYTHING = Reach()
 
 async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Task:
     """Take an id, a run id, a session key or the start of an id. A change never guesses among active tasks."""
-    lookup = tx.scrub(lookup).strip()
+    lookup = printable(lookup).strip()
     if not lookup:
         raise NotFound("Say which task: give its id.")
     key = tx.people.stored_key(lookup)
@@ -49,7 +58,7 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
 
     async def matching(condition: str, limit: int, **more: Any) -> list[Task]:
         return await tasks.select(
-            tx, f"({condition}) AND {reach.condition} {NEWEST_FIRST} LIMIT {limit}", **params, **more
+            tx, f"({condition}) AND {reach.on_tasks} {NEWEST_FIRST} LIMIT {limit}", **params, **more
         )
 
     if exact := await matching("task_id IN (:typed, :lower)", 1):
@@ -62,9 +71,9 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     found = found or await matching(repeatable, 1)
     found = found or await matching("task_id >= :lower AND task_id < :after", _CANDIDATES, after=lookup.lower() + "~")
     if not found:
-        raise NotFound(f"There is no task {one_line(lookup, 80)}.")
+        raise NotFound(f"There is no task {one_line(tx.scrub(lookup), 80)}.")
     if len(found) > 1:
         listed = "; ".join(f"{task.task_id} ({one_line(task.title, 30)}, {task.status.spoken})" for task in found)
-        message = f"{one_line(lookup, 80)} matches several tasks. Give one id: {listed}."
+        message = f"{one_line(tx.scrub(lookup), 80)} matches several tasks. Give one id: {listed}."
         raise Ambiguous(message, [task.task_id for task in found])
     return found[0]

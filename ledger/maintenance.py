@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ledger import inbound, liveness, outbox, system_events, tasks
 from ledger.database import Ledger
+from ledger.flows import upkeep as flow_upkeep
+from ledger.flows.records import LIVE
 from ledger.messages import UNSENT
 from ledger.tasks import ACTIVE
 from ledger.transaction import Tx
@@ -20,7 +22,12 @@ _STILL_OWED = f"""EXISTS (
             WHERE notice_id = notices.id AND messages.{UNSENT})))"""
 # A running command still reports under the id of the lost task that it began as.
 _STILL_NAMED = "EXISTS (SELECT 1 FROM task_runs AS later WHERE later.task_id = task_runs.continued_as)"
-_EXPIRED = f"cleanup_after <= :now AND NOT {ACTIVE} AND NOT {_STILL_OWED} AND NOT {_STILL_NAMED}"
+# A step file's flow needs its steps' output for as long as it can be retried.
+_STILL_IN_A_FLOW = f"""EXISTS (SELECT 1 FROM flow_runs AS own WHERE own.flow_id = task_runs.parent_flow_id
+    AND own.sync_mode = 'managed' AND (own.{LIVE} OR (own.plan_json IS NOT NULL AND own.ended_at > :ended_before)))"""
+_STILL_STOPPING = "EXISTS (SELECT 1 FROM task_launches WHERE task_id = task_runs.task_id AND state = 'claimed')"
+_EXPIRED = f"""cleanup_after <= :now AND NOT task_runs.{ACTIVE}
+    AND NOT ({_STILL_OWED} OR {_STILL_NAMED} OR {_STILL_IN_A_FLOW} OR {_STILL_STOPPING})"""
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,17 @@ class Swept:
     reconciled: int
     cleanup_stamped: int
     pruned: int
+    flows_reconciled: int = 0
+    flows_pruned: int = 0
 
 
 def _limits(tx: Tx) -> dict[str, int]:
-    return {"owed_since": tx.now - tx.timing.keep_undelivered}
+    return {"owed_since": tx.now - tx.timing.keep_undelivered, "ended_before": tx.now - tx.timing.keep}
 
 
 def _stamp(tx: Tx) -> str:
-    keep = f"CASE status WHEN 'lost' THEN {tx.timing.keep_lost} ELSE {tx.timing.keep} END"
-    return f"coalesce(ended_at, last_event_at, created_at) + {keep}"
+    keep = f"CASE task_runs.status WHEN 'lost' THEN {tx.timing.keep_lost} ELSE {tx.timing.keep} END"
+    return f"coalesce(task_runs.ended_at, last_event_at, task_runs.created_at) + {keep}"
 
 
 async def preview(tx: Tx) -> Swept:
@@ -45,17 +54,21 @@ async def preview(tx: Tx) -> Swept:
         await liveness.count_overdue(tx),
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {_UNSTAMPED}"),
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {expiring}", **_limits(tx)),
+        await flow_upkeep.count_unsettled(tx),
+        await flow_upkeep.count_expired(tx, f"NOT coalesce({expiring}, FALSE)"),
     )
 
 
 async def sweep(ledger: Ledger) -> Swept:
     reconciled = await in_batches(ledger, liveness.end_overdue)
+    flows_reconciled = await in_batches(ledger, flow_upkeep.settle)
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
     pruned = await in_batches(ledger, _prune_tasks)
+    flows_pruned = await in_batches(ledger, flow_upkeep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
-    return Swept(reconciled, stamped, pruned)
+    return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned)
 
 
 async def settle_deliveries(tx: Tx) -> None:
@@ -91,7 +104,7 @@ async def _prune_messages(tx: Tx) -> int:
 async def _prune_rest(tx: Tx) -> None:
     await inbound.forget_old(tx)
     await tx.run(
-        """DELETE FROM notices WHERE task_id IS NULL AND created_at < :before
+        """DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
            AND (state = 'delivered' OR created_at < :owed_since)""",
         before=tx.now - tx.timing.keep,
         **_limits(tx),
@@ -104,6 +117,7 @@ async def _settle_imported(tx: Tx) -> None:
         f"""UPDATE task_runs SET delivery_status = 'not_applicable'
             WHERE delivery_status IN ('pending', 'session_queued', 'failed') AND imported AND NOT {ACTIVE}"""
     )
+    await flow_upkeep.put_times_in_order(tx)
     for task in await tasks.select(tx, tasks.TIMES_DISAGREE):
         started_at = task.started_at and max(task.started_at, task.created_at)
         ended_at = (

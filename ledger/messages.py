@@ -29,7 +29,7 @@ class Draft:
     kind: Kind
     contents: dict[str, Any]
     tells: Sequence[Notice] = ()
-    card_task_id: str | None = None
+    card_ref: str | None = None
     unsettled: bool = False
 
 
@@ -40,7 +40,7 @@ class Message:
     kind: Kind
     address: Address
     contents: dict[str, Any]
-    card_task_id: str | None
+    card_ref: str | None
     sending: bool
     attempts: int
     not_before: int
@@ -55,7 +55,7 @@ def _from_row(row: Row) -> Message:
         kind=Kind(row["kind"]),
         address=Address.parse(row["address"]),
         contents=json.loads(row["contents"]),
-        card_task_id=row["card_task_id"],
+        card_ref=row["card_ref"],
         sending=row["state"] == "sending",
         attempts=row["attempts"],
         not_before=row["not_before"],
@@ -76,7 +76,7 @@ async def add(tx: Tx, address: Address, draft: Draft) -> Message:
         state="pending",
         address=str(address),
         contents=json.dumps(draft.contents),
-        card_task_id=draft.card_task_id,
+        card_ref=draft.card_ref,
         created_at=tx.now,
         waiting_since=min((notice.addressed_at or tx.now for notice in draft.tells), default=tx.now),
         unsettled=draft.unsettled or any(notice.unsettled for notice in draft.tells),

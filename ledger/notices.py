@@ -23,6 +23,9 @@ class Kind(StrEnum):
     RESULT = "result"
     LATE_RESULT = "late_result"
     LATE_FILE = "late_file"
+    FLOW_RESULT = "flow_result"
+    APPROVAL = "approval"
+    ALERT = "alert"
     EVENT = "event"
 
 
@@ -41,7 +44,10 @@ class Facts:
     text: str = ""
     output: str = ""
     file: str = ""
-    asked_in_chat: bool = False
+    blocked: bool = False
+    retry: bool = False
+    options: Sequence[Sequence[str]] = ()  # An approval's answers, each as its id, label and kind.
+    mentions: Sequence[str] = ()  # People to ping in a shared chat.
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class Notice:
     id: int
     kind: Kind
     task_id: str | None
+    flow_id: str | None
+    approval_id: str | None
     session_key: str
     requester: str
     facts: Facts
@@ -70,6 +78,8 @@ def _from_row(tx: Tx, row: Row) -> Notice:
         id=row["id"],
         kind=Kind(row["kind"]),
         task_id=row["task_id"],
+        flow_id=row["flow_id"],
+        approval_id=row["approval_id"],
         session_key=row["session_key"],
         requester=row["requester"],
         facts=Facts(**stored),
@@ -97,6 +107,8 @@ async def owe(
     requester: str,
     origin: Origin,
     task_id: str | None = None,
+    flow_id: str | None = None,
+    approval_id: str | None = None,
     wakes: bool = True,
     unsettled: bool = False,
 ) -> None:
@@ -106,6 +118,8 @@ async def owe(
         "notices",
         kind=kind,
         task_id=task_id,
+        flow_id=flow_id,
+        approval_id=approval_id,
         session_key=session_key,
         requester=requester,
         facts=json.dumps(asdict(facts)),
@@ -155,9 +169,11 @@ async def mark_delivered(tx: Tx, notice: Notice, address: Address) -> None:
     await note(tx, [notice], "delivered", f"{how}, to {whose}{address}")
 
 
-async def add_audience(tx: Tx, task_id: str, address: Address) -> None:
-    """Let the chat that hears of a task ask about it."""
-    await tx.insert_new("task_audiences", task_id=task_id, session_key=board_key(tx.people.session_at(address)))
+async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, flow_id: str | None = None) -> None:
+    """Let the chat that hears of a task or flow ask about it."""
+    if ref := task_id or flow_id:
+        session_key = board_key(tx.people.session_at(address))
+        await tx.insert_new("audiences", ref=ref, task_id=task_id, flow_id=flow_id, session_key=session_key)
 
 
 async def set_delivery_status(tx: Tx, notice: Notice, status: DeliveryStatus) -> None:

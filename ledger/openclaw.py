@@ -1,10 +1,10 @@
-"""Copy the tasks of an OpenClaw installation into the ledger, as they are."""
+"""Copy the tasks and flows of an OpenClaw installation into the ledger, as they are."""
 
 import json
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ from ledger import tasks
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.errors import Invalid, NotFound
+from ledger.flows.records import FlowStatus, SyncMode
+from ledger.paths import typed_path
 from ledger.people import MAIN_SESSION, board_key, session_person
 from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status
 from ledger.transaction import Tx
@@ -25,6 +27,7 @@ _TEXTS = (
     *("source_id", "run_id", "child_session_key", "parent_task_id", "parent_flow_id"),
     *("label", "error", "progress_summary", "terminal_summary"),
 )
+_FLOW_TEXTS = ("controller_id", "current_step", "blocked_task_id", "blocked_summary", "state_json", "wait_json")
 _TIMES = ("started_at", "ended_at", "last_event_at", "cleanup_after")
 _LAST_INSTANT = 253_402_000_000_000  # The year 9999.
 
@@ -38,26 +41,31 @@ class Tally:
     skipped: list[str] = field(default_factory=list)
 
 
-async def import_from(ledger: Ledger, path: Path) -> Tally:
-    tally, has_tables = Tally(), False
+async def import_from(ledger: Ledger, path: Path) -> tuple[Tally, Tally]:
+    """What became of the tasks, and of the flows."""
+    task_tally, flow_tally, has_tables = Tally(), Tally(), False
     for database in _databases_in(path):
         with _private_copy(database) as source:
             tables = {name for (name,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
             has_tables |= bool(tables & {"task_runs", "flow_runs"})
             if "task_events" in tables and "alembic_version" in tables:
                 raise Invalid(f"{database} is a Taskbell ledger, not an OpenClaw database.")
-            if "task_runs" in tables:
-                with_origin = "LEFT JOIN task_delivery_state USING (task_id)" if "task_delivery_state" in tables else ""
-                rows = source.execute(f"SELECT * FROM task_runs {with_origin} ORDER BY created_at")
-                while batch := rows.fetchmany(_ROWS_PER_COMMIT):
-                    await ledger.write(_copy_tasks, [dict(row) for row in batch], tally)
+            with_origin = "LEFT JOIN task_delivery_state USING (task_id)" if "task_delivery_state" in tables else ""
+            for table, join, convert, tally in (
+                ("task_runs", with_origin, _task_row, task_tally),
+                ("flow_runs", "", _flow_row, flow_tally),
+            ):
+                if table in tables:
+                    rows = source.execute(f"SELECT * FROM {table} {join} ORDER BY created_at")
+                    while batch := rows.fetchmany(_ROWS_PER_COMMIT):
+                        await ledger.write(_copy, table, convert, [dict(row) for row in batch], tally)
     if not has_tables:
         raise Invalid(f"{path} holds no OpenClaw tasks: there is no task_runs table.")
-    return tally
+    return task_tally, flow_tally
 
 
 def _databases_in(path: Path) -> list[Path]:
-    path = path.expanduser()
+    path = typed_path(path)
     found = [path] if path.is_file() else [path / name for name in _DATABASES if (path / name).is_file()]
     if not found:
         what = f"has none of {', '.join(_DATABASES)}" if path.is_dir() else "does not exist"
@@ -81,43 +89,64 @@ def _private_copy(database: Path) -> Iterator[sqlite3.Connection]:
             raise Invalid(f"{database} cannot be read as an OpenClaw database: {error}.") from error
 
 
-async def _copy_tasks(tx: Tx, batch: Sequence[Source], tally: Tally) -> None:
-    rows = []
+async def _copy(
+    tx: Tx, table: str, convert: Callable[[Tx, Source], Source], batch: Sequence[Source], tally: Tally
+) -> None:
+    rows, kind = [], table.removesuffix("_runs")
     for source in batch:
         try:
-            rows.append(_task_row(tx, source))
+            if not (source[f"{kind}_id"] and _instant(source["created_at"])):
+                raise ValueError("it has no id or no creation time")
+            rows.append(convert(tx, source) | _common(tx, source))
         except (KeyError, TypeError, ValueError) as error:
-            tally.skipped.append(tx.scrub(f"task {source.get('task_id')}: {error}"))
-    added = await tx.insert_all_new("task_runs", rows)
+            tally.skipped.append(tx.scrub(f"{kind} {source.get(f'{kind}_id')}: {error}"))
+    added = await tx.insert_all_new(table, rows)
     tally.imported += added
     tally.already_here += len(rows) - added
 
 
-def _task_row(tx: Tx, source: Source) -> dict[str, Any]:
-    owner_key = tx.people.stored_key(
-        _text(source.get("owner_key") or source.get("requester_session_key")) or MAIN_SESSION
-    )
+def _common(tx: Tx, source: Source) -> Source:
+    owner = source.get("owner_key") or source.get("owner_session_key") or source.get("requester_session_key")
+    owner_key = tx.people.stored_key(_text(owner) or MAIN_SESSION)
     session_key = tx.people.stored_key(_text(source.get("requester_session_key")) or owner_key)
-    if not (source["task_id"] and (created_at := _instant(source["created_at"]))):
-        raise ValueError("it has no id or no creation time")
     return {
-        "task_id": _text(source["task_id"]),
-        "runtime": Runtime(source["runtime"]),
-        "status": Status(source["status"]),
-        "delivery_status": DeliveryStatus(source["delivery_status"]),
         "notify_policy": NotifyPolicy(source["notify_policy"]),
-        "task": _text(source["task"]) or "",
-        "agent_id": _text(source.get("agent_id")) or "main",
         "requested_by": person.name if (person := tx.people.named(session_person(session_key))) else tx.people.owner,
         "created_by": "import",
         "requester_session_key": session_key,
         "owner_key": owner_key,
         "board_key": board_key(owner_key),
-        "created_at": created_at,
+        "created_at": _instant(source["created_at"]),
         "imported": True,
+        **tasks.origin_columns(_origin(source.get("requester_origin_json"))),
+    }
+
+
+def _task_row(tx: Tx, source: Source) -> Source:
+    return {
+        "task_id": _text(source["task_id"]),
+        "runtime": Runtime(source["runtime"]),
+        "status": Status(source["status"]),
+        "delivery_status": DeliveryStatus(source["delivery_status"]),
+        "task": _text(source["task"]) or "",
+        "agent_id": _text(source.get("agent_id")) or "main",
         **{name: _text(source.get(name)) for name in _TEXTS},
         **{name: _instant(source.get(name)) for name in _TIMES},
-        **tasks.origin_columns(_origin(source.get("requester_origin_json"))),
+    }
+
+
+def _flow_row(tx: Tx, source: Source) -> Source:
+    # The oldest layout has `shape` in place of `sync_mode`.
+    sync_mode = source.get("sync_mode") or ("task_mirrored" if source.get("shape") == "single_task" else "managed")
+    return {
+        "flow_id": _text(source["flow_id"]),
+        "sync_mode": SyncMode(sync_mode),
+        "status": FlowStatus(source["status"]),
+        "goal": _text(source["goal"]) or "",
+        "revision": int(source.get("revision") or 0),
+        "updated_at": _instant(source.get("updated_at") or source["created_at"]),
+        **{name: _text(source.get(name)) for name in _FLOW_TEXTS},
+        **{name: _instant(source.get(name)) for name in ("cancel_requested_at", "ended_at")},
     }
 
 

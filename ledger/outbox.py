@@ -37,8 +37,7 @@ async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -
     added = [await messages.add(tx, address, draft) for draft in await compose(tx, address, waiting)]
     await tx.run("UPDATE notices SET state = 'composed' WHERE id IN :ids", ids=[notice.id for notice in waiting])
     for notice in waiting:
-        if notice.task_id:
-            await notices.add_audience(tx, notice.task_id, address)
+        await notices.add_audience(tx, address, task_id=notice.task_id, flow_id=notice.flow_id)
     return await begin_attempt(tx, added[0]) if added else None
 
 
@@ -59,8 +58,8 @@ async def begin_attempt(tx: Tx, message: Message) -> Message | None:
 async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
     if not await messages.update_unsent(tx, message, state="sent", platform_id=platform_id, doubted_since=None):
         return
-    if message.card_task_id:
-        await live_cards.record_posted(tx, message.card_task_id, platform_id)
+    if message.card_ref:
+        await live_cards.record_posted(tx, message.card_ref, platform_id)
     for notice in await messages.told_by(tx, message):
         if message.kind is Kind.TEXT:
             await notices.mark_delivered(tx, notice, message.address)
@@ -102,8 +101,8 @@ async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, do
     if not await messages.update_unsent(tx, message, state="dropped"):
         return
     told = await messages.told_by(tx, message)
-    if message.card_task_id:
-        await live_cards.abandon(tx, message.card_task_id)
+    if message.card_ref:
+        await live_cards.abandon(tx, message.card_ref)
     elif message.kind is Kind.FILE:
         await notices.note(tx, told, "file_refused", f"{message.address}: {reason}")
     else:

@@ -46,6 +46,8 @@ async def check_in(tx: Tx, service: Service) -> None:
         ):
             shifted = f"CASE WHEN {column} + :gap < {latest} THEN {column} + :gap ELSE {latest} END"
             await tx.run(f"UPDATE {table} SET {column} = {shifted} WHERE {waiting}", gap=gap)
+        # Reports from other machines were held up, so give them time to arrive before calling a run overdue.
+        await tx.run("UPDATE watches SET due_at = :soon WHERE due_at < :soon", soon=tx.now + 2 * _ABSENT_AFTER)
     accounts = json.dumps([asdict(account) for account in service.accounts])
     await tx.upsert(
         "services",

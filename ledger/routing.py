@@ -1,5 +1,6 @@
 """The one place that decides where a notice goes."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum
@@ -33,7 +34,12 @@ async def direct_address(tx: Tx, origin: Origin, session_key: str) -> Address | 
 
 async def likely_address(tx: Tx, origin: Origin, session_key: str) -> Address | None:
     """Where a result would go as things stand."""
-    return await direct_address(tx, origin, session_key) or await sessions.last_route(tx, session_key)
+    if address := await direct_address(tx, origin, session_key):
+        return address
+    last_known = json.loads(await tx.value("SELECT accounts FROM services ORDER BY seen_at DESC LIMIT 1") or "[]")
+    accounts = [(account["channel"], account["account"]) for account in last_known]
+    place = await heartbeat_address(tx, session_key, "", {}, accounts)
+    return place[0] if place else await sessions.last_route(tx, session_key)
 
 
 async def heartbeat_address(

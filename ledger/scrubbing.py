@@ -6,6 +6,7 @@ from typing import TextIO
 
 MASK = "[secret]"
 SHORTEST_SECRET = 4
+_SHORTEST_PART = 6
 _BLOCK = 256 * 1024
 _LONGEST_KEY = 16 * 1024
 
@@ -68,11 +69,13 @@ class Scrubber:
         self._secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        text = _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+        text = printable(text)
         if "\r" in text:
             text = "\n".join(map(_last_frame, text.split("\n")))
         for secret in self._secrets:
             text = text.replace(secret, MASK)
+            if "…" in text:
+                text = _mask_at_cuts(text, secret)
         lowered = text.lower()
         for shape in _SHAPES:
             text = shape.mask(text, lowered)
@@ -107,6 +110,17 @@ class Scrubber:
             yield self(text[:cut])
             carried = text[cut:]
         yield self(carried)
+
+
+def printable(text: str) -> str:
+    return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+
+
+def _mask_at_cuts(text: str, secret: str) -> str:
+    """A reporter that did not know a secret may have shortened a line in the middle of it."""
+    for length in range(len(secret) - 1, _SHORTEST_PART - 1, -1):
+        text = text.replace(f"{secret[:length]}…", f"{MASK}…").replace(f"…{secret[-length:]}", f"…{MASK}")
+    return text
 
 
 def _last_frame(line: str) -> str:

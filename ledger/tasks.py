@@ -17,6 +17,9 @@ ACTIVE = "status IN ('queued', 'running')"
 TIMES_DISAGREE = f"(started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL))"
 MAX_TASK_BYTES = 256 * 1024
 TITLE_WIDTH = 80
+# The two makers of tasks that are not reporter tokens.
+OPERATOR = "operator"
+SERVICE = "service"
 # No look-alikes, and no vowels that could spell a word.
 _ID_LETTERS = "bcdfghjkmnpqrstvwxz"
 _ID_CHARACTERS = _ID_LETTERS + "23456789"
@@ -88,6 +91,8 @@ class Task:
     parent_task_id: str | None
     parent_flow_id: str | None
     continued_as: str | None
+    retried_as: str | None
+    watch_key: str | None
     idempotency_key: str | None
     created_at: int
     started_at: int | None
@@ -109,7 +114,28 @@ class Task:
     timeout_ms: int | None
     deadline_at: int | None
     asked_in_chat: bool
+    is_command: bool
+    launched: bool
     imported: bool
+
+    @property
+    def ref(self) -> str:
+        return self.task_id
+
+    @property
+    def is_live(self) -> bool:
+        return self.status.is_active
+
+    @property
+    def link(self) -> dict[str, str]:
+        """The column by which other tables refer to it."""
+        return {"task_id": self.task_id}
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Only the service's own work can be started again."""
+        is_ours = self.launched or (self.runtime is Runtime.CRON and self.created_by == SERVICE)
+        return bool(is_ours) and not self.is_live and self.status is not Status.SUCCEEDED
 
     @property
     def title(self) -> str:
@@ -136,6 +162,7 @@ class Task:
             "parentTaskId": self.parent_task_id,
             "parentFlowId": self.parent_flow_id,
             "continuedAs": self.continued_as,
+            "retriedAs": self.retried_as,
             "requesterOrigin": self.origin.to_json() or None,
             "label": self.label,
             "task": self.task,
@@ -197,8 +224,9 @@ async def get(tx: Tx, task_id: str) -> Task:
     raise NotFound(f"There is no task {task_id}.")
 
 
-def new_id() -> str:
-    return secrets.choice(_ID_LETTERS) + "".join(secrets.choice(_ID_CHARACTERS) for _ in range(5))
+def new_id(prefix: str = "") -> str:
+    """Other kinds of id have a prefix that no task's can start with."""
+    return (prefix or secrets.choice(_ID_LETTERS)) + "".join(secrets.choice(_ID_CHARACTERS) for _ in range(5))
 
 
 async def insert(tx: Tx, **values: Any) -> Task:

@@ -29,6 +29,10 @@ class Timing:
     retry_for: int = DAY
     card_every: int = 3 * SECOND
     wake_merge: int = 250
+    approval_timeout: int = DAY
+    flow_lost_after: int = 7 * DAY
+    cancel_stuck: int = 5 * MINUTE
+    cron_grace: int = HOUR
     stale_queued: int = 10 * MINUTE
     stale_running: int = 30 * MINUTE
     delivery_stuck: int = 10 * MINUTE

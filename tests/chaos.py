@@ -7,9 +7,9 @@ The seed fixes the plan of tasks, faults and kills; how they interleave is up to
 
 import argparse
 import asyncio
+import json
 import random
 import re
-import socket
 import sys
 import tempfile
 import time
@@ -20,6 +20,9 @@ from pathlib import Path
 
 import httpx
 
+from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
+from ledger import outbox
 from tests.fakes.server import FAULTS
 from tests.fakes.waiting import until
 from tests.support.home import FAKES, Home
@@ -27,6 +30,7 @@ from tests.support.home import FAKES, Home
 PEOPLE_PER_PLATFORM = 4
 CHATS_PER_PLATFORM = 8
 FAULT_SHARE = 0.15
+WAYS = {7: "command", 17: "job", 27: "cron", 37: "flow"}
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Work:
     request: dict
     status: str
     belongs_in: set[str]
-    by_command: bool
+    way: str  # Over the API, or as a command, a job, a cron run or a flow.
 
 
 @dataclass
@@ -48,10 +52,12 @@ class Report:
     doubled: Counter = field(default_factory=Counter)  # Further copies with no label, by platform.
     repeated: Counter = field(default_factory=Counter)  # Further copies with one.
     refused_payloads: int = 0
+    commands: int = 0
+    not_run_once: list = field(default_factory=list)  # Jobs, cron slots and flow steps.
 
     @property
     def kept_the_promise(self):
-        faultless = not (self.lost or self.misplaced or self.doubled or self.refused_payloads)
+        faultless = not (self.lost or self.misplaced or self.doubled or self.refused_payloads or self.not_run_once)
         return faultless and set(self.repeated) <= {"telegram"}
 
     def __str__(self):
@@ -66,6 +72,7 @@ class Report:
                 f"Doubled on {name}": f"{self.doubled[name]} unlabelled, {self.repeated[name]} labelled"
                 for name in FAKES
             },
+            "Not run exactly once": f"{len(self.not_run_once)} of {self.commands} {self.not_run_once[:5] or ''}",
             "Payloads refused": self.refused_payloads,
         }
         return "\n".join(f"{name:<22}{value}".rstrip() for name, value in rows.items())
@@ -90,6 +97,7 @@ def plan(chance, count):
     """Chat 0 of each platform refuses the bot."""
     for number in range(count):
         platform, person = chance.choice(list(FAKES)), chance.randrange(PEOPLE_PER_PLATFORM)
+        platform = "telegram" if WAYS.get(number % 50) == "job" else platform
         requester, place = f"{platform}{person}", chance.randrange(-2, CHATS_PER_PLATFORM)
         to = {-2: None, -1: dm(platform, person)}.get(place, chat(platform, max(0, place)))
         request = {
@@ -99,7 +107,11 @@ def plan(chance, count):
         }
         belongs_in = {to if place > 0 else dm(platform, person)}
         yield Work(
-            f"work{number}x", request, chance.choice(["succeeded"] * 3 + ["failed"]), belongs_in, number % 50 == 7
+            f"work{number}x",
+            request,
+            chance.choice(["succeeded"] * 3 + ["failed"]),
+            belongs_in,
+            WAYS.get(number % 50, "api"),
         )
 
 
@@ -110,14 +122,21 @@ class Chaos:
         self.work = list(plan(self.chance, tasks))
         self.report = Report(len(self.work))
         self.kill_at_next_send = False
+        self.expected_runs = []
 
     async def run(self, **settings):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        self.home.reserve_port()
         people = {f"{name}{n}": {"ids": [dm(name, n)]} for name in FAKES for n in range(PEOPLE_PER_PLATFORM)}
-        self.home.configure(*self.fakes.values(), owner="telegram0", people=people, http={"port": port}, **settings)
+        jobs = {
+            work.title: {"command": self.script(work.title, work), "allow": [work.request["requestedBy"]]}
+            for work in self.work
+            if work.way == "job"
+        }
+        settings = {"jobs": jobs, **settings}
+        self.home.configure(*self.fakes.values(), owner="telegram0", people=people, **settings)
         for name, fake in self.fakes.items():
             fake.refuse(chat(name, 0))
+            fake.enforce_rates = True
             fake.fault = self.faults_for(random.Random(self.chance.random()))
         await self.home.serve()
         headers = {"Authorization": f"Bearer {self.home.token}"}
@@ -134,8 +153,9 @@ class Chaos:
                     await self.home.serve()
             with suppress(TimeoutError):
                 await until(self.all_delivered, 60 + len(self.work) / 4)
+            await until(self.outbox_is_empty, 120)
         await self.home.stop()
-        self.read_the_chats()
+        self.take_stock()
         return self.report
 
     def faults_for(self, chance):
@@ -159,25 +179,56 @@ class Chaos:
         with suppress(ProcessLookupError):
             self.home.service.kill()
         assert await self.home.service.wait() == -9
-        assert "Traceback" not in self.home.log, self.home.log
+        self.home.check_log()
         self.report.kills += 1
 
     async def do(self, work, delay):
         await asyncio.sleep(delay)
         request = work.request
-        if work.by_command:
-            options = [
-                "--label",
-                work.title,
-                "--for",
-                request["requestedBy"],
-                *(["--to", request["to"]] if request["to"] else []),
-            ]
-            await self.home.cli("run", *options, "--", "true" if work.status == "succeeded" else "false")
+        if work.way != "api":
+            await getattr(self, f"start_{work.way}")(work)
             return
         task = await self.call("/v1/tasks", {"task": work.title, **request}, {"Idempotency-Key": work.title})
         await self.call(f"/v1/tasks/{task['taskId']}/progress", {"text": "half way", "percent": 50})
         await self.call(f"/v1/tasks/{task['taskId']}/finish", {"status": work.status})
+
+    def script(self, name, work=None):
+        self.expected_runs.append(name)
+        return f"echo {name} >> {self.home.path}/ran; sleep 0.5; exit {int(bool(work) and work.status == 'failed')}"
+
+    async def cli(self, work, *arguments, command=()):
+        to = ["--to", work.request["to"]] if work.request["to"] else []
+        return await self.home.cli(*arguments, "--for", work.request["requestedBy"], *to, *command)
+
+    async def start_command(self, work):
+        await self.cli(work, "run", "--label", work.title, command=["sh", "-c", self.script(work.title, work)])
+
+    async def start_cron(self, work):
+        await self.cli(
+            work,
+            "cron",
+            "add",
+            "--name",
+            work.title,
+            "--at",
+            "1s",
+            "--announce",
+            "--command",
+            self.script(work.title, work),
+        )
+
+    async def start_flow(self, work):
+        first, last = self.script(f"{work.title}-first"), self.script(f"{work.title}-last", work)
+        steps = [{"id": "first", "run": first}, {"id": "pause", "wait": "1s"}, {"id": "last", "run": last}]
+        (self.home.path / f"{work.title}.json").write_text(json.dumps({"steps": steps}))
+        await self.cli(work, "tasks", "flow", "run", f"{work.title}.json")
+
+    async def start_job(self, work):
+        """Typed on Telegram, which alone keeps a command until the bot has confirmed it."""
+        (place,) = work.belongs_in
+        await self.fakes["telegram"].command(
+            place, dm("telegram", work.request["requestedBy"][-1]), f"run {work.title}", wait=False
+        )
 
     async def call(self, path, body, headers=None):
         """Repeat until it is answered, as a reporter does."""
@@ -190,26 +241,35 @@ class Chaos:
 
     async def all_delivered(self):
         await asyncio.sleep(1)
-        delivered, cursor = 0, {}
-        while cursor is not None:
-            page = (await self.api.get("/v1/tasks", params={"limit": 500, **cursor})).json()
-            delivered += sum(task["deliveryStatus"] == "delivered" for task in page["tasks"])
-            cursor = {"cursor": page["nextCursor"]} if "nextCursor" in page else None
-        return delivered >= len(self.work)
+        return not self.copies_in_the_chats()[1]
 
-    def read_the_chats(self):
-        by_title, copies = {work.title: work for work in self.work}, defaultdict(list)
+    async def outbox_is_empty(self):
+        """A result that has arrived may still be in doubt, and about to be sent again."""
+        async with SettingsProvider(StateFolder(self.home.state)).open_ledger() as ledger:
+            return not await ledger.read(outbox.results_due)
+
+    def copies_in_the_chats(self):
+        """The copies of each result, the results that have none, and whatever is where it does not belong."""
+        by_title, copies, misplaced = {work.title: work for work in self.work}, defaultdict(list), []
         for name, fake in self.fakes.items():
-            self.report.refused_payloads += len(fake.violations)
             for post in fake.posts:
-                is_live_card = post.edits or re.search("(running|queued) for", post.text)
-                for icon, title in re.findall(r"(\S) (work\d+x)", post.text):
+                is_live_card = post.edits or post.is_reply or re.search("(running|queued) for|flow · ", post.text)
+                # On Discord, the line that pings someone repeats the embed's title, for their lock screen.
+                text = post.text.partition("\n")[2] if name == "discord" and post.pings else post.text
+                for icon, title in re.findall(r"(\S) (work\d+x)", text):
                     work = by_title[title]
                     if post.address not in work.belongs_in:
-                        self.report.misplaced.append((title, post.address))
+                        misplaced.append((title, post.address))
                     elif not is_live_card and icon == {"succeeded": "✅", "failed": "❌"}[work.status]:
                         copies[title].append((name, "may be a repeat" in post.text))
-        self.report.lost = [title for title in by_title if not copies[title]]
+        return copies, [title for title in by_title if not copies[title]], misplaced
+
+    def take_stock(self):
+        copies, self.report.lost, self.report.misplaced = self.copies_in_the_chats()
+        self.report.refused_payloads = sum(len(fake.violations) for fake in self.fakes.values())
+        runs = Counter((self.home.path / "ran").read_text().split())
+        self.report.commands = len(self.expected_runs)
+        self.report.not_run_once = [(name, runs[name]) for name in self.expected_runs if runs[name] != 1]
         for seen in copies.values():
             for platform, is_labelled in seen[1:]:
                 (self.report.repeated if is_labelled else self.report.doubled)[platform] += 1

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.ledgers", "tests.support.home"]
+pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work"]
 
 
 @pytest.fixture(autouse=True)

@@ -44,10 +44,10 @@ _MARKUP = re.compile(
 def message(card: Card, key: str | None = None) -> Json:
     """Every field is present, so that as an edit it also clears what the earlier card had."""
     return {
-        "content": _mention_line(card) if card.mention else "",
+        "content": _mention_line(card) if card.mentions else "",
         "embeds": [fitted(card, lambda card: _embed(card, marker(key) if key else ""), _fits)],
         "components": _components(card),
-        "allowed_mentions": {"parse": [], "users": [card.mention] if card.mention else []},
+        "allowed_mentions": {"parse": [], "users": list(card.mentions)},
     }
 
 
@@ -86,7 +86,7 @@ def _fits(embed: Json) -> bool:
 def _mention_line(card: Card) -> str:
     """An embed cannot ping. This line then is the push text, and a link in it would get a preview."""
     line = re.sub(r"://|\.gg/|/invite/", rf"\g<0>{INVISIBLE}", headline(card))
-    return f"<@{card.mention}> {_escaped(line)}".strip()
+    return " ".join([*(f"<@{user}>" for user in card.mentions), _escaped(line)]).strip()
 
 
 def _escaped(text: str) -> str:

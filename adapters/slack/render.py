@@ -50,11 +50,11 @@ def read_button(value: str) -> tuple[str | None, str]:
 def _notification(card: Card) -> str:
     line = headline(card) or headline(Card(title=card.entries[0].title, ref=card.entries[0].ref))
     line = re.sub(rf"{EMOJI_CODE}|@(?=here|channel|everyone)", rf"\g<0>{INVISIBLE}", html.escape(line, quote=False))
-    return f"<@{card.mention}> {line}" if card.mention else line
+    return "".join(f"<@{user}> " for user in card.mentions) + line
 
 
 def _blocks(card: Card, thread: str | None) -> list[Json]:
-    mention = [{"type": "user", "user_id": card.mention}, _text(" ")] if card.mention else []
+    mention = [part for user in card.mentions for part in ({"type": "user", "user_id": user}, _text(" "))]
     top = _rich_text(
         rich_text_section=mention + _lines(Entry(card.title, card.ref, card.facts, card.text)),
         rich_text_preformatted=[_text(card.output)] if card.output else [],

@@ -63,7 +63,7 @@ def _card(card: Card, prose: _Prose) -> str:
     top = stacked(head(card.title, card.ref, card.facts, card.text), _tagged(card.output, "pre"))
     entries = (head(entry.title, entry.ref, entry.facts, entry.note) for entry in card.entries)
     body = stacked(top, *entries, prose(card.footer, "i"), gap="\n\n" if card.entries else "\n")
-    return f'<a href="tg://user?id={html.escape(card.mention)}">🔔</a> {body}' if card.mention else body
+    return "".join(f'<a href="tg://user?id={html.escape(user)}">🔔</a> ' for user in card.mentions) + body
 
 
 def _tagged(text: str, tag: str) -> str:

@@ -1,13 +1,16 @@
 """The one check of who may do what in a chat. Typed commands and buttons both pass it, each time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adapters.contract import Inbound
 from ledger import chat_moves
-from ledger.addresses import Address
+from ledger.addresses import Address, Origin
 from ledger.errors import Forbidden
+from ledger.flows.records import Flow
 from ledger.lookup import EVERYTHING, Reach
-from ledger.people import UNCLAIMED
+from ledger.ownership import Asking
+from ledger.people import UNCLAIMED, People
 from ledger.tasks import Task
 from ledger.transaction import Tx
 
@@ -20,6 +23,7 @@ class Visitor:
     operator: bool
     place: Address
     session_key: str
+    also_in: tuple[Address, ...] = ()  # A Discord thread's channel, or a Telegram group's former id.
 
     @property
     def reach(self) -> Reach:
@@ -31,17 +35,28 @@ class Visitor:
     def description(self) -> str:
         return "the owner" if self.name == UNCLAIMED else self.name
 
-    def require_control(self, task: Task, doing: str) -> None:
-        if not (self.operator or task.requested_by == self.name):
-            raise Forbidden(f"Only the requester of {task.task_id} and operators can {doing}.")
+    def asking(self, created_by: str) -> Asking:
+        origin = Origin(self.place.channel, self.place.to, self.place.account, self.place.thread)
+        return Asking(origin=origin, requester=self.name, created_by=created_by, asked_in_chat=True)
+
+    def require_control(self, subject: Task | Flow, doing: str) -> None:
+        if not (self.operator or subject.requested_by == self.name):
+            raise Forbidden(f"Only the requester of {subject.ref} and operators can {doing}.")
+
+    def is_allowed(self, allow: Sequence[str] | None) -> bool:
+        """By an `allow` of the settings, which names people and open chats. Without one, operators are."""
+        if allow is None:
+            return self.operator
+        chats = People(open_chats=tuple(Address.parse(entry) for entry in allow if ":" in entry))
+        return (self.name in allow and ":" not in self.name) or any(map(chats.is_open, (self.place, *self.also_in)))
 
 
 async def identify(tx: Tx, inbound: Inbound) -> Visitor | None:
     """None for a stranger."""
-    session_key = tx.people.session_at(inbound.place)
+    place = inbound.place
+    also_in = tuple(filter(None, (inbound.parent, await chat_moves.former_address(tx, place))))
     if person := tx.people.at(inbound.sender):
-        return Visitor(person.name, tx.people.is_operator(person.name), inbound.place, session_key)
-    places = (inbound.place, inbound.parent, await chat_moves.former_address(tx, inbound.place))
-    if any(place and tx.people.is_open(place) for place in places):
-        return Visitor(inbound.sender.chat, False, inbound.place, session_key)
+        return Visitor(person.name, tx.people.is_operator(person.name), place, tx.people.session_at(place), also_in)
+    if any(map(tx.people.is_open, (place, *also_in))):
+        return Visitor(inbound.sender.chat, False, place, tx.people.session_at(place), also_in)
     return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Entry, Tone
 from bot.chat import phrases
 from bot.chat.phrases import joined
-from ledger import transitions
+from ledger import results
 from ledger.files import StoredFile
 from ledger.listing import Board, Counts
 from ledger.people import UNCLAIMED
@@ -15,6 +15,7 @@ from ledger.text import clip, clip_start, one_line, plural
 
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200
+_FLOWS_ON_BOARD = 3
 
 
 def task_button(label: str, action: str, task_id: str, *, danger: bool = False) -> Button:
@@ -26,29 +27,49 @@ def details_button(task_id: str) -> Button:
     return task_button("Details", "show", task_id)
 
 
-def board(found: Board, everywhere: Counts | None, now: int, *, title: str, refresh: str, text: str = "") -> Card:
-    """`everywhere` is given when the session has nothing to show."""
+def retry_button(ref: str) -> Button:
+    return task_button("Retry", "retry", ref)
+
+
+def board(
+    found: Board,
+    flows: Sequence[Entry],
+    everywhere: Counts | None,
+    now: int,
+    *,
+    title: str,
+    refresh: str,
+    text: str = "",
+) -> Card:
+    """`flows` are those with no active task. `everywhere` is given when the session has nothing to show."""
     buttons = (Button("Refresh", refresh),)
     if everywhere:
         totals = f"In all chats: {everywhere.active} active · {everywhere.total} total"
         return Card(title, text="Nothing is running or has ended lately in this chat.", footer=totals, buttons=buttons)
+    active, ended = (
+        [_entry(task, now) for task in found.shown if task.is_live is is_live] for is_live in (True, False)
+    )
+    more = found.more + len(flows[_FLOWS_ON_BOARD:])
     return Card(
         title,
-        facts=joined(f"{found.active} active", f"{found.recent} ended" if found.recent else ""),
+        facts=joined(
+            f"{found.active} active",
+            f"{plural(len(flows), 'flow')} waiting" if flows else "",
+            f"{found.recent} ended" if found.recent else "",
+        ),
         text=text,
-        entries=tuple(_entry(task, now) for task in found.shown),
-        footer=f"+{found.more} more" if found.more else "",
+        entries=(*active, *flows[:_FLOWS_ON_BOARD], *ended),
+        footer=f"+{more} more" if more else "",
         buttons=buttons,
         tone=Tone.ACTIVE if found.active else Tone.NEUTRAL,
     )
 
 
 def details(task: Task, attachments: Sequence[StoredFile], now: int) -> Card:
-    text, output = transitions.text_and_output(
-        task, transitions.Outcome(task.status, task.terminal_summary, task.error)
-    )
+    text, output = results.text_and_output(task, results.Outcome.of(task))
     if task.status.is_active:
         text, output = _progress(task, now), ""
+    retry = [retry_button(task.task_id)] if task.can_be_retried and not task.retried_as else []
     return Card(
         phrases.heading(task.status, task.title),
         task.task_id,
@@ -59,10 +80,10 @@ def details(task: Task, attachments: Sequence[StoredFile], now: int) -> Card:
             "" if task.requested_by == UNCLAIMED else f"for {one_line(task.requested_by, 64)}",
             f"notify {task.notify_policy}" if task.status.is_active else phrases.DELIVERY[task.delivery_status],
             plural(len(attachments), "file") if attachments else "",
-            f"part of {clip(task.parent_task_id, 40)}" if task.parent_task_id else "",
-            f"goes on as {task.continued_as}" if task.continued_as else "",
+            f"linked to {clip(earlier, 40)}" if (earlier := task.parent_task_id or task.parent_flow_id) else "",
+            f"goes on as {later}" if (later := task.continued_as or task.retried_as) else "",
         ),
-        buttons=(task_button("Log", "log", task.task_id), *_cancel_button(task, "ask-cancel")),
+        buttons=(task_button("Log", "log", task.task_id), *_cancel_button(task, "ask-cancel"), *retry),
         tone=phrases.TONES[task.status],
     )
 
@@ -80,18 +101,9 @@ def live(task: Task, now: int) -> Card:
     )
 
 
-def confirm_cancel(task: Task, now: int) -> Card:
-    return Card(
-        f"Cancel {task.title}?",
-        task.task_id,
-        phrases.state(task, now),
-        "Its work will be stopped.",
-        buttons=(
-            task_button("Yes, cancel", "cancel", task.task_id, danger=True),
-            task_button("Keep it", "keep", task.task_id),
-        ),
-        tone=Tone.WARNING,
-    )
+def confirm_cancel(title: str, ref: str, state: str) -> Card:
+    buttons = (task_button("Yes, cancel", "cancel", ref, danger=True), task_button("Keep it", "keep", ref))
+    return Card(f"Cancel {title}?", ref, state, "Its work will be stopped.", buttons=buttons, tone=Tone.WARNING)
 
 
 def _entry(task: Task, now: int) -> Entry:

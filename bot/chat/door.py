@@ -6,12 +6,15 @@ from collections.abc import Sequence
 
 from adapters.contract import Adapter, Inbound, Reply, Suggestion
 from bot.chat import access, actions, logs
-from bot.chat.actions import Action, Answer, LogWanted, Request, say
+from bot.chat.cards import TEXT_WIDTH
 from bot.chat.claim import Claim
+from bot.chat.requests import Action, Answer, LogWanted, Request, say
 from bot.errors import SettingsError
+from bot.settings.provider import SettingsProvider
 from ledger import inbound as arrivals
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
+from ledger.text import clip
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
@@ -21,7 +24,8 @@ _ARRIVAL_PATIENCE_SECONDS = 0.5
 
 
 class ChatDoor:
-    def __init__(self, ledger: Ledger, claim: Claim) -> None:
+    def __init__(self, settings: SettingsProvider, ledger: Ledger, claim: Claim) -> None:
+        self._settings = settings
         self._ledger = ledger
         self._claim = claim
         self._strangers_told_at: dict[str, int] = {}
@@ -47,7 +51,7 @@ class ChatDoor:
         words = typed.split() + ([] if typed[-1:].strip() else [""])
         try:
             visitor = await self._ledger.read(access.identify, inbound)
-            return await self._ledger.read(actions.suggest, visitor, words) if visitor else ()
+            return await self._ledger.read(actions.suggest, self._settings, visitor, words) if visitor else ()
         except Unavailable:
             return ()
 
@@ -73,7 +77,9 @@ class ChatDoor:
             )
         if name == "claim":
             return say("That code is not valid." if self._claim.is_open else "This bot already has an owner.")
-        request = Request(visitor, words, inbound.pressed)
+        request = Request(
+            visitor, words, "".join(inbound.command.split(maxsplit=1)[1:]), inbound.pressed, self._settings
+        )
         try:
             action = actions.find(name, words)
         except LedgerError as error:
@@ -116,7 +122,7 @@ async def _act(tx: Tx, action: Action, request: Request) -> Answer:
     except Unavailable:
         raise
     except LedgerError as error:
-        return say(str(error))
+        return say(clip(tx.scrub(str(error)), TEXT_WIDTH))
 
 
 async def _act_once(tx: Tx, inbound: Inbound, action: Action, request: Request) -> Answer | None:

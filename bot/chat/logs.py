@@ -5,7 +5,7 @@ import secrets
 
 from adapters.contract import Adapter, Card, Inbound, Reply, SendError, Upload
 from bot import views
-from bot.chat.actions import say
+from bot.chat.requests import say
 from ledger.database import Ledger
 from ledger.tasks import Task
 from ledger.text import clip_start, last_lines

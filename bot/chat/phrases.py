@@ -91,9 +91,9 @@ def latest_word(task: Task) -> str:
         return one_line(task.progress_summary or "", _NOTE_WIDTH)
     if task.error:
         cause, _, rest = task.error.partition("\n")
-        return one_line(f"{cause} {last_lines(rest, 1) if task.pid else ''}", _NOTE_WIDTH)
+        return one_line(f"{cause} {last_lines(rest, 1) if task.is_command else ''}", _NOTE_WIDTH)
     summary = task.terminal_summary or ""
-    return one_line(last_lines(summary, 1) if task.pid else summary, _NOTE_WIDTH)
+    return one_line(last_lines(summary, 1) if task.is_command else summary, _NOTE_WIDTH)
 
 
 def size(count: int) -> str:

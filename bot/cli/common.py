@@ -3,23 +3,34 @@
 import asyncio
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import typer
 
+from bot import views
 from bot.durations import parse_duration
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.timing import SECOND
+from ledger.flows.records import Flow
+from ledger.tasks import Task
+from ledger.timing import SECOND, spell_duration
 
 T = TypeVar("T")
+Listed = TypeVar("Listed", Task, Flow)
+
+_PAGE = 500
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many: 50 in the table, all in JSON.")]
+To = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to tell the result. By default, your DM.")]
+Channel = Annotated[str | None, typer.Option(metavar="PLATFORM", help="The platform, if --to leaves it out.")]
+For = Annotated[str | None, typer.Option("--for", metavar="PERSON", help="The requester. By default, the owner.")]
+Arguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for a parameter.")]
 Lookup = Annotated[str, typer.Argument(metavar="LOOKUP", help="A task id, its start, a run id or a session key.")]
 
 
@@ -56,6 +67,51 @@ def origin(channel: str | None, to: str | None) -> Origin:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+async def stream_json(
+    filters: Mapping[str, Any],
+    key: str,
+    page: Callable[[int, tuple[int, int] | None], Awaitable[list[Listed]]],
+    as_json: Callable[[Listed], Awaitable[Any]],
+    limit: int | None,
+) -> None:
+    """A page at a time, so that memory does not grow with the ledger. The count therefore comes last."""
+    count, found = 0, await page(min(limit or _PAGE, _PAGE), None)
+    print(f'{json.dumps(filters)[:-1]}, "{key}": [', end="")
+    while found:
+        for each in found:
+            print(f"{',' if count else ''}\n  {json.dumps(await as_json(each))}", end="")
+            count += 1
+        found = await page(_PAGE if limit is None else min(limit - count, _PAGE), (found[-1].created_at, found[-1].seq))
+    print(f'\n], "count": {count}}}')
+
+
+def print_listing(columns: Sequence[str], rows: Sequence[Sequence[str]], total: int, if_empty: str) -> None:
+    from bot.cli.tables import print_table
+
+    if rows:
+        print_table(columns, rows)
+    else:
+        print(if_empty)
+    if total > len(rows):
+        print(f"+{total - len(rows)} more. Use --limit, a filter, or --json.")
+
+
+def print_fields(values: Mapping[str, Any], scrub: Callable[[str], str]) -> None:
+    for name, value in values.items():
+        is_time = name.endswith(("At", "After")) or name == "at"
+        shown = local_time(value) if is_time else spell_duration(value) if name.endswith("Ms") else scrub(str(value))
+        print(f"{name.removesuffix('Ms'):<21}{shown}".replace("\n", "\n" + " " * 21))
+
+
+async def warn_if_unserved(ledger: Ledger, what: str) -> None:
+    if await ledger.read(views.running_service) is None:
+        warn(unserved(what))
+
+
+def unserved(what: str) -> str:
+    return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"
 
 
 def warn(message: str) -> None:

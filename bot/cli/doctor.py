@@ -39,14 +39,23 @@ def doctor(
 def _import(source: Path, as_json: bool) -> None:
     from ledger.openclaw import import_from
 
-    tasks = with_ledger(lambda ledger: import_from(ledger, source))
+    tasks, flows = with_ledger(lambda ledger: import_from(ledger, source))
     if as_json:
-        print_json({"tasks": {"imported": tasks.imported, "alreadyHere": tasks.already_here, "skipped": tasks.skipped}})
+        print_json(
+            {
+                name: {"imported": tally.imported, "alreadyHere": tally.already_here, "skipped": tally.skipped}
+                for name, tally in (("tasks", tasks), ("flows", flows))
+            }
+        )
         return
-    print(f"Imported {plural(tasks.imported, 'task')}; {tasks.already_here} already here. The source was not changed.")
-    for reason in tasks.skipped[:20]:
+    imported, skipped = (
+        f"{plural(tasks.imported, 'task')} and {plural(flows.imported, 'flow')}",
+        tasks.skipped + flows.skipped,
+    )
+    print(f"Imported {imported}; {tasks.already_here + flows.already_here} already here. The source was not changed.")
+    for reason in skipped[:20]:
         print(f"  Skipped {reason}")
-    if len(tasks.skipped) > 20:
-        print(f"  +{len(tasks.skipped) - 20} more skipped. --json lists them all.")
-    if tasks.imported:
+    if len(skipped) > 20:
+        print(f"  +{len(skipped) - 20} more skipped. --json lists them all.")
+    if tasks.imported or flows.imported:
         print("They never notify. The next sweep settles those that were active, and removes those that have expired.")

@@ -11,13 +11,14 @@ from bot.cli import common
 from bot.cli.common import AsJson, print_json, with_ledger
 from bot.errors import did_you_mean
 from ledger import audit, listing
-from ledger.audit import Finding, Severity
+from ledger.audit import Finding, Of, Severity
 from ledger.database import Ledger
 from ledger.tasks import Status
 from ledger.text import one_line, plural
 from ledger.transaction import Tx
 
 _FINDINGS_IN_STATUS = 5
+_IN_WORDS = {"tasks": "Tasks", "taskFlows": "Flows", "cleanupStamped": "stamped for cleanup"}
 
 
 def status(as_json: AsJson = False) -> None:
@@ -29,13 +30,14 @@ def status(as_json: AsJson = False) -> None:
             accounts = [asdict(account) for account in service.accounts] if service else []
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
-            print_json({"tasks": counts.to_json(), "taskAudit": summary.to_json(), **parts})
+            audits = {"taskAudit": summary.to_json(Of.TASK), "taskFlowAudit": summary.to_json(Of.FLOW)}
+            print_json({"tasks": counts.to_json(), **audits, **parts})
             return
         queued, running = (f"{counts.by_status[each]} {each}" for each in (Status.QUEUED, Status.RUNNING))
         issues, audited = plural(counts.failures, "issue"), f"audit {_verdict(summary)}"
         print("Tasks", joined(f"{counts.active} active", queued, running, issues, audited, f"{counts.total} tracked"))
         for finding in await audit.findings(tx, limit=_FINDINGS_IN_STATUS):
-            what = f"{finding.severity} {finding.code} {one_line(finding.task.task_id, 40)}"
+            what = f"{finding.severity} {finding.code} {one_line(finding.subject.ref, 40)}"
             print(f"  {what}: {finding.detail} Run: {finding.fix}")
         if summary.count() > _FINDINGS_IN_STATUS:
             print(f"  +{summary.count() - _FINDINGS_IN_STATUS} more. Run: taskbell tasks audit")
@@ -52,7 +54,7 @@ def status(as_json: AsJson = False) -> None:
 def audit_tasks(
     severity: Annotated[Severity | None, typer.Option(help="Only findings of this severity.")] = None,
     code: Annotated[str | None, typer.Option(help="Only findings with this code.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most this many: 50 in the table, all in JSON.")] = None,
+    limit: common.Limit = None,
     fail_on: Annotated[Severity | None, typer.Option(help="Exit 1 if a finding is at least this severe.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -69,7 +71,7 @@ def audit_tasks(
             counts = {"count": summary.count(), "filteredCount": matching, "displayed": len(found)}
             filters = {"severity": severity, "code": code, "limit": limit}
             listed = [finding.to_json(tx.people) for finding in found]
-            print_json(counts | {"filters": filters, "summary": summary.to_json(), "findings": listed})
+            print_json(counts | {"filters": filters, "summary": summary.to_json_by_kind(), "findings": listed})
         else:
             _print_findings(summary, found, matching)
         return summary
@@ -92,31 +94,14 @@ def maintain(
         before = await ledger.read(audit.summary)
         done = await (upkeep.sweep(settings, ledger, truncate_log=True) if apply else upkeep.preview(settings, ledger))
         after = await ledger.read(audit.summary) if apply else before
-        tasks = {
-            "reconciled": done.reconciled,
-            "recovered": done.recovered,
-            "cleanupStamped": done.cleanup_stamped,
-            "pruned": done.pruned,
-        }
         if not as_json:
-            counted = (
-                f"{done.reconciled} reconciled",
-                f"{done.recovered} recovered",
-                f"{done.cleanup_stamped} stamped for cleanup",
-                f"{done.pruned} pruned",
-            )
-            print("Tasks" if apply else "Tasks would be", joined(*counted))
-            print(
-                f"Audit before: {_verdict(before)}. After: {_verdict(after)}."
-                if apply
-                else "Nothing was changed. Add --apply to run it."
-            )
-        return {
-            "mode": "apply" if apply else "preview",
-            "maintenance": {"tasks": tasks},
-            "auditBefore": before.to_json(),
-            "auditAfter": after.to_json(),
-        }
+            for part, counts in done.to_json().items():
+                told = joined(*(f"{count} {_IN_WORDS.get(name, name)}" for name, count in counts.items()))
+                print(f"{_IN_WORDS[part]}{'' if apply else ' would be'} {told}")
+            verdicts = f"Audit before: {_verdict(before)}. After: {_verdict(after)}."
+            print(verdicts if apply else "Nothing was changed. Add --apply to run it.")
+        audits = {"auditBefore": before.to_json_by_kind(), "auditAfter": after.to_json_by_kind()}
+        return {"mode": "apply" if apply else "preview", "maintenance": done.to_json(), **audits}
 
     report = with_ledger(run, settings)
     if as_json:
@@ -132,8 +117,8 @@ def _verdict(summary: audit.Summary) -> str:
 def _print_findings(summary: audit.Summary, found: list[Finding], matching: int) -> None:
     print(f"Audit: {_verdict(summary)}")
     for finding in found:
-        task = finding.task
-        about = joined(one_line(task.task_id, 40), task.title, task.status, roughly(finding.age))
+        subject = finding.subject
+        about = joined(one_line(subject.ref, 40), subject.title, subject.status, roughly(finding.age))
         print(f"\n{finding.severity} {finding.code}: {about}")
         print(f"  {finding.detail}\n  Run: {finding.fix}")
     if matching > len(found):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import doctor, health, running, serving, tasks, tokens
+from bot.cli import cron, doctor, flows, health, running, serving, tasks, tokens
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
@@ -41,6 +41,8 @@ app.command()(health.status)
 app.command()(doctor.doctor)
 tasks.app.command("audit")(health.audit_tasks)
 tasks.app.command("maintenance")(health.maintain)
+tasks.app.add_typer(flows.app, name="flow")
+app.add_typer(cron.app, name="cron")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(tokens.app, name="tokens")
 
@@ -51,6 +53,9 @@ def main() -> None:
     except (LedgerError, Refusal, SettingsError) as error:
         warn(str(error))
         sys.exit(2 if isinstance(error, Invalid | SettingsError) else 1)
+    except UnicodeEncodeError:
+        warn("An argument is not valid UTF-8 text.")
+        sys.exit(2)
     except OSError as error:
         warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)

@@ -1,38 +1,39 @@
 """`taskbell run`, and the commands that go with it."""
 
+import hashlib
 import os
+import shlex
 import signal
+import socket
 from contextlib import closing, suppress
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from bot import views
 from bot.cli import common
-from bot.cli.common import AsJson, print_json, warn
-from bot.errors import Refusal
+from bot.cli.common import AsJson, Channel, For, To, print_json, warn
+from bot.errors import Refusal, SettingsError
+from bot.runtimes.commands import leftovers
+from bot.runtimes.commands.titles import default_title
 from bot.runtimes.commands.transports import LedgerTransport, connector, service_in_environment
 from ledger import routing
 from ledger.addresses import Origin
+from ledger.launches import LEASE
 from ledger.tasks import NotifyPolicy
 from ledger.text import clip, plural
+from ledger.timing import SECOND
 from ledger.transaction import Tx
-from taskbell_client import flushing
-from taskbell_client.spool import Spool
+from taskbell_client.run import Run
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 
 
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The command and its arguments.")],
-    to: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Where to tell the result. By default, your DM.")
-    ] = None,
-    channel: Annotated[
-        str | None, typer.Option(metavar="PLATFORM", help="The platform, if --to leaves it out.")
-    ] = None,
-    person: Annotated[
-        str | None, typer.Option("--for", metavar="PERSON", help="The requester. By default, the owner.")
-    ] = None,
+    to: To = None,
+    channel: Channel = None,
+    person: For = None,
     session: Annotated[str | None, typer.Option(metavar="KEY", help="The session whose board shows it.")] = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="The title.")] = None,
     notify: Annotated[NotifyPolicy, typer.Option(help="What to tell.")] = NotifyPolicy.DONE_ONLY,
@@ -41,23 +42,49 @@ def run(
         str | None, typer.Option(metavar="D", help="The time from TERM to KILL. By default, 5s.")
     ] = None,
     attach: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Send these files with the result.")] = None,
+    only_failures: Annotated[
+        bool,
+        typer.Option(
+            "--only-failures", help="For a crontab line: tell only failures, ever more rarely, and the recovery."
+        ),
+    ] = False,
+    expect_every: Annotated[
+        str | None, typer.Option(metavar="D", help="Tell once if this label has not run for this long. 0 ends that.")
+    ] = None,
 ) -> None:
     """Run a command as a task, and tell a chat when it ends."""
     from bot.runtimes.commands.child import fill_closed_streams
     from bot.runtimes.commands.tracked import Job, TrackedCommand
 
     fill_closed_streams()
-    request = {
+    settings = common.settings()
+    scrub, line = settings.rules.scrub, shlex.join(command)
+    job = Job(
+        command,
+        os.environ,
+        common.duration(timeout, "--timeout"),
+        common.duration(kill_after, "--kill-after"),
+        attach or (),
+    )
+    expected, tracked = common.duration(expect_every, "--expect-every"), Run({}, service_in_environment())
+    tracked.request = {
+        "task": clip(scrub(line), 4000),
+        "label": clip(scrub(label or default_title(command)), 200),
+        # Without a label, two crontab lines could share a title, and one's success would hide the other's failure.
+        "sourceId": None if label else hashlib.sha256(os.fsencode(line)).hexdigest()[:12],
+        "runId": tracked.key,
         "requesterOrigin": common.origin(channel, to).to_json() or None,
         "requestedBy": person,
         "requesterSessionKey": session,
-        "label": label,
         "notifyPolicy": notify,
+        "onlyFailures": only_failures,
+        "expectEverySeconds": expected and expected / SECOND,
+        "leaseSeconds": LEASE / SECOND,
+        "timeoutSeconds": job.timeout / SECOND if job.timeout else None,
+        "host": socket.gethostname(),
     }
-    limits = common.duration(timeout, "--timeout"), common.duration(kill_after, "--kill-after")
-    job = Job(command, request, *limits, attach or ())
     try:
-        ending = TrackedCommand(common.settings(), job, service_in_environment(), warn).run(_announce)
+        ending = TrackedCommand(settings, job, tracked, warn).run(partial(_announce, only_failures=only_failures))
     except Refused as refusal:
         warn(f"{refusal} The command was not run.")
         raise typer.Exit(2 if refusal.status == 400 else 1) from None
@@ -77,15 +104,15 @@ def progress(
     task_id = os.environ.get("TASKBELL_TASK_ID")
     if not task_id:
         raise typer.BadParameter("This works inside `taskbell run`, which sets TASKBELL_TASK_ID.")
-    settings = common.settings()
-    body = {"text": clip(settings.rules.scrub(" ".join(text or ())), 2000), "percent": percent}
-    with closing(connector(settings)(service_in_environment())) as transport:
-        try:
+    try:
+        settings = common.settings()
+        body = {"text": clip(settings.rules.scrub(" ".join(text or ())), 2000), "percent": percent}
+        with closing(connector(settings)(service_in_environment())) as transport:
             task = transport.report(task_id, "progress", body)
-        except ReportError as error:
-            # Not a failure, which under `set -e` would stop the very work that it reports on.
-            warn(f"The progress was not recorded. {error}")
-            return
+    except (ReportError, SettingsError) as error:
+        # Not a failure, which under `set -e` would stop the very work that it reports on.
+        warn(f"The progress was not recorded. {error}")
+        return
     if as_json:
         print_json(task)
 
@@ -93,7 +120,7 @@ def progress(
 def flush(as_json: AsJson = False) -> None:
     """Send the results that could not be handed to the ledger when their commands ended."""
     settings = common.settings()
-    flushed = flushing.flush(Spool(settings.folder.spool), connector(settings))
+    flushed = leftovers.flush(settings, renewed=service_in_environment())
     if as_json:
         print_json({"sent": flushed.sent, "waiting": flushed.waiting, "problems": flushed.problems})
     else:
@@ -106,7 +133,7 @@ def flush(as_json: AsJson = False) -> None:
         raise Refusal(f"{plural(flushed.waiting, 'result')} still waiting in {settings.folder.spool}.")
 
 
-def _announce(task: Json, transport: Transport) -> None:
+def _announce(task: Json, transport: Transport, *, only_failures: bool) -> None:
     parts = task.get("requesterOrigin", {})
     origin = Origin(parts.get("channel"), parts.get("to"), parts.get("accountId"), parts.get("threadId"))
     destination, trouble = str(origin) if origin.names_a_place else task["requesterSessionKey"], None
@@ -116,7 +143,7 @@ def _announce(task: Json, transport: Transport) -> None:
             destination = address or destination
     if os.isatty(2):
         told = "silent" if task["notifyPolicy"] == NotifyPolicy.SILENT else f"the result goes to {destination}"
-        warn(f"task {task['taskId']}, {told}")
+        warn(f"task {task['taskId']}, {f'failures go to {destination}' if only_failures else told}")
     if trouble:
         warn(trouble)
 
@@ -128,9 +155,13 @@ async def _prospects(tx: Tx, origin: Origin, session_key: str) -> tuple[str | No
     service = await views.running_service(tx)
     trouble = None
     if service is None:
-        trouble = "No service is running on this ledger, so the result will wait. Start one with: taskbell serve"
+        trouble = common.unserved("the result")
     elif not service.accounts:
         trouble = "The service has no platform set up, so the result will wait. See: taskbell status"
     elif origin.channel and all(account.channel != origin.channel for account in service.accounts):
         trouble = f"The service has no {origin.channel} account, so the result will wait. See: taskbell status"
+    elif address and (address.channel, address.account) not in [
+        (each.channel, each.account) for each in service.accounts
+    ]:
+        trouble = f"The service has no account [{address.channel}.{address.account}], so the result will go to a DM."
     return str(address) if address else None, trouble

@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from bot import views
 from bot.cli import common
-from bot.cli.common import AsJson, print_json, warn, with_ledger
+from bot.cli.common import AsJson, print_json, with_ledger
 from ledger import system_events
 from ledger.database import Ledger
 
@@ -63,8 +62,7 @@ def event(
             print_json({"sessionKey": key, "wake": not next_heartbeat})
         else:
             print(f"Queued for {'the next heartbeat of ' if next_heartbeat else ''}{key}.")
-        if await ledger.read(views.running_service) is None:
-            warn("No service is running on this ledger, so the event will wait. Start one with: taskbell serve")
+        await common.warn_if_unserved(ledger, "the event")
 
     with_ledger(queue)
 

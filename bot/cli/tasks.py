@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -14,10 +15,13 @@ from bot.chat import phrases
 from bot.cli import common
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
 from bot.errors import Refusal
-from ledger import creation, files, listing, timeline, transitions
+from ledger import creation, files, listing, results, timeline, transitions
 from ledger import lookup as lookups
 from ledger.database import Ledger
-from ledger.tasks import NotifyPolicy, Runtime, Status, Task
+from ledger.flows.lookup import find_task_or_flow
+from ledger.flows.records import Flow
+from ledger.ownership import Asking
+from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
@@ -25,7 +29,6 @@ from ledger.transaction import Tx
 app = typer.Typer(help="List tasks, and act on them.")
 
 _TABLE_ROWS = 50
-_PAGE = 500
 _COLUMNS = ("Task", "Kind", "Status", "Delivery", "Run", "Child Session", "Summary")
 
 
@@ -37,7 +40,7 @@ def list_tasks(
     status: Annotated[Status | None, typer.Option(help="Only this status.")] = None,
     session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session's.")] = None,
     since: Annotated[str | None, typer.Option(metavar="D", help="Only those made in the last D, such as 2h.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most this many: 50 in the table, all in JSON.")] = None,
+    limit: common.Limit = None,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
@@ -47,11 +50,24 @@ def list_tasks(
         return
     age = common.duration(since, "--since")
 
-    async def show(ledger: Ledger) -> None:
-        wanted = listing.Filter(runtime, status, session, None if age is None else ledger.clock() - age)
-        await (_stream_json(ledger, wanted, limit) if as_json else _print_table(ledger, wanted, limit or _TABLE_ROWS))
+    async def show(tx: Tx) -> None:
+        wanted = listing.Filter(runtime, status, session, None if age is None else tx.now - age)
 
-    with_ledger(show)
+        async def task_json(task: Task) -> dict[str, object]:
+            return task.to_json(tx.people)
+
+        if as_json:
+            await common.stream_json(
+                {"runtime": runtime, "status": status}, "tasks", partial(listing.page, tx, wanted), task_json, limit
+            )
+            return
+        found = await listing.page(tx, wanted, limit or _TABLE_ROWS)
+        total = await listing.count(tx, wanted) if len(found) == (limit or _TABLE_ROWS) else len(found)
+        common.print_listing(
+            _COLUMNS, list(map(_row, found)), total, "No tasks." if wanted == listing.Filter() else "No tasks match."
+        )
+
+    with_ledger(lambda ledger: ledger.read(show))
 
 
 @app.command()
@@ -92,11 +108,33 @@ def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> Non
 
 
 @app.command()
+def retry(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Start again a task that the service started. A flow's step is retried by its flow going on."""
+    from bot.runtimes import retrying
+
+    settings = common.settings()
+
+    async def retry(tx: Tx) -> Task | Flow:
+        subject = await retrying.what_to_retry(tx, await find_task_or_flow(tx, lookup, to_change=True))
+        return await retrying.retry(tx, settings, subject, Asking(created_by=SERVICE))
+
+    async def start(ledger: Ledger) -> None:
+        started = await ledger.write(retry)
+        if as_json:
+            print_json(started.to_json(settings.rules.people))
+        else:
+            print(f"Retrying {started.title}, as {started.ref}.")
+        await common.warn_if_unserved(ledger, "it")
+
+    with_ledger(start, settings)
+
+
+@app.command()
 def redeliver(lookup: Lookup, as_json: AsJson = False) -> None:
     """Send a task's result again."""
     _change(
         lookup,
-        transitions.redeliver,
+        results.redeliver,
         as_json,
         lambda task: f"The result of {task.task_id} ({task.title}) is queued to be sent.",
     )
@@ -174,32 +212,6 @@ def _change(
     print(with_ledger(lambda ledger: ledger.write(write)))
 
 
-async def _stream_json(ledger: Ledger, wanted: listing.Filter, limit: int | None) -> None:
-    """A page at a time, so that memory does not grow with the ledger. The count therefore comes last."""
-    people, count = ledger.rules().people, 0
-    page = await ledger.read(listing.page, wanted, min(limit or _PAGE, _PAGE))
-    print(f'{{"runtime": {json.dumps(wanted.runtime)}, "status": {json.dumps(wanted.status)}, "tasks": [', end="")
-    while page:
-        for task in page:
-            print(f"{',' if count else ''}\n  {json.dumps(task.to_json(people))}", end="")
-            count += 1
-        left = _PAGE if limit is None else min(limit - count, _PAGE)
-        page = await ledger.read(listing.page, wanted, left, (page[-1].created_at, page[-1].seq))
-    print(f'\n], "count": {count}}}')
-
-
-async def _print_table(ledger: Ledger, wanted: listing.Filter, limit: int) -> None:
-    from bot.cli.tables import print_table
-
-    found = await ledger.read(listing.page, wanted, limit)
-    if not found:
-        print("No tasks." if wanted == listing.Filter() else "No tasks match.")
-        return
-    print_table(_COLUMNS, map(_row, found))
-    if len(found) == limit and (more := await ledger.read(listing.count, wanted) - limit) > 0:
-        print(f"+{more} more. Use --limit, a filter, or --json.")
-
-
 def _row(task: Task) -> tuple[str, ...]:
     run, child = (one_line(text or "-", width) for text, width in ((task.run_id, 9), (task.child_session_key, 36)))
     summary = clip(": ".join(filter(None, (task.title, phrases.latest_word(task)))), 120)
@@ -208,14 +220,12 @@ def _row(task: Task) -> tuple[str, ...]:
 
 async def _print_task(tx: Tx, task: Task) -> None:
     values = task.to_json(tx.people)
-    values |= {name: local_time(value) for name, value in values.items() if name.endswith(("At", "After"))}
     if task.origin:
         values["requesterOrigin"] = task.origin
     if stored := await files.of(tx, task.task_id):
         values["files"] = ", ".join(f"{file.name} ({phrases.size(file.size)})" for file in stored)
     print(phrases.joined(phrases.heading(task.status, task.title), phrases.state(task, tx.now)), end="\n\n")
-    for name, value in values.items():
-        print(f"{name:<21}{tx.scrub(str(value))}".replace("\n", "\n" + " " * 21))
+    common.print_fields(values, tx.scrub)
     print("\nTimeline")
     for event in await timeline.of(tx, task.task_id):
         times = f" ({event.repeats + 1} times)" if event.repeats else ""

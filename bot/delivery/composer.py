@@ -4,8 +4,18 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from adapters.contract import MAX_CARD_TEXT, MAX_ENTRIES, MAX_ENTRIES_WITH_BUTTONS, Card, Entry, Tone
+from adapters.contract import (
+    MAX_CARD_TEXT,
+    MAX_ENTRIES,
+    MAX_ENTRIES_WITH_BUTTONS,
+    MAX_MENTIONS,
+    Button,
+    Card,
+    Entry,
+    Tone,
+)
 from bot.chat import cards, phrases
+from bot.chat.flow_cards import BLOCKED_ICON
 from bot.chat.phrases import joined
 from bot.delivery.contents import FileContents, freeze
 from ledger import files, notices
@@ -13,12 +23,15 @@ from ledger.addresses import Address
 from ledger.messages import Draft, Kind, Message
 from ledger.notices import Notice
 from ledger.routing import Path
-from ledger.tasks import Status
+from ledger.scrubbing import Scrubber
+from ledger.tasks import TITLE_WIDTH, Status
 from ledger.text import clip, clip_start, last_lines, one_line, plural, width
 from ledger.transaction import Tx
 
 _SINGLE_UP_TO = 5
 _NOTE_WIDTH = 200
+_REMARK_WIDTH = 400
+_ICONS = {notices.Kind.EVENT: "🔔", notices.Kind.LATE_FILE: "📎", notices.Kind.APPROVAL: "✋", notices.Kind.ALERT: "⚠️"}
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 
@@ -36,22 +49,24 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[D
     return drafts
 
 
-def instead_of_file(message: Message, reason: str) -> Draft:
+def instead_of_file(message: Message, reason: str, scrub: Scrubber) -> Draft:
     file = FileContents(**message.contents)
     how = f"log {file.task_id} --file {shlex.quote(file.name)}" if file.text is None else f"show {file.task_id}"
     text = f"{file.name} could not be sent here: {clip(reason, 300)}."
     text += f" Get it with: taskbell tasks {how}" if file.task_id else ""
-    return Draft(Kind.TEXT, freeze(Card(text=text, footer=file.caption, tone=Tone.WARNING)))
+    return Draft(Kind.TEXT, freeze(Card(text=scrub(text), footer=file.caption, tone=Tone.WARNING)))
 
 
 def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
     """A backlog leaves together, and so does what one heartbeat brought. The order never changes."""
-    if len(waiting) > _SINGLE_UP_TO:
-        yield waiting
-        return
-    for is_direct, run in groupby(waiting, key=lambda notice: notice.path is Path.DIRECT):
+    is_backlog = len(waiting) > _SINGLE_UP_TO
+
+    def stands_alone(notice: Notice) -> bool:
+        return notice.kind is notices.Kind.APPROVAL or (notice.path is Path.DIRECT and not is_backlog)
+
+    for alone, run in groupby(waiting, key=stands_alone):
         together = list(run)
-        yield from ([notice] for notice in together) if is_direct else [together]
+        yield from ([notice] for notice in together) if alone else [together]
 
 
 def _parts(address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
@@ -69,30 +84,48 @@ def _parts(address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
 
 
 def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
-    facts = notice.facts
+    facts, is_question = notice.facts, notice.kind is notices.Kind.APPROVAL
+    needs_attention = is_question or facts.blocked or notice.kind is notices.Kind.ALERT
     return Card(
         _title(notice),
         facts.ref,
         _outcome(notice),
-        "\n".join(filter(None, (facts.remark, clip(facts.text, cards.TEXT_WIDTH)))),
-        clip_start(facts.output, cards.OUTPUT_WIDTH),
+        "\n".join(filter(None, (clip(facts.text, cards.TEXT_WIDTH), clip(facts.remark, _REMARK_WIDTH)))),
+        (clip if is_question else clip_start)(facts.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(address, notice),
-        buttons=(cards.details_button(facts.ref),) if facts.ref else (),
-        tone=phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
-        mention=_mention(tx, address, notice),
+        buttons=_answers(notice) if is_question else _buttons(notice),
+        tone=Tone.WARNING if needs_attention else phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
+        mentions=_mentions(tx, address, [notice]),
+    )
+
+
+def _buttons(notice: Notice) -> tuple[Button, ...]:
+    ref = notice.facts.ref
+    return (cards.details_button(ref), *([cards.retry_button(ref)] if notice.facts.retry else [])) if ref else ()
+
+
+def _answers(notice: Notice) -> tuple[Button, ...]:
+    """They name the approval and not its flow, so an old button can never answer a later question."""
+    kinds = [kind for _, _, kind in notice.facts.options]
+    return tuple(
+        Button(
+            label,
+            f"{kind} {notice.approval_id}" + (f"/{number}" if kinds.index(kind) != number else ""),
+            kind == "reject",
+        )
+        for number, (_, label, kind) in enumerate(notice.facts.options)
     )
 
 
 def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: int) -> Card:
     statuses = [notice.facts.status for notice in part if notice.facts.status]
     tally = [f"{statuses.count(status)} {status.spoken}" for status in Status if status in statuses]
-    mentions = [mention for notice in part if (mention := _mention(tx, address, notice))]
     return Card(
         f"🔔 {plural(len(part), 'result' if len(statuses) == len(part) else 'update')}",
         facts=joined(*tally),
         entries=tuple(_entry(address, notice, group_size) for notice in part),
         tone=Tone.BAD if any(status.is_failure for status in statuses) else Tone.NEUTRAL,
-        mention=next(iter(mentions), None),
+        mentions=_mentions(tx, address, part),
     )
 
 
@@ -100,26 +133,30 @@ def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
     """A short digest has room for a line of each result. A long one keeps that for the failures."""
     facts = notice.facts
     is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
-    has_note = is_short or facts.status is None or facts.status.is_failure
+    has_note = is_short or facts.status is None or facts.status.is_failure or facts.remark
     return Entry(
         _title(notice),
         facts.ref,
-        joined(_outcome(notice), "late" if facts.remark else "", _meant_for(address, notice)),
-        one_line(f"{facts.text} {last_lines(facts.output, 1)}", _NOTE_WIDTH) if has_note else "",
-        (cards.details_button(facts.ref),) if is_short and facts.ref else (),
+        joined(
+            _outcome(notice), "late" if notice.kind is notices.Kind.LATE_RESULT else "", _meant_for(address, notice)
+        ),
+        one_line(f"{facts.text} {last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH) if has_note else "",
+        _buttons(notice) if is_short else (),
     )
 
 
 def _title(notice: Notice) -> str:
     facts = notice.facts
-    if facts.status:
+    if facts.status and not facts.blocked:
         return phrases.heading(facts.status, facts.title)
-    return f"📎 {facts.title}" if facts.file else "🔔 Event"
+    return f"{BLOCKED_ICON if facts.blocked else _ICONS[notice.kind]} {one_line(facts.title, TITLE_WIDTH) or 'Event'}"
 
 
 def _outcome(notice: Notice) -> str:
     facts = notice.facts
-    return phrases.outcome(facts.status, facts.duration or 0) if facts.status else clip(facts.file, 80)
+    if facts.blocked or notice.kind is notices.Kind.APPROVAL:
+        return "blocked" if facts.blocked else "needs approval"
+    return phrases.outcome(facts.status, facts.duration or 0) if facts.status else ""
 
 
 def _meant_for(address: Address, notice: Notice) -> str:
@@ -128,13 +165,13 @@ def _meant_for(address: Address, notice: Notice) -> str:
     return f"Meant for {clip(notice.session_key, 120)}" if notice.path is Path.REQUESTER_DM else ""
 
 
-def _mention(tx: Tx, address: Address, notice: Notice) -> str | None:
-    facts = notice.facts
-    if address.is_direct or not (facts.asked_in_chat or (facts.status and facts.status.is_failure)):
-        return None
-    ids = [own for own in tx.people.direct_addresses(notice.requester) if own.channel == address.channel]
-    # Someone with an id in each of two workspaces is pinged by the one of this account.
-    return min(ids, key=lambda own: own.account != address.account).platform_id if ids else None
+def _mentions(tx: Tx, address: Address, told: Sequence[Notice]) -> tuple[str, ...]:
+    users = []
+    for name in () if address.is_direct else dict.fromkeys(name for notice in told for name in notice.facts.mentions):
+        # Someone with an id in each of two workspaces is pinged by the one of this account.
+        if ids := [own for own in tx.people.direct_addresses(name) if own.channel == address.channel]:
+            users.append(min(ids, key=lambda own: own.account != address.account).platform_id)
+    return tuple(users[:MAX_MENTIONS])
 
 
 async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileContents]:
@@ -148,7 +185,7 @@ async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileCont
     if width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH:
         whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
         found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
-    if notice.task_id:
+    if notice.task_id and facts.status:
         found += [
             FileContents(file.name, caption, notice.task_id) for file in await files.attachments(tx, notice.task_id)
         ]

@@ -39,7 +39,7 @@ async def upload_of(tx: Tx, message: Message) -> Upload:
         data = await files.contents(tx, await files.require(tx, file.task_id or "", file.name))
     else:
         data = file.text.encode()
-    return Upload(file.name, data, joined(file.caption, REPEAT_LABEL if message.unsettled else ""))
+    return Upload(tx.scrub(file.name), data, joined(file.caption, REPEAT_LABEL if message.unsettled else ""))
 
 
 def _buttons(stored: dict[str, Any]) -> tuple[Button, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
 
-from adapters.contract import Adapter, ChatMoved, Failure, SendError
-from bot.chat import cards
+from adapters.contract import Adapter, Card, ChatMoved, Failure, SendError
+from bot.chat import cards, flow_cards
 from bot.delivery import composer, contents
 from bot.delivery.pacing import Pacer, Slot
 from bot.loops import complain
@@ -14,6 +14,7 @@ from ledger import chat_moves, live_cards, messages, notices, outbox
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import NotFound, Unavailable
+from ledger.flows.records import Flow
 from ledger.live_cards import LiveCard
 from ledger.messages import Draft, Kind, Message
 from ledger.routing import Setback
@@ -52,7 +53,7 @@ class Courier:
         if card.message_id:
             await self._edit(card, card.message_id)
         elif message := await self._ledger.write(self._claim_card, card):
-            await self._deliver(message, still_wanted=card.task.status.is_active)
+            await self._deliver(message, still_wanted=card.subject.is_live)
             await self._record(live_cards.follow_posting, card, message)
 
     async def _claim_card(self, tx: Tx, card: LiveCard) -> Message | None:
@@ -60,17 +61,18 @@ class Courier:
             return await outbox.take_up(tx, card.being_posted, self._settle_after)
         if card.being_posted:
             await messages.update_unsent(tx, card.being_posted, state="dropped")  # Never posted, and outdated by now.
-        if not card.task.status.is_active:
-            await live_cards.abandon(tx, card.task.task_id)
+        if not card.subject.is_live:
+            await live_cards.abandon(tx, card.subject.ref)
             return None
-        await notices.add_audience(tx, card.task.task_id, self._address)
+        await notices.add_audience(tx, self._address, **card.subject.link)
         unsettled = bool(card.being_posted and card.being_posted.unsettled)
-        draft = Draft(Kind.CARD, contents.freeze(cards.live(card.task, tx.now)), (), card.task.task_id, unsettled)
+        draft = Draft(Kind.CARD, contents.freeze(await _draw(tx, card)), (), card.subject.ref, unsettled)
         return await outbox.begin_attempt(tx, await messages.add(tx, self._address, draft))
 
     async def _edit(self, card: LiveCard, message_id: str) -> None:
+        drawn = await self._ledger.read(_draw, card)
         try:
-            await self._call(self._adapter.edit(self._address, message_id, cards.live(card.task, self._ledger.clock())))
+            await self._call(self._adapter.edit(self._address, message_id, drawn))
         except SendError as error:
             if error.failure is Failure.PERMANENT:
                 await self._record(live_cards.forget_message, card)
@@ -140,7 +142,12 @@ class Courier:
         elif error.failure is Failure.TRANSIENT:
             await self._record(outbox.record_not_sent, message, reason, retry_in, doubt_remains=was_in_doubt)
         elif message.kind is Kind.FILE:
-            await self._record(outbox.replace_file, message, reason, composer.instead_of_file(message, reason))
+            await self._record(
+                outbox.replace_file,
+                message,
+                reason,
+                composer.instead_of_file(message, reason, self._ledger.rules().scrub),
+            )
         else:
             await self._record(outbox.give_up, message, reason, Setback.REFUSED, doubt_remains=was_in_doubt)
 
@@ -173,6 +180,12 @@ class Courier:
             except Unavailable as error:
                 complain("Recording a send", error)
                 await asyncio.sleep(1)
+
+
+async def _draw(tx: Tx, card: LiveCard) -> Card:
+    return (
+        await flow_cards.card(tx, card.subject) if isinstance(card.subject, Flow) else cards.live(card.subject, tx.now)
+    )
 
 
 def _retry_in(message: Message, error: SendError) -> int:

@@ -39,8 +39,10 @@ class Pacer:
             ends = sorted(
                 now if slot.ended_at is None else slot.ended_at for slot in self._slots.get((scope, rate), ())
             )
-            if len(ends) >= rate.count:
-                free_at = max(free_at, ends[-rate.count] + rate.seconds)
+            # Live cards leave half of each allowance, so that a result never waits for progress to be paid off.
+            count = max(1, rate.count // 2) if editing and scope != "edits" else rate.count
+            if len(ends) >= count:
+                free_at = max(free_at, ends[-count] + rate.seconds)
         return max(0, free_at - now)
 
     def take(self, address: Address, *, editing: bool = False) -> Slot:

@@ -38,10 +38,6 @@ def read_text(path: Path) -> str:
         raise SettingsError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def load(path: Path) -> Settings:
-    return parse(read_text(path), path)
-
-
 def parse(text: str, path: Path) -> Settings:
     try:
         values = tomllib.loads(text)
@@ -57,12 +53,15 @@ def parse(text: str, path: Path) -> Settings:
         raise SettingsError(f"{path}: {describe(error.errors())}") from None
 
 
+def own_tokens(settings: Settings) -> Iterator[str]:
+    for platform, key in TOKEN_VARIABLES.values():
+        yield from (getattr(account, key) for account in getattr(settings, platform).values())
+
+
 def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[str]:
     """What must never be shown: the configured secrets, and variables whose names say that they are secret."""
     yield from settings.secrets
-    yield from (account.token for account in settings.telegram.values())
-    yield from (account.token for account in settings.discord.values())
-    yield from (token for account in settings.slack.values() for token in (account.bot_token, account.app_token))
+    yield from own_tokens(settings)
     guessed = [value for name, value in environment.items() if _SECRET_VARIABLE.search(name.upper())]
     guessed += map(unquote, re.findall(r"://[^:/@]*:([^@]+)@", settings.database or ""))
     yield from (value for value in guessed if len(value) >= _SHORTEST_GUESSED_SECRET)

@@ -3,22 +3,20 @@
 import re
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     create_model,
     model_validator,
 )
 
-from bot.durations import parse_duration
 from bot.errors import did_you_mean
+from bot.settings.jobs import JobName, JobSettings
+from bot.settings.tables import Duration, Table, matching
 from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
 from ledger.people import UNCLAIMED, People, Person
 from ledger.timing import MINUTE, Timing
@@ -68,41 +66,13 @@ def _shared_chat(written: object) -> Address:
     return address
 
 
-def _matching(pattern: str, complaint: str) -> AfterValidator:
-    # The value stays out of the complaint, since it may be a secret.
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(complaint)
-        return text
-
-    return AfterValidator(check)
-
-
-Duration = Annotated[int, BeforeValidator(parse_duration)]
-Token = Annotated[str, _matching(r"[!-~]*", "A token has no spaces or special characters. Copy it again.")]
-Url = Annotated[
-    str, _matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))
-]
-AccountName = Annotated[str, _matching(ACCOUNT_PATTERN, "An account's name is small letters, digits, - and _.")]
-PersonName = Annotated[str, _matching(r"\w[\w .-]{0,63}", "A name is letters, digits, spaces, dots and dashes.")]
+Token = Annotated[str, matching(r"[!-~]*", "A token has no spaces or special characters. Copy it again.")]
+Url = Annotated[str, matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))]
+AccountName = Annotated[str, matching(ACCOUNT_PATTERN, "An account's name is small letters, digits, - and _.")]
+PersonName = Annotated[str, matching(r"\w[\w .-]{0,63}", "A name is letters, digits, spaces, dots and dashes.")]
 PostgresUrl = Annotated[
-    str, _matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
+    str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
 ]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                hint = did_you_mean(key, cls.model_fields, cutoff=0.5)
-                raise ValueError(
-                    f"There is no setting {key!r}.{hint or ' Here you can set ' + ', '.join(cls.model_fields) + '.'}"
-                )
-        return values
 
 
 class PersonSettings(Table):
@@ -130,7 +100,7 @@ class SlackSettings(Table):
     bot_token: Token = Field("", repr=False)
     app_token: Token = Field("", repr=False)
     api_url: Url = "https://slack.com/api"
-    command: Annotated[str, _matching(r"/[a-z0-9_-]{1,31}", "Write it like /tasks.")] = "/tasks"
+    command: Annotated[str, matching(r"/[a-z0-9_-]{1,31}", "Write it like /tasks.")] = "/tasks"
 
 
 class DiscordSettings(Table):
@@ -154,13 +124,27 @@ class Settings(Table):
     open_chats: tuple[Annotated[Address, PlainValidator(_shared_chat)], ...] = ()
     database: PostgresUrl | None = Field(None, repr=False)
     secrets: tuple[Annotated[str, Field(min_length=4)], ...] = Field((), repr=False)
-    people: dict[PersonName, PersonSettings] = {}
+    people: dict[PersonName, PersonSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
     heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
     timing: TimingSettings = Field(default_factory=TimingSettings)
-    telegram: dict[AccountName, TelegramSettings] = {}
-    slack: dict[AccountName, SlackSettings] = {}
-    discord: dict[AccountName, DiscordSettings] = {}
+    telegram: dict[AccountName, TelegramSettings] = Field(default_factory=dict)
+    slack: dict[AccountName, SlackSettings] = Field(default_factory=dict)
+    discord: dict[AccountName, DiscordSettings] = Field(default_factory=dict)
+    jobs: dict[JobName, JobSettings] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_allowed(self) -> Self:
+        open_chats = People(open_chats=self.open_chats)
+        for table, allowed in ((f"jobs.{name}", job.allow) for name, job in self.jobs.items()):
+            for entry in allowed or ():
+                if ":" in entry and not open_chats.is_open(Address.parse(entry)):
+                    raise ValueError(f"{table}.allow: {entry} is not one of the open_chats. Name people instead.")
+                if ":" not in entry and entry not in self.people:
+                    raise ValueError(
+                        f"{table}.allow: {entry!r} is not under [people].{did_you_mean(entry, self.people)}"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _check_people(self) -> Self:

@@ -13,14 +13,16 @@ from ledger.transaction import Rules
 
 
 class SettingsProvider:
-    def __init__(self, folder: StateFolder) -> None:
+    def __init__(self, folder: StateFolder, text: str | None = None) -> None:
+        """`text` stands in for the file until that changes."""
         self.folder = folder
-        self.reload()
+        self.reload(text)
 
-    def reload(self) -> None:
+    def reload(self, text: str | None = None) -> None:
         """Raises `SettingsError`, and then the earlier settings stay in force."""
         self._loaded = self._last_look = self._file_version()
-        self.current = loading.load(self.folder.settings)
+        text = loading.read_text(self.folder.settings) if text is None else text
+        self.current, self.text = loading.parse(text, self.folder.settings), text
         secrets = [*loading.secrets_in(self.current, os.environ), self.folder.stored_token() or ""]
         self.rules = Rules(self.current.known_people(), Timing(**dict(self.current.timing)), Scrubber(secrets))
 

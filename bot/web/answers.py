@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from pydantic import ConfigDict
+
 from bot.reports import Body, OriginBody
+from ledger.flows.records import FlowStatus, SyncMode
 from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status
 
 
@@ -28,6 +31,7 @@ class Task(Body):
     parent_task_id: str | None = None
     parent_flow_id: str | None = None
     continued_as: str | None = None
+    retried_as: str | None = None
     started_at: int | None = None
     ended_at: int | None = None
     last_event_at: int | None = None
@@ -69,7 +73,43 @@ class TaskPage(Body):
     next_cursor: str | None = None
 
 
+class Flow(Body):
+    flow_id: str
+    sync_mode: SyncMode
+    status: FlowStatus
+    notify_policy: NotifyPolicy
+    revision: int
+    goal: str
+    owner_key: str
+    created_at: int
+    updated_at: int
+    tasks: list[Task]
+    task_summary: dict[str, Any]
+    requested_by: str | None = None
+    requester_origin: OriginBody | None = None
+    controller_id: str | None = None
+    current_step: str | None = None
+    blocked_task_id: str | None = None
+    blocked_summary: str | None = None
+    summary: str | None = None
+    error: str | None = None
+    state_json: Any = None
+    wait_json: Any = None
+    signals: list[dict[str, Any]] | None = None
+    cancel_requested_at: int | None = None
+    ended_at: int | None = None
+
+
+class FlowPage(Body):
+    count: int
+    status: FlowStatus | None
+    flows: list[Flow]
+    next_cursor: str | None = None
+
+
 class Error(Body):
+    model_config = ConfigDict(extra="allow")
+
     error: str
     candidates: list[str] | None = None
 

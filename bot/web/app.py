@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from bot.errors import Refusal
 from bot.settings.model import HttpSettings
 from bot.validation import describe
-from bot.web import task_routes
+from bot.web import flow_routes, task_routes
 from bot.web.guard import Guard, refusal
 from ledger.database import Ledger
 from ledger.errors import LedgerError
@@ -33,6 +33,7 @@ def create_app(ledger: Ledger, operator_token: str) -> FastAPI:
     app.state.ledger = ledger
     app.add_middleware(Guard, ledger=ledger, operator_token=operator_token)
     app.include_router(task_routes.router)
+    app.include_router(flow_routes.router)
 
     @app.get("/healthz")
     async def health() -> dict[str, bool]:

@@ -5,15 +5,15 @@ import io
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi import Path, Query, Request, Response
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPBearer
 
 from bot import reports, views
 from bot.durations import parse_duration
-from bot.reports import Caller, Name
+from bot.reports import Name
 from bot.web import answers
 from bot.web.answers import answering
+from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.guard import read_body
 from ledger import files, listing
 from ledger import lookup as lookups
@@ -21,24 +21,10 @@ from ledger.database import Ledger
 from ledger.errors import Invalid
 from ledger.tasks import Runtime, Status, Task
 
-
-async def _ledger(request: Request) -> Ledger:
-    ledger: Ledger = request.app.state.ledger
-    return ledger
-
-
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.state.caller
-    return caller
-
-
-TheLedger = Annotated[Ledger, Depends(_ledger)]
-TheCaller = Annotated[Caller, Depends(_caller)]
 Lookup = Annotated[str, Path(max_length=255, description="A task id, its start, a run id or a session key.")]
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
-# The guard checks the token. This dependency only puts the scheme in the description.
-router = APIRouter(prefix="/v1/tasks", responses=answers.ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
+router = guarded_router("/v1/tasks")
 
 
 def _answer(ledger: Ledger, task: Task, status: int = 200) -> Response:
@@ -47,7 +33,7 @@ def _answer(ledger: Ledger, task: Task, status: int = 200) -> Response:
 
 @router.post("", status_code=201, responses=answering(answers.Task, 201) | answering(answers.Task))
 async def create_task(
-    ledger: TheLedger, caller: TheCaller, body: reports.Create, idempotency_key: Annotated[Name | None, Header()] = None
+    ledger: TheLedger, caller: TheCaller, body: reports.Create, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Answers 201, or 200 with the same task when this caller has used the `Idempotency-Key` before."""
     task, is_new = await ledger.write(reports.create, caller, body, idempotency_key)
@@ -58,12 +44,12 @@ async def create_task(
 async def list_tasks(
     ledger: TheLedger,
     caller: TheCaller,
+    after: After,
     runtime: Runtime | None = None,
     status: Status | None = None,
     session: Annotated[Name | None, Query()] = None,
     since: Annotated[Name | None, Query(description="A duration, such as `2h`.")] = None,
-    limit: Annotated[int, Query(ge=1, le=500)] = 50,
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$")] = None,
+    limit: PageSize = 50,
 ) -> Response:
     """Newest first. While there is a `nextCursor`, pass it as `cursor` for the next page."""
     try:
@@ -72,10 +58,9 @@ async def list_tasks(
         )
     except ValueError as error:
         raise Invalid(f"since: {error}") from None
-    after = (int(cursor.split("-")[0]), int(cursor.split("-")[1])) if cursor else None
     found = await ledger.read(listing.page, wanted, limit + 1, after)
     page = found[:limit]
-    more = {"nextCursor": f"{page[-1].created_at}-{page[-1].seq}"} if len(found) > limit else {}
+    more = next_cursor(page[-1].created_at, page[-1].seq) if len(found) > limit else {}
     tasks = [task.to_json(ledger.rules().people) for task in page]
     return JSONResponse({"count": len(page), "runtime": runtime, "status": status, "tasks": tasks, **more})
 

@@ -5,12 +5,13 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 
 from taskbell_client.reporter import Reporter
 from taskbell_client.run import Run, Service, now
 from taskbell_client.spool import Spool
-from taskbell_client.transport import Json, ReportError, Transport, Unreachable
+from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 
 Connect = Callable[[Service | None], Transport]
 
@@ -26,7 +27,31 @@ class Flushed:
     problems: list[str] = field(default_factory=list)
 
 
-def flush(spool: Spool, connect: Connect, *, local_only: bool = False) -> Flushed:
+def left_alone(run: Run) -> Json:
+    """A run's lock goes only with its process, so an unlocked run without a result is certainly not watched."""
+    if run.pid is None:
+        return {"status": "lost", "error": "The process that reported it died before it had a result."}
+    try:
+        os.kill(run.pid, 0)
+    except OSError:
+        command = f"Its command (pid {run.pid}) is gone too, and how it ended is not known."
+    else:
+        command = f"Its command was left alone, and may still be running as pid {run.pid}."
+    return {"status": "lost", "error": f"Its supervisor died. {command}"}
+
+
+def flush(
+    spool: Spool,
+    connect: Connect,
+    settle: Callable[[Run], Json] = left_alone,
+    *,
+    local_only: bool = False,
+    renewed: Service | None = None,
+) -> Flushed:
+    """`settle` gives the result of a run whose process died without one.
+
+    `renewed` has the token to use for its URL where a run's own is no longer accepted.
+    """
     flushed = Flushed()
     unreachable: set[Service | None] = set()
     for entry in spool.unattended():
@@ -37,9 +62,9 @@ def flush(spool: Spool, connect: Connect, *, local_only: bool = False) -> Flushe
             flushed.waiting += 1
             continue
         if was_abandoned := run.result is None:
-            run.result, run.ended_at = _abandoned(run), now()
+            run.result, run.ended_at = settle(run), now()
         try:
-            flushed.problems += deliver(run, connect)
+            flushed.problems += deliver(run, connect, renewed)
         except ReportError as error:
             flushed.waiting += 1
             flushed.problems.append(str(error))
@@ -52,19 +77,24 @@ def flush(spool: Spool, connect: Connect, *, local_only: bool = False) -> Flushe
     return flushed
 
 
-def deliver(run: Run, connect: Connect) -> list[str]:
-    with closing(connect(run.service)) as transport:
-        return Reporter(transport, run).deliver()
+def deliver(run: Run, connect: Connect, renewed: Service | None = None) -> list[str]:
+    try:
+        with closing(connect(run.service)) as transport:
+            return Reporter(transport, run).deliver()
+    except Refused as refusal:
+        if refusal.status == HTTPStatus.UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
+            return deliver(replace(run, service=renewed), connect)
+        raise
 
 
-def keep_flushing(spool: Spool, connect: Connect) -> None:
+def keep_flushing(spool: Spool, flush_once: Callable[[], Flushed]) -> None:
     """Try for a day after the newest result. One process does this for the whole spool, and any other returns."""
     # Looking again after letting go of the lock catches a result whose own process found the lock taken.
     while spool.has_unattended():
         lock = os.open(spool.folder, os.O_RDONLY)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not keep_trying(lambda: not flush(spool, connect).waiting, lambda: spool.folder.stat().st_mtime):
+            if not keep_trying(lambda: not flush_once().waiting, lambda: spool.folder.stat().st_mtime):
                 return
         except (BlockingIOError, FileNotFoundError):
             return
@@ -80,16 +110,3 @@ def keep_trying(attempt: Callable[[], bool], since: Callable[[], float]) -> bool
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
     return True
-
-
-def _abandoned(run: Run) -> Json:
-    """A run's lock goes only with its process, so an unlocked run without a result is certainly not watched."""
-    if run.pid is None:
-        return {"status": "lost", "error": "The process that reported it died before it had a result."}
-    try:
-        os.kill(run.pid, 0)
-    except OSError:
-        command = f"Its command (pid {run.pid}) is gone too, and how it ended is not known."
-    else:
-        command = f"Its command was left alone, and may still be running as pid {run.pid}."
-    return {"status": "lost", "error": f"Its supervisor died. {command}"}

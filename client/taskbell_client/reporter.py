@@ -45,13 +45,17 @@ class Reporter:
                 except (Refused, OSError) as error:
                     problems.append(f"{name} was not stored: {error}")
         except Unreachable as error:
+            if self._run.attempt:
+                raise  # Later steps need its files, and it shares the ledger's machine, so nothing is gained by haste.
             held_up = error  # A file that cannot get through must not keep the result back.
-        self._transport.report(task_id, "finish", self._run.result | age_of(self._run.ended_at))
+        attempt = {"attempt": self._run.attempt} if self._run.attempt else {}
+        self._transport.report(task_id, "finish", self._run.result | attempt | age_of(self._run.ended_at))
         if held_up:
             raise held_up
         return problems
 
     def _started(self) -> str:
+        self._task_id = self._task_id or self._run.task_id
         if self._task_id is None:
             self._register_late()
         assert self._task_id is not None
@@ -64,13 +68,15 @@ class Reporter:
         request = dict(self._run.request)
         if self._run.result:
             request.pop("timeoutSeconds", None)  # It has ended, and must not time out between these calls.
-        try:
-            self._create(request)
-        except Refused as refusal:
-            if refusal.status == _UNAUTHORIZED:
-                raise
-            # Too late to stop the work. Without a place, its result goes to its own requester's DM.
-            self._create({name: value for name, value in request.items() if name not in _PLACE_FIELDS})
+        # It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM.
+        for dropped in ((), ("requestedBy",), _PLACE_FIELDS):
+            try:
+                self._create({name: value for name, value in request.items() if name not in dropped})
+                return
+            except Refused as refusal:
+                if refusal.status == _UNAUTHORIZED:
+                    raise
+        self._create({name: value for name, value in request.items() if name not in ("requestedBy", *_PLACE_FIELDS)})
 
     def _create(self, request: Json) -> Json:
         task = self._remember(self._transport.create(request | age_of(self._run.began_at), self._run.key))

@@ -27,6 +27,8 @@ class Run:
     request: Json
     service: Service | None = None  # None for the ledger of the state folder that holds the spool.
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    task_id: str | None = None  # Set, with `attempt`, for a task that the service made and offered.
+    attempt: int | None = None
     began_at: int = field(default_factory=now)
     pid: int | None = None
     ended_at: int | None = None

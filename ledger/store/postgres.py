@@ -99,6 +99,7 @@ class PostgresStore(Store):
                         reset=_keep_session,
                     )
                     try:
+                        await _check_url(pool)
                         if needs_migration(await _stored_revision(pool)):
                             from ledger.store.migrate import migrate_postgres
 
@@ -112,6 +113,16 @@ class PostgresStore(Store):
 
 async def _keep_session(_: asyncpg.Connection) -> None:
     """Nothing outlives a transaction, so a connection goes back to the pool without a round trip to reset it."""
+
+
+async def _check_url(pool: asyncpg.Pool) -> None:
+    try:
+        await pool.release(await pool.acquire())
+    except ValueError:
+        # Its own message may quote a part of the password.
+        raise Unavailable(
+            "The `database` URL cannot be read. Check its port, and percent-encode its password."
+        ) from None
 
 
 async def _stored_revision(pool: asyncpg.Pool) -> str | None:

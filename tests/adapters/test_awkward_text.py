@@ -54,7 +54,7 @@ async def test_awkward_text_reads_as_written_in_a_caption(bench):
 async def test_a_mention_pings_that_one_user(bench):
     for text in AWKWARD:
         user = bench.address(bench.user).platform_id
-        post = await bench.send(bench.chat, Card(title=f"{text} <@66> <@U2>", ref="k3x9ab", mention=user))
+        post = await bench.send(bench.chat, Card(title=f"{text} <@66> <@U2>", ref="k3x9ab", mentions=(user,)))
         assert (post.pings, post.markup) == ([user], [])
 
 

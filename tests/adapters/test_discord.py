@@ -79,7 +79,9 @@ async def test_an_upload_is_found(bench):
 
 
 async def test_a_mention_comes_with_push_text(bench):
-    post = await bench.send(bench.chat, Card(title="❌ deploy", ref="k3x9ab", footer="may be a repeat", mention="55"))
+    post = await bench.send(
+        bench.chat, Card(title="❌ deploy", ref="k3x9ab", footer="may be a repeat", mentions=("55",))
+    )
     assert post.payload["content"] == "<@55> ❌ deploy · k3x9ab · may be a repeat"
 
 

@@ -116,7 +116,7 @@ async def test_the_push_text_has_title_ref_and_footer(bench):
 
 
 async def test_the_sdks_own_models_accept_the_blocks(bench):
-    for card in (NOTICE, BOARD, Card(text="done", mention="U1")):
+    for card in (NOTICE, BOARD, Card(text="done", mentions=("U1",))):
         blocks = (await bench.send(bench.chat, card)).payload["blocks"]
         assert [Block.parse(block).to_dict() for block in blocks] == blocks
 

@@ -2,8 +2,9 @@ import io
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
-from ledger import system_events, timeline, transitions
+from ledger import results, system_events, timeline, transitions
 from ledger.scrubbing import Scrubber
 from ledger.tasks import NotifyPolicy, Status
 from ledger.timing import HOUR, MINUTE
@@ -105,7 +106,7 @@ async def test_a_refused_result_reaches_its_requester_with_its_files(desk, fake,
     fake.refuse(places.chat)
     async with post_office(desk, fake):
         task = await desk.started("deploy", places.chat, requester="ana")
-        await desk.change(transitions.attach, task, "report.csv", io.BytesIO(b"a,b\n"))
+        await desk.change(results.attach, task, "report.csv", io.BytesIO(b"a,b\n"))
         await desk.finish(task, Status.FAILED, error="no capacity")
         await until(lambda: len(fake.posts) == 2)
     notice, upload = fake.posts_to(places.ana)
@@ -134,6 +135,20 @@ async def test_only_a_failure_or_work_started_there_mentions_its_requester(desk,
             await delivered(desk, await desk.ended(to=to, requester="ana", status=status, asked_in_chat=asked_in_chat))
     ana = places.ana.rpartition(":")[2]
     assert [post.pings for post in fake.posts] == [[], [ana], [ana], []]
+
+
+async def test_a_digest_mentions_each_requester_of_a_failure(desk, fake, places):
+    tasks = [await desk.ended(to=places.chat, requester=name, status=Status.FAILED) for name in ["me"] + ["ana"] * 6]
+    async with post_office(desk, fake):
+        await delivered(desk, *tasks)
+    assert [sorted(post.pings) for post in fake.posts] == [[dm.rpartition(":")[2] for dm in (places.me, places.ana)]]
+
+
+async def test_one_stray_404_does_not_count_as_a_wrong_token(desk, fakes):
+    async with post_office(desk, fakes["telegram"]):
+        fakes["telegram"].fail_next(lambda: web.Response(status=404, text="<h1>Not Found</h1>"))
+        await delivered(desk, await desk.ended(to="telegram:111"))
+    assert len(fakes["telegram"].posts) == 1
 
 
 async def test_a_live_card_is_edited_in_place_and_the_end_is_a_new_message(desk, fake, places):
@@ -185,13 +200,13 @@ async def test_long_text_is_a_short_message_and_a_file(desk, fake, places):
 
 async def test_a_digests_files_come_after_it_and_a_late_file_follows(desk, fake, places):
     tasks = [await desk.started(to=places.chat) for _ in range(6)]
-    await desk.change(transitions.attach, tasks[0], "early.txt", io.BytesIO(b"1"))
+    await desk.change(results.attach, tasks[0], "early.txt", io.BytesIO(b"1"))
     for task in tasks:
         await desk.finish(task)
     async with post_office(desk, fake):
         await until(lambda: len(fake.posts) == 2)
         for _ in range(2):
-            await desk.change(transitions.attach, tasks[1], "late.txt", io.BytesIO(b"2"))
+            await desk.change(results.attach, tasks[1], "late.txt", io.BytesIO(b"2"))
         await until(lambda: len(fake.posts) == 4)
     assert "6 results" in fake.posts[0].text
     assert [post.file for post in fake.posts] == [None, ("early.txt", b"1"), None, ("late.txt", b"2")]
@@ -202,7 +217,7 @@ async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(
     fake = fakes["discord"]
     async with post_office(desk, fake):
         task = await desk.started(to="discord:channel:200")
-        await desk.change(transitions.attach, task, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
+        await desk.change(results.attach, task, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
         await desk.finish(task)
         told = await fake.wait_for_post("discord:channel:200", "big.bin could not be sent")
     assert f"taskbell tasks log {task.task_id} --file big.bin" in told.text
@@ -213,7 +228,7 @@ async def test_an_upload_to_slack_that_cannot_be_settled_is_labelled(desk, fakes
     fake = fakes["slack"]
     async with post_office(desk, fake, send_timeout=1000):
         task = await desk.started(to="slack:channel:C1")
-        await desk.change(transitions.attach, task, "a.txt", io.BytesIO(b"1"))
+        await desk.change(results.attach, task, "a.txt", io.BytesIO(b"1"))
         faults = iter([None, "drop_after_accept"])
         fake.fault = lambda: next(faults, None)
         await desk.finish(task)

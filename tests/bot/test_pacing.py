@@ -38,6 +38,14 @@ def test_groups_edits_and_the_account_have_allowances_of_their_own():
     assert pacer.seconds_until_free(DM) == 2
 
 
+def test_live_cards_leave_half_of_an_allowance_to_results():
+    pacer = Pacer(Limits(per_shared_chat=(Rate(20, 60),)), Clock())
+    for _ in range(10):
+        assert pacer.seconds_until_free(GROUP, editing=True) == 0
+        pacer.take(GROUP, editing=True).spend()
+    assert (pacer.seconds_until_free(GROUP, editing=True), pacer.seconds_until_free(GROUP)) == (60, 0)
+
+
 def test_an_unused_slot_costs_nothing_and_a_hold_lasts_as_long_as_asked():
     pacer = Pacer(Limits(per_chat=(Rate(1, 1),)), Clock())
     pacer.take(DM).give_back_if_unspent()

@@ -16,13 +16,17 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "config" / "taskbell.toml"
 
 
+def read(path):
+    return loading.parse(loading.read_text(path), path)
+
+
 def load(tmp_path, data):
     (tmp_path / "taskbell.toml").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return loading.load(tmp_path / "taskbell.toml")
+    return read(tmp_path / "taskbell.toml")
 
 
 def test_the_example_is_valid_with_and_without_its_commented_keys(tmp_path):
-    assert loading.load(EXAMPLE).known_people().owner == "me"
+    assert read(EXAMPLE).known_people().owner == "me"
     everything = re.sub(r"(?m)^# (?=\w+ = |\[[\w.]+\]$)", "", EXAMPLE.read_text())
     assert load(tmp_path, everything).slack["work"].command == "/tasks"
 
@@ -34,7 +38,7 @@ def test_every_duration_is_in_the_manual():
 
 def test_a_file_saved_on_windows_means_the_same(tmp_path):
     windows = b"\xef\xbb\xbf" + EXAMPLE.read_bytes().replace(b"\n", b"\r\n")
-    assert load(tmp_path, windows) == loading.load(EXAMPLE)
+    assert load(tmp_path, windows) == read(EXAMPLE)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,7 @@ def test_a_mistake_is_named_and_no_secret_is_echoed(tmp_path, text, message):
 def test_the_environment_alone_enables_the_default_accounts(tmp_path, monkeypatch):
     monkeypatch.setenv("TELEGRAM_BOT_TOKEN", "1:a\r\n")
     monkeypatch.setenv("DISCORD_BOT_TOKEN", "")
-    settings = loading.load(tmp_path / "none.toml")
+    settings = read(tmp_path / "none.toml")
     assert (settings.telegram["default"].token, settings.discord) == ("1:a", {})
 
 
@@ -105,7 +109,7 @@ def test_adding_an_id_keeps_the_rest_of_the_file(tmp_path, before):
     load(tmp_path, before)
     path = tmp_path / "taskbell.toml"
     editing.add_id(path, "me", Address.parse("telegram:111"))
-    assert Address.parse("telegram:111") in loading.load(path).people["me"].ids
+    assert Address.parse("telegram:111") in read(path).people["me"].ids
     assert all(line.rstrip("]") in path.read_text() for line in before.splitlines())
     assert path.stat().st_mode & 0o777 == 0o600
 

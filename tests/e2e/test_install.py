@@ -62,7 +62,10 @@ async def test_the_installed_demo(new_home, tmp_path, package):
         "❌ Run the tests",
         "🚫 Migrate the database",
         "✅ Nightly backup",
-        "4 ended",
+        "✋ Release 1.4 › review",
+        "approved by you",
+        "Shipped shop-1.4.tar.gz",
+        "6 ended",
     )
     positions = [result.out.index(words) for words in story]
     assert positions == sorted(positions)

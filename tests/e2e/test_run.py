@@ -1,6 +1,7 @@
 """`taskbell run` as a shell user meets it, without a terminal."""
 
 import asyncio
+import os
 import signal
 import sys
 from subprocess import PIPE
@@ -159,7 +160,9 @@ async def test_attachments_are_kept_as_they_were_at_the_end(home, fakes):
     fake = fakes["telegram"]
     home.configure(fake, **PEOPLE)
     script = "mkdir -p out/a out/b; echo 1 > out/a/r.csv; echo 2 > out/b/r.csv"
-    result = await home.cli("run", "--attach", "out/**/*.csv", "--attach", "*.pdf", "--", "sh", "-c", script)
+    result = await home.cli(
+        "run", "--attach", "out/**/*.csv", "--attach", "*.pdf", "--attach", "~nobody-here/x", "--", "sh", "-c", script
+    )
     assert (result.code, "No file matches --attach *.pdf" in result.err) == (0, True)
     await home.shell("rm -r out")
     await home.serve()
@@ -174,3 +177,22 @@ async def test_secrets_pass_through_exactly_but_are_stored_nowhere(home):
     assert result.out == f"{secret}\n"
     assert (await only_task(home))["terminalSummary"] == "[secret]"
     assert [path for path in home.state.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()] == []
+
+
+async def test_a_reader_that_stalls_holds_back_no_result_and_loses_no_output(home):
+    reading, writing = os.pipe()
+    process = await home.spawn("run", "--", "head", "-c", "100000", "/dev/zero", stdout=writing)
+    os.close(writing)
+    await home.task_where(status="succeeded")
+    with os.fdopen(reading, "rb") as output:
+        assert len(await asyncio.to_thread(output.read)) == 100_000
+    assert (await finished(process)).code == 0
+
+
+async def test_settings_that_break_meanwhile_stop_no_script(home):
+    script = 'echo [ > "$TASKBELL_STATE_DIR/taskbell.toml"; taskbell progress half; echo went on'
+    assert (await home.shell(f"taskbell run -- sh -ec '{script}'")).out == "went on\n"
+
+
+async def test_an_account_that_the_service_lacks_is_pointed_out(home, telegram):
+    assert "no account [telegram.wrok]" in (await home.cli("run", "--to", "telegram:111@wrok", "--", "true")).err

@@ -160,3 +160,10 @@ async def test_an_unreachable_postgresql_is_one_line_without_its_password(home):
             result = await home.cli(command)
             result.refused(1, "The PostgreSQL ledger cannot be used")
             assert "hunter2" not in result.err
+
+
+async def test_a_malformed_postgresql_url_is_one_line_and_stops_no_command(home):
+    home.configure(database="postgresql://app:hunter#2/x@127.0.0.1/db")
+    (await home.cli("status")).refused(1, "percent-encode its password")
+    result = await home.cli("run", "--", "echo", "ran")
+    assert (result.out, "hunter" in result.err) == ("ran\n", False)

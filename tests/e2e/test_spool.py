@@ -3,7 +3,6 @@
 import json
 import resource
 import signal
-import socket
 import sqlite3
 from contextlib import closing
 from subprocess import PIPE
@@ -18,9 +17,8 @@ from tests.support.home import PEOPLE, Home, finished
 @pytest.fixture
 async def remote(home, fakes, tmp_path):
     """Another machine with a reporter token for ana. The service's port is fixed, so that it can restart."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    home.configure(fakes["telegram"], http={"port": port}, **PEOPLE)
+    port = home.reserve_port()
+    home.configure(fakes["telegram"], **PEOPLE)
     token = (await home.cli("tokens", "add", "ci", "--for", "ana", "--to", "telegram:-5")).out.strip()
     remote = Home(tmp_path / "remote")
     remote.env |= {"TASKBELL_URL": f"http://127.0.0.1:{port}/", "TASKBELL_TOKEN": token}
@@ -134,3 +132,13 @@ async def test_with_no_room_to_write_the_command_runs_and_its_result_arrives_onc
         for process in home.processes():
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
         assert (await home.task_where(status="succeeded"))["terminalSummary"].endswith("100000")
+
+
+async def test_a_result_outlives_a_misspelt_requester_and_a_replaced_token(home, remote, fakes):
+    await remote.cli("run", "--for", "anna", "--to", "telegram:-5", "--", "echo", "made it")
+    await stop_background_retries(remote)
+    await home.cli("tokens", "rm", "ci")
+    token = (await home.cli("tokens", "add", "ci", "--for", "ana", "--to", "telegram:-5")).out.strip()
+    await home.serve()
+    assert (await remote.cli("flush", env={"TASKBELL_TOKEN": token})).out == "Sent 1 result.\n"
+    assert await fakes["telegram"].wait_for_post("telegram:-5", "made it")

@@ -140,7 +140,7 @@ async def test_after_the_demo_the_user_can_type_commands(home, terminal):
     terminal.type("taskbell demo; echo code $?\n")
     await terminal.expect("Your turn")
     terminal.type("/tasks\n")
-    await terminal.expect("4 ended")
+    await terminal.expect("6 ended")
     terminal.type("\x04")
     await terminal.expect("code 0")
     assert await home.tasks() == []

@@ -4,7 +4,7 @@ import pytest
 
 from bot import reports
 from bot.reports import Advance, Caller
-from ledger import audit, files, listing, liveness, maintenance, tasks, transitions
+from ledger import audit, files, listing, liveness, maintenance, results, tasks, transitions
 from ledger.creation import Lease
 from ledger.errors import NotFound
 from ledger.tasks import NotifyPolicy, Status
@@ -111,7 +111,7 @@ async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
 async def test_retention(desk):
     lost = await lost_task(desk)
     told, owed = await desk.ended(to="telegram:111"), await desk.ended(to="telegram:222")
-    await desk.change(transitions.attach, told, files.LOG, io.BytesIO(b"log"))
+    await desk.change(results.attach, told, files.LOG, io.BytesIO(b"log"))
     await desk.accept_at("telegram:111")
     await desk.accept_at("telegram:111")
     for days, kept in ((1, [False, True, True]), (6, [False, False, True]), (24, [False, False, False])):
@@ -119,7 +119,7 @@ async def test_retention(desk):
         preview = await desk.read(maintenance.preview)
         assert preview == await maintenance.sweep(desk) == maintenance.Swept(0, 0, 1)
         assert [await exists(desk, task) for task in (lost, told, owed)] == kept
-    for table in ("task_events", "task_file_chunks", "notices", "messages", "message_notices", "task_audiences"):
+    for table in ("task_events", "task_file_chunks", "notices", "messages", "message_notices", "audiences"):
         assert await desk.read(lambda tx, table=table: tx.value(f"SELECT count(*) FROM {table}")) == 0
 
 
@@ -179,3 +179,11 @@ async def test_every_finding_comes_with_errors_first_then_the_oldest(desk):
     assert (summary["total"], summary["errors"], summary["warnings"], summary["byCode"]["lost"]) == (8, 2, 6, 2)
     await maintenance.sweep(desk)
     assert not {"missing_cleanup", "inconsistent_timestamps"} & {code for _, code in await findings(desk)}
+
+
+async def test_a_task_that_came_back_still_takes_its_children_when_cancelled(desk):
+    lost = await lost_task(desk)
+    child = await desk.new(parent=lost)
+    await desk.write(reports.advance, Caller(), lost.task_id, Advance())
+    await desk.write(reports.cancel, Caller(), lost.task_id)
+    assert (await desk.fresh(child)).status == "cancelled"

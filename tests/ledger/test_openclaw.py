@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from ledger import audit, maintenance, tasks, transitions
+from ledger import audit, maintenance, results, tasks, transitions
 from ledger.addresses import Origin
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.openclaw import import_from
@@ -62,8 +62,8 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
         source.execute(
             "INSERT INTO task_delivery_state VALUES ('Fresh-1', ?), ('abandoned', '{')", [json.dumps(origin)]
         )
-        first, before = await import_from(desk, folder), snapshot(folder)
-        again = await import_from(desk, folder)
+        (first, _), before = await import_from(desk, folder), snapshot(folder)
+        again, _ = await import_from(desk, folder)
         assert snapshot(folder) == before
     assert (first.imported, first.already_here, again.imported, again.already_here) == (5, 1, 0, 6)
     assert first.skipped == ["task strange: 'paused' is not a valid Status"]
@@ -77,13 +77,13 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
     assert {finding.code for finding in await desk.read(audit.findings)} == {"lost"}
     await desk.change(transitions.cancel, fresh, "me")
     with pytest.raises(Conflict, match="never notify"):
-        await desk.change(transitions.redeliver, fresh)
+        await desk.change(results.redeliver, fresh)
     assert (await desk.notices(), await desk.read(lambda tx: tx.rows("SELECT * FROM task_delivery_state"))) == ([], [])
 
 
 async def test_many_rows_go_in_batches(desk, tmp_path):
     with closing(write_source(tmp_path / "runs.sqlite", desk.clock(), [{"task_id": f"t{n}"} for n in range(2345)])):
-        assert (await import_from(desk, tmp_path / "runs.sqlite")).imported == 2345
+        assert (await import_from(desk, tmp_path / "runs.sqlite"))[0].imported == 2345
 
 
 async def test_what_is_no_source_is_named(sqlite_desk, tmp_path):

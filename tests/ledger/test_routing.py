@@ -1,6 +1,6 @@
 """Where a result goes: directly, through its session's queue, to its requester, or nowhere yet."""
 
-from ledger import chat_moves, maintenance, outbox, system_events, transitions
+from ledger import chat_moves, maintenance, outbox, presence, results, system_events
 from ledger.addresses import Address, Origin
 from ledger.people import UNCLAIMED
 from ledger.tasks import NotifyPolicy
@@ -181,12 +181,37 @@ async def test_a_migrated_group_takes_its_tasks_along(desk):
 
 async def test_redelivery_doubles_nothing_that_is_owed_and_labels_what_was_sent(desk):
     task = await desk.ended(to="telegram:111")
-    await desk.change(transitions.redeliver, task)
+    await desk.change(results.redeliver, task)
     assert not (await desk.accept_at("telegram:111")).unsettled
     assert await desk.due() == []
-    await desk.change(transitions.redeliver, task)
+    await desk.change(results.redeliver, task)
     assert (await desk.accept_at("telegram:111")).unsettled
 
     queued = await desk.ended(session_key=CHANNEL)
-    await desk.change(transitions.redeliver, queued)
+    await desk.change(results.redeliver, queued)
     assert [notice.unsettled for notice in await desk.notices("state = 'queued'")] == [False]
+
+
+async def test_a_person_who_is_renamed_keeps_their_work(desk):
+    await desk.speak("slack:user:U1")
+    placed, unplaced = await desk.started(to="telegram:111"), await desk.started()
+    await desk.set_people(person("alice", "telegram:111", "slack:user:U1"), ANA, owner="alice")
+    for task in (placed, unplaced):
+        assert (await desk.finish(task)).requested_by == "alice"
+    await desk.beat()
+    assert await desk.due() == ["slack:user:U1", "telegram:111"]
+
+
+async def test_a_removed_id_is_cleared_from_a_partial_origin_too(desk):
+    task = await desk.started(origin=Origin(to="222"))
+    await desk.set_people(ME)
+    await desk.finish(task)
+    await desk.beat()
+    assert await desk.due() == ["telegram:111"]
+
+
+async def test_a_live_card_goes_where_the_result_will(desk):
+    account = presence.AccountHealth("slack", "default", "connected", "")
+    await desk.write(presence.check_in, presence.Service("node", "host", 1, (account,)))
+    await desk.started(notify_policy=NotifyPolicy.STATE_CHANGES)
+    assert await desk.read(outbox.addresses_in_use) == [Address.parse("slack:user:U1")]

@@ -39,6 +39,7 @@ def test_secrets_are_masked(token):
         ("\x1b[1;32mok\x1b[0m\x07\x00\x1b]0;title\x07 then", "ok then"),
         ("\x1b]8;;https://elsewhere.example\x1b\\link\x1b]8;;\x1b\\", "link"),
         ("10%\r50%\r100%\r\nnext\r\n", "100%\nnext\n"),
+        ("cut at correct-horse-b… and …horse-battery too", "cut at [secret]… and …[secret] too"),
         ("safe\u202etxt.exe", "safetxt.exe"),
         ("half \ud83d", "half \ufffd"),
     ],

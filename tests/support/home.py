@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sysconfig
 from contextlib import AsyncExitStack, suppress
@@ -84,6 +85,7 @@ class Home:
         self.api = None
         self._log = path / "serve.log"
         self._processes = []
+        self._reserved = socket.socket()
 
     @property
     def database(self):
@@ -138,8 +140,18 @@ class Home:
     async def stop(self, number=signal.SIGTERM):
         self.service.send_signal(number)
         code = await self.service.wait()
-        assert "Traceback" not in self.log, self.log
+        self.check_log()
         return code
+
+    def check_log(self):
+        assert not re.search("Traceback|Warning:", self.log), self.log
+
+    def reserve_port(self):
+        """For a service that restarts at one address. Bound but not listening, so that no other test is given it."""
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.configure(http={"port": self._reserved.getsockname()[1]})
+        return self._reserved.getsockname()[1]
 
     async def post(self, path, **body):
         answer = await self.api.post(path, json=body)
@@ -184,6 +196,7 @@ class Home:
         return found
 
     async def close(self):
+        self._reserved.close()
         if self.api:
             await self.api.aclose()
         while left := self.processes():
@@ -248,7 +261,7 @@ async def bot(fake, home):
     await home.serve()
     await fake.connected()
     yield home
-    assert "Traceback" not in home.log, home.log
+    home.check_log()
 
 
 @pytest.fixture
@@ -258,4 +271,4 @@ async def telegram(fakes, home):
     await home.serve()
     await fakes["telegram"].connected()
     yield fakes["telegram"]
-    assert "Traceback" not in home.log, home.log
+    home.check_log()

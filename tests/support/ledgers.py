@@ -1,7 +1,7 @@
 """A real ledger on each store, with a clock that the test moves."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
@@ -10,13 +10,14 @@ from ledger.addresses import Address, Origin
 from ledger.creation import NewTask
 from ledger.database import Ledger
 from ledger.messages import Draft, Kind
+from ledger.ownership import Asking
 from ledger.people import People, Person
+from ledger.results import Outcome
 from ledger.routing import Setback
 from ledger.store.migrate import migrate_sqlite
 from ledger.tasks import NotifyPolicy, Status
 from ledger.timing import system_clock
 from ledger.transaction import Rules
-from ledger.transitions import Outcome
 from tests.support import postgres
 
 STORES = ["sqlite", "postgres"]
@@ -71,7 +72,8 @@ class Desk(Ledger):
     async def new(self, text="work", to=None, **details):
         details.setdefault("notify_policy", NotifyPolicy.DONE_ONLY)
         details.setdefault("origin", Origin.parse(to) if to else Origin())
-        return await self.write(creation.create, NewTask(text, **details))
+        asking = Asking(**{field.name: details.pop(field.name) for field in fields(Asking) if field.name in details})
+        return await self.write(creation.create, NewTask(text, asking, **details))
 
     async def started(self, *args, **details):
         return await self.change(transitions.start, await self.new(*args, **details))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ledger.files import LOG, MAX_FILE_BYTES, MAX_FILES
+from ledger.paths import typed_path
 
 
 def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str], list[str]]:
@@ -32,7 +33,7 @@ def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str]
 def _matches(patterns: Sequence[str], problems: list[str]) -> list[Path]:
     found: list[Path] = []
     for pattern in patterns:
-        written = Path(pattern).expanduser()
+        written = typed_path(pattern)
         # Path.glob takes no absolute pattern.
         names = [str(written)] if written.is_file() else sorted(glob.glob(str(written), recursive=True))  # noqa: PTH207
         files = [Path(name).absolute() for name in names if Path(name).is_file()]

@@ -34,14 +34,16 @@ class Child:
     to ours reaches it once and not twice.
     """
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], keep: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], keep: Callable[[bytes], None], keeps_stdout: bool
+    ) -> None:
         """Raises OSError if the command cannot be started."""
         command = _runnable(command, environment)
         interactive = terminal.is_interactive()
         self.shares_our_job = not interactive and terminal.foreground_group() is not None
         self.relays: list[Relay] = []
         self._terminals: dict[int, int] = {}
-        stdout = self._open_stream(STDOUT, keep, with_keyboard=interactive)
+        stdout = self._open_stream(STDOUT, keep if keeps_stdout else lambda _: None, with_keyboard=interactive)
         # One stream for both keeps their lines in order.
         stderr = stdout if os.path.sameopenfile(STDOUT, STDERR) else self._open_stream(STDERR, keep)
         self.keyboard = Keyboard(self._terminals[STDOUT]) if interactive else None
@@ -88,6 +90,13 @@ class Child:
             relay.finish()
         if self.keyboard:
             self.keyboard.pause()
+
+    def wait_for_readers(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)  # There is nothing left to protect.
+        for relay in self.relays:
+            relay.wait_for_reader()
 
     def _open_stream(self, destination: int, keep: Callable[[bytes], None], *, with_keyboard: bool = False) -> int:
         if os.isatty(destination):

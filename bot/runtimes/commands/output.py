@@ -116,9 +116,11 @@ class CapturedOutput:
         """Write the log as it may be shown. Without room for that there is none, and the last report's tail stands."""
         if not (self._folder and self._log and self.version):
             return None
+        with self._lock:
+            printed, self._log = self._log, None  # A relay that is still held up by its reader adds no more.
         raw, cut, log = (self._folder / name for name in ("output", "output.cut", "log"))
         try:
-            self._copy(self._log, cut)
+            self._copy(printed, cut)
             raw.unlink()
             # Bounded once more, because masks and replacement characters can make it longer.
             scrubbed = BoundedFile(raw)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+_PATIENCE_SECONDS = 3
 _READ_BYTES = 256 * 1024
 _MOST_LEFT_IN_A_PIPE = 1024 * 1024
 # Waits for its third stream to close, which happens when the supervisor ends for any reason.
@@ -28,7 +29,7 @@ class Relay:
         self._is_terminal = os.isatty(source)
         self._ended, self._end = os.pipe()
         self.write_error: OSError | None = None
-        lifeline, self._held_open = os.pipe()
+        lifeline, _held_open_until_exit = os.pipe()
         self.stand_in = subprocess.Popen(
             ["/bin/sh", "-c", _STAND_IN],
             stdin=source,
@@ -47,8 +48,11 @@ class Relay:
     def finish(self) -> None:
         """The command has ended: pass on what it left, and do not wait for anything that it started."""
         os.close(self._end)
+        self._thread.join(_PATIENCE_SECONDS)
+
+    def wait_for_reader(self) -> None:
+        """A reader such as a pager may take any time over the last of the output, and the result need not wait."""
         self._thread.join()
-        os.close(self._held_open)
 
     def _pump(self) -> None:
         left = _MOST_LEFT_IN_A_PIPE

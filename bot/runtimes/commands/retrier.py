@@ -1,12 +1,11 @@
-"""A detached process that goes on trying to hand results to the ledger after `taskbell run` has returned."""
+"""A detached process that goes on trying to hand results to the ledger after a supervisor has returned."""
 
 import json
-import os
-import subprocess
 import sys
 import time
 from dataclasses import asdict
 
+from bot.runtimes.commands import detached, leftovers
 from bot.runtimes.commands.transports import connector
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -16,37 +15,25 @@ from taskbell_client.spool import Spool
 from taskbell_client.transport import ReportError
 
 
-def start(folder: StateFolder, unspooled: Run | None = None) -> None:
+def start(settings: SettingsProvider, unspooled: Run | None = None) -> None:
     """`unspooled` is a run for which the disk had no room. The process holds it in memory."""
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",
-        env=os.environ | {"TASKBELL_STATE_DIR": str(folder.path)},
-        start_new_session=True,
-    )
-    assert process.stdin is not None
-    with process.stdin as pipe:
-        pipe.write(json.dumps(unspooled and asdict(unspooled)).encode())
+    detached.start(__name__, settings.folder, {"settings": settings.text, "run": unspooled and asdict(unspooled)}, {})
 
 
 def _main() -> None:
-    unspooled = json.load(sys.stdin)
-    settings = SettingsProvider(StateFolder.from_environment())
-    connect, began = connector(settings), time.time()
+    handed_over = json.load(sys.stdin)
+    settings, began = SettingsProvider(StateFolder.from_environment(), handed_over["settings"]), time.time()
 
     def deliver_from_memory() -> bool:
         try:
-            flushing.deliver(Run.from_json(unspooled), connect)
+            flushing.deliver(Run.from_json(handed_over["run"]), connector(settings))
         except ReportError:
             return False
         return True
 
-    if unspooled:
+    if handed_over["run"]:
         flushing.keep_trying(deliver_from_memory, lambda: began)
-    flushing.keep_flushing(Spool(settings.folder.spool), connect)
+    flushing.keep_flushing(Spool(settings.folder.spool), lambda: leftovers.flush(settings))
 
 
 if __name__ == "__main__":

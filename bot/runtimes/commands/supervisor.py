@@ -4,8 +4,8 @@ import os
 import queue
 import signal
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from bot.runtimes.commands import tree
@@ -19,6 +19,7 @@ from taskbell_client.reporter import Reporter
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SUSPENDING_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _PASSED_ON = (*_ENDING_SIGNALS, signal.SIGTSTP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
+_WINDING_UP_SECONDS = 60
 _TIMED_OUT_EXIT = 124  # As timeout(1) has it.
 
 
@@ -38,29 +39,36 @@ class Supervisor:
         # Signal numbers, and statuses that the ledger answered. This queue is safe to use in a signal handler.
         self._events: queue.SimpleQueue[int | str] = queue.SimpleQueue()
         self._return_code: int | None = None
-        self._interrupted_at: float | None = None
+        self._interrupted_at = float("-inf")
         self._stop: tree.TreeStop | None = None
         self._stop_status = Status.CANCELLED
         self._catch(*_PASSED_ON)
         signal.signal(signal.SIGCHLD, lambda number, _: self._events.put(number))
 
-    def launch(self, command: Sequence[str], environment: Mapping[str, str]) -> Child | Ending:
+    def launch(self, command: Sequence[str], environment: Mapping[str, str], keeps_stdout: bool) -> Child | Ending:
         while not self._events.empty():
             if (event := self._events.get()) in _ENDING_SIGNALS:
                 return Ending(Status.CANCELLED, 128 + int(event), "Interrupted before it started.")
         tree.adopt_orphans()
         try:
-            return Child(command, environment, self._output.write)
+            return Child(command, environment, self._output.write, keeps_stdout)
         except OSError as error:
             exit_code = 127 if isinstance(error, FileNotFoundError) else 126
             return Ending(Status.FAILED, exit_code, f"Could not start {command[0]}: {error.strerror}.", True)
 
-    def see_through(self, child: Child, reporter: Reporter, report_every: float) -> tuple[Ending, Watch]:
-        """The watch is left running, so that a report in flight cannot delay the saving of the result."""
+    @contextmanager
+    def seeing_through(self, child: Child, reporter: Reporter, report_every: float) -> Iterator[Ending]:
+        """The watch runs on inside the block, so that a report in flight cannot delay the saving of the result."""
         if child.shares_our_job:
             self._catch(signal.SIGTTIN, signal.SIGTTOU)
         watch = Watch(reporter, self._output, report_every, self._events.put)
         watch.start()
+        try:
+            yield self._wait_for_ending(child, watch)
+        finally:
+            watch.finish()
+
+    def _wait_for_ending(self, child: Child, watch: Watch) -> Ending:
         deadline = time.monotonic() + self._timeout / SECOND if self._timeout else float("inf")
         try:
             while not self._is_over(child, watch):
@@ -74,7 +82,7 @@ class Supervisor:
                     self._interrupted_at = time.monotonic()
         finally:
             child.finish()
-        return self._ending(child), watch
+        return self._ending(child)
 
     def _catch(self, *numbers: int) -> None:
         for number in numbers:
@@ -133,12 +141,11 @@ class Supervisor:
                 limit = f" of {spell_duration(self._timeout)}" if self._timeout else ""
                 return Ending(Status.TIMED_OUT, _TIMED_OUT_EXIT, f"It reached its timeout{limit}. {how}", True)
             return Ending(Status.CANCELLED, exit_code or 128 + signal.SIGTERM, f"It was cancelled. {how}", True)
-        # A command that shrugged off a Ctrl-C and went on to succeed was not cancelled.
-        obeyed = self._interrupted_at is not None and (
-            code or time.monotonic() - self._interrupted_at < self._kill_after
-        )
-        if obeyed or code == -signal.SIGINT:
-            return Ending(Status.CANCELLED, exit_code, "Interrupted with Ctrl-C.")
+        # A command that shrugged off a Ctrl-C, and ended by itself later on, was not cancelled.
+        winding_up = _WINDING_UP_SECONDS if code else self._kill_after
+        if code == -signal.SIGINT or time.monotonic() - self._interrupted_at < winding_up:
+            how = f" Exit code {code}." if 0 < code != 128 + signal.SIGINT else ""
+            return Ending(Status.CANCELLED, exit_code, f"Interrupted with Ctrl-C.{how}")
         if error := next((relay.write_error for relay in child.relays if relay.write_error), None):
             return Ending(Status.FAILED, exit_code or 1, f"Its output could not be written: {error.strerror}.", True)
         if code < 0:

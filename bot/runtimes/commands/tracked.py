@@ -1,28 +1,23 @@
 """Run a command as a task: register it, supervise it, and make sure that its result gets to the ledger."""
 
-import os
-import shlex
-import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from bot.runtimes.commands import attachments, retrier
 from bot.runtimes.commands.output import CapturedOutput
 from bot.runtimes.commands.supervisor import Ending, Supervisor
-from bot.runtimes.commands.titles import default_title
 from bot.runtimes.commands.transports import connector
 from bot.settings.provider import SettingsProvider
 from ledger.files import LOG
 from ledger.tasks import Status
 from ledger.text import clip
-from ledger.timing import SECOND
 from taskbell_client.reporter import Reporter
-from taskbell_client.run import Run, Service, now
+from taskbell_client.run import Run, now
 from taskbell_client.spool import Entry, Spool
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 
-_LEASE_SECONDS = 30
 _LINES_OF_SUMMARY = 5
 _LINES_OF_ERROR = 10
 
@@ -30,44 +25,43 @@ _LINES_OF_ERROR = 10
 @dataclass(frozen=True)
 class Job:
     command: Sequence[str]
-    request: Json  # Fields of the API's create call, such as the place and the label.
+    environment: Mapping[str, str]
     timeout: int | None = None
     kill_after: int | None = None
     attach: Sequence[str] = ()
+    keeps_stdout: bool = True  # Output that is piped to another step is neither logged nor shown.
 
 
 class TrackedCommand:
-    def __init__(
-        self, settings: SettingsProvider, job: Job, service: Service | None, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, settings: SettingsProvider, job: Job, run: Run, warn: Callable[[str], None]) -> None:
         self._settings = settings
         self._job = job
+        self._run = run
         self._warn = warn
         self._spool = Spool(settings.folder.spool)
-        self._run = Run(self._request(), service)
-        self._run.request["runId"] = self._run.key
         self._entry: Entry | None = None
 
-    def run(self, registered: Callable[[Json, Transport], None]) -> Ending:
+    def run(self, registered: Callable[[Json, Transport], None] = lambda *_: None) -> Ending:
         """Raises `Refused` before the command starts, and nothing after."""
+        job = self._job
         with closing(connector(self._settings)(self._run.service)) as transport:
             try:
                 self._entry = self._spool.reserve(self._run)
             except OSError as error:
                 self._warn(f"No place could be kept for the result in {self._spool.folder}: {error.strerror or error}.")
-            output = CapturedOutput(self._entry.folder if self._entry else None, self._settings.rules.scrub)
-            kill_after = (
-                self._settings.rules.timing.kill_after if self._job.kill_after is None else self._job.kill_after
-            )
-            supervisor = Supervisor(output, self._job.timeout, kill_after)
-            reporter = Reporter(transport, self._run)
-            task = self._register(reporter)
-            if task:
+            output = CapturedOutput(self._folder, self._settings.rules.scrub)
+            kill_after = self._settings.rules.timing.kill_after if job.kill_after is None else job.kill_after
+            supervisor, reporter = Supervisor(output, job.timeout, kill_after), Reporter(transport, self._run)
+            task_id = self._run.task_id
+            if task_id is None and (task := self._register(reporter)):
+                task_id = task["taskId"]
                 registered(task, transport)
             # Until the ledger has given the task an id, its run id finds it.
-            names = {"TASKBELL_TASK_ID": task["taskId"] if task else self._run.key}
-            names["TASKBELL_STATE_DIR"] = str(self._settings.folder.path)
-            child = supervisor.launch(self._job.command, os.environ | names)
+            names = {
+                "TASKBELL_TASK_ID": task_id or self._run.key,
+                "TASKBELL_STATE_DIR": str(self._settings.folder.path),
+            }
+            child = self._prepare() or supervisor.launch(job.command, {**job.environment, **names}, job.keeps_stdout)
             if isinstance(child, Ending):
                 ending = child
                 self._keep_result(ending, output)
@@ -76,23 +70,24 @@ class TrackedCommand:
                 self._save()
                 # A call costs a connection everywhere but on SQLite.
                 report_every = 2 if self._run.service or self._settings.current.database else 0.5
-                ending, watch = supervisor.see_through(child, reporter, report_every)
-                self._keep_result(ending, output)
-                watch.finish()
+                with supervisor.seeing_through(child, reporter, report_every) as ending:
+                    self._keep_result(ending, output)
             self._hand_over(reporter)
+        if not isinstance(child, Ending) and not ending.is_our_doing:
+            child.wait_for_readers()
         return ending
 
-    def _request(self) -> Json:
-        scrub, job = self._settings.rules.scrub, self._job
-        return {
-            "notifyPolicy": "done_only",
-            **job.request,
-            "task": clip(scrub(shlex.join(job.command)), 4000),
-            "label": clip(scrub(job.request.get("label") or default_title(job.command)), 200),
-            "leaseSeconds": _LEASE_SECONDS,
-            "timeoutSeconds": job.timeout / SECOND if job.timeout else None,
-            "host": socket.gethostname(),
-        }
+    def _prepare(self) -> Ending | None:
+        """The last thing before the command starts. An ending keeps it from starting."""
+        return None
+
+    def _follow_up(self, ending: Ending) -> dict[str, str]:
+        """The first thing after it has ended. Gives the files without which its result must not count."""
+        return {}
+
+    @property
+    def _folder(self) -> Path | None:
+        return self._entry.folder if self._entry else None
 
     def _register(self, reporter: Reporter) -> Json | None:
         try:
@@ -108,22 +103,23 @@ class TrackedCommand:
     def _keep_result(self, ending: Ending, output: CapturedOutput) -> None:
         if ending.is_our_doing:
             self._warn(ending.cause)
-        succeeded = ending.status is Status.SUCCEEDED
-        cause = self._settings.rules.scrub(ending.cause)
-        lines = [output.last_lines(_LINES_OF_SUMMARY)] if succeeded else [cause, output.last_lines(_LINES_OF_ERROR)]
-        self._run.ended_at = now()
+        succeeded, scrub = ending.status is Status.SUCCEEDED, self._settings.rules.scrub
+        lines = (
+            [output.last_lines(_LINES_OF_SUMMARY)]
+            if succeeded
+            else [scrub(ending.cause), output.last_lines(_LINES_OF_ERROR)]
+        )
+        self._run.ended_at, self._run.files = now(), self._follow_up(ending)
 
         def save(*more_lines: str) -> None:
             text = "\n".join(filter(None, (*lines, *more_lines)))
             self._run.result = {"status": ending.status, "summary" if succeeded else "error": text}
             self._save()
 
-        save()  # Before the files, which take time.
-        self._run.files, problems = attachments.gather(self._job.attach, self._entry.folder if self._entry else None)
-        if log := output.finished_log():
-            self._run.files[LOG] = str(log)
-        problems = [self._settings.rules.scrub(problem) for problem in problems]
-        for problem in problems:
+        save()  # Before the other files, which take time.
+        attached, problems = attachments.gather(self._job.attach, self._folder)
+        self._run.files |= attached | ({LOG: str(log)} if (log := output.finished_log()) else {})
+        for problem in (problems := list(map(scrub, problems))):
             self._warn(problem)
         save(*(f"taskbell: {clip(problem, 150)}" for problem in problems[:3]))
 
@@ -151,4 +147,4 @@ class TrackedCommand:
             if self._entry:
                 self._entry.remove()
         if unspooled or self._spool.has_unattended():
-            retrier.start(self._settings.folder, unspooled)
+            retrier.start(self._settings, unspooled)

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from bot.errors import SettingsError
 from bot.reports import Caller
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
-from ledger import creation, lookup
+from ledger import creation, files, lookup, tasks
 from ledger.errors import LedgerError, Unavailable
 from ledger.tasks import Task
 from ledger.timing import SECOND
@@ -25,6 +25,7 @@ from taskbell_client.transport import Action, Json, Refused, Transport, Unreacha
 T = TypeVar("T")
 
 _OPERATOR = Caller()
+_CHUNKS_PER_COMMIT = 16
 _RENEW_AFTER = 10 * SECOND
 
 
@@ -60,7 +61,7 @@ class LedgerTransport:
             task, _ = await reports.create(tx, _OPERATOR, reports.Create.model_validate(body), key)
             return task.to_json(tx.people)
 
-        return self._call(self._ledger.write(create))
+        return self.write(create)
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
         # A supervisor asks every second whether it was cancelled, and that must not cost a commit each time.
@@ -70,11 +71,17 @@ class LedgerTransport:
         async def report(tx: Tx) -> Json:
             return (await _report(tx, task_id, action, body)).to_json(tx.people)
 
-        return self._call(self._ledger.write(report))
+        return self.write(report)
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
         with path.open("rb") as file:
-            self._call(self._ledger.write(reports.attach, _OPERATOR, task_id, name, file))
+            if name == files.PIPED:
+                self._call(self._store_piped(task_id, file))
+            else:
+                self.write(reports.attach, _OPERATOR, task_id, name, file)
+
+    def write(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return self._call(self._ledger.write(operation, *args))
 
     def read(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         return self._call(self._ledger.read(operation, *args))
@@ -82,6 +89,15 @@ class LedgerTransport:
     def close(self) -> None:
         self._loop.run_until_complete(self._ledger.store.close())
         self._loop.close()
+
+    async def _store_piped(self, task_id: str, file: IO[bytes]) -> None:
+        """It has no limit, so it goes in over many commits. Nothing reads it until the task has ended."""
+        if (await self._ledger.read(tasks.get, task_id)).is_live:
+            stored = await self._ledger.write(files.make_room, task_id, files.PIPED, os.fstat(file.fileno()).st_size)
+            for first in range(0, stored.chunks, _CHUNKS_PER_COMMIT):
+                await self._ledger.write(
+                    files.add_chunks, stored, range(stored.chunks)[first : first + _CHUNKS_PER_COMMIT], file
+                )
 
     def _call(self, call: Awaitable[T]) -> T:
         self._settings.reload_if_changed()

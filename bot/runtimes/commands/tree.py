@@ -47,10 +47,10 @@ class TreeStop:
 
     def _alive(self) -> list[psutil.Process]:
         self._seen.update(psutil.Process().children(recursive=True))
-        return [process for process in self._seen if process.pid not in self._spared and _is_alive(process)]
+        return [process for process in self._seen if process.pid not in self._spared and is_alive(process)]
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

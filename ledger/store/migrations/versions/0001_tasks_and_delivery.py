@@ -1,4 +1,4 @@
-"""Tasks, sessions and delivery."""
+"""The first schema."""
 
 from typing import Any
 
@@ -47,9 +47,29 @@ def index(table: str, name: str, *columns: str, where: str | None = None, unique
     op.create_index(f"{table}_{name}", table, list(columns), unique=unique, sqlite_where=only, postgresql_where=only)
 
 
+def subject_columns() -> list[sa.Column[str]]:
+    """For a row about either a task or a flow. `ref` is whichever id it has."""
+    return [
+        text("ref", required=True, primary_key=True),
+        text("task_id", goes_with("task_runs.task_id")),
+        text("flow_id", goes_with("flow_runs.flow_id")),
+    ]
+
+
+def index_subjects(table: str) -> None:
+    for column in ("task_id", "flow_id"):
+        index(table, f"by_{column}", column, where=f"{column} IS NOT NULL")
+
+
+def origin_columns() -> list[sa.Column[str]]:
+    return [text(name) for name in ("origin_channel", "origin_to", "origin_account_id", "origin_thread_id")]
+
+
 def upgrade() -> None:
     create_tasks()
+    create_flows()
     create_task_parts()
+    create_schedules()
     create_outbox()
     create_sessions()
 
@@ -66,7 +86,8 @@ def create_tasks() -> None:
         *(text(name, required=True) for name in ("task", "agent_id", "requested_by", "created_by")),
         *(text(name, required=True) for name in ("requester_session_key", "owner_key", "board_key")),
         *map(text, ("source_id", "run_id", "child_session_key", "parent_task_id", "parent_flow_id", "continued_as")),
-        *map(text, ("origin_channel", "origin_to", "origin_account_id", "origin_thread_id")),
+        *map(text, ("retried_as", "watch_key")),
+        *origin_columns(),
         *map(text, ("label", "progress_summary", "output_tail", "terminal_summary", "error")),
         *map(text, ("idempotency_key", "last_report", "lease_holder", "lease_node")),
         number("created_at", required=True),
@@ -74,6 +95,8 @@ def create_tasks() -> None:
         *map(number, ("percent", "pid", "lease_ms", "lease_expires_at", "timeout_ms", "deadline_at")),
         flag("asked_in_chat"),
         flag("timeout_declared"),
+        flag("is_command"),
+        flag("launched"),
         flag("imported"),
     )
     index("task_runs", "newest", "created_at", "seq")
@@ -85,6 +108,85 @@ def create_tasks() -> None:
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
     for column in ("run_id", "child_session_key", "parent_task_id", "parent_flow_id"):
         index("task_runs", f"by_{column}", column, where=f"{column} IS NOT NULL")
+
+
+def create_flows() -> None:
+    op.create_table(
+        "flow_runs",
+        serial("seq"),
+        text("flow_id", required=True, unique=True),
+        choice("sync_mode", "managed task_mirrored"),
+        choice("status", "queued running waiting blocked succeeded failed cancelled lost"),
+        choice("notify_policy", "done_only state_changes silent"),
+        *(text(name, required=True) for name in ("goal", "requested_by", "created_by")),
+        *(text(name, required=True) for name in ("requester_session_key", "owner_key", "board_key")),
+        *origin_columns(),
+        *map(text, ("controller_id", "current_step", "blocked_task_id", "blocked_summary", "summary", "error")),
+        *map(
+            text, ("state_json", "wait_json", "plan_json", "signals_json", "idempotency_key", "source_task_id", "pool")
+        ),
+        *(number(name, required=True) for name in ("revision", "created_at", "updated_at")),
+        *map(number, ("wake_at", "cancel_requested_at", "ended_at")),
+        flag("asked_in_chat"),
+        flag("imported"),
+    )
+    index("flow_runs", "newest", "created_at", "seq")
+    index("flow_runs", "by_board", "board_key", "created_at")
+    index("flow_runs", "live", "board_key", where="status IN ('queued', 'running', 'waiting', 'blocked')")
+    index("flow_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
+    for column in ("wake_at", "source_task_id", "ended_at"):
+        index("flow_runs", f"by_{column}", column, where=f"{column} IS NOT NULL")
+    op.create_table(
+        "approvals",
+        text("approval_id", required=True, primary_key=True),
+        text("task_id", goes_with("task_runs.task_id")),
+        text("flow_id", goes_with("flow_runs.flow_id")),
+        *(text(name, required=True) for name in ("title", "requester", "options")),
+        *map(text, ("approvers", "decision", "decided_by")),
+        *(number(name, required=True) for name in ("created_at", "deadline_at")),
+        number("decided_at"),
+        flag("self_approve"),
+    )
+    index_subjects("approvals")
+
+
+def create_schedules() -> None:
+    op.create_table(
+        "cron_jobs",
+        text("job_id", required=True, primary_key=True),
+        text("name", required=True, unique=True),
+        *(text(name, required=True) for name in ("schedule", "payload", "session_target", "requested_by")),
+        *origin_columns(),
+        text("failure_to"),
+        *(number(name, required=True) for name in ("grace_ms", "created_at")),
+        number("next_run_at"),
+        flag("announce"),
+        flag("enabled"),
+    )
+    index("cron_jobs", "due", "next_run_at", where="next_run_at IS NOT NULL")
+    op.create_table(
+        "cron_runs",
+        serial(),
+        text("job_id", goes_with("cron_jobs.job_id"), required=True),
+        choice("status", "running succeeded failed timed_out cancelled lost skipped missed"),
+        *map(text, ("task_id", "summary", "error")),
+        number("slot_at"),
+        number("created_at", required=True),
+        number("ended_at"),
+        sa.UniqueConstraint("job_id", "slot_at"),
+    )
+    index("cron_runs", "newest", "job_id", "id")
+    index("cron_runs", "by_task", "task_id", where="task_id IS NOT NULL")
+    op.create_table(
+        "watches",
+        text("watch_key", required=True, primary_key=True),
+        *(text(name, required=True) for name in ("title", "requested_by", "requester_session_key")),
+        *origin_columns(),
+        counter("failures"),
+        *map(number, ("expect_ms", "last_run_at", "due_at")),
+        flag("overdue"),
+    )
+    index("watches", "due", "due_at", where="due_at IS NOT NULL")
 
 
 def create_task_parts() -> None:
@@ -99,8 +201,18 @@ def create_task_parts() -> None:
     )
     index("task_events", "by_task", "task_id", "id")
     op.create_table(
-        "task_delivery_state",
+        "task_launches",
         text("task_id", goes_with("task_runs.task_id"), required=True, primary_key=True),
+        choice("state", "waiting claimed over"),
+        *(text(name, required=True) for name in ("spec", "pool")),
+        text("setback"),
+        *(number(name, required=True) for name in ("pool_size", "position", "not_before")),
+        counter("attempt"),
+    )
+    index("task_launches", "open", "pool", "position", where="state <> 'over'")
+    op.create_table(
+        "task_delivery_state",
+        *subject_columns(),
         text("card_address", required=True),
         text("card_message_id"),
         number("card_due_at"),
@@ -110,10 +222,12 @@ def create_task_parts() -> None:
     )
     index("task_delivery_state", "due", "card_address", "card_due_at", where="card_due_at IS NOT NULL")
     op.create_table(
-        "task_audiences",
-        text("task_id", goes_with("task_runs.task_id"), required=True, primary_key=True),
+        "audiences",
+        *subject_columns(),
         text("session_key", required=True, primary_key=True),
     )
+    for table in ("task_delivery_state", "audiences"):
+        index_subjects(table)
     op.create_table(
         "task_files",
         serial(),
@@ -138,6 +252,8 @@ def create_outbox() -> None:
         text("kind", required=True),
         choice("state", "addressed composed queued delivered"),
         text("task_id", goes_with("task_runs.task_id")),
+        text("flow_id", goes_with("flow_runs.flow_id")),
+        text("approval_id"),
         *(text(name, required=True) for name in ("session_key", "requester", "facts")),
         *map(text, ("path", "address", "meant_for", "tried")),
         number("created_at", required=True),
@@ -147,7 +263,7 @@ def create_outbox() -> None:
         flag("stranded"),
         sqlite_autoincrement=True,
     )
-    index("notices", "by_task", "task_id", "created_at")
+    index_subjects("notices")
     index("notices", "addressed", "address", "id", where="state = 'addressed'")
     index("notices", "queued", "session_key", "id", where="state = 'queued'")
     index("notices", "owed", "id", where="state <> 'delivered'")
@@ -157,7 +273,7 @@ def create_outbox() -> None:
         choice("kind", "text file card"),
         choice("state", "pending sending sent dropped"),
         *(text(name, required=True) for name in ("key", "address", "contents")),
-        text("card_task_id"),
+        text("card_ref"),
         text("platform_id"),
         *(number(name, required=True) for name in ("created_at", "waiting_since")),
         number("doubted_since"),

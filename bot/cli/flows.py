@@ -1,0 +1,204 @@
+"""`taskbell tasks flow`."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bot import views
+from bot.chat import flow_cards, phrases
+from bot.cli import common
+from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
+from bot.runtimes import arguments
+from ledger.database import Ledger
+from ledger.errors import Conflict
+from ledger.flows import control, records, steps, transitions
+from ledger.flows import lookup as lookups
+from ledger.flows.records import Flow, FlowStatus
+from ledger.lookup import EVERYTHING
+from ledger.ownership import Asking
+from ledger.tasks import SERVICE
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+app = typer.Typer(help="List flows, run step files, and act on them.", no_args_is_help=True)
+
+Lookup = Annotated[str, typer.Argument(metavar="LOOKUP", help="A flow id, its start, or its owner's session key.")]
+Decider = Annotated[str | None, typer.Option("--for", metavar="PERSON", help="Who decides. By default, the owner.")]
+
+_TABLE_ROWS = 50
+
+
+@app.command("list")
+def list_flows(
+    status: Annotated[FlowStatus | None, typer.Option(help="Only this status.")] = None,
+    limit: common.Limit = None,
+    as_json: AsJson = False,
+) -> None:
+    """List flows, newest first."""
+
+    async def show(tx: Tx) -> None:
+        if as_json:
+            await common.stream_json(
+                {"status": status},
+                "flows",
+                lambda size, after: lookups.page(tx, status, size, after),
+                lambda flow: views.flow_in_full(tx, flow),
+                limit,
+            )
+            return
+        found = await lookups.page(tx, status, limit or _TABLE_ROWS)
+        rows = [
+            (f.flow_id[:40], f.sync_mode, f.status, str(f.revision), one_line(f.current_step or "-", 24), f.title)
+            for f in found
+        ]
+        common.print_listing(
+            ("Flow", "Mode", "Status", "Rev", "Step", "Goal"), rows, await lookups.count(tx, status), "No flows."
+        )
+
+    with_ledger(lambda ledger: ledger.read(show))
+
+
+@app.command()
+def show(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Show one flow, with its steps and tasks."""
+
+    async def show(tx: Tx) -> None:
+        flow = await lookups.find(tx, lookup)
+        if as_json:
+            print_json(await views.flow_in_full(tx, flow))
+            return
+        print(phrases.joined(flow_cards.heading(flow), flow_cards.state(flow, tx.now)))
+        print((await flow_cards.card(tx, flow)).text, end="\n\n")
+        values = flow.to_json(tx.people) | ({"requesterOrigin": str(flow.origin)} if flow.origin else {})
+        common.print_fields(
+            {
+                name: one_line(json.dumps(value), 200) if isinstance(value, dict | list) else value
+                for name, value in values.items()
+            },
+            tx.scrub,
+        )
+        for position, task in enumerate(await records.tasks_of(tx, flow)):
+            print("" if position else "\nTasks\n", f" {task.task_id}  {task.status:<10} {task.title}", sep=" ")
+
+    with_ledger(lambda ledger: ledger.read(show))
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A step file.")],
+    to: To = None,
+    channel: Channel = None,
+    person: For = None,
+    arg: common.Arguments = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for its end. Exit 0 only if it succeeded.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only check the file, and list its steps.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a step file, and have the service run it."""
+    from bot.runtimes.step_files.reading import read_plan
+
+    settings, origin = common.settings(), common.origin(channel, to)
+    people = settings.rules.people
+    plan = read_plan(file.absolute(), arguments.from_options(arg or ()), people, Path.cwd())
+    if check:
+        order = " → ".join(step.id for step in plan.steps if not step.skipped)
+        print(f"{one_line(settings.rules.scrub(plan.name), 80)} is valid: {order}")
+        return
+
+    async def start(ledger: Ledger) -> Flow:
+        asking = Asking(origin=origin, requester=people.require(person).name if person else None, created_by=SERVICE)
+        flow = await ledger.write(steps.start, plan, asking)
+        await common.warn_if_unserved(ledger, "the flow")
+        if wait:
+            warn(f"flow {flow.flow_id}")
+            flow = await _follow(ledger, flow)
+        if as_json:
+            print_json(await ledger.read(views.flow_in_full, flow))
+        elif wait:
+            told = flow.blocked_summary or flow.error or flow.summary
+            print(
+                f"{flow.flow_id} ({flow.title}) {flow_cards.state(flow, ledger.clock())}."
+                + (f"\n{told}" if told else "")
+            )
+        else:
+            print(f"Started the flow {flow.flow_id} ({flow.title}).")
+        return flow
+
+    raise typer.Exit(int(with_ledger(start, settings).status is not FlowStatus.SUCCEEDED and wait))
+
+
+@app.command()
+def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Cancel a flow and its active tasks."""
+
+    async def cancel(tx: Tx, flow: Flow) -> Flow:
+        if not (flow.is_live or flow.status is FlowStatus.CANCELLED):
+            raise Conflict(f"Flow {flow.flow_id} has already ended: {flow.status}.")
+        return await transitions.cancel(tx, flow, "Cancelled by the operator.")
+
+    _change(lookup, cancel, as_json)
+
+
+@app.command()
+def retry(lookup: Lookup, as_json: AsJson = False) -> None:
+    """Go on from the step at which a flow failed or was blocked."""
+    _change(lookup, steps.retry, as_json)
+
+
+@app.command()
+def signal(lookup: Lookup, event: str, as_json: AsJson = False) -> None:
+    """Tell a flow that an event has happened."""
+    _change(lookup, lambda tx, flow: control.signal(tx, flow, event), as_json)
+
+
+@app.command()
+def approve(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> None:
+    """Give the approval that a flow waits for."""
+    _decide(lookup, person, "approve", as_json)
+
+
+@app.command()
+def reject(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> None:
+    """Refuse it, which cancels the flow."""
+    _decide(lookup, person, "reject", as_json)
+
+
+def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
+    async def decide(tx: Tx) -> str:
+        name = tx.people.require(person or tx.people.owner).name
+        approval = await control.decide(tx, await control.find_approval(tx, lookup, name, EVERYTHING), name, kind)
+        if as_json and approval.flow_id:
+            return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
+        return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."
+
+    print(with_ledger(lambda ledger: ledger.write(decide)))
+
+
+def _change(lookup: str, change: Callable[[Tx, Flow], Awaitable[Flow]], as_json: bool) -> None:
+    async def write(tx: Tx) -> str:
+        flow = await change(tx, await lookups.find(tx, lookup, to_change=True))
+        return (
+            json.dumps(await views.flow_in_full(tx, flow), indent=2)
+            if as_json
+            else f"{flow.flow_id} ({flow.title}) is {flow.status}."
+        )
+
+    print(with_ledger(lambda ledger: ledger.write(write)))
+
+
+async def _follow(ledger: Ledger, flow: Flow) -> Flow:
+    told = None
+    async with aclosing(ledger.store.changes()) as changes:
+        async for _ in changes:
+            flow = await ledger.read(records.get, flow.flow_id)
+            if not flow.is_live or flow.status is FlowStatus.BLOCKED:
+                break
+            if (flow.current_step, flow.status) != told:
+                told = flow.current_step, flow.status
+                hint = f". Decide with: taskbell tasks flow approve {flow.flow_id}" if "approvalId" in flow.wait else ""
+                warn(f"{flow_cards.entry(flow, ledger.clock()).note or flow.status}{hint}")
+    return flow

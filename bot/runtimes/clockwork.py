@@ -1,0 +1,79 @@
+"""Do whatever has come due. The ledger says what and when; APScheduler only wakes this."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+
+from bot.loops import attempt
+from bot.runtimes import cron
+from bot.settings.provider import SettingsProvider
+from ledger import launches, presence, watches
+from ledger.cron import jobs as cron_jobs
+from ledger.database import Ledger
+from ledger.flows import control
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+
+
+class Clockwork:
+    def __init__(
+        self,
+        settings: SettingsProvider,
+        ledger: Ledger,
+        scheduler: AsyncIOScheduler,
+        starters: Sequence[Callable[[], Awaitable[None]]],
+    ) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._scheduler = scheduler
+        self._starters = starters
+        self._woken = asyncio.Event()
+        self._alarm_at: int | None = None
+
+    async def wake(self) -> None:
+        self._woken.set()
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            await self.do_what_is_due()
+            self._set_alarm(await self._ledger.read(_next_due_at))
+            await self._woken.wait()
+
+    async def do_what_is_due(self) -> None:
+        """Each in a transaction of its own, so one that fails holds up no other."""
+        read, write = self._ledger.read, self._ledger.write
+        for job in await read(cron_jobs.due):
+            await attempt(f"The cron job {job.name}", partial(write, cron.fire_if_due, self._settings, job.job_id))
+        for flow_id in await read(control.due):
+            await attempt(f"The flow {flow_id}", partial(write, control.wake, flow_id))
+        if await read(_a_watch_is_overdue):
+            await write(watches.tell_overdue)
+        for start in self._starters:
+            await start()
+
+    def _set_alarm(self, at: int | None) -> None:
+        now = self._ledger.clock()
+        if at is None or (at == self._alarm_at and at > now):
+            return
+        self._alarm_at = at
+        # What is due already has either just come due or failed, and must not be tried in a tight loop.
+        run_date = datetime.now(UTC) + timedelta(milliseconds=at - now + 1 if at > now else SECOND // 4)
+        self._scheduler.add_job(self.wake, "date", run_date=run_date, id="clockwork", replace_existing=True)
+
+
+async def _a_watch_is_overdue(tx: Tx) -> bool:
+    """Only while the service is checked in, since that first makes allowance for a machine that has just woken."""
+    due_at = await watches.next_due_at(tx)
+    return due_at is not None and due_at <= tx.now and bool(await presence.checked_in(tx))
+
+
+async def _next_due_at(tx: Tx) -> int | None:
+    times = [
+        await next_at(tx)
+        for next_at in (cron_jobs.next_due_at, control.next_wake_at, watches.next_due_at, launches.next_retry_at)
+    ]
+    return min(filter(None, times), default=None)

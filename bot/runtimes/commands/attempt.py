@@ -1,0 +1,126 @@
+"""The process that supervises one attempt at the service's own work. It outlives a restart of the service."""
+
+import json
+import os
+import socket
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import IO
+
+from bot.runtimes import arguments
+from bot.runtimes.commands import strays
+from bot.runtimes.commands.supervisor import Ending
+from bot.runtimes.commands.terminal import STDIN, STDOUT
+from bot.runtimes.commands.tracked import Job, TrackedCommand
+from bot.runtimes.commands.transports import LedgerTransport
+from bot.settings.loading import TOKEN_VARIABLES, own_tokens
+from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
+from ledger import files, launches
+from ledger.launches import Launch
+from ledger.tasks import Status
+from ledger.transaction import Tx
+from taskbell_client.run import Run
+from taskbell_client.transport import Unreachable
+
+
+class _Attempt(TrackedCommand):
+    def __init__(self, settings: SettingsProvider, task_id: str, number: int, launch: Launch) -> None:
+        self._task_id, self._number, self._launch = task_id, number, launch
+        environment = job_environment(settings, os.environ) | launch.env | strays.marks(task_id, number)
+        job = Job(launch.command, environment, launch.timeout, keeps_stdout=launch.pipes is None)
+        super().__init__(settings, job, Run({}, task_id=task_id, attempt=number), warn=lambda _: None)
+
+    def _prepare(self) -> Ending | None:
+        launch = self._launch
+        try:
+            os.chdir(launch.cwd or "/")
+            if launch.input_task_id or launch.input_text:
+                with tempfile.TemporaryFile(dir=self._folder) as file:
+                    self._write_input(file)
+                    file.seek(0)
+                    os.dup2(file.fileno(), STDIN)
+            if launch.pipes:
+                with self._piped.open("wb") as file:
+                    os.dup2(file.fileno(), STDOUT)
+        except (OSError, Unreachable) as error:
+            cause = f"{error.filename or ''}: {error.strerror}." if isinstance(error, OSError) else str(error)
+            return Ending(Status.FAILED, 1, f"It could not be started. {cause.lstrip(': ')}")
+        return None
+
+    def _follow_up(self, ending: Ending) -> dict[str, str]:
+        if ending.status.is_failure and self._number < self._launch.retry.attempts:
+            strays.stop(self._task_id, self._number, self._settings.rules.timing.kill_after)
+        is_wanted = ending.status is Status.SUCCEEDED and self._launch.pipes is not None
+        # Without this file, the flow knows that the step gave nothing usable.
+        return (
+            {files.PIPED: str(self._piped)}
+            if is_wanted and (self._launch.pipes == "text" or _is_json(self._piped))
+            else {}
+        )
+
+    @property
+    def _piped(self) -> Path:
+        if self._folder is None:
+            raise OSError(0, "there is no room in the spool for its output")
+        return self._folder / "stdout"
+
+    def _write_input(self, file: IO[bytes]) -> None:
+        if self._launch.input_task_id is None:
+            file.write((self._launch.input_text or "").encode())
+            return
+        with closing(LedgerTransport(self._settings)) as ledger:
+            stored = ledger.read(files.piped, self._launch.input_task_id)
+            for position in range(stored.chunks if stored else 0):
+                file.write(ledger.read(files.chunk, stored, position))
+        if stored is None or file.tell() != stored.size:
+            raise OSError(0, "the output of the earlier step is no longer in the ledger")
+
+
+def job_environment(settings: SettingsProvider, ours: Mapping[str, str]) -> dict[str, str]:
+    """The service's own, without its tokens under any name."""
+    tokens = {*own_tokens(settings.current), settings.folder.stored_token(), ours.get("TASKBELL_TOKEN")} - {"", None}
+    environment = {
+        name: value
+        for name, value in ours.items()
+        if name not in (*TOKEN_VARIABLES, "TASKBELL_TOKEN", "TASKBELL_URL")
+        and value.strip() not in tokens
+        and not name.startswith(arguments.PREFIX)
+    }
+    # So that `taskbell progress` is found, wherever Taskbell is installed.
+    return environment | {"PATH": os.pathsep.join((ours.get("PATH", os.defpath), sysconfig.get_path("scripts")))}
+
+
+def _is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _main() -> None:
+    # The service hands over the settings that it has in force, since the file may be in the middle of an edit.
+    settings = SettingsProvider(StateFolder.from_environment(), json.load(sys.stdin))
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), STDIN)
+    task_id, number = os.environ["TASKBELL_TASK_ID"], int(os.environ["TASKBELL_ATTEMPT"])
+
+    async def claim(tx: Tx) -> launches.Attempt | None:
+        return await launches.claim(tx, task_id, number, socket.gethostname())
+
+    with closing(LedgerTransport(settings)) as ledger:
+        try:
+            attempt = ledger.write(claim)
+        except Unreachable:
+            return  # It is offered again.
+    if attempt:
+        _Attempt(settings, task_id, number, attempt.launch).run()
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,55 @@
+"""Give each command that is ready to start a supervisor, and see to the attempts whose supervisors have gone."""
+
+import asyncio
+import logging
+import subprocess
+import time
+
+from bot.runtimes.commands import detached, leftovers, strays
+from bot.settings.provider import SettingsProvider
+from ledger import launches, liveness, tasks
+from ledger.database import Ledger
+from ledger.results import Outcome
+from ledger.tasks import Status
+from ledger.transaction import Tx
+
+logger = logging.getLogger(__name__)
+
+_SUPERVISOR = "bot.runtimes.commands.attempt"
+_OFFER_AGAIN_SECONDS = 2
+
+
+class Launcher:
+    def __init__(self, settings: SettingsProvider, ledger: Ledger) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        # Only to spare needless processes: the claim in the ledger is what makes an attempt start once.
+        self._offered: dict[tuple[str, int], tuple[subprocess.Popen[bytes], float]] = {}
+
+    async def offer_what_is_ready(self) -> None:
+        for key, (process, offered_at) in list(self._offered.items()):
+            if process.poll() is not None and time.monotonic() - offered_at > _OFFER_AGAIN_SECONDS:
+                del self._offered[key]
+                if process.returncode:
+                    logger.warning("The supervisor of task %s ended with code %s.", key[0], process.returncode)
+        for attempt in await self._ledger.read(launches.ready):
+            key = attempt.task_id, attempt.number + 1
+            if attempt.launch.command and key not in self._offered:
+                settings = self._settings
+                process = await asyncio.to_thread(
+                    detached.start, _SUPERVISOR, settings.folder, settings.text, strays.marks(*key)
+                )
+                self._offered[key] = process, time.monotonic()
+
+    async def see_to_the_abandoned(self) -> None:
+        await asyncio.to_thread(leftovers.flush, self._settings, local_only=True)
+        for task, number in await self._ledger.read(launches.unheard_of):
+            all_stopped = await asyncio.to_thread(
+                strays.stop, task.task_id, number, self._settings.rules.timing.kill_after
+            )
+            outcome = Outcome(Status.LOST, error=leftovers.lost_attempt("stopped answering", all_stopped)["error"])
+            await self._ledger.write(_end_attempt, task.task_id, number, outcome)
+
+
+async def _end_attempt(tx: Tx, task_id: str, number: int, outcome: Outcome) -> None:
+    await liveness.end_attempt(tx, await tasks.get(tx, task_id), number, outcome)

@@ -1,0 +1,1 @@
+"""Read and check a step file, and turn it into a plan."""

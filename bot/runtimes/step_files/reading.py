@@ -1,0 +1,277 @@
+"""A step file is checked whole, with its arguments, before any step runs."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from bot.durations import LONGEST, parse_duration
+from bot.errors import did_you_mean
+from bot.runtimes import arguments
+from bot.runtimes.step_files import shell, tree
+from bot.runtimes.step_files.tree import Mistake, Node
+from ledger.approvals import Approvers
+from ledger.errors import Invalid
+from ledger.flows.plan import Gate, Plan, Step, Wait
+from ledger.launches import Launch, Retry
+from ledger.paths import typed_path
+from ledger.people import People
+
+MAX_STEPS = 500
+MAX_ATTEMPTS = 100
+_MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
+_FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
+_COMMAND_KEYS = ("env", "cwd", "retry", "timeout_ms")
+_STEP_KEYS = ("id", "command", "run", "stdin", "approval", "wait", "condition", "when", *_COMMAND_KEYS)
+_REFERENCE = re.compile(r"\$([\w-]+)\.(\w+)")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path) -> Plan:
+    """Steps run in `cwd` unless the file says otherwise."""
+    try:
+        if path.stat().st_size > tree.MAX_SIZE:
+            raise Invalid(f"{path} is larger than the limit of 1 MiB.")
+        return _Reader(path, people, cwd).read(tree.parse(path.read_text(encoding="utf-8-sig")), given)
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except Mistake as mistake:
+        raise Invalid(f"{path}, line {mistake.line}: {mistake}") from None
+
+
+class _Reader:
+    def __init__(self, path: Path, people: People, cwd: Path) -> None:
+        self._path = path
+        self._people = people
+        self._cwd = cwd
+        self._values: dict[str, str] = {}
+        self._steps: dict[str, Step] = {}
+
+    def read(self, root: Node, given: Mapping[str, str]) -> Plan:
+        keys = root.mapping("A step file", _FILE_KEYS)
+        self._values = arguments.checked(given, _defaults(keys.get("args")), self._path.name)
+        self._cwd = self._folder(keys.get("cwd"))
+        nodes = keys["steps"].items("`steps`") if "steps" in keys else []
+        if not 0 < len(nodes) <= MAX_STEPS:
+            raise Mistake(
+                keys.get("steps", root).line, f"A flow has from 1 to {MAX_STEPS} `steps`, and this has {len(nodes)}."
+            )
+        for node in nodes:
+            step = self._step(node)
+            self._steps[step.id] = step
+        if step.gate:
+            raise Mistake(
+                node.line,
+                "The last step is an approval, which guards only the steps after it. Put it before the step to guard.",
+            )
+        env = arguments.environment(self._values) | self._lobster_variables() | self._env(keys.get("env"))
+        name = keys["name"].text("`name`") if "name" in keys else ""
+        return Plan(name.strip() or self._path.stem, tuple(self._steps.values()), env)
+
+    def _step(self, node: Node) -> Step:
+        keys = node.mapping("A step", _STEP_KEYS)
+        step_id = keys["id"].text("`id`").strip() if "id" in keys else ""
+        if not re.fullmatch(r"[\w-]{1,64}", step_id):
+            raise Mistake(node.line, "A step needs an `id` of letters, digits, - and _.")
+        if step_id in self._steps:
+            raise Mistake(keys["id"].line, f"There is already a step {step_id}.")
+        command, condition = _either(keys, "command", "run"), _either(keys, "condition", "when")
+        if empty := [key for key in ("approval", "condition", "when") if key in node.key_lines and key not in keys]:
+            raise Mistake(node.key_lines[empty[0]], f"`{empty[0]}` is empty. Give it a value, or leave it out.")
+        gate = self._gate(keys["approval"]) if "approval" in keys else None
+        wait = self._wait(keys["wait"]) if "wait" in keys else None
+        if not (command or gate or wait) or (wait and (command or gate)):
+            raise Mistake(
+                node.line, f"The step {step_id} must have a `command`, an `approval` or both, or else a `wait`."
+            )
+        for key in () if command else (*_COMMAND_KEYS, *(["stdin"] if wait else [])):
+            if key in keys:
+                raise Mistake(node.key_lines[key], f"`{key}` needs a `command` in the same step.")
+        launch = self._launch(command, keys, pipes=gate is not None) if command else None
+        step = Step(step_id, launch, None, gate, wait, skipped=condition is not None and not self._holds(condition))
+        return self._with_input(step, keys["stdin"]) if "stdin" in keys else step
+
+    def _launch(self, command: Node, keys: dict[str, Node], *, pipes: bool) -> Launch:
+        script = self._without_references(command, "A command")
+        try:
+            script = shell.fill_in(script, self._values) if self._values else script
+        except shell.Unfillable as error:
+            raise Mistake(command.line, str(error)) from None
+        if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:
+            raise Mistake(command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file.")
+        return Launch(
+            ["/bin/sh", "-c", script],
+            str(self._folder(keys.get("cwd"))),
+            self._env(keys.get("env")),
+            _number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None,
+            _retry(keys["retry"]) if "retry" in keys else Retry(),
+            pipes="text" if pipes else None,
+        )
+
+    def _with_input(self, step: Step, node: Node) -> Step:
+        found = _REFERENCE.fullmatch(node.text("`stdin`").strip())
+        if found is None and step.launch:
+            return replace(
+                step,
+                launch=replace(step.launch, input_text=self._filled(self._without_references(node, "Literal `stdin`"))),
+            )
+        if found is None or found[2] not in ("stdout", "json"):
+            raise Mistake(node.line, "Here `stdin` must be $STEP.stdout or $STEP.json.")
+        source = self._earlier(node, found[1])
+        if source.launch is None or (source.skipped and not step.skipped):
+            raise Mistake(
+                node.line,
+                f"The step {source.id} {'is skipped' if source.launch else 'runs no command'}, so it has no output.",
+            )
+        if not step.skipped:
+            is_json = found[2] == "json" or source.launch.pipes == "json"
+            self._steps[source.id] = replace(source, launch=replace(source.launch, pipes="json" if is_json else "text"))
+        return replace(step, input_step=source.id)
+
+    def _holds(self, condition: Node) -> bool:
+        """Known before anything runs, because a flow goes past an approval only if it was given."""
+        found = _REFERENCE.fullmatch(condition.text("A condition").strip())
+        if found is None and (written := self._filled(condition.text("A condition")).strip().lower()) in _FLAGS:
+            return _FLAGS[written]
+        if found is None or found[2] not in ("approved", "skipped"):
+            raise Mistake(
+                condition.line,
+                "A condition is $STEP.approved, $STEP.skipped, true, false, or an argument with such a value.",
+            )
+        source = self._earlier(condition, found[1])
+        if found[2] == "approved" and source.gate is None:
+            raise Mistake(condition.line, f"The step {source.id} has no `approval`.")
+        return source.skipped == (found[2] == "skipped")
+
+    def _gate(self, node: Node) -> Gate | None:
+        if isinstance(node.value, str):
+            written = node.value.strip().lower()
+            if written == "required" or written in _FLAGS:
+                return Gate() if _FLAGS.get(written, True) else None
+            return Gate(self._filled(node.value))
+        keys = node.mapping("`approval`", ("prompt", "approvers", "self_approve", "timeout"))
+        names = None
+        if listed := keys.get("approvers"):
+            names = [self._person(name) for name in (listed.value if isinstance(listed.value, list) else [listed])]
+        return Gate(
+            self._filled(keys["prompt"].text("`prompt`")) if "prompt" in keys else "",
+            Approvers(names, _flag(keys["self_approve"], "`self_approve`") if "self_approve" in keys else True),
+            self._duration(keys["timeout"]) if "timeout" in keys else None,
+        )
+
+    def _wait(self, node: Node) -> Wait:
+        if isinstance(node.value, str):
+            return (
+                Wait(self._duration(node))
+                if self._filled(node.value).strip()[:1].isdigit()
+                else Wait(event=self._event(node))
+            )
+        keys = node.mapping("`wait`", ("event", "timeout"))
+        if "event" not in keys:
+            raise Mistake(node.line, "`wait` is a duration, an event's name, or a mapping with `event` and `timeout`.")
+        return Wait(self._duration(keys["timeout"]) if "timeout" in keys else None, self._event(keys["event"]))
+
+    def _event(self, node: Node) -> str:
+        if not re.fullmatch(r"[A-Za-z][\w.:-]{0,99}", name := self._filled(node.text("An event")).strip()):
+            raise Mistake(node.line, f"{name[:100]!r} is neither a duration nor an event's name, which is one word.")
+        return name
+
+    def _duration(self, node: Node) -> int:
+        try:
+            return max(1, parse_duration(self._filled(node.text("A duration"))))
+        except ValueError as error:
+            raise Mistake(node.line, str(error)) from None
+
+    def _person(self, node: Node) -> str:
+        try:
+            return self._people.require(node.text("An approver").strip()).name
+        except Invalid as error:
+            raise Mistake(node.line, str(error)) from None
+
+    def _earlier(self, node: Node, step_id: str) -> Step:
+        if step_id not in self._steps:
+            raise Mistake(node.line, f"There is no step {step_id} before this one.{did_you_mean(step_id, self._steps)}")
+        return self._steps[step_id]
+
+    def _env(self, node: Node | None) -> dict[str, str]:
+        env, lobster = {}, self._lobster_variables()
+        for name, value in node.mapping("`env`").items() if node else ():
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+                raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
+            text = "" if value.value is None else self._without_references(value, name)
+            env[name] = (
+                lobster.get(text.strip("${}"), "")
+                if text.startswith("$") and text.strip("${}") in lobster
+                else self._filled(text)
+            )
+        return env
+
+    def _folder(self, node: Node | None) -> Path:
+        return self._path.parent / typed_path(self._filled(node.text("`cwd`"))) if node else self._cwd
+
+    def _lobster_variables(self) -> dict[str, str]:
+        named = {arguments.variable_for(name, "LOBSTER_ARG_"): value for name, value in self._values.items()}
+        return named | {"LOBSTER_ARGS_JSON": json.dumps(self._values, ensure_ascii=False)}
+
+    def _filled(self, text: str) -> str:
+        return shell.PLACEHOLDER.sub(lambda found: self._values.get(found[1], found[0]), text)
+
+    def _without_references(self, node: Node, what: str) -> str:
+        """Lobster pastes a step's output into text. Left alone, a shell would take that for an empty variable."""
+        text = node.text(what)
+        for found in _REFERENCE.finditer(text):
+            if found[1] in self._steps and found[2] in ("stdout", "json"):
+                raise Mistake(node.line, f"{found[0]} cannot be pasted in. Pass it on as `stdin: {found[0]}`.")
+        return text
+
+
+def _defaults(node: Node | None) -> dict[str, str | None]:
+    declared: dict[str, str | None] = {}
+    for name, details in node.mapping("`args`").items() if node else ():
+        if problem := arguments.name_problem(name, declared):
+            raise Mistake(details.line, problem)
+        default = (
+            details.mapping("An argument", ("default", "description")).get("default")
+            if isinstance(details.value, dict)
+            else details
+        )
+        declared[name] = None if default is None or default.value is None else default.text("A default")
+    return declared
+
+
+def _either(keys: dict[str, Node], one: str, other: str) -> Node | None:
+    if one in keys and other in keys:
+        raise Mistake(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
+    return keys.get(one) or keys.get(other)
+
+
+def _retry(node: Node) -> Retry:
+    if isinstance(node.value, str):
+        return Retry(1 + _number(node, "`retry`", 0, MAX_ATTEMPTS - 1))
+    keys, usual = node.mapping("`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter")), Retry()
+    backoff = keys["backoff"].text("`backoff`") if "backoff" in keys else "fixed"
+    if backoff not in ("fixed", "exponential"):
+        raise Mistake(keys["backoff"].line, "`backoff` is fixed or exponential.")
+    return Retry(
+        _number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
+        _number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
+        _number(keys["max_delay_ms"], "`max_delay_ms`", 0, LONGEST) if "max_delay_ms" in keys else usual.longest_delay,
+        backoff == "exponential",
+        "jitter" in keys and _flag(keys["jitter"], "`jitter`"),
+    )
+
+
+def _number(node: Node, what: str, least: int, most: int) -> int:
+    written = node.text(what).strip().replace("_", "")
+    if not (re.fullmatch(r"[0-9]{1,15}", written) and least <= int(written) <= most):
+        raise Mistake(node.line, f"{what} must be a whole number from {least} to {most}.")
+    return int(written)
+
+
+def _flag(node: Node, what: str) -> bool:
+    if (written := node.text(what).strip().lower()) not in _FLAGS:
+        raise Mistake(node.line, f"{what} is true or false.")
+    return _FLAGS[written]

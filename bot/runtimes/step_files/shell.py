@@ -1,0 +1,90 @@
+"""Fill in a command's `${name}` without its value ever becoming part of the script.
+
+The value travels in the environment, and the placeholder becomes a reference to it, quoted to suit where it stands.
+Misjudging the quotes could therefore garble a value, but never run it.
+"""
+
+import re
+from collections.abc import Mapping
+
+from bot.runtimes.arguments import variable_for
+
+PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
+_HEREDOC = re.compile(r"""<<(-?)[ \t]*(?:'([^']*)'|"([^"]*)"|(\\?)([\w.-]+))""")
+_SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT = "'", '"', "`", "(", "((", "<<"
+
+
+class Unfillable(Exception):
+    pass
+
+
+def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) -> str:
+    written, position = [], 0
+    stack = [within]
+    heredocs: list[re.Match[str]] = []
+    while position < len(script):
+        inside, character = stack[-1], script[position]
+        piece = taken = character
+        is_code = inside in (_PARENTHESIS, _BACKTICK)
+        if (found := PLACEHOLDER.match(script, position)) and found[1] in values:
+            taken, piece = found[0], _reference(found[1], values[found[1]], stack)
+        elif inside == _SINGLE:
+            if character == _SINGLE:
+                stack.pop()
+        elif character == "\\":
+            piece = taken = script[position : position + 2]
+        elif script.startswith("$((", position) or (is_code and script.startswith("((", position)):
+            piece = taken = "$((" if character == "$" else "(("
+            stack.append(_ARITHMETIC)
+        elif inside == _ARITHMETIC and script.startswith("))", position):
+            piece = taken = "))"
+            stack.pop()
+        elif script.startswith("$(", position) or (character == "(" and (is_code or inside == _ARITHMETIC)):
+            piece = taken = "$(" if character == "$" else "("
+            stack.append(_PARENTHESIS)
+        elif len(stack) > 1 and character == {_PARENTHESIS: ")"}.get(inside, inside):
+            stack.pop()
+        elif character == _BACKTICK or (is_code and character in (_SINGLE, _DOUBLE)):
+            stack.append(character)
+        elif is_code and character == "#" and (position == 0 or script[position - 1] in " \t\n;&|("):
+            piece = taken = script[position : _line_end(script, position)]
+        elif is_code and _ARITHMETIC not in stack and (found := _HEREDOC.match(script, position)):
+            piece = taken = found[0]
+            heredocs.append(found)
+        elif is_code and character == "\n":
+            while heredocs:
+                body, filled = _heredoc(script, position + len(taken), heredocs.pop(0), values)
+                taken, piece = taken + body, piece + filled
+        written.append(piece)
+        position += len(taken)
+    return "".join(written)
+
+
+def _reference(name: str, value: str, stack: list[str]) -> str:
+    variable = f"${{{variable_for(name)}}}"
+    if _ARITHMETIC in stack:
+        # A shell evaluates what it finds in a variable here.
+        if not re.fullmatch(r"-?[0-9]+", value):
+            raise Unfillable(f"${{{name}}} is used in arithmetic, so its value must be a whole number.")
+        return variable
+    return {_SINGLE: f"""'"{variable}"'""", _DOUBLE: variable, _TEXT: variable}.get(stack[-1], f'"{variable}"')
+
+
+def _line_end(script: str, position: int) -> int:
+    end = script.find("\n", position)
+    return len(script) if end < 0 else end
+
+
+def _heredoc(script: str, start: int, opening: re.Match[str], values: Mapping[str, str]) -> tuple[str, str]:
+    """A here-document's text with its closing line, as written and filled in."""
+    word = opening[2] or opening[3] or opening[5] or ""
+    indent = r"\t*" if opening[1] else ""
+    closing = re.compile(rf"^{indent}{re.escape(word)}$\n?", re.MULTILINE).search(script, start)
+    body = script[start : closing.end() if closing else len(script)]
+    if opening[5] and not opening[4]:
+        return body, fill_in(body, values, _TEXT)
+    if names := [name for name in PLACEHOLDER.findall(body) if name in values]:
+        raise Unfillable(
+            f"${{{names[0]}}} cannot be filled in inside a quoted here-document. Write <<{word}, with no quotes."
+        )
+    return body, body

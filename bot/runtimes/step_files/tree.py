@@ -1,0 +1,127 @@
+"""YAML as a tree of text with line numbers. Nothing is guessed to be a number or a boolean, so `no` stays `no`."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import yaml
+
+from bot.errors import did_you_mean
+
+MAX_SIZE = 1024 * 1024
+_MAX_DEPTH = 64
+_NOTHING = ("", "~", "null", "Null", "NULL")
+_MERGE = "<<"
+
+
+class Mistake(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+@dataclass
+class Node:
+    line: int
+    value: "str | list[Node] | dict[str, Node] | None"
+    size: int = 1  # With aliases expanded.
+    key_lines: dict[str, int] = field(default_factory=dict)
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str):
+            hint = " Put it in quotes." if self.value else ""
+            raise Mistake(self.line, f"{what} must be text.{hint}")
+        if "\0" in self.value:
+            raise Mistake(self.line, f"{what} has a NUL character, which no command can be given.")
+        return self.value
+
+    def items(self, what: str) -> "list[Node]":
+        if not isinstance(self.value, list):
+            raise Mistake(self.line, f"{what} must be a list.")
+        return self.value
+
+    def mapping(self, what: str, keys: Collection[str] | None = None) -> "dict[str, Node]":
+        """With `keys`, any other is a mistake, and one that is left empty counts as absent."""
+        if not isinstance(self.value, dict):
+            raise Mistake(self.line, f"{what} must be a mapping, written as `key: value`.")
+        if keys is None:
+            return self.value
+        for key in self.value:
+            if key not in keys:
+                hint = did_you_mean(key, keys) or f" It takes {', '.join(keys)}."
+                raise Mistake(self.key_lines[key], f"{what} has no key {key!r}.{hint}")
+        return {key: node for key, node in self.value.items() if node.value is not None}
+
+
+def parse(text: str) -> Node:
+    try:
+        return _build(text)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        has_tab = "\t" in "".join(text.split("\n")[line - 1 : line])
+        raise Mistake(
+            line, f"This is not valid YAML: {error.problem}.{' Indent with spaces, not tabs.' if has_tab else ''}"
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise Mistake(
+            text.encode()[: error.position].count(b"\n") + 1, f"This is not valid YAML: {error.reason}."
+        ) from None
+
+
+def _build(text: str) -> Node:
+    """From events and without recursion, so neither nesting nor aliases can run away."""
+    top = Node(1, [])
+    open_nodes: list[tuple[Node, str | None, bool]] = [(top, None, False)]
+    anchors: dict[str | None, Node] = {}
+    size = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if isinstance(event, yaml.NodeEvent) and getattr(event, "tag", None):
+            raise Mistake(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((Node(line, []), event.anchor, isinstance(event, yaml.MappingStartEvent)))
+            if len(open_nodes) > _MAX_DEPTH:
+                raise Mistake(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
+            continue
+        if isinstance(event, yaml.CollectionEndEvent):
+            node, anchor, is_mapping = open_nodes.pop()
+            anchors[anchor] = node = _as_mapping(node) if is_mapping else node
+        elif isinstance(event, yaml.ScalarEvent):
+            is_nothing = not event.style and event.value in _NOTHING
+            # A block scalar's text starts on the line after its | or >.
+            node = Node(line + (event.style in ("|", ">")), None if is_nothing else event.value, len(event.value) + 1)
+            anchors[event.anchor] = node
+            size += node.size
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise Mistake(line, f"There is no anchor &{event.anchor} before this line.")
+            node = anchors[event.anchor]
+            size += node.size
+        else:
+            continue
+        if size > MAX_SIZE:
+            raise Mistake(line, "With its aliases expanded, the file is larger than the limit of 1 MiB.")
+        parent = open_nodes[-1][0]
+        parent.items("").append(node)
+        parent.size += node.size
+    documents = [node for node in top.items("") if node.value is not None]
+    if len(documents) != 1:
+        raise Mistake(documents[1].line if documents else 1, "The file must hold one flow, with its `steps`.")
+    return documents[0]
+
+
+def _as_mapping(pairs: Node) -> Node:
+    node, values = Node(pairs.line, None, pairs.size), dict[str, Node]()
+    parts, own_keys = pairs.items(""), set()
+    for key_node, value in zip(parts[::2], parts[1::2], strict=True):
+        key = key_node.text("A key")
+        if key in own_keys:
+            raise Mistake(key_node.line, f"The key {key!r} is given twice.")
+        own_keys.add(key)
+        if key == _MERGE:
+            for source in value.value if isinstance(value.value, list) else [value]:
+                values = source.mapping("What << merges") | values
+                node.key_lines = source.key_lines | node.key_lines
+        else:
+            values[key], node.key_lines[key] = value, key_node.line
+    node.value = values
+    return node

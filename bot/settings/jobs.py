@@ -1,0 +1,72 @@
+"""The `[jobs.NAME]` tables: the only work that chat can start."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from bot.runtimes import arguments
+from bot.settings.tables import Duration, Table, matching
+from ledger.errors import Invalid
+from ledger.tasks import NotifyPolicy
+
+JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 40 small letters, digits, - and _.")]
+
+
+class Parameter(Table):
+    choices: tuple[str, ...] = ()
+    pattern: str | None = None
+    default: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.choices) == (self.pattern is not None):
+            raise ValueError("A parameter has either `choices` or a `pattern`.")
+        try:
+            re.compile(self.pattern or "")
+            if self.default is not None:
+                self.accepted("The default", self.default)
+        except re.error as error:
+            raise ValueError(f"The pattern is not a regular expression: {error}.") from None
+        except Invalid as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    def accepted(self, name: str, value: str) -> str:
+        if self.pattern is not None:
+            if re.fullmatch(self.pattern, value, re.DOTALL):
+                return value
+            raise Invalid(f"{name} must match the pattern {self.pattern}")
+        # A phone may have added a capital.
+        alike = [choice for choice in self.choices if choice.casefold() == value.casefold()]
+        if value in alike or len(alike) == 1:
+            return value if value in alike else alike[0]
+        raise Invalid(f"{name} must be one of {', '.join(self.choices)}.")
+
+
+class JobSettings(Table):
+    command: str | tuple[str, ...] = Field(default="", repr=False)
+    flow: str | None = None
+    cwd: str | None = None
+    params: dict[str, Parameter] = Field(default_factory=dict)
+    timeout: Duration = 0
+    retries: int = Field(default=0, ge=0, lt=100)
+    concurrency: int = Field(default=1, ge=1, le=1000)
+    allow: tuple[str, ...] | None = None
+    notify: NotifyPolicy = NotifyPolicy.DONE_ONLY
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.command) == bool(self.flow):
+            raise ValueError("A job has either a `command` or a `flow`.")
+        if self.flow and self.retries:
+            raise ValueError("A flow is never run again from its start. Give its steps a `retry` instead of `retries`.")
+        names = list(self.params)
+        for position, name in enumerate(names):
+            if problem := arguments.name_problem(name, names[:position]):
+                raise ValueError(problem)
+        return self
+
+    def values_from(self, given: dict[str, str], job_name: str) -> dict[str, str]:
+        values = arguments.checked(given, {name: each.default for name, each in self.params.items()}, job_name)
+        return {name: self.params[name].accepted(name, value) for name, value in values.items()}

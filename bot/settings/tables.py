@@ -1,0 +1,34 @@
+"""What every table of the settings is made from."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from bot.durations import parse_duration
+from bot.errors import did_you_mean
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+
+
+def matching(pattern: str, complaint: str) -> AfterValidator:
+    # The value stays out of the complaint, since it may be a secret.
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(complaint)
+        return text
+
+    return AfterValidator(check)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                hint = did_you_mean(key, cls.model_fields, 0.5) or f" Here you can set {', '.join(cls.model_fields)}."
+                raise ValueError(f"There is no setting {key!r}.{hint}")
+        return values

@@ -1,0 +1,42 @@
+"""What the routes share."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Request
+from fastapi.security import HTTPBearer
+
+from bot.reports import Caller, Name
+from bot.web import answers
+from ledger.database import Ledger
+
+
+async def _ledger(request: Request) -> Ledger:
+    ledger: Ledger = request.app.state.ledger
+    return ledger
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+async def _after(
+    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}-[0-9]{1,18}$")] = None,
+) -> tuple[int, int] | None:
+    return (int(cursor.split("-")[0]), int(cursor.split("-")[1])) if cursor else None
+
+
+TheLedger = Annotated[Ledger, Depends(_ledger)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+After = Annotated[tuple[int, int] | None, Depends(_after)]
+PageSize = Annotated[int, Query(ge=1, le=500)]
+IdempotencyKey = Annotated[Name | None, Header()]
+
+
+def next_cursor(created_at: int, seq: int) -> dict[str, str]:
+    return {"nextCursor": f"{created_at}-{seq}"}
+
+
+def guarded_router(prefix: str) -> APIRouter:
+    # The guard checks the token. This dependency only puts the scheme in the description.
+    return APIRouter(prefix=prefix, responses=answers.ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])

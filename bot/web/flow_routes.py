@@ -1,0 +1,68 @@
+"""The flow calls of the HTTP API."""
+
+from typing import Annotated
+
+from fastapi import Path, Response
+from fastapi.responses import JSONResponse
+
+from bot import flow_reports, views
+from bot.reports import Caller
+from bot.web import answers
+from bot.web.answers import answering
+from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
+from ledger.database import Ledger
+from ledger.flows import lookup as lookups
+from ledger.flows.managed import Stale
+from ledger.flows.records import Flow, FlowStatus
+
+Lookup = Annotated[str, Path(max_length=255, description="A flow id, its start, or its owner's session key.")]
+
+router = guarded_router("/v1/flows")
+
+
+async def _answer(ledger: Ledger, caller: Caller, flow: Flow, status: int = 200, **more: str) -> Response:
+    return JSONResponse(await ledger.read(views.flow_in_full, flow, caller.reach) | more, status)
+
+
+@router.post("", status_code=201, responses=answering(answers.Flow, 201) | answering(answers.Flow))
+async def create_flow(
+    ledger: TheLedger, caller: TheCaller, body: flow_reports.CreateFlow, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Answers 201, or 200 with the same flow when this caller has used the `Idempotency-Key` before."""
+    flow, is_new = await ledger.write(flow_reports.create, caller, body, idempotency_key)
+    return await _answer(ledger, caller, flow, 201 if is_new else 200)
+
+
+@router.get("", responses=answering(answers.FlowPage))
+async def list_flows(
+    ledger: TheLedger, caller: TheCaller, after: After, status: FlowStatus | None = None, limit: PageSize = 50
+) -> Response:
+    found = await ledger.read(lookups.page, status, limit + 1, after, caller.reach)
+    page = [await ledger.read(views.flow_in_full, flow, caller.reach) for flow in found[:limit]]
+    more = next_cursor(found[-2].created_at, found[-2].seq) if len(found) > limit else {}
+    return JSONResponse({"count": len(page), "status": status, "flows": page, **more})
+
+
+@router.get("/{lookup}", responses=answering(answers.Flow))
+async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
+    return await _answer(ledger, caller, await ledger.read(lookups.find, lookup, caller.reach))
+
+
+@router.patch("/{lookup}", responses=answering(answers.Flow))
+async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.PatchFlow) -> Response:
+    """A stale revision gets 409 with the current flow, whose `error` then says why."""
+    try:
+        return await _answer(ledger, caller, await ledger.write(flow_reports.patch, caller, lookup, body))
+    except Stale as stale:
+        return await _answer(ledger, caller, stale.current, 409, error=str(stale))
+
+
+@router.post("/{lookup}/cancel", responses=answering(answers.Flow))
+async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
+    return await _answer(ledger, caller, await ledger.write(flow_reports.cancel, caller, lookup))
+
+
+@router.post("/{lookup}/signal", responses=answering(answers.Flow))
+async def signal_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.Signal) -> Response:
+    """A signal that comes before its wait is kept for it."""
+    return await _answer(ledger, caller, await ledger.write(flow_reports.signal, caller, lookup, body))

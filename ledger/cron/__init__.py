@@ -1,0 +1,1 @@
+"""Schedules, their slots, and the history of their runs."""

@@ -1,0 +1,101 @@
+"""Each slot of a cron job and what came of it. A slot is a row before it is a run, so it fires once."""
+
+from collections import deque
+from typing import Any
+
+from ledger import results, watches
+from ledger.cron import jobs
+from ledger.cron.jobs import CronJob
+from ledger.notices import Facts
+from ledger.results import Outcome
+from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.text import clip
+from ledger.transaction import Tx
+
+KEPT_RUNS = 1000
+_TEXT_WIDTH = 2000
+_PUNCTUAL_WITHIN = 60_000
+
+
+async def claim_slot(tx: Tx, job: CronJob) -> int | None:
+    """Move a due job on to its next slot. Returns the history row of the run to start now, if there is one."""
+    first, schedule = job.next_run_at, job.schedule
+    if first is None or first > tx.now:
+        return None
+    await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=schedule.next_after(tx.now))
+    earliest = max(first, tx.now - max(job.grace, _PUNCTUAL_WITHIN))
+    in_time: deque[int] = deque(maxlen=1)
+    for slot in schedule.slots_after(earliest - 1):
+        if slot > tx.now:
+            break
+        in_time.append(slot)
+    if list(in_time) != [first]:
+        more = "Later slots may have been missed too." if schedule.cron or schedule.every else ""
+        await _record(tx, job, first, "missed", f"The service was not running. {more}".strip())
+    if not in_time:
+        return None
+    if await is_running(tx, job):
+        await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
+        return None
+    return await _record(tx, job, in_time[0], "running")
+
+
+async def claim_by_hand(tx: Tx, job: CronJob) -> int:
+    run = await _record(tx, job, None, "running")
+    assert run is not None
+    return run
+
+
+async def link(tx: Tx, run: int, task: Task) -> None:
+    await tx.update("cron_runs", {"id": run}, task_id=task.task_id)
+
+
+async def is_running(tx: Tx, job: CronJob) -> bool:
+    return bool(
+        await tx.value("SELECT 1 FROM cron_runs WHERE job_id = :id AND status = 'running' LIMIT 1", id=job.job_id)
+    )
+
+
+async def run_ended(tx: Tx, task: Task, facts: Facts) -> bool:
+    """Record a run's end, and tell whatever its job tells. False if the task is not a run of one of our jobs."""
+    job = await jobs.with_id(tx, task.source_id) if task.created_by == SERVICE else None
+    if job is None:
+        return False
+    summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
+    await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
+    news = await watches.news_of(tx, task, job.watch_key, facts)
+    if news:
+        await results.tell(tx, task, news, instead=job.failure_to)
+    is_announced = (job.announce and not task.status.is_failure) or task.notify_policy is not NotifyPolicy.SILENT
+    if is_announced and (news is None or job.failure_to not in (None, job.origin)):
+        await results.tell(tx, task, facts)
+    return True
+
+
+async def result_of(tx: Tx, task: Task) -> Outcome | None:
+    """What the history knows of a cron task that is about to be called lost."""
+    if task.runtime is not Runtime.CRON:
+        return None
+    row = await tx.row("SELECT * FROM cron_runs WHERE task_id = :id AND status <> 'running'", id=task.task_id)
+    return Outcome(Status(row["status"]), row["summary"], row["error"]) if row else None
+
+
+async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
+    names = {"slot_at": "slotAt", "created_at": "createdAt", "ended_at": "endedAt", "task_id": "taskId"}
+    names |= {name: name for name in ("status", "summary", "error")}
+    rows = await tx.rows(
+        "SELECT * FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT :limit", id=job.job_id, limit=limit
+    )
+    return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
+
+
+async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:
+    row = await tx.insert_new(
+        "cron_runs", job_id=job.job_id, slot_at=slot, status=status, error=error, created_at=tx.now
+    )
+    await tx.run(
+        f"""DELETE FROM cron_runs WHERE job_id = :id AND status <> 'running'
+            AND id <= (SELECT id FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS})""",
+        id=job.job_id,
+    )
+    return row["id"] if row else None

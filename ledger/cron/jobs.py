@@ -1,0 +1,159 @@
+"""The definitions of cron jobs."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from ledger import tasks
+from ledger.addresses import Origin
+from ledger.cron.schedule import Schedule
+from ledger.errors import Conflict, Invalid, NotFound
+from ledger.store.base import Row
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+_ID_PREFIX = "u"
+
+
+class PayloadKind(StrEnum):
+    COMMAND = "command"
+    JOB = "job"
+    FLOW = "flow"
+    SYSTEM_EVENT = "system_event"
+
+
+@dataclass(frozen=True)
+class Payload:
+    """What to run: a shell line, a job's name, a step file's path or an event's text."""
+
+    kind: PayloadKind
+    value: str
+    cwd: str
+    arguments: dict[str, str] = field(default_factory=dict)
+    timeout: int | None = None
+
+
+@dataclass(frozen=True)
+class CronJob:
+    name: str
+    schedule: Schedule
+    payload: Payload
+    requested_by: str
+    grace: int
+    origin: Origin = field(default_factory=Origin)
+    failure_to: Origin | None = None
+    session_target: str = "main"
+    announce: bool = False
+    enabled: bool = True
+    job_id: str = ""
+    next_run_at: int | None = None
+
+    @property
+    def watch_key(self) -> str:
+        return f"cron {self.job_id}"
+
+    def to_json(self, tx: Tx) -> dict[str, Any]:
+        schedule, payload = self.schedule, self.payload
+        values = {
+            "id": self.job_id,
+            "name": self.name,
+            "enabled": self.enabled,
+            "nextRunAt": self.next_run_at,
+            "cron": schedule.cron,
+            "everyMs": schedule.every,
+            "at": None if schedule.cron or schedule.every else schedule.start,
+            "tz": schedule.tz,
+            "kind": payload.kind,
+            "runs": tx.scrub(payload.value),
+            "cwd": payload.cwd,
+            "args": {name: tx.scrub(value) for name, value in payload.arguments.items()} or None,
+            "timeoutMs": payload.timeout,
+            "graceMs": self.grace,
+            "session": self.session_target,
+            "requestedBy": self.requested_by,
+            "announce": self.announce,
+            "to": str(self.origin) or None,
+            "failureTo": self.failure_to and str(self.failure_to),
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def _from_row(row: Row) -> CronJob:
+    payload = json.loads(row["payload"])
+    return CronJob(
+        name=row["name"],
+        schedule=Schedule(**json.loads(row["schedule"])),
+        payload=Payload(**payload | {"kind": PayloadKind(payload["kind"])}),
+        requested_by=row["requested_by"],
+        grace=row["grace_ms"],
+        origin=tasks.origin_in(row),
+        failure_to=row["failure_to"] and Origin.parse(row["failure_to"]),
+        session_target=row["session_target"],
+        announce=bool(row["announce"]),
+        enabled=bool(row["enabled"]),
+        job_id=row["job_id"],
+        next_run_at=row["next_run_at"],
+    )
+
+
+async def select(tx: Tx, condition: str = "TRUE ORDER BY name", /, **params: Any) -> list[CronJob]:
+    return [_from_row(row) for row in await tx.rows(f"SELECT * FROM cron_jobs WHERE {condition}", **params)]
+
+
+async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
+    return next(iter(await select(tx, "job_id = :id", id=job_id)), None)
+
+
+async def find(tx: Tx, lookup: str) -> CronJob:
+    lookup = one_line(tx.scrub(lookup), 200)
+    for job in await select(tx):
+        if lookup.casefold() in (job.job_id, job.name.casefold()):
+            return job
+    raise NotFound(f"There is no cron job {lookup}. `taskbell cron list` shows them.")
+
+
+async def save(tx: Tx, job: CronJob) -> CronJob:
+    """Add a job, or store a change. A schedule that is new, changed or switched on counts from now."""
+    job = replace(job, name=one_line(tx.scrub(job.name), 200))
+    if not job.name:
+        raise Invalid("A cron job needs a name.")
+    if any(other.name.casefold() == job.name.casefold() and other.job_id != job.job_id for other in await select(tx)):
+        raise Conflict(f"There is already a cron job named {job.name}. Change it with `taskbell cron edit`.")
+    before = await with_id(tx, job.job_id)
+    if before is None or job.schedule != before.schedule or job.enabled > before.enabled:
+        job.schedule.check(tx.now)
+        next_run_at = job.schedule.next_after(tx.now)
+    else:
+        next_run_at = before.next_run_at
+    values = {
+        "name": job.name,
+        "schedule": json.dumps(asdict(job.schedule)),
+        "payload": json.dumps(asdict(job.payload)),
+        "requested_by": job.requested_by,
+        "grace_ms": job.grace,
+        "failure_to": job.failure_to and str(job.failure_to),
+        "session_target": job.session_target,
+        "announce": job.announce,
+        "enabled": job.enabled,
+        "next_run_at": next_run_at if job.enabled else None,
+        **tasks.origin_columns(job.origin),
+    }
+    row = await tx.update("cron_jobs", {"job_id": job.job_id}, **values)
+    while row is None:
+        row = await tx.insert_new("cron_jobs", job_id=tasks.new_id(_ID_PREFIX), created_at=tx.now, **values)
+    return _from_row(row)
+
+
+async def remove(tx: Tx, job: CronJob) -> None:
+    await tx.run("DELETE FROM cron_jobs WHERE job_id = :id", id=job.job_id)
+    await tx.run("DELETE FROM watches WHERE watch_key = :key", key=job.watch_key)
+
+
+async def next_due_at(tx: Tx) -> int | None:
+    at: int | None = await tx.value("SELECT min(next_run_at) FROM cron_jobs WHERE next_run_at IS NOT NULL")
+    return at
+
+
+async def due(tx: Tx) -> list[CronJob]:
+    return await select(tx, "next_run_at <= :now ORDER BY next_run_at")

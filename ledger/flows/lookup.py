@@ -1,0 +1,78 @@
+"""Find and list flows, among those within someone's reach."""
+
+from contextlib import suppress
+from typing import Any
+
+from ledger import lookup as task_lookup
+from ledger.errors import Ambiguous, NotFound
+from ledger.flows import records
+from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
+from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
+from ledger.people import board_key
+from ledger.scrubbing import printable
+from ledger.tasks import Task
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+_CANDIDATES = 6
+_OWNED = "board_key = :board AND :key IN (board_key, owner_key)"
+
+
+async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Flow:
+    """Take an id, an owner's session key or the start of an id. A change never guesses among live flows."""
+    lookup = printable(lookup).strip()
+    key = tx.people.stored_key(lookup)
+    params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "after": lookup.lower() + "~", "key": key}
+
+    async def matching(condition: str, limit: int) -> list[Flow]:
+        return await records.select(
+            tx, f"{condition} AND {reach.on_flows} {NEWEST_FIRST} LIMIT {limit}", board=board_key(key), **params
+        )
+
+    found = (
+        await matching("flow_id IN (:typed, :lower)", 1)
+        or await matching(f"{_OWNED} AND {LIVE}", _CANDIDATES if to_change else 1)
+        or await matching(_OWNED, 1)
+        or await matching("flow_id >= :lower AND flow_id < :after", _CANDIDATES if lookup else 0)
+    )
+    if not found:
+        raise NotFound(f"There is no flow {one_line(tx.scrub(lookup), 80)}.")
+    if len(found) > 1:
+        listed = "; ".join(f"{flow.flow_id} ({one_line(flow.title, 30)}, {flow.status})" for flow in found)
+        raise Ambiguous(
+            f"{one_line(tx.scrub(lookup), 80)} matches several flows. Give one id: {listed}.",
+            [flow.flow_id for flow in found],
+        )
+    return found[0]
+
+
+async def find_task_or_flow(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Task | Flow:
+    try:
+        return await task_lookup.find(tx, lookup, reach, to_change=to_change)
+    except NotFound:
+        with suppress(NotFound):
+            return await find(tx, lookup, reach, to_change=to_change)
+        raise
+
+
+async def page(
+    tx: Tx, status: FlowStatus | None, limit: int, after: tuple[int, int] | None = None, reach: Reach = EVERYTHING
+) -> list[Flow]:
+    conditions = [reach.on_flows, *(["status = :status"] if status else [])]
+    params: dict[str, Any] = {**reach.params, "status": status, "limit": limit}
+    if after:
+        conditions.append("(created_at, seq) < (:after_at, :after_seq)")
+        params |= {"after_at": after[0], "after_seq": after[1]}
+    return await records.select(tx, f"{' AND '.join(conditions)} {NEWEST_FIRST} LIMIT :limit", **params)
+
+
+async def count(tx: Tx, status: FlowStatus | None) -> int:
+    return int(
+        await tx.value(f"SELECT count(*) FROM flow_runs {'WHERE status = :status' if status else ''}", status=status)
+    )
+
+
+async def idle_on_board(tx: Tx, key: str) -> list[Flow]:
+    """The session's live flows that no active task stands for."""
+    condition = f"{_OWNED} AND {LIVE} AND sync_mode = 'managed' AND NOT {HAS_ACTIVE_TASK} {NEWEST_FIRST} LIMIT 100"
+    return await records.select(tx, condition, key=key, board=board_key(key))

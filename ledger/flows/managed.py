@@ -1,0 +1,72 @@
+"""Flows that an outside controller drives, one revision at a time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ledger.errors import Conflict, Invalid
+from ledger.flows import records, transitions
+from ledger.flows.records import Flow, FlowStatus, SyncMode
+from ledger.results import Outcome
+from ledger.tasks import Status
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+
+class Stale(Conflict):
+    def __init__(self, message: str, current: Flow) -> None:
+        super().__init__(message)
+        self.current = current
+
+
+def columns_for(tx: Tx, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Only what is named changes, and None clears it."""
+    columns = {}
+    if "current_step" in changes:
+        columns["current_step"] = one_line(tx.scrub(changes["current_step"] or ""), 200) or None
+    if "state_json" in changes:
+        columns["state_json"] = transitions.checked_json(changes["state_json"], "A flow's state")
+    if "wait_json" in changes:
+        until = (changes["wait_json"] or {}).get("until")
+        if until is not None and not (type(until) is int and 0 <= until < 2**53):
+            raise Invalid("waitJson.until must be a time in epoch milliseconds.")
+        columns["wait_json"] = transitions.checked_json(changes["wait_json"], "A flow's wait")
+    return columns
+
+
+async def patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str, Any]) -> Flow:
+    if flow.sync_mode is SyncMode.TASK_MIRRORED or flow.runs_steps:
+        raise Stale(f"Flow {flow.flow_id} is driven by Taskbell, so it cannot be patched.", flow)
+    if flow.revision != expected_revision:
+        raise Stale(f"Flow {flow.flow_id} is at revision {flow.revision}, not {expected_revision}.", flow)
+    if flow.cancel_requested_at or not flow.is_live:
+        raise Stale(f"Flow {flow.flow_id} has ended or was cancelled, so it cannot be changed.", flow)
+    columns = columns_for(tx, changes)
+    status = FlowStatus(changes.get("status") or (FlowStatus.WAITING if changes.get("wait_json") else flow.status))
+    if status is FlowStatus.CANCELLED:
+        return await transitions.cancel(
+            tx, await records.update(tx, flow, **columns), changes.get("error") or "Cancelled by its controller."
+        )
+    if not status.is_live:
+        return await transitions.end(
+            tx, flow, Outcome(Status(status), changes.get("summary"), changes.get("error")), **columns
+        )
+    if status is FlowStatus.BLOCKED:
+        blocked = (changes.get(name, getattr(flow, name)) for name in ("blocked_task_id", "blocked_summary"))
+        return await transitions.block(tx, flow, *blocked, **columns)
+    if status is not FlowStatus.WAITING:
+        columns.setdefault("wait_json", None)
+    return await settle_wait(
+        tx, await transitions.change(tx, flow, status=status, blocked_task_id=None, blocked_summary=None, **columns)
+    )
+
+
+async def settle_wait(tx: Tx, flow: Flow) -> Flow:
+    """A wait is over when its `event` has been signalled, or its `until` has come."""
+    wait = flow.wait if flow.status is FlowStatus.WAITING else {}
+    until = wait["until"] if type(wait.get("until")) is int else None
+    signals = transitions.with_signal_taken(flow, wait.get("event"))
+    if signals or (until is not None and until <= tx.now):
+        values = {"wait_json": None, "wake_at": None, "signals_json": signals or flow.signals_json}
+        return await transitions.change(tx, flow, status=FlowStatus.RUNNING, **values)
+    await records.wake(tx, flow.flow_id, until)
+    return flow

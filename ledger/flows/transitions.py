@@ -1,0 +1,144 @@
+"""Every change of a flow's status, with the notice that it owes."""
+
+import json
+from typing import Any
+
+from ledger import approvals, live_cards, notices, ownership, results, tasks, transitions
+from ledger.errors import Conflict, Invalid, TooLarge
+from ledger.flows import records
+from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
+from ledger.notices import Facts, Kind
+from ledger.ownership import Asking
+from ledger.results import Outcome
+from ledger.tasks import MAX_TASK_BYTES, NotifyPolicy, Status, Task
+from ledger.transaction import Tx
+
+MAX_SIGNALS = 100
+
+
+async def create(
+    tx: Tx, goal: str, controller_id: str, asking: Asking, parent: Task | None = None, **values: Any
+) -> Flow:
+    if len(goal.encode(errors="replace")) > MAX_TASK_BYTES:
+        raise TooLarge("A flow's goal is limited to 256 KiB.")
+    if not (goal := tx.scrub(goal).strip()):
+        raise Invalid("A flow needs a goal.")
+    whose = await ownership.columns(tx, asking, parent)
+    flow = await records.insert(
+        tx, **whose, sync_mode=SyncMode.MANAGED, goal=goal, controller_id=controller_id, **values
+    )
+    await live_cards.mark_outdated(tx, flow)
+    return flow
+
+
+async def change(tx: Tx, flow: Flow, **values: Any) -> Flow:
+    """A write that leaves the flow live."""
+    flow = await records.update(tx, flow, **values)
+    await live_cards.mark_outdated(tx, flow)
+    return flow
+
+
+async def block(tx: Tx, flow: Flow, task_id: str | None, summary: str | None, **values: Any) -> Flow:
+    is_news = flow.status is not FlowStatus.BLOCKED
+    values |= {"blocked_task_id": task_id, "blocked_summary": results.shown_text(tx, summary), "wake_at": None}
+    flow = await change(tx, flow, **values | {"status": FlowStatus.BLOCKED})
+    if is_news:
+        await _report(tx, flow, Outcome(Status.FAILED, error=f"It is blocked. {flow.blocked_summary or ''}".strip()))
+    return flow
+
+
+async def end(tx: Tx, flow: Flow, outcome: Outcome, **values: Any) -> Flow:
+    """The one function that ends a flow."""
+    outcome = results.scrubbed(tx, outcome)
+    status = FlowStatus.FAILED if outcome.status is Status.TIMED_OUT else FlowStatus(outcome.status)
+    values |= {"summary": outcome.summary, "error": outcome.error, "wait_json": None, "wake_at": None}
+    flow = await change(tx, flow, **values | {"status": status, "ended_at": tx.now})
+    await approvals.withdraw(tx, flow.link)
+    await _report(tx, flow, outcome)
+    return flow
+
+
+async def cancel(tx: Tx, flow: Flow, reason: str) -> Flow:
+    """Store the intent, cancel the active tasks, and end the flow, in one transaction. Safe to repeat."""
+    if not flow.is_live:
+        return flow
+    unreadable = {column: None for column in records.JSON_COLUMNS if not records.is_json(getattr(flow, column))}
+    await records.update(tx, flow, cancel_requested_at=flow.cancel_requested_at or tx.now, **unreadable)
+    await stop_tasks(tx, flow, Outcome(Status.CANCELLED, error=reason))
+    flow = await records.get(tx, flow.flow_id)
+    return await end(tx, flow, Outcome(Status.CANCELLED, error=reason)) if flow.is_live else flow
+
+
+async def stop_tasks(tx: Tx, flow: Flow, outcome: Outcome) -> None:
+    for task in await records.tasks_of(tx, flow):
+        await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
+
+
+async def add_signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
+    """Kept until the flow waits for it, so a signal that comes early is not lost."""
+    if flow.sync_mode is SyncMode.TASK_MIRRORED or not flow.is_live:
+        why = "only mirrors a task" if flow.is_live else f"has ended ({flow.status})"
+        raise Conflict(f"Flow {flow.flow_id} {why}, so it takes no signal.")
+    signals = [*flow.signals, {"event": event, "at": tx.now} | ({} if payload is None else {"payload": payload})]
+    if sum(not signal.get("taken") for signal in signals) > MAX_SIGNALS:
+        raise TooLarge(f"Flow {flow.flow_id} already has {MAX_SIGNALS} signals that it has not waited for.")
+    return await records.update(tx, flow, signals_json=checked_json(signals[-MAX_SIGNALS:], "A flow's list of signals"))
+
+
+def with_signal_taken(flow: Flow, event: object) -> str | None:
+    """The flow's signals with the oldest untaken one of this name marked as taken. None if there is none."""
+    signals = [signal for signal in flow.signals if not signal.get("taken")]
+    for signal in signals:
+        if signal["event"] == event:
+            signal["taken"] = True
+            return json.dumps(signals)
+    return None
+
+
+def checked_json(value: Any, what: str) -> str | None:
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        raise Invalid(f"{what} holds a number that JSON does not have.") from None
+    if len(text.encode()) > MAX_TASK_BYTES:
+        raise TooLarge(f"{what} is limited to 256 KiB.")
+    return None if value is None else text
+
+
+async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
+    """The flow has stopped, for good or until it is retried."""
+    if flow.pool:
+        await tx.run(
+            f"UPDATE flow_runs SET wake_at = :now WHERE {LIVE} AND status = 'queued' AND pool = :pool", pool=flow.pool
+        )
+    for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
+        await transitions.end(tx, await tasks.update(tx, run, is_command=True), outcome)
+    if flow.notify_policy is NotifyPolicy.SILENT or flow.imported or flow.source_task_id:
+        return
+    blocked = flow.status is FlowStatus.BLOCKED
+    text, output = flow.blocked_summary if blocked else outcome.error, outcome.summary
+    if flow.runs_steps:
+        text, _, printed = (text or "").partition("\n")
+        output = printed or output
+    else:
+        text, output = "\n".join(filter(None, (text, output))), None
+    facts = Facts(
+        title=flow.title,
+        ref=flow.flow_id,
+        status=outcome.status,
+        duration=flow.duration(tx.now),
+        text=text,
+        output=output or "",
+        blocked=blocked,
+        retry=flow.can_be_retried,
+        mentions=[flow.requested_by] if flow.asked_in_chat or outcome.status.is_failure else [],
+    )
+    await notices.owe(
+        tx,
+        Kind.FLOW_RESULT,
+        facts,
+        session_key=flow.requester_session_key,
+        requester=flow.requested_by,
+        origin=flow.origin,
+        flow_id=flow.flow_id,
+    )

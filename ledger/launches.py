@@ -1,0 +1,198 @@
+"""Work that the service starts itself: what to run, when it may start, and which attempt it is on.
+
+An attempt begins when its holder claims it, so offering it twice is harmless. It keeps its place in its pool until
+its holder says that it is over, even after a cancel, so two attempts never overlap.
+"""
+
+import json
+import random
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from ledger import tasks, timeline
+from ledger.errors import Conflict
+from ledger.results import Outcome
+from ledger.store.base import Row
+from ledger.tasks import Status, Task
+from ledger.timing import MINUTE, SECOND
+from ledger.transaction import Tx
+
+LEASE = 30 * SECOND
+MAX_WAITING = 100
+_OPEN = "state <> 'over'"
+_HAS_ROOM = f"""pool_size > (
+    SELECT count(*) FROM task_launches AS other WHERE other.{_OPEN} AND other.pool = task_launches.pool
+    AND (other.state = 'claimed' OR other.position < task_launches.position))"""
+# The holder enforces the timeout. The ledger's own deadline is only for a holder that fails to.
+_DEADLINE_MARGIN = MINUTE
+
+
+@dataclass(frozen=True)
+class Retry:
+    attempts: int = 1
+    delay: int = SECOND
+    longest_delay: int = 30 * SECOND
+    exponential: bool = False
+    jitter: bool = False
+
+    def pause_after(self, attempt: int) -> int:
+        pause = min(self.delay << (attempt - 1), self.longest_delay) if self.exponential else self.delay
+        return round(pause * random.uniform(0.9, 1.1)) if self.jitter else pause
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Stored exactly, and never shown."""
+
+    command: list[str] = field(default_factory=list)
+    cwd: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    timeout: int | None = None
+    retry: Retry = field(default_factory=Retry)
+    input_text: str | None = None
+    input_task_id: str | None = None
+    pipes: Literal["text", "json"] | None = None  # What later steps take its output for.
+    job: str | None = None
+    arguments: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> "Launch":
+        return cls(**{**values, "retry": Retry(**values["retry"])})
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Work that shares a limit on how much of it runs at once."""
+
+    name: str
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task_id: str
+    number: int
+    launch: Launch
+    pool: Pool
+    state: str
+
+
+def _from_row(row: Row) -> Attempt:
+    launch = Launch.from_json(json.loads(row["spec"]))
+    return Attempt(row["task_id"], row["attempt"], launch, Pool(row["pool"], row["pool_size"]), row["state"])
+
+
+async def check_room(tx: Tx, pool: Pool) -> None:
+    if (
+        await tx.value(f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND pool = :pool", pool=pool.name)
+        > MAX_WAITING
+    ):
+        raise Conflict(f"{MAX_WAITING} runs of it are already waiting, so no more are taken.")
+
+
+async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
+    await tx.insert(
+        "task_launches",
+        task_id=task.task_id,
+        state="waiting",
+        spec=json.dumps(asdict(launch)),
+        pool=pool.name,
+        pool_size=pool.size,
+        position=task.seq,
+        not_before=tx.now,
+    )
+
+
+async def of(tx: Tx, task_id: str) -> Attempt | None:
+    row = await tx.row("SELECT * FROM task_launches WHERE task_id = :id", id=task_id)
+    return _from_row(row) if row else None
+
+
+async def ready(tx: Tx) -> list[Attempt]:
+    rows = await tx.rows(
+        f"""SELECT * FROM task_launches WHERE {_OPEN} AND state = 'waiting' AND not_before <= :now AND {_HAS_ROOM}
+            ORDER BY position"""
+    )
+    return list(map(_from_row, rows))
+
+
+async def next_retry_at(tx: Tx) -> int | None:
+    at: int | None = await tx.value(f"SELECT min(not_before) FROM task_launches WHERE {_OPEN} AND not_before > :now")
+    return at
+
+
+async def claim(tx: Tx, task_id: str, number: int, host: str) -> Attempt | None:
+    """None if it is someone else's, or no longer wanted."""
+    row = await tx.row(
+        f"""UPDATE task_launches SET state = 'claimed', attempt = :number WHERE task_id = :id
+            AND state = 'waiting' AND attempt + 1 = :number AND not_before <= :now AND {_HAS_ROOM} RETURNING *""",
+        id=task_id,
+        number=number,
+    )
+    if row is None:
+        return None
+    attempt = _from_row(row)
+    timeout = attempt.launch.timeout
+    await tx.update(
+        "task_runs",
+        {"task_id": task_id},
+        lease_ms=LEASE,
+        lease_expires_at=tx.now + LEASE,
+        lease_holder=f"attempt {attempt.number}",
+        lease_node=host,
+        last_event_at=tx.now,
+        timeout_ms=timeout,
+        timeout_declared=timeout is not None,
+        deadline_at=timeout and tx.now + timeout + tx.timing.kill_after + _DEADLINE_MARGIN,
+    )
+    return attempt
+
+
+async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bool:
+    """Its processes are gone. True if this is the task's outcome, and not a repeat or the cue for another attempt."""
+    attempt = await of(tx, task.task_id)
+    if attempt is None or attempt.number != number or attempt.state == "waiting":
+        return False
+    retry = attempt.launch.retry
+    if not (task.status.is_active and outcome.status.is_failure and number < retry.attempts):
+        await tx.update("task_launches", task.link, state="over")
+        return True
+    pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
+    await tx.update("task_launches", task.link, state="waiting", not_before=tx.now + pause, setback=setback)
+    await tx.run("DELETE FROM task_files WHERE task_id = :id AND name <> 'log'", id=task.task_id)
+    await tasks.update(
+        tx,
+        task,
+        progress_summary=f"Attempt {number} of {retry.attempts} {outcome.status.spoken}. Trying again.",
+        progress_at=tx.now,
+        last_event_at=tx.now,
+        **dict.fromkeys(("percent", "pid", "output_tail", "lease_ms", "lease_expires_at", "deadline_at")),
+    )
+    await timeline.record(tx, task.task_id, "attempt_failed", outcome.error)
+    return False
+
+
+async def close(tx: Tx, task: Task) -> str:
+    """The task has ended, so start nothing more for it. Returns what its notice should say of earlier attempts."""
+    await tx.update("task_launches", {**task.link, "state": "waiting"}, state="over")
+    row = await tx.row("SELECT * FROM task_launches WHERE task_id = :id", id=task.task_id)
+    if row is None or row["attempt"] < 2 or task.status is Status.CANCELLED:
+        return ""
+    return f"This was attempt {row['attempt']}. The one before {row['setback']}"
+
+
+async def unheard_of(tx: Tx) -> list[tuple[Task, int]]:
+    """Attempts whose holders have stopped reporting, with their numbers. Their processes must be stopped for them."""
+    rows = await tx.rows(
+        f"""SELECT task_runs.*, attempt FROM task_launches JOIN task_runs USING (task_id)
+            WHERE {_OPEN} AND state = 'claimed'
+            AND (ended_at < :ended_before OR lease_expires_at < (SELECT max(seen_at) FROM services) - :lost_after)""",
+        ended_before=tx.now - tx.timing.kill_after - _DEADLINE_MARGIN,
+        lost_after=tx.timing.lost_after,
+    )
+    return [(tasks.from_row(tx, row), row["attempt"]) for row in rows]
+
+
+# For the audit: it waits for a free slot, or for its next attempt.
+IS_WAITING_ITS_TURN = f"""EXISTS (SELECT 1 FROM task_launches WHERE task_id = task_runs.task_id AND state = 'waiting'
+    AND (not_before > :now OR NOT {_HAS_ROOM}))"""

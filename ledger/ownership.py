@@ -1,0 +1,49 @@
+"""Whose a new task or flow is, and where its result belongs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ledger import chat_moves, tasks
+from ledger.addresses import Origin
+from ledger.flows.records import Flow
+from ledger.people import board_key, direct_session
+from ledger.tasks import OPERATOR, Task
+from ledger.transaction import Tx
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asking:
+    """Who asks, and where. Whatever is missing comes from a parent, or else from the owner and their DM."""
+
+    origin: Origin = field(default_factory=Origin)
+    session_key: str | None = None
+    requester: str | None = None
+    created_by: str = OPERATOR
+    idempotency_key: str | None = None
+    asked_in_chat: bool = False
+
+    @property
+    def names_a_place(self) -> bool:
+        return bool(self.origin or self.session_key)
+
+
+async def columns(tx: Tx, asking: Asking, parent: Task | Flow | None = None) -> dict[str, Any]:
+    requester = asking.requester or (parent.requested_by if parent else tx.people.owner)
+    origin = await chat_moves.current_origin(tx, asking.origin)
+    if asking.session_key:
+        session_key = await chat_moves.current_session(tx, asking.session_key)
+    elif origin.names_a_place:
+        session_key = tx.people.session_at(origin.as_address())
+    else:
+        session_key = parent.requester_session_key if parent else direct_session(requester)
+    owner_key = parent.owner_key if parent else session_key
+    return {
+        "requested_by": requester,
+        "created_by": asking.created_by,
+        "idempotency_key": asking.idempotency_key,
+        "asked_in_chat": asking.asked_in_chat,
+        "requester_session_key": session_key,
+        "owner_key": owner_key,
+        "board_key": board_key(owner_key),
+        **tasks.origin_columns(parent.origin if parent and not asking.names_a_place else origin),
+    }

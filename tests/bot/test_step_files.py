@@ -1,0 +1,163 @@
+import shutil
+import subprocess
+
+import pytest
+
+from bot.runtimes import arguments
+from bot.runtimes.step_files.reading import read_plan
+from bot.runtimes.step_files.shell import Unfillable, fill_in
+from ledger.errors import Invalid
+from ledger.launches import Retry
+from tests.support.ledgers import PEOPLE
+
+HOSTILE = """a  b'; touch ran; ' "$(touch ran)" `touch ran` \\ * $HOME ${v}\nEOF\ntouch ran #"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **given):
+        (tmp_path / "flow.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_plan(tmp_path / "flow.yaml", given, PEOPLE, tmp_path)
+
+    return read
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize(
+    ("script", "printed"),
+    [
+        ("printf %s ${v}", "{}"),
+        ("printf %s 'x ${v} y'", "x {} y"),
+        ('printf %s "x ${v} y"', "x {} y"),
+        ("""printf %s "it's ${v}"'"'${v}""", "it's {}\"{}"),
+        ("""printf %s "$(printf %s '${v}' ${v})"${v}""", "{}{}{}"),
+        ("""printf %s "`printf %s ${v}`\"""", "{}"),
+        ("# it's a comment\nprintf %s \\'${v}", "'{}"),
+        ("cat <<EOF\nit's \"${v}\"\nEOF\nprintf %s '${v}'", 'it\'s "{}"\n{}'),
+        ("cat <<-'EOF'\n\tit's\n\tEOF\nprintf %s ${v}", "it's\n{}"),
+        ("printf %s $(( (${n} + 1) << 1 )) ${v} ${other:-${v}} '${other}' \\${v}", "10{}{}${other}${v}"),
+    ],
+)
+def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, script, printed):
+    values = {"v": HOSTILE, "n": "4"}
+    command = [shutil.which(shell), "-c", fill_in(script, values)]
+    ran = subprocess.run(command, env=arguments.environment(values), cwd=tmp_path, capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
+
+
+@pytest.mark.parametrize("script", ["echo $((${v} + 1))", "cat <<'EOF'\n${v}\nEOF"])
+def test_where_a_value_cannot_be_data_it_is_refused(script):
+    with pytest.raises(Unfillable):
+        fill_in(script, {"v": "a[$(touch ran)]"})
+
+
+def test_values_stay_what_was_typed(read):
+    plan = read(
+        "name: 1.10\nargs: {a: yes, b: {default: no}, c: 1.10, d: 010, e: ''}\n"
+        "env: {X: on}\nsteps: [{id: no, run: true}]"
+    )
+    assert [plan.env[f"TASKBELL_ARG_{name}"] for name in "ABCDE"] == ["yes", "no", "1.10", "010", ""]
+    assert (plan.name, plan.env["X"], plan.steps[0].id, plan.steps[0].launch.command[-1]) == (
+        "1.10",
+        "on",
+        "no",
+        "true",
+    )
+
+
+def test_a_lobster_file(read, tmp_path):
+    text = """\
+args:
+  tag: {default: weekly, description: Which mail}
+cwd: work
+steps:
+  - &first
+    id: collect
+    command: inbox list
+    env: {TAG: "${tag}", SAME: $LOBSTER_ARG_TAG, KEPT: "${HOME}"}
+    retry: {max: 3, backoff: exponential, delay_ms: 10}
+    timeout_ms: 5000
+  - {<<: *first, id: again}
+  - id: confirm
+    approval: Send the ${tag} mail?
+    stdin: $collect.json
+  - {id: send, run: inbox send, stdin: $again.stdout, when: $confirm.approved}
+"""
+    plan = read(text, tag="daily")
+    collect, again, confirm, send = plan.steps
+    assert collect.launch.env == again.launch.env == {"TAG": "daily", "SAME": "daily", "KEPT": "${HOME}"}
+    assert (collect.launch.retry, collect.launch.timeout) == (Retry(3, 10, exponential=True), 5000)
+    assert [collect.launch.pipes, again.launch.pipes, send.launch.pipes] == ["json", "text", None]
+    assert (confirm.gate.prompt, send.skipped, send.launch.cwd) == (
+        "Send the daily mail?",
+        False,
+        str(tmp_path / "work"),
+    )
+    assert type(plan).from_json(plan.to_json()) == plan
+    assert read(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode(), tag="daily") == plan
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ("{id: b, comand: x}", "has no key 'comand'. Did you mean command?"),
+        ("{id: b, pipeline: x}", "has no key 'pipeline'"),
+        ("{id: a, run: x}", "already a step a"),
+        ("{run: x}", "needs an `id`"),
+        ("{id: b}", "must have a `command`"),
+        ("{id: b, run: x, command: y}", "mean the same"),
+        ("{id: b, run: x, run: y}", "given twice"),
+        ("{id: b, run: [x]}", "must be text"),
+        ("{id: b, run: x, stdin: $c.json}", "no step c before this one"),
+        ("{id: b, run: x, stdin: $a.stderr}", "$STEP.stdout or $STEP.json"),
+        ("{id: b, run: echo $a.stdout}", "Pass it on as `stdin: $a.stdout`"),
+        ("{id: b, run: x, when: $a.approved}", "has no `approval`"),
+        ("{id: b, run: x, when: maybe}", "A condition is"),
+        ("{id: b, run: x, approval: }", "`approval` is empty"),
+        ("{id: b, run: x, approval: required}", "last step is an approval"),
+        ("{id: b, approval: {approvers: [anna]}}", "no person 'anna'"),
+        ("{id: b, wait: 5 parsecs}", "not a duration"),
+        ("{id: b, wait: 1s, retry: 2}", "`retry` needs a `command`"),
+        ("{id: b, run: x, timeout_ms: 5s}", "whole number"),
+        ("{id: b, run: !!python/object x}", "tag"),
+        ("{id: b, run: *nope}", "no anchor"),
+        ("id: b: c", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(read, step, message):
+    with pytest.raises(Invalid, match=r"flow\.yaml, line 3: ") as error:
+        read(f"steps:\n  - {{id: a, run: x}}\n  - {step}\n")
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must hold one flow"),
+        ("#" * (1024**2 + 1), "limit of 1 MiB"),
+        ("[" * 100_000, "nest"),
+        ("[" * 65 + "]" * 65, "64 levels"),
+        (
+            "a0: &a0 xxxxxxxx\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30)),
+            "aliases expanded",
+        ),
+        ("steps: [&s {id: a, run: x}" + ", *s" * 500 + "]", "this has 501"),
+        ("args: {tag: }\nsteps: [{id: a, run: x}]", "needs tag="),
+        ("steps: []".encode("utf-16"), "UTF-8"),
+    ],
+    ids=range(8),
+)
+def test_a_file_past_a_limit_is_refused(read, text, message):
+    with pytest.raises(Invalid, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("env=prod  note=it's  $(fine); really\nref=", {"env": "prod", "note": "it's  $(fine); really", "ref": ""}),
+        ('note="a b=c" x=“curly one” y=a=b', {"note": "a b=c", "x": "curly one", "y": "a=b"}),
+    ],
+)
+def test_parameters_as_typed_in_chat(typed, values):
+    assert arguments.from_chat(typed) == values
