@@ -312,6 +312,12 @@ def create_sessions() -> None:
         number("created_at", required=True),
     )
     op.create_table(
+        "ui_sign_ins",
+        text("digest", required=True, primary_key=True),
+        choice("kind", "link session"),
+        number("expires_at", required=True),
+    )
+    op.create_table(
         "services",
         text("node", required=True, primary_key=True),
         *(text(name, required=True) for name in ("host", "accounts")),
