@@ -24,7 +24,8 @@ _STDIN = 0
 class ConsoleAdapter:
     limits = Limits()
 
-    def __init__(self, *, reads_keyboard: bool = True) -> None:
+    def __init__(self, *, reads_keyboard: bool = True, has_agent: Callable[[], bool] = lambda: False) -> None:
+        self._has_agent = has_agent
         self._screen = Console(highlight=False, soft_wrap=True)
         # Rich would exit the program, and a notice must count as not sent instead.
         self._screen.on_broken_pipe = _raise_broken_pipe  # type: ignore[method-assign]
@@ -41,8 +42,8 @@ class ConsoleAdapter:
             line = await self._typed.get()
             found = re.fullmatch(r"/?tasks\b(.*)|/(status|help)", line.strip(), re.IGNORECASE)
             command = (found[1] or found[2] or "").strip() if found else None
-            reply = await host.handle(Inbound(uuid.uuid4().hex, CONSOLE, CONSOLE, command))
-            if reply or line.strip():
+            reply = await host.handle(Inbound(uuid.uuid4().hex, CONSOLE, CONSOLE, command, text=line, is_to_bot=True))
+            if reply or (line.strip() and not self._has_agent()):
                 self._show(reply.card if reply else Card(text="Type /tasks, or /tasks help."))
             self._typed.task_done()
 

@@ -78,6 +78,10 @@ class Inbound:
     sent_at: int | None = None  # Epoch milliseconds, where the platform tells.
     pressed: bool = False
     parent: Address | None = None  # The channel of a Discord thread.
+    text: str = ""  # An ordinary message's words, without a mention of the bot.
+    is_to_bot: bool = False  # It is in the bot's DM, mentions it, or is a reply to it.
+    reply_to: str | None = None  # The id, as `send` gave it, of the message that it answers.
+    is_text_withheld: bool = False
 
 
 @dataclass(frozen=True)

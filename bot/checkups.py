@@ -15,6 +15,7 @@ from bot.state_folder import StateFolder
 from ledger import audit, listing
 from ledger.database import Ledger
 from ledger.errors import Unavailable
+from ledger.paths import typed_path
 from ledger.people import UNCLAIMED
 from ledger.text import plural
 from ledger.transaction import Tx
@@ -27,7 +28,6 @@ _LOW_DISK_BYTES = 100 * 1024**2
 async def examine(folder: StateFolder) -> list[Checkup]:
     try:
         settings = SettingsProvider(folder)
-        platforms.refuse_shared_tokens(settings.current)
     except SettingsError as error:
         return [Checkup(str(error), f"Edit {folder.settings}, and run this again."), *_files(folder)]
     scrub = settings.rules.scrub
@@ -38,7 +38,14 @@ async def examine(folder: StateFolder) -> list[Checkup]:
         else "No settings file: defaults apply."
     )
     async with settings.open_ledger() as ledger:
-        found = [Checkup(read), *_people(settings), *await _accounts(settings), *await _ledger(ledger), *_files(folder)]
+        found = [
+            Checkup(read),
+            *_people(settings),
+            *_agents(settings),
+            *await _accounts(settings),
+            *await _ledger(ledger),
+            *_files(folder),
+        ]
     return [Checkup(scrub(checkup.finding), scrub.optional(checkup.fix)) for checkup in found]
 
 
@@ -52,6 +59,19 @@ def _people(settings: SettingsProvider) -> Iterator[Checkup]:
         if not person.ids:
             yield Checkup(
                 f"{person.name} has no ids.", f'Add one under [people.{person.name}], such as ids = ["telegram:111"].'
+            )
+
+
+def _agents(settings: SettingsProvider) -> Iterator[Checkup]:
+    for name, agent in settings.current.agents.items():
+        program = agent.command[0]
+        # A relative path starts at the agent's own folder, which may not exist yet.
+        if ("/" in program and not program.startswith(("/", "~"))) or shutil.which(typed_path(program)):
+            yield Checkup(f"The agent {name} is set up. `taskbell agent --agent {name} --message hello` tries it.")
+        else:
+            yield Checkup(
+                f"The agent {name} is not installed: {program} was not found.",
+                f"Install it, or correct [agents.{name}].",
             )
 
 

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 
-_SDK_LOGGERS = ("discord", "httpcore", "httpx", "slack_bolt", "slack_sdk", "telegram")
+_SDK_LOGGERS = ("acp", "discord", "httpcore", "httpx", "slack_bolt", "slack_sdk", "telegram")
 
 
 class _Scrubbed(logging.Formatter):

@@ -5,10 +5,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Concatenate, ParamSpec
 
+from ledger.database import Ledger
 from ledger.errors import Unavailable
+from ledger.transaction import Tx
 
 logger = logging.getLogger(__name__)
+
+P = ParamSpec("P")
 
 _REPEAT_COMPLAINT_SECONDS = 60
 _complained_at: dict[str, float] = {}
@@ -42,3 +47,21 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
+
+
+async def persist(
+    ledger: Ledger, operation: Callable[Concatenate[Tx, P], Awaitable[object]], /, *args: P.args, **kw: P.kwargs
+) -> None:
+    """Hold on to an outcome until the ledger takes it. Forgetting it would turn a certainty into a doubt."""
+    while True:
+        try:
+            await ledger.write(operation, *args, **kw)
+            return
+        except Unavailable as error:
+            complain("Recording an outcome", error)
+            await asyncio.sleep(1)
+
+
+async def stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

@@ -1,7 +1,6 @@
 """Make an adapter for each account in the settings. An SDK is imported only if its platform is used."""
 
 from adapters.contract import Adapter
-from bot.errors import SettingsError
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.model import Settings
 from ledger.addresses import DEFAULT_ACCOUNT
@@ -35,15 +34,3 @@ def adapters_for(settings: Settings) -> dict[AccountKey, Adapter]:
 
         adapters["discord", name] = DiscordAdapter(name, **dict(discord))
     return adapters
-
-
-def refuse_shared_tokens(settings: Settings) -> None:
-    """Two connections with one token would split its commands between them, or answer each twice."""
-    users: dict[str, str] = {}
-    for channel, key in TOKEN_VARIABLES.values():
-        for name, account in getattr(settings, channel).items():
-            table = f"[{channel}.{name}]"
-            if (token := getattr(account, key)) and users.setdefault(f"{channel} {token}", table) != table:
-                raise SettingsError(
-                    f"{users[f'{channel} {token}']} and {table} have the same {key}. Each needs its own."
-                )

@@ -11,22 +11,24 @@ from datetime import UTC, datetime, timedelta
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Adapter
-from bot import platforms, upkeep, views
-from bot.accounts import Account, State
+from bot import upkeep, views
 from bot.chat.claim import Claim
 from bot.chat.door import ChatDoor
 from bot.delivery.heartbeat import Heartbeat
+from bot.delivery.narrator import narrator_of
 from bot.delivery.sender import Sender
 from bot.errors import Refusal, SettingsError
-from bot.loops import attempt, keep_running, wait_for
+from bot.fleet import CONSOLE_KEY, Fleet
+from bot.loops import attempt, keep_running, stop, wait_for
+from bot.runtimes.agent_desk import AgentDesk
 from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.launcher import Launcher
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
 from ledger import liveness, maintenance, membership, presence, sessions
 from ledger.addresses import CONSOLE
+from ledger.agents import recovery
 from ledger.people import direct_session
-from ledger.presence import AccountHealth
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -37,27 +39,28 @@ _LOOK_AROUND_SECONDS = 0.5
 
 class Service:
     def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
-        platforms.refuse_shared_tokens(settings.current)
         self._settings = settings
         self._node = f"{socket.gethostname()}:{settings.folder.path}"
         self.ledger = settings.open_ledger()
         self._claim = Claim(settings, self.ledger)
-        self._unstartable = platforms.missing_tokens(settings.current)
-        adapters = platforms.adapters_for(settings.current) | (
-            {(CONSOLE.channel, CONSOLE.account): console} if console else {}
-        )
         door = ChatDoor(settings, self.ledger, self._claim)
-        self._accounts = {
-            key: Account(*key, adapter, door, self.ledger, self._account_changed) for key, adapter in adapters.items()
-        }
-        for key, fix in self._unstartable.items():
-            self._accounts[key].health = AccountHealth(*key, State.BROKEN, fix)
+        self._fleet = Fleet(settings, self.ledger, door, self._account_changed, console)
+        self._accounts = self._fleet.accounts
         self._sender = Sender(self.ledger, self._accounts)
         self._health_changed = asyncio.Event()
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
-        self._heartbeat = Heartbeat(self.ledger, self._scheduler, settings.current.heartbeat, list(self._accounts))
+        self._heartbeat = Heartbeat(
+            self.ledger,
+            self._scheduler,
+            settings.current.heartbeat,
+            self._accounts.keys(),
+            lambda: narrator_of(settings),
+        )
+        self._agents = AgentDesk(settings, self.ledger)
         self._launcher = Launcher(settings, self.ledger)
-        self._clockwork = Clockwork(settings, self.ledger, self._scheduler, [self._launcher.offer_what_is_ready])
+        self._clockwork = Clockwork(
+            settings, self.ledger, self._scheduler, [self._agents.wake, self._launcher.offer_what_is_ready]
+        )
         self._synced_people = settings.rules.people
 
     @asynccontextmanager
@@ -69,16 +72,16 @@ class Service:
             token = self._settings.folder.operator_token()
             self._settings.reload()  # The token is a secret to mask.
             await stack.enter_async_context(self.ledger)
+            await self._fleet.take_in_settings()
             await self.ledger.write(self._take_up_post)
             stack.push_async_callback(attempt, "Closing the ledger", self._leave_post)
             self._announce(listener)
 
             def keep(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
-                stack.push_async_callback(_stop, asyncio.create_task(keep_running(what, loop, pause)))
+                stack.push_async_callback(stop, asyncio.create_task(keep_running(what, loop, pause)))
 
-            for key, account in self._accounts.items():
-                if key not in self._unstartable:
-                    keep(f"The {key[0]} account", account.run)
+            self._fleet.connect()
+            stack.push_async_callback(self._fleet.disconnect)
             stack.push_async_callback(self._sender.finish)
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
@@ -87,6 +90,9 @@ class Service:
             keep("Watching the settings", self._follow_settings, _LOOK_AROUND_SECONDS)
             keep("The clockwork", self._clockwork.run)
             keep("Watching supervisors", self._launcher.see_to_the_abandoned)
+            stack.push_async_callback(attempt, "Stopping the agents", self._agents.stop)
+            keep("The agents", self._agents.run)
+            keep("Closing idle agents", self._agents.tidy)
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
             server = Server(create_app(self.ledger, token))
@@ -97,14 +103,15 @@ class Service:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, url)
-        for key in self._unstartable:
-            logger.warning("%s", self._accounts[key].health)
+        self._say_what_is_missing()
+
+    def _say_what_is_missing(self) -> None:
         if not self._accounts:
             logger.warning(
                 "No platform is set up, so notices stay queued. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or "
                 "SLACK_BOT_TOKEN with SLACK_APP_TOKEN; or pass --console to have them printed here."
             )
-        elif self._claim.code and any(channel != CONSOLE.channel for channel, _ in self._accounts):
+        elif self._claim.code and self._claim.is_open and list(self._accounts) != [CONSOLE_KEY]:
             logger.info("There is no owner yet. To become it, send the bot: /tasks claim %s", self._claim.code)
 
     def _start_scheduler(self) -> None:
@@ -135,7 +142,8 @@ class Service:
             raise Refusal(f"Another `taskbell serve` ({other.node}, pid {other.pid}) is already serving this database.")
         await self._check_in(tx)
         await membership.sync(tx)
-        is_console_only = list(self._accounts) == [(CONSOLE.channel, CONSOLE.account)]
+        await recovery.end_cut_off(tx)
+        is_console_only = list(self._accounts) == [CONSOLE_KEY]
         if is_console_only and not await sessions.last_route(tx, direct_session(tx.people.owner)):
             await sessions.set_last_route(tx, CONSOLE)
 
@@ -159,12 +167,13 @@ class Service:
         try:
             if self._settings.has_settled_change():
                 self._settings.reload()
-                logger.info(
-                    "The settings were read again. Accounts, [http], [heartbeat] and the database need a restart."
-                )
+                logger.info("The settings were read again. [http], [heartbeat] and the database need a restart.")
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)
-        if (people := self._settings.rules.people) != self._synced_people:
+        if has_new_accounts := await self._fleet.take_in_settings():
+            self._fleet.connect()
+            self._say_what_is_missing()
+        if (people := self._settings.rules.people) != self._synced_people or has_new_accounts:
             await self.ledger.write(membership.sync)
             self._synced_people = people
 
@@ -183,11 +192,6 @@ class Service:
 
         await self.ledger.write(settle_deliveries)
         await upkeep.sweep(self._settings, self.ledger)
-
-
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
 
 
 async def _stop_server(server: Server, serving: asyncio.Task[None]) -> None:

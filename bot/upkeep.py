@@ -22,6 +22,7 @@ class Report:
         return {
             "tasks": tasks | {"pruned": swept.pruned},
             "taskFlows": {"reconciled": swept.flows_reconciled, "pruned": swept.flows_pruned},
+            "sessions": {"pruned": swept.sessions_pruned},
         }
 
 

@@ -95,6 +95,10 @@ class Origin:
         return cls.of(channel, to or None, account or None)
 
     @classmethod
+    def of_address(cls, address: Address) -> "Origin":
+        return cls(address.channel, address.to, address.account, address.thread)
+
+    @classmethod
     def of(
         cls, channel: str | None = None, to: str | None = None, account: str | None = None, thread: str | None = None
     ) -> "Origin":

@@ -1,18 +1,18 @@
 """A question for named people, with a deadline and exactly one decision."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledger import notices, routing, tasks
 from ledger.addresses import Origin
+from ledger.agents.turns import Turn
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows.records import Flow
 from ledger.notices import Facts, Kind
 from ledger.people import UNCLAIMED, People, direct_session
 from ledger.store.base import Row
-from ledger.tasks import Task
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
@@ -100,13 +100,15 @@ async def find(tx: Tx, ref: str) -> Approval | None:
 
 async def ask(
     tx: Tx,
-    subject: Task | Flow,
+    subject: Flow | Turn,
     question: Facts,
     approvers: Approvers,
     patience: int,
     options: Sequence[Option] = APPROVE_OR_REJECT,
+    *,
+    asks_all: bool = True,
 ) -> Approval:
-    """Ask in the subject's shared chat, or else each approver in their own DM."""
+    """Ask in the subject's shared chat, or else in their own DMs: each approver, or only the first."""
     row = None
     while row is None:
         row = await tx.insert_new(
@@ -122,10 +124,19 @@ async def ask(
             deadline_at=tx.now + patience,
         )
     approval, names = _from_row(row), approvers.among(tx.people, subject.requested_by)
+    names = names if asks_all else names[:1]
     asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {subject.requested_by}. "
     remark = f"{asker}It expires in {spell_duration(patience)}."
     facts = Facts(
-        question.title, subject.ref, None, None, remark, question.text, question.output, options=options, mentions=names
+        question.title,
+        subject.ref or approval.approval_id,
+        None,
+        None,
+        remark,
+        question.text,
+        question.output,
+        options=options,
+        mentions=names,
     )
     place = await routing.likely_address(tx, subject.origin, subject.requester_session_key)
     is_shared = place is not None and not place.is_direct
@@ -172,7 +183,7 @@ async def expire_if_due(tx: Tx, approval: Approval) -> Approval:
     )
 
 
-async def withdraw(tx: Tx, link: dict[str, str]) -> None:
+async def withdraw(tx: Tx, link: Mapping[str, object]) -> None:
     """The task or flow has ended."""
     ((column, ref),) = link.items()
     for row in await tx.rows(f"SELECT * FROM approvals WHERE {column} = :ref AND decision IS NULL", ref=ref):

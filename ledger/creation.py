@@ -8,7 +8,7 @@ from ledger.flows import following
 from ledger.flows.records import Flow
 from ledger.launches import Launch, Pool
 from ledger.ownership import Asking
-from ledger.tasks import MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks import MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Status, Task, Tells
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -42,6 +42,7 @@ class NewTask:
     lease: Lease | None = None
     timeout: int | None = None
     launch: tuple[Launch, Pool] | None = None
+    tells: Tells | None = None
     only_failures: bool = False
     expect_every: int | None = None
     at: int | None = None
@@ -87,6 +88,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
         parent_task_id=parent.task_id if parent else None,
         parent_flow_id=new.flow.flow_id if new.flow else None,
         watch_key=new.follows.watch_key if new.follows else watch_key if is_watched else None,
+        tells=new.tells,
         created_at=at,
         last_event_at=at,
         timeout_ms=timeout,

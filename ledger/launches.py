@@ -22,7 +22,7 @@ MAX_WAITING = 100
 _OPEN = "state <> 'over'"
 _HAS_ROOM = f"""pool_size > (
     SELECT count(*) FROM task_launches AS other WHERE other.{_OPEN} AND other.pool = task_launches.pool
-    AND (other.state = 'claimed' OR other.position < task_launches.position))"""
+    AND NOT other.stepped_aside AND (other.state = 'claimed' OR other.position < task_launches.position))"""
 # The holder enforces the timeout. The ledger's own deadline is only for a holder that fails to.
 _DEADLINE_MARGIN = MINUTE
 
@@ -41,8 +41,15 @@ class Retry:
 
 
 @dataclass(frozen=True)
+class Prompt:
+    agent: str
+    text: str
+    schema: Any = None
+
+
+@dataclass(frozen=True)
 class Launch:
-    """Stored exactly, and never shown."""
+    """A command, or a prompt for an agent. Stored exactly, and never shown."""
 
     command: list[str] = field(default_factory=list)
     cwd: str | None = None
@@ -54,10 +61,14 @@ class Launch:
     pipes: Literal["text", "json"] | None = None  # What later steps take its output for.
     job: str | None = None
     arguments: dict[str, str] = field(default_factory=dict)
+    makes_files: bool = False  # It runs in an empty folder, and what it leaves there is attached.
+    prompt: Prompt | None = None
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Launch":
-        return cls(**{**values, "retry": Retry(**values["retry"])})
+        return cls(
+            **{**values, "retry": Retry(**values["retry"]), "prompt": values["prompt"] and Prompt(**values["prompt"])}
+        )
 
 
 @dataclass(frozen=True)
@@ -116,6 +127,30 @@ async def ready(tx: Tx) -> list[Attempt]:
     return list(map(_from_row, rows))
 
 
+async def claimed(tx: Tx) -> list[Attempt]:
+    return list(
+        map(
+            _from_row,
+            await tx.rows(f"SELECT * FROM task_launches WHERE {_OPEN} AND state = 'claimed' ORDER BY position"),
+        )
+    )
+
+
+async def step_aside(tx: Tx, task_id: str) -> None:
+    await tx.update("task_launches", {"task_id": task_id}, stepped_aside=True)
+
+
+async def may_rejoin(tx: Tx, attempt: Attempt) -> bool:
+    busy = (
+        f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND pool = :pool AND state = 'claimed' AND NOT stepped_aside"
+    )
+    return bool(await tx.value(busy, pool=attempt.pool.name) < attempt.pool.size)
+
+
+async def rejoin(tx: Tx, task_id: str) -> None:
+    await tx.update("task_launches", {"task_id": task_id}, stepped_aside=False)
+
+
 async def next_retry_at(tx: Tx) -> int | None:
     at: int | None = await tx.value(f"SELECT min(not_before) FROM task_launches WHERE {_OPEN} AND not_before > :now")
     return at
@@ -124,7 +159,7 @@ async def next_retry_at(tx: Tx) -> int | None:
 async def claim(tx: Tx, task_id: str, number: int, host: str) -> Attempt | None:
     """None if it is someone else's, or no longer wanted."""
     row = await tx.row(
-        f"""UPDATE task_launches SET state = 'claimed', attempt = :number WHERE task_id = :id
+        f"""UPDATE task_launches SET state = 'claimed', stepped_aside = FALSE, attempt = :number WHERE task_id = :id
             AND state = 'waiting' AND attempt + 1 = :number AND not_before <= :now AND {_HAS_ROOM} RETURNING *""",
         id=task_id,
         number=number,

@@ -14,14 +14,19 @@ _SUPERVISOR_HEAD_START = 15 * SECOND
 _TIMED_OUT = f"deadline_at + CASE WHEN pid IS NULL THEN 0 ELSE {_SUPERVISOR_HEAD_START} END <= :now"
 # A lease is judged by the last moment at which a service was there to hear its renewal.
 # The service's own work is stopped first, and only then called lost.
-_LEASE_GONE = "lease_expires_at <= :heard_until AND NOT launched"
+_LEASE_GONE = """lease_expires_at <= :heard_until AND NOT launched
+    AND (runtime <> 'subagent' OR child_session_key IS NOT NULL OR lease_expires_at <= :unspawned_until)"""
 _NEVER_HELD = "imported AND coalesce(last_event_at, started_at, created_at) <= :quiet_since"
 _OVERDUE = f"{ACTIVE} AND ({_TIMED_OUT} OR {_LEASE_GONE} OR {_NEVER_HELD})"
 
 
 async def _limits(tx: Tx) -> dict[str, int]:
-    heard_until = (await presence.last_seen(tx) or 0) - tx.timing.lost_after
-    return {"heard_until": heard_until, "quiet_since": tx.now - tx.timing.lost_after}
+    seen_at, timing = await presence.last_seen(tx) or 0, tx.timing
+    return {
+        "heard_until": seen_at - timing.lost_after,
+        "unspawned_until": seen_at - timing.lost_after_unspawned,
+        "quiet_since": tx.now - timing.lost_after,
+    }
 
 
 async def count_overdue(tx: Tx) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ledger import inbound, liveness, outbox, system_events, tasks
+from ledger.agents import sessions as agent_sessions
 from ledger.database import Ledger
 from ledger.flows import upkeep as flow_upkeep
 from ledger.flows.records import LIVE
@@ -37,6 +38,7 @@ class Swept:
     pruned: int
     flows_reconciled: int = 0
     flows_pruned: int = 0
+    sessions_pruned: int = 0
 
 
 def _limits(tx: Tx) -> dict[str, int]:
@@ -56,6 +58,7 @@ async def preview(tx: Tx) -> Swept:
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {expiring}", **_limits(tx)),
         await flow_upkeep.count_unsettled(tx),
         await flow_upkeep.count_expired(tx, f"NOT coalesce({expiring}, FALSE)"),
+        await agent_sessions.count_expired(tx),
     )
 
 
@@ -68,7 +71,7 @@ async def sweep(ledger: Ledger) -> Swept:
     flows_pruned = await in_batches(ledger, flow_upkeep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
-    return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned)
+    return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned, await ledger.write(agent_sessions.sweep))
 
 
 async def settle_deliveries(tx: Tx) -> None:

@@ -5,7 +5,7 @@ from ledger.addresses import Address, Origin
 from ledger.people import UNCLAIMED, direct_session, place_session
 from ledger.transaction import Tx
 
-WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "watches")
+WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "watches", "agent_turns")
 _NAMING_A_PERSON = (
     *((table, "requested_by") for table in WITH_AN_ORIGIN),
     *((table, "requester") for table in ("notices", "approvals")),
@@ -45,10 +45,11 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
     keys = {"old": old, "new": new}
     for table in ("task_runs", "flow_runs"):
         await tx.run(f"UPDATE {table} SET owner_key = :new, board_key = :new WHERE board_key = :old", **keys)
-    for table in ("task_runs", "flow_runs", "watches"):
+    for table in ("task_runs", "flow_runs", "watches", "agent_turns"):
         await tx.run(f"UPDATE {table} SET requester_session_key = :new WHERE requester_session_key = :old", **keys)
-    await tx.run("UPDATE notices SET session_key = :new WHERE session_key = :old", **keys)
-    for table, same_row in (("audiences", "ref = audiences.ref"), ("sessions", "TRUE")):
+    for table in ("notices", "agent_turns"):
+        await tx.run(f"UPDATE {table} SET session_key = :new WHERE session_key = :old", **keys)
+    for table, same_row in (("audiences", "ref = audiences.ref"), ("sessions", "TRUE"), ("agent_sessions", "TRUE")):
         await tx.run(
             f"""UPDATE {table} SET session_key = :new WHERE session_key = :old
                 AND NOT EXISTS (SELECT 1 FROM {table} AS other WHERE other.session_key = :new AND {same_row})""",

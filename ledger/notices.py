@@ -27,6 +27,7 @@ class Kind(StrEnum):
     APPROVAL = "approval"
     ALERT = "alert"
     EVENT = "event"
+    REPLY = "reply"
 
 
 IS_RESULT = "kind IN ('result', 'late_result')"
@@ -68,6 +69,8 @@ class Notice:
     created_at: int
     addressed_at: int | None
     queued_at: int | None
+    turn_id: int | None  # The heartbeat turn that was given it.
+    reply: str | None  # What that turn wrote, to be posted in its place.
 
 
 def _from_row(tx: Tx, row: Row) -> Notice:
@@ -91,6 +94,8 @@ def _from_row(tx: Tx, row: Row) -> Notice:
         created_at=row["created_at"],
         addressed_at=row["addressed_at"],
         queued_at=row["queued_at"],
+        turn_id=row["turn_id"],
+        reply=tx.scrub.optional(row["reply"]),
     )
 
 
@@ -111,6 +116,7 @@ async def owe(
     approval_id: str | None = None,
     wakes: bool = True,
     unsettled: bool = False,
+    is_for_agent: bool = False,
 ) -> None:
     """Send directly to the origin where it can be completed, and otherwise queue for the session's heartbeat."""
     address = await routing.direct_address(tx, origin, session_key)
@@ -133,6 +139,8 @@ async def owe(
     if address is None:
         reason = "its origin cannot be completed" if origin else "it has no origin"
         await queue(tx, _from_row(tx, row), reason, wakes=wakes)
+    elif is_for_agent:
+        await queue(tx, _from_row(tx, row), "the agent that started it may word the reply")
 
 
 async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = None, *, wakes: bool = True) -> None:
@@ -145,6 +153,7 @@ async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = N
         {"id": notice.id},
         state="queued",
         address=None,
+        reply=None,
         meant_for=notice.meant_for or notice.address,
         tried=json.dumps(tried),
         queued_at=notice.queued_at or tx.now,
@@ -164,7 +173,7 @@ async def address_to(tx: Tx, notice: Notice, address: Address, path: Path) -> No
 async def mark_delivered(tx: Tx, notice: Notice, address: Address) -> None:
     await tx.update("notices", {"id": notice.id}, state="delivered")
     await set_delivery_status(tx, notice, DeliveryStatus.DELIVERED)
-    how = "directly" if notice.path is Path.DIRECT else "by the heartbeat"
+    how = "in the agent's reply" if notice.reply else "directly" if notice.path is Path.DIRECT else "by the heartbeat"
     whose = "the requester's DM " if notice.path is Path.REQUESTER_DM else ""
     await note(tx, [notice], "delivered", f"{how}, to {whose}{address}")
 

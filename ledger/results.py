@@ -7,7 +7,7 @@ from ledger import files, notices, routing, tasks, timeline
 from ledger.addresses import Origin
 from ledger.errors import Conflict
 from ledger.notices import Facts, Kind
-from ledger.tasks import DeliveryStatus, Status, Task
+from ledger.tasks import DeliveryStatus, Status, Task, Tells
 from ledger.text import clip, clip_start, last_lines
 from ledger.transaction import Tx
 
@@ -50,6 +50,8 @@ def text_and_output(task: Task, outcome: Outcome) -> tuple[str, str]:
 
 def facts_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> Facts:
     text, output = text_and_output(task, outcome)
+    if task.launched and not (task.is_command or text):
+        text = "The agent ended without an answer."
     return Facts(
         title=task.title,
         ref=task.task_id,
@@ -126,4 +128,7 @@ async def _owe(
         origin=instead or task.origin,
         task_id=task.task_id,
         unsettled=unsettled,
+        is_for_agent=task.tells in (Tells.AGENT, Tells.FILES)
+        and kind is Kind.RESULT
+        and task.status is not Status.CANCELLED,
     )

@@ -4,11 +4,15 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from ledger import sessions
 from ledger.addresses import DEFAULT_ACCOUNT, Address, Origin
 from ledger.people import direct_session, session_person
 from ledger.transaction import Tx
+
+if TYPE_CHECKING:
+    from ledger.notices import Notice
 
 # The platform and name of each bot account that the service has settings for.
 Accounts = Collection[tuple[str, str]]
@@ -36,10 +40,22 @@ async def likely_address(tx: Tx, origin: Origin, session_key: str) -> Address | 
     """Where a result would go as things stand."""
     if address := await direct_address(tx, origin, session_key):
         return address
-    last_known = json.loads(await tx.value("SELECT accounts FROM services ORDER BY seen_at DESC LIMIT 1") or "[]")
-    accounts = [(account["channel"], account["account"]) for account in last_known]
-    place = await heartbeat_address(tx, session_key, "", {}, accounts)
+    place = await heartbeat_address(tx, session_key, "", {}, await last_known_accounts(tx))
     return place[0] if place else await sessions.last_route(tx, session_key)
+
+
+async def last_known_accounts(tx: Tx) -> Accounts:
+    stored = await tx.value("SELECT accounts FROM services ORDER BY seen_at DESC LIMIT 1")
+    return [(account["channel"], account["account"]) for account in json.loads(stored or "[]")]
+
+
+async def place_for(tx: Tx, event: "Notice", accounts: Accounts) -> tuple[Address, Path] | None:
+    """A result that was queued only for an agent's sake still goes to its origin."""
+    if event.meant_for and not event.tried:
+        origin = Address.parse(event.meant_for)
+        if tx.people.session_at(origin) == event.session_key:
+            return origin, Path.DIRECT
+    return await heartbeat_address(tx, event.session_key, event.requester, event.tried, accounts)
 
 
 async def heartbeat_address(

@@ -2,6 +2,8 @@
 
 from ledger import notices, routing
 from ledger.addresses import Origin
+from ledger.agents import relay
+from ledger.agents.relay import Narrator
 from ledger.errors import Invalid, TooLarge
 from ledger.notices import Facts, Kind, Notice
 from ledger.people import direct_session, session_person
@@ -33,13 +35,20 @@ async def sessions_with_events(tx: Tx, *, woken_only: bool) -> list[str]:
     return await tx.column(f"SELECT DISTINCT session_key FROM notices WHERE state = 'queued' {woken}")
 
 
-async def beat(tx: Tx, session_key: str, accounts: Accounts) -> None:
-    """Move a session's events to the outbox. Those with nowhere to go stay, and stop asking for a wake."""
-    for event in await waiting_in(tx, session_key):
-        if place := await routing.heartbeat_address(tx, session_key, event.requester, event.tried, accounts):
-            await notices.address_to(tx, event, *place)
+async def beat(tx: Tx, session_key: str, accounts: Accounts, narrator: Narrator | None = None) -> None:
+    """Move a session's events to the outbox, or to its agent. Those with nowhere to go stay, and ask for no wake."""
+    placed = []
+    for event in await notices.select(
+        tx, "state = 'queued' AND session_key = :key AND relay_until IS NULL ORDER BY id", key=session_key
+    ):
+        if place := await routing.place_for(tx, event, accounts):
+            placed.append((event, *place))
         elif routing.is_orphaned(tx, session_key, event.requester):
             await notices.set_delivery_status(tx, event, DeliveryStatus.PARENT_MISSING)
+    held = await relay.offer(tx, session_key, narrator, placed) if narrator else set()
+    for event, address, path in placed:
+        if event.id not in held:
+            await notices.address_to(tx, event, address, path)
     await tx.run(
         "UPDATE notices SET wakes = FALSE, stranded = TRUE WHERE state = 'queued' AND session_key = :key",
         key=session_key,
@@ -48,6 +57,7 @@ async def beat(tx: Tx, session_key: str, accounts: Accounts) -> None:
 
 async def release(tx: Tx, session_key: str) -> None:
     """A session has spoken, so try again whatever waits in it, or for its person."""
+    await tx.run("UPDATE agent_sessions SET unheard_beats = 0 WHERE session_key = :key", key=session_key)
     await tx.run(
         """UPDATE notices SET wakes = TRUE, tried = NULL
            WHERE state = 'queued' AND stranded AND (session_key = :key OR requester = :person)""",

@@ -60,6 +60,14 @@ class NotifyPolicy(StrEnum):
     SILENT = "silent"
 
 
+class Tells(StrEnum):
+    """Who gets the result of work that an agent started, before any chat does."""
+
+    AGENT = "agent"
+    PARENT = "parent"
+    FILES = "files"  # As AGENT, but its files are owed to the chat even though the task is silent.
+
+
 class DeliveryStatus(StrEnum):
     PENDING = "pending"
     SESSION_QUEUED = "session_queued"
@@ -93,6 +101,7 @@ class Task:
     continued_as: str | None
     retried_as: str | None
     watch_key: str | None
+    tells: str | None
     idempotency_key: str | None
     created_at: int
     started_at: int | None

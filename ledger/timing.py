@@ -33,6 +33,12 @@ class Timing:
     flow_lost_after: int = 7 * DAY
     cancel_stuck: int = 5 * MINUTE
     cron_grace: int = HOUR
+    relay: int = MINUTE
+    permission_timeout: int = 15 * MINUTE
+    agent_start: int = MINUTE
+    agent_quiet: int = 30 * MINUTE
+    agent_idle: int = 10 * MINUTE
+    lost_after_unspawned: int = 30 * MINUTE
     stale_queued: int = 10 * MINUTE
     stale_running: int = 30 * MINUTE
     delivery_stuck: int = 10 * MINUTE

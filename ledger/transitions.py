@@ -10,7 +10,7 @@ from ledger.errors import Conflict
 from ledger.flows import following
 from ledger.notices import Kind
 from ledger.results import Outcome
-from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status, Task, Tells
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -94,6 +94,8 @@ async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Ta
     task = await _tell_end(tx, task, at)
     if outcome.status in (Status.CANCELLED, Status.TIMED_OUT):
         await _cancel_descendants(tx, task)
+    if outcome.status.is_failure:
+        await _tell_what_it_was_given(tx, task)
     return task
 
 
@@ -155,9 +157,21 @@ async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
     facts = results.facts_of(task, Outcome.of(task), at, remark)
     if task.runtime is Runtime.CRON and await history.run_ended(tx, task, facts):
         return await tasks.get(tx, task.task_id)
+    speaks_for_it = "task_id = :id AND status IN ('queued', 'running', 'cancelled')"
+    if task.tells == Tells.PARENT and await tasks.select(tx, speaks_for_it, id=task.parent_task_id):
+        return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
+    if task.tells == Tells.FILES:
+        return await results.tell(tx, task, facts)
     if task.watch_key:
         return await watches.run_ended(tx, task, facts)
     return task if task.notify_policy is NotifyPolicy.SILENT else await results.tell(tx, task, facts)
+
+
+async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
+    """A parent that fails passes on nothing, so the children that ended before it report for themselves."""
+    given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
+    for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
+        await results.tell(tx, child, results.facts_of(child, Outcome.of(child), child.ended_at or tx.now))
 
 
 async def _cancel_descendants(tx: Tx, task: Task) -> None:

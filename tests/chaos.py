@@ -88,7 +88,7 @@ def chat(platform, number):
     forms = {
         "telegram": ("telegram:-100{}", "telegram:-100{}:topic:7"),
         "slack": ("slack:channel:C{}", "slack:channel:C{}:thread:171.001"),
-        "discord": ("discord:channel:20{}",) * 2,
+        "discord": ("discord:channel:70{}",) * 2,
     }
     return forms[platform][number % 2].format(number)
 

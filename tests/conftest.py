@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work"]
+pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work", "tests.support.agents"]
 
 
 @pytest.fixture(autouse=True)

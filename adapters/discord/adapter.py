@@ -23,9 +23,16 @@ class DiscordAdapter:
     )
 
     def __init__(
-        self, account: str, *, token: str, api_url: str = "https://discord.com/api/v10", gateway_url: str | None = None
+        self,
+        account: str,
+        *,
+        token: str,
+        api_url: str = "https://discord.com/api/v10",
+        gateway_url: str | None = None,
+        message_content: bool = False,
     ) -> None:
         self._account = account
+        self._message_content = message_content
         self._token = token.strip()
         self._api_url = api_url.rstrip("/")
         self._attempts = Attempts(classify, self._token)
@@ -64,7 +71,7 @@ class DiscordAdapter:
         return self._signed_in_rest
 
     async def _receive(self, link: Link) -> None:
-        async with ListeningClient(self._api_url, self._account, link, self._attempts) as client:
+        async with ListeningClient(self._api_url, self._account, link, self._attempts, self._message_content) as client:
             async with self._attempts.asking():
                 await client.login(self._token)
             self._signed_in_rest = client.rest

@@ -24,10 +24,12 @@ ENDPOINT_FIX = "Clear it under General Information at https://discord.com/develo
 
 
 class QuietClient(discord.Client):
-    def __init__(self, api_url: str) -> None:
+    def __init__(self, api_url: str, message_content: bool = False) -> None:
         discord.http.Route.BASE = api_url  # The SDK has only this process-wide setting.
         super().__init__(
-            intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
+            intents=discord.Intents(
+                guilds=True, guild_messages=True, dm_messages=True, message_content=message_content
+            ),
             allowed_mentions=discord.AllowedMentions.none(),
             connector=FreshConnector(),
             proxy=proxy_for(api_url),
@@ -43,8 +45,8 @@ class QuietClient(discord.Client):
 
 
 class ListeningClient(QuietClient):
-    def __init__(self, api_url: str, account: str, link: Link, attempts: Attempts) -> None:
-        super().__init__(api_url)
+    def __init__(self, api_url: str, account: str, link: Link, attempts: Attempts, message_content: bool) -> None:
+        super().__init__(api_url, message_content)
         self._account = account
         self._link = link
         self._attempts = attempts
@@ -71,7 +73,9 @@ class ListeningClient(QuietClient):
             self._link.start(self._answer_message(message))
 
     async def _answer_message(self, message: discord.Message) -> None:
-        inbound = read_message(message, self._account, await self._whole_channel(message))
+        inbound = read_message(
+            message, self._account, await self._whole_channel(message), self.user.id if self.user else 0
+        )
         if reply := await self._link.host.handle(inbound):
             await patiently(partial(self.rest.post, inbound.place, reply.card))
 

@@ -19,6 +19,7 @@ from adapters.discord.errors import TOKEN_FIX, classify
 from adapters.link import Link
 
 _AUTHENTICATION_FAILED = 4004
+_INTENT_NOT_GRANTED = 4014
 _BAD_SESSION = (4007, 4009)
 _TRIES_AT_RESUME_URL = 3
 _IDENTIFY_BURST = 10
@@ -94,6 +95,8 @@ def _reason(cause: Exception) -> SendError:
         return TokenRefused(TOKEN_FIX)
     if isinstance(cause, discord.ConnectionClosed) and cause.code > _AUTHENTICATION_FAILED:
         fix = "see Gateway Close Event Codes in Discord's documentation"
+        if cause.code == _INTENT_NOT_GRANTED:
+            fix = "switch on Message Content on the application's Bot page, or remove `message_content`"
         raise ConnectError(f"Discord's gateway refused the bot with code {cause.code}: {fix}.", needs_fix=True)
     if isinstance(cause, ReconnectWebSocket | discord.ConnectionClosed):
         return SendError(Failure.TRANSIENT, "the connection to Discord's gateway was lost")

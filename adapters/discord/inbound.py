@@ -1,5 +1,7 @@
 """Discord's interactions and messages as neutral events."""
 
+import re
+
 import discord
 
 from adapters.contract import Inbound
@@ -23,15 +25,22 @@ def read_interaction(interaction: discord.Interaction, account: str, command: st
     )
 
 
-def read_message(message: discord.Message, account: str, channel: object) -> Inbound:
-    sender = _user(message.author.id, account)
+def read_message(message: discord.Message, account: str, channel: object, bot_id: int) -> Inbound:
+    sender, is_direct = _user(message.author.id, account), isinstance(message.channel, discord.DMChannel)
+    text, mentions = re.subn(rf"<@!?{bot_id}>[,:]?", "", message.content)
+    is_to_bot = is_direct or bool(mentions) or any(user.id == bot_id for user in message.mentions)
     return Inbound(
         id=str(message.id),
-        place=sender if isinstance(message.channel, discord.DMChannel) else _channel(message.channel.id, account),
+        place=sender if is_direct else _channel(message.channel.id, account),
         sender=sender,
         command=None,
         sent_at=time_in_id(message.created_at.timestamp()),
         parent=_parent(channel, account),
+        text=text.strip(),
+        is_to_bot=is_to_bot,
+        reply_to=str(message.reference.message_id) if message.reference else None,
+        # Without the Message Content intent, a message that is not to the bot arrives empty.
+        is_text_withheld=not (is_to_bot or message.content or message.attachments or message.stickers),
     )
 
 

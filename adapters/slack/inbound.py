@@ -59,6 +59,9 @@ class Reader:
             sender=self._user(user),
             command=_as_typed(typed[1] or "") if typed else None,
             sent_at=time_in_id(float(body.get("event_time") or event.get("ts", 0))),
+            text=_as_typed(text.replace(mention[0], "", 1) if mention else text),
+            is_to_bot=is_mention or is_direct,
+            reply_to=f"{channel}:{thread}" if thread else None,
         )
 
     def _user(self, user: str) -> Address:

@@ -26,12 +26,23 @@ def read_message(message: Message, account: str, bot_name: str) -> Inbound | Non
             return None
         name = typed["name"].lower()
         command = (typed["rest"] or "").strip() if name == "tasks" else _SHORTCUTS.get(name)
+    text, mentions = re.subn(rf"(?i)(?<!\w)@{re.escape(bot_name)}\b[,:]?", "", message.text or message.caption or "")
+    # In a topic, every message counts as a reply to the one that opened it.
+    answered = (
+        message.reply_to_message
+        if message.reply_to_message and not message.reply_to_message.forum_topic_created
+        else None
+    )
+    answers_bot = bool(answered and answered.from_user and answered.from_user.username == bot_name)
     return Inbound(
         id=f"{message.chat.id}:{message.message_id}",
         place=_place(message, account),
         sender=_address(user.id, account),
         command=command,
         sent_at=int(message.date.timestamp() * 1000),
+        text=text.strip(),
+        is_to_bot=message.chat.id > 0 or bool(mentions) or answers_bot,
+        reply_to=str(answered.message_id) if answered else None,
     )
 
 

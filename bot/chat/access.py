@@ -36,8 +36,9 @@ class Visitor:
         return "the owner" if self.name == UNCLAIMED else self.name
 
     def asking(self, created_by: str) -> Asking:
-        origin = Origin(self.place.channel, self.place.to, self.place.account, self.place.thread)
-        return Asking(origin=origin, requester=self.name, created_by=created_by, asked_in_chat=True)
+        return Asking(
+            origin=Origin.of_address(self.place), requester=self.name, created_by=created_by, asked_in_chat=True
+        )
 
     def require_control(self, subject: Task | Flow, doing: str) -> None:
         if not (self.operator or subject.requested_by == self.name):

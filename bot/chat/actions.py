@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from adapters.contract import Card, Reply, Suggestion
-from bot.chat import looking, starting, steering
+from bot.chat import looking, starting, steering, talking
 from bot.chat.access import Visitor
 from bot.chat.requests import Action, Request
 from bot.errors import did_you_mean
@@ -61,6 +61,8 @@ ACTIONS = {
     "status": Action(looking.status, summary="what is going on right now"),
     "show": Action(looking.show, "ID", "a task's or flow's details"),
     "run": Action(starting.run, "JOB [name=value]", "start a job, or list them", writes=True),
+    "ask": Action(talking.ask, "[agent=NAME] TEXT", "give an agent a task", writes=True),
+    "release": Action(talking.release, summary="unbind an agent from this thread", writes=True),
     "cancel": Action(steering.cancel, "ID", "stop a task or flow", writes=True),
     "retry": Action(starting.retry, "ID", "start it again", writes=True),
     "approve": Action(partial(steering.decide, kind="approve"), "ID", "let it go on", writes=True),

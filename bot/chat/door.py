@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
 
 from adapters.contract import Adapter, Inbound, Reply, Suggestion
-from bot.chat import access, actions, logs
+from bot.chat import access, actions, logs, talking
+from bot.chat.access import Visitor
 from bot.chat.cards import TEXT_WIDTH
 from bot.chat.claim import Claim
 from bot.chat.requests import Action, Answer, LogWanted, Request, say
@@ -19,6 +21,8 @@ from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _ARRIVAL_PATIENCE_SECONDS = 0.5
 
@@ -44,7 +48,11 @@ class ChatDoor:
             logger.exception("A command from %s failed.", inbound.sender)
             trouble = "That failed inside Taskbell. The service's log says why."
         is_known = self._ledger.rules().people.at(inbound.sender) or self._ledger.rules().people.is_open(inbound.place)
-        return say(trouble) if inbound.command is not None and (is_known or self._claim.is_open) else None
+        return (
+            say(trouble)
+            if (inbound.command is not None or inbound.is_to_bot) and (is_known or self._claim.is_open)
+            else None
+        )
 
     async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
         typed = inbound.command or ""
@@ -60,9 +68,7 @@ class ChatDoor:
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
         if inbound.command is None:
-            if visitor and not is_stale:
-                await self._arrive(inbound)
-            return None
+            return await self._hear(visitor, inbound, is_stale) if visitor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
         name = name.lower().rstrip(".")
         if name == "claim" and not is_stale and await self._claim.attempt(inbound, words):
@@ -87,6 +93,22 @@ class ChatDoor:
         if action.writes:
             return await self._ledger.write(_act_once, inbound, action, request)
         return await self._ledger.read(_act, action, request) if await self._arrive(inbound) else None
+
+    async def _hear(self, visitor: Visitor, inbound: Inbound, is_stale: bool) -> Reply | None:
+        if not self._settings.current.agents:
+            if not is_stale:
+                await self._arrive(inbound)
+            return None
+        if is_stale:
+            is_new = inbound.is_to_bot and not await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id)
+            return say("That message is too old, so no agent was given it. Send it again.") if is_new else None
+
+        async def hear_once(tx: Tx) -> Reply | None:
+            if not await arrivals.accept(tx, inbound.place, inbound.id):
+                return None
+            return await _explained(tx, talking.hear(tx, self._settings, visitor, inbound))
+
+        return await self._ledger.write(hear_once)
 
     async def _arrive(self, inbound: Inbound) -> bool:
         """Record the arrival, and say if it is new. A held write lock delays the record, but not the answer."""
@@ -117,8 +139,12 @@ class ChatDoor:
 
 
 async def _act(tx: Tx, action: Action, request: Request) -> Answer:
+    return await _explained(tx, action.run(tx, request))
+
+
+async def _explained(tx: Tx, acting: Awaitable[T]) -> T | Reply:
     try:
-        return await action.run(tx, request)
+        return await acting
     except Unavailable:
         raise
     except LedgerError as error:

@@ -6,8 +6,10 @@ from bot.chat.access import Visitor
 from bot.chat.requests import Request, named, say, subject_of
 from bot.errors import did_you_mean
 from bot.runtimes import arguments, jobs, retrying
+from bot.runtimes.asking import agent_named
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
+from ledger.creation import NewTask
 from ledger.errors import Forbidden, NotFound
 from ledger.flows.records import Flow
 from ledger.ownership import Asking
@@ -20,9 +22,14 @@ def jobs_for(visitor: Visitor, settings: SettingsProvider) -> dict[str, JobSetti
     return {name: job for name, job in settings.current.jobs.items() if visitor.is_allowed(job.allow)}
 
 
-def _require_allowed(request: Request, name: str) -> None:
-    allowed = jobs_for(request.visitor, request.settings)
-    if name in request.settings.current.jobs and name not in allowed:
+def require_agent(visitor: Visitor, settings: SettingsProvider, name: str) -> None:
+    if not visitor.is_allowed(agent_named(settings, name).allow):
+        raise Forbidden(f"You may not use the agent {name} here.")
+
+
+def require_job(visitor: Visitor, settings: SettingsProvider, name: str) -> None:
+    allowed = jobs_for(visitor, settings)
+    if name in settings.current.jobs and name not in allowed:
         raise Forbidden(f"You may not run {name} here.")
     if name not in allowed:
         raise NotFound(f"There is no job {one_line(name, 40)}.{did_you_mean(name, allowed)} /tasks run lists yours.")
@@ -33,38 +40,36 @@ async def run(tx: Tx, request: Request) -> Reply:
         return _job_list(request)
     _, *typed = request.exact.split(maxsplit=1)
     name = request.words[0].lower().rstrip(".")
-    _require_allowed(request, name)
-    started = await jobs.start(
-        tx, request.settings, name, arguments.from_chat("".join(typed)), request.visitor.asking(SERVICE)
-    )
-    return _started("Starting", started)
+    require_job(request.visitor, request.settings, name)
+    like = NewTask(name, request.visitor.asking(SERVICE))
+    return started("Starting", await jobs.start(tx, request.settings, name, arguments.from_chat("".join(typed)), like))
 
 
 async def retry(tx: Tx, request: Request) -> Reply:
     subject = await retrying.what_to_retry(tx, await subject_of(tx, request, to_change=True))
     request.visitor.require_control(subject, "retry it")
     if job := await retrying.job_of(tx, subject):
-        _require_allowed(request, job)
+        require_job(request.visitor, request.settings, job)
+    if agent := await retrying.agent_of(tx, subject):
+        require_agent(request.visitor, request.settings, agent)
     asking = Asking(requester=request.visitor.name, created_by=SERVICE, asked_in_chat=True)
-    return _started("Retrying", await retrying.retry(tx, request.settings, subject, asking))
+    return started("Retrying", await retrying.retry(tx, request.settings, subject, asking))
 
 
-def _started(verb: str, subject: Task | Flow) -> Reply:
+def started(verb: str, subject: Task | Flow) -> Reply:
     buttons = (cards.details_button(subject.ref), cards.task_button("Cancel", "ask-cancel", subject.ref, danger=True))
     return Reply(Card(text=f"{verb} {named(subject)}.", buttons=buttons))
+
+
+def describe_job(job: JobSettings) -> str:
+    return " ".join(f"{name}={'|'.join(each.choices) or '…'}" for name, each in job.params.items())
 
 
 def _job_list(request: Request) -> Reply:
     allowed = jobs_for(request.visitor, request.settings)
     if not allowed:
         return say("There is no job that you may run here.")
-    entries = [
-        Entry(
-            name,
-            note=one_line(" ".join(f"{key}={'|'.join(each.choices) or '…'}" for key, each in job.params.items()), 100),
-        )
-        for name, job in allowed.items()
-    ]
+    entries = [Entry(name, note=one_line(describe_job(job), 100)) for name, job in allowed.items()]
     more = f"+{len(entries) - MAX_ENTRIES} more. " if len(entries) > MAX_ENTRIES else ""
     return Reply(
         Card("Jobs", entries=tuple(entries[:MAX_ENTRIES]), footer=f"{more}Start one with /tasks run JOB name=value")

@@ -1,5 +1,6 @@
 """`taskbell cron`."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import datetime
@@ -45,6 +46,8 @@ def save(
     command: Annotated[str | None, _text("LINE", "What to run: a shell line, in the present folder.")] = None,
     job: Annotated[str | None, _text("NAME", "Or: a job from the settings.")] = None,
     flow: Annotated[Path | None, _text("FILE", "Or: a step file, read afresh for each run.")] = None,
+    message: Annotated[str | None, _text("TEXT", "Or: a prompt for the main agent.")] = None,
+    session: Annotated[str | None, _text("WHICH", "For --message: isolated (the default), main or session:ID.")] = None,
     system_event: Annotated[str | None, _text("TEXT", "Or: a text to post.")] = None,
     arg: common.Arguments = None,
     timeout: Annotated[str | None, _text("D", "Stop a run after this long.")] = None,
@@ -66,6 +69,7 @@ def save(
         PayloadKind.COMMAND: command,
         PayloadKind.JOB: job,
         PayloadKind.FLOW: str(flow.absolute()) if flow else None,
+        PayloadKind.MESSAGE: message,
         PayloadKind.SYSTEM_EVENT: system_event,
     }
 
@@ -79,6 +83,7 @@ def save(
         schedule = _schedule(cron, every, at, tz, old, tx.now)
         changes = {
             "name": name,
+            "session_target": _session_target(session, payload, old),
             "announce": announce,
             "grace": common.duration(grace, "--grace"),
             "origin": Origin() if to == "" else common.origin(channel, to) if channel or to else None,
@@ -239,6 +244,15 @@ def _next_times(job: CronJob) -> list[int]:
 def _print_next_times(job: CronJob) -> None:
     for position, instant in enumerate(_next_times(job)):
         print(f"{'' if position else 'Next:':<6}{job.schedule.written(instant)}")
+
+
+def _session_target(written: str | None, payload: Payload, old: CronJob | None) -> str:
+    if written is not None and not re.fullmatch(r"main|isolated|session:[\w.-]{1,64}", written):
+        raise Invalid("--session is main, isolated or session:ID.")
+    if written and written.startswith("session:") and payload.kind is not PayloadKind.MESSAGE:
+        raise Invalid("--session session:ID keeps an agent's history, so it needs --message.")
+    usual = "isolated" if payload.kind is PayloadKind.MESSAGE else "main"
+    return written or (old.session_target if old and old.payload.kind is payload.kind else usual)
 
 
 def _payload(given: dict[PayloadKind, str], old: CronJob | None) -> Payload:

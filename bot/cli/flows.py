@@ -103,7 +103,7 @@ def run(
 
     settings, origin = common.settings(), common.origin(channel, to)
     people = settings.rules.people
-    plan = read_plan(file.absolute(), arguments.from_options(arg or ()), people, Path.cwd())
+    plan = read_plan(file.absolute(), arguments.from_options(arg or ()), people, Path.cwd(), settings.current.agents)
     if check:
         order = " → ".join(step.id for step in plan.steps if not step.skipped)
         print(f"{one_line(settings.rules.scrub(plan.name), 80)} is valid: {order}")

@@ -18,7 +18,7 @@ from ledger.text import one_line, plural
 from ledger.transaction import Tx
 
 _FINDINGS_IN_STATUS = 5
-_IN_WORDS = {"tasks": "Tasks", "taskFlows": "Flows", "cleanupStamped": "stamped for cleanup"}
+_IN_WORDS = {"tasks": "Tasks", "taskFlows": "Flows", "sessions": "Sessions", "cleanupStamped": "stamped for cleanup"}
 
 
 def status(as_json: AsJson = False) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import cron, doctor, flows, health, running, serving, tasks, tokens
+from bot.cli import agent, cron, doctor, flows, health, running, serving, tasks, tokens
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
@@ -37,6 +37,7 @@ app.command(context_settings={"allow_interspersed_args": False})(running.run)
 app.command()(running.progress)
 app.command()(running.flush)
 app.command()(serving.event)
+app.command()(agent.agent)
 app.command()(health.status)
 app.command()(doctor.doctor)
 tasks.app.command("audit")(health.audit_tasks)

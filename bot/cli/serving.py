@@ -30,7 +30,9 @@ def serve(
 
     async def serve_until_told() -> None:
         told_to_stop = stop_signal()
-        async with Service(settings, ConsoleAdapter() if uses_console else None).running():
+        async with Service(
+            settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
+        ).running():
             if uses_console:
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
             await told_to_stop.wait()

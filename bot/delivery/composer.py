@@ -31,6 +31,7 @@ from ledger.transaction import Tx
 _SINGLE_UP_TO = 5
 _NOTE_WIDTH = 200
 _REMARK_WIDTH = 400
+_REPLY_WIDTH = 2000
 _ICONS = {notices.Kind.EVENT: "🔔", notices.Kind.LATE_FILE: "📎", notices.Kind.APPROVAL: "✋", notices.Kind.ALERT: "⚠️"}
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
@@ -38,7 +39,9 @@ _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
     drafts = []
     for group in _groups(waiting):
-        if len(group) == 1:
+        if group[0].reply or group[0].kind is notices.Kind.REPLY:
+            drafts += _reply_drafts(tx, address, group)
+        elif len(group) == 1:
             drafts.append(Draft(Kind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
         else:
             for part in _parts(address, group):
@@ -61,12 +64,33 @@ def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
     """A backlog leaves together, and so does what one heartbeat brought. The order never changes."""
     is_backlog = len(waiting) > _SINGLE_UP_TO
 
-    def stands_alone(notice: Notice) -> bool:
-        return notice.kind is notices.Kind.APPROVAL or (notice.path is Path.DIRECT and not is_backlog)
+    def company(notice: Notice) -> tuple[str, int | None]:
+        if notice.reply:
+            return "reply", notice.turn_id
+        is_alone = notice.kind in (notices.Kind.APPROVAL, notices.Kind.REPLY) or (
+            notice.path is Path.DIRECT and not is_backlog
+        )
+        return ("alone", notice.id) if is_alone else ("digest", None)
 
-    for alone, run in groupby(waiting, key=stands_alone):
-        together = list(run)
-        yield from ([notice] for notice in together) if alone else [together]
+    return (list(run) for _, run in groupby(waiting, key=company))
+
+
+def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Draft]:
+    """An agent's words, and under them the outcome and id of each result that it was given, whatever it said."""
+    text, results = group[0].reply or group[0].facts.text, [notice for notice in group if notice.facts.ref]
+    entries = tuple(Entry(_title(notice), notice.facts.ref, _outcome(notice)) for notice in results)
+    card = Card(
+        text=clip(text, _REPLY_WIDTH),
+        entries=entries,
+        footer=_meant_for(address, group[0]),
+        buttons=_buttons(results[0]) if len(results) == 1 else (),
+        mentions=_mentions(tx, address, group),
+    )
+    whole = FileContents("reply.txt", "The whole reply", text=f"{text}\n")
+    return [
+        Draft(Kind.TEXT, freeze(card), group),
+        *([Draft(Kind.FILE, freeze(whole), group)] if card.text != text else []),
+    ]
 
 
 def _parts(address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
@@ -182,7 +206,7 @@ async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileCont
     # A result's text is one command away, but an event's is nowhere else.
     room = _NOTE_WIDTH if in_digest and notice.kind is notices.Kind.EVENT else cards.TEXT_WIDTH
     found = []
-    if width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH:
+    if notice.kind is not notices.Kind.REPLY and (width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH):
         whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
         found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
     if notice.task_id and facts.status:

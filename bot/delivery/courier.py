@@ -1,15 +1,15 @@
 """One step of delivery to one address: settle an old doubt, make one attempt, and record how it went."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import replace
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TypeVar
 
 from adapters.contract import Adapter, Card, ChatMoved, Failure, SendError
 from bot.chat import cards, flow_cards
 from bot.delivery import composer, contents
 from bot.delivery.pacing import Pacer, Slot
-from bot.loops import complain
+from bot.loops import complain, persist
 from ledger import chat_moves, live_cards, messages, notices, outbox
 from ledger.addresses import Address
 from ledger.database import Ledger
@@ -21,7 +21,6 @@ from ledger.routing import Setback
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 # Short, so that sending resumes within seconds of a platform's return, however long it was away.
@@ -54,7 +53,7 @@ class Courier:
             await self._edit(card, card.message_id)
         elif message := await self._ledger.write(self._claim_card, card):
             await self._deliver(message, still_wanted=card.subject.is_live)
-            await self._record(live_cards.follow_posting, card, message)
+            await persist(self._ledger, live_cards.follow_posting, card, message)
 
     async def _claim_card(self, tx: Tx, card: LiveCard) -> Message | None:
         if card.being_posted and card.being_posted.doubted_since:
@@ -75,11 +74,11 @@ class Courier:
             await self._call(self._adapter.edit(self._address, message_id, drawn))
         except SendError as error:
             if error.failure is Failure.PERMANENT:
-                await self._record(live_cards.forget_message, card)
+                await persist(self._ledger, live_cards.forget_message, card)
             else:
-                await self._record(live_cards.postpone, card, self._ledger.clock() + _LONGEST_BACKOFF)
+                await persist(self._ledger, live_cards.postpone, card, self._ledger.clock() + _LONGEST_BACKOFF)
         else:
-            await self._record(live_cards.record_shown, card)
+            await persist(self._ledger, live_cards.record_shown, card)
 
     async def _deliver(self, message: Message | None, *, still_wanted: bool = True) -> None:
         was_in_doubt = False
@@ -98,7 +97,7 @@ class Courier:
         except SendError as error:
             await self._record_failure(message, error, was_in_doubt)
         else:
-            await self._record(outbox.record_sent, message, platform_id)
+            await persist(self._ledger, outbox.record_sent, message, platform_id)
 
     async def _settle(self, message: Message, *, may_repeat: bool) -> Message | None:
         """The message, if it is to be sent again now."""
@@ -113,11 +112,13 @@ class Courier:
             if error.failure is Failure.PERMANENT:
                 return await self._ledger.write(outbox.record_unsettled, message)
             reason = f"reading back failed: {error}"
-            await self._record(outbox.record_not_sent, message, reason, _retry_in(message, error), doubt_remains=True)
+            await persist(
+                self._ledger, outbox.record_not_sent, message, reason, _retry_in(message, error), doubt_remains=True
+            )
             return None
         if found is None:
             return await self._ledger.write(outbox.record_absent, message)
-        await self._record(outbox.record_sent, message, found)
+        await persist(self._ledger, outbox.record_sent, message, found)
         return None
 
     async def _post(self, message: Message) -> str:
@@ -138,18 +139,19 @@ class Courier:
     async def _record_failure(self, message: Message, error: SendError, was_in_doubt: bool) -> None:
         reason, retry_in = str(error), _retry_in(message, error)
         if error.failure is Failure.UNKNOWN:
-            await self._record(outbox.record_unknown, message, reason, max(retry_in, self._settle_after))
+            await persist(self._ledger, outbox.record_unknown, message, reason, max(retry_in, self._settle_after))
         elif error.failure is Failure.TRANSIENT:
-            await self._record(outbox.record_not_sent, message, reason, retry_in, doubt_remains=was_in_doubt)
+            await persist(self._ledger, outbox.record_not_sent, message, reason, retry_in, doubt_remains=was_in_doubt)
         elif message.kind is Kind.FILE:
-            await self._record(
+            await persist(
+                self._ledger,
                 outbox.replace_file,
                 message,
                 reason,
                 composer.instead_of_file(message, reason, self._ledger.rules().scrub),
             )
         else:
-            await self._record(outbox.give_up, message, reason, Setback.REFUSED, doubt_remains=was_in_doubt)
+            await persist(self._ledger, outbox.give_up, message, reason, Setback.REFUSED, doubt_remains=was_in_doubt)
 
     async def _call(self, request: Awaitable[T], more_seconds: float = 0) -> T:
         try:
@@ -158,7 +160,7 @@ class Courier:
         except TimeoutError:
             raise SendError(Failure.UNKNOWN, "no answer in time") from None
         except ChatMoved as moved:
-            await self._record(chat_moves.record, self._address, replace(self._address, to=moved.new_to))
+            await persist(self._ledger, chat_moves.record, self._address, replace(self._address, to=moved.new_to))
             raise
         except SendError as error:
             self._pacer.hold(self._address, error.retry_after or 0)
@@ -168,18 +170,6 @@ class Courier:
             raise SendError(Failure.UNKNOWN, f"the adapter failed with {type(error).__name__}") from None
         finally:
             self._slot.spend()
-
-    async def _record(
-        self, operation: Callable[Concatenate[Tx, P], Awaitable[object]], /, *args: P.args, **kw: P.kwargs
-    ) -> None:
-        """Hold on to an outcome until the ledger takes it. Forgetting it would turn a certainty into a doubt."""
-        while True:
-            try:
-                await self._ledger.write(operation, *args, **kw)
-                return
-            except Unavailable as error:
-                complain("Recording a send", error)
-                await asyncio.sleep(1)
 
 
 async def _draw(tx: Tx, card: LiveCard) -> Card:

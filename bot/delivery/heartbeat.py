@@ -1,5 +1,6 @@
 """When sessions' queues are emptied: on a periodic tick, and at once when an event asks for it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -8,6 +9,8 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from bot.loops import attempt
 from bot.settings.model import HeartbeatSettings
 from ledger import system_events
+from ledger.agents import relay
+from ledger.agents.relay import Narrator
 from ledger.database import Ledger
 from ledger.routing import Accounts
 from ledger.timing import SECOND
@@ -17,19 +20,30 @@ _WAKE = "heartbeat wake"
 
 class Heartbeat:
     def __init__(
-        self, ledger: Ledger, scheduler: AsyncIOScheduler, settings: HeartbeatSettings, accounts: Accounts
+        self,
+        ledger: Ledger,
+        scheduler: AsyncIOScheduler,
+        settings: HeartbeatSettings,
+        accounts: Accounts,
+        narrator: Callable[[], Narrator | None] = lambda: None,
     ) -> None:
         self._ledger = ledger
         self._scheduler = scheduler
         self._settings = settings
         self._accounts = accounts
+        self._narrator = narrator
         if settings.every:
             scheduler.add_job(attempt, "interval", ("The heartbeat", self.tick), seconds=settings.every / SECOND)
 
     async def tick(self) -> None:
         hours = self._settings.active_hours
         if hours is None or hours.include(datetime.fromtimestamp(self._ledger.clock() / SECOND, self._settings.tz)):
+            narrator = self._narrator()
+            if narrator:
+                await self._ledger.write(relay.start_afresh)
             await self._beat(woken_only=False)
+            if narrator:
+                await self._ledger.write(relay.check_list, narrator, self._accounts)
 
     async def wake_if_asked(self) -> None:
         """Wakes that come close together merge into one beat. One that comes during a beat gets the next."""
@@ -49,4 +63,4 @@ class Heartbeat:
 
     async def _beat(self, *, woken_only: bool) -> None:
         for session_key in await self._ledger.read(system_events.sessions_with_events, woken_only=woken_only):
-            await self._ledger.write(system_events.beat, session_key, self._accounts)
+            await self._ledger.write(system_events.beat, session_key, self._accounts, self._narrator())

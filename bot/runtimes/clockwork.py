@@ -11,6 +11,7 @@ from bot.loops import attempt
 from bot.runtimes import cron
 from bot.settings.provider import SettingsProvider
 from ledger import launches, presence, watches
+from ledger.agents import relay
 from ledger.cron import jobs as cron_jobs
 from ledger.database import Ledger
 from ledger.flows import control
@@ -52,6 +53,8 @@ class Clockwork:
             await attempt(f"The flow {flow_id}", partial(write, control.wake, flow_id))
         if await read(_a_watch_is_overdue):
             await write(watches.tell_overdue)
+        if (deadline := await read(relay.next_deadline)) and deadline <= self._ledger.clock():
+            await write(relay.end_overdue)
         for start in self._starters:
             await start()
 
@@ -74,6 +77,12 @@ async def _a_watch_is_overdue(tx: Tx) -> bool:
 async def _next_due_at(tx: Tx) -> int | None:
     times = [
         await next_at(tx)
-        for next_at in (cron_jobs.next_due_at, control.next_wake_at, watches.next_due_at, launches.next_retry_at)
+        for next_at in (
+            cron_jobs.next_due_at,
+            control.next_wake_at,
+            watches.next_due_at,
+            launches.next_retry_at,
+            relay.next_deadline,
+        )
     ]
     return min(filter(None, times), default=None)

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bot.runtimes import arguments, jobs
+from bot.runtimes import arguments, asking, jobs
 from bot.runtimes.jobs import Work
 from bot.runtimes.step_files.reading import read_plan
 from bot.settings.provider import SettingsProvider
 from ledger import creation, notices, transitions
+from ledger.agents import sessions
+from ledger.agents.sessions import MAIN
 from ledger.creation import NewTask
 from ledger.cron import history
 from ledger.cron import jobs as cron_jobs
@@ -18,6 +20,7 @@ from ledger.flows.plan import Plan
 from ledger.launches import Launch, Pool
 from ledger.notices import Facts, Kind
 from ledger.ownership import Asking
+from ledger.people import direct_session
 from ledger.results import Outcome
 from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
@@ -37,9 +40,17 @@ def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
             work = jobs.work_of(settings, payload.value, payload.arguments)
         case PayloadKind.FLOW:
             work = replace(
-                read_plan(Path(payload.value), payload.arguments, settings.rules.people, Path(payload.cwd)),
+                read_plan(
+                    Path(payload.value),
+                    payload.arguments,
+                    settings.rules.people,
+                    Path(payload.cwd),
+                    settings.current.agents,
+                ),
                 pool=own_pool,
             )
+        case PayloadKind.MESSAGE:
+            work = asking.work_of(settings, MAIN, payload.value, own_pool)
         case PayloadKind.SYSTEM_EVENT:
             return None
     if isinstance(work, Plan):
@@ -75,6 +86,9 @@ async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, fol
         follows=follows,
         source_id=job.job_id,
         run_id=f"cron:{job.job_id}:{run}",
+        child_session_key=await _agent_session(tx, job, run, requester)
+        if job.payload.kind is PayloadKind.MESSAGE
+        else None,
         launch=work if isinstance(work, tuple) else None,
     )
     task = await creation.create(tx, new)
@@ -95,3 +109,11 @@ async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, fol
         tx, Kind.EVENT, facts, session_key=task.requester_session_key, requester=requester, origin=task.origin
     )
     return await transitions.end(tx, task, Outcome(Status.SUCCEEDED, "The event was queued."))
+
+
+async def _agent_session(tx: Tx, job: CronJob, run: int, requester: str) -> str:
+    key, kind = {
+        "main": (direct_session(requester), sessions.Kind.CHAT),
+        "isolated": (f"agent:main:cron:{job.job_id}:run:{run}", sessions.Kind.CRON_RUN),
+    }.get(job.session_target, (f"agent:main:{job.session_target}", sessions.Kind.NAMED))
+    return (await sessions.ensure(tx, key, MAIN, kind)).session_key

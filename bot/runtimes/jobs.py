@@ -15,7 +15,6 @@ from ledger.flows import steps
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.launches import Launch, Pool, Retry
-from ledger.ownership import Asking
 from ledger.paths import typed_path
 from ledger.tasks import NotifyPolicy, Task
 from ledger.text import one_line
@@ -30,6 +29,10 @@ def named(settings: SettingsProvider, name: str) -> JobSettings:
     return settings.current.jobs[name]
 
 
+def as_command(configured: str | tuple[str, ...]) -> list[str]:
+    return ["/bin/sh", "-c", configured] if isinstance(configured, str) else list(configured)
+
+
 def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Work:
     """What the job is as the settings stand. Relative paths start at the settings' folder."""
     job, folder = named(settings, name), settings.folder.path
@@ -37,10 +40,10 @@ def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Wor
     cwd = folder / typed_path(job.cwd) if job.cwd else None
     if job.flow:
         path = folder / typed_path(job.flow)
-        plan = read_plan(path, values, settings.rules.people, cwd or path.parent)
+        plan = read_plan(path, values, settings.rules.people, cwd or path.parent, settings.current.agents)
         return replace(plan, name=_title(name, values), job=name, pool=pool, timeout=job.timeout or None)
     launch = Launch(
-        ["/bin/sh", "-c", job.command] if isinstance(job.command, str) else list(job.command),
+        as_command(job.command),
         str(cwd or Path.home()),
         arguments.environment(values),
         job.timeout or None,
@@ -51,13 +54,15 @@ def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Wor
     return launch, pool
 
 
-async def start(tx: Tx, settings: SettingsProvider, name: str, given: dict[str, str], asking: Asking) -> Task | Flow:
+async def start(tx: Tx, settings: SettingsProvider, name: str, given: dict[str, str], like: NewTask) -> Task | Flow:
+    """`like` says who asks, and where. A flow always reports for itself, since it may wait a day for an approval."""
     work, policy = work_of(settings, name, given), named(settings, name).notify
     if isinstance(work, Plan):
-        return await steps.start(tx, work, asking, shows_card=policy is not NotifyPolicy.SILENT)
+        return await steps.start(tx, work, like.asking, shows_card=policy is not NotifyPolicy.SILENT)
     await launches.check_room(tx, work[1])
-    new = NewTask(_title(name, work[0].arguments), asking, notify_policy=policy, source_id=name, launch=work)
-    return await creation.create(tx, new)
+    return await creation.create(
+        tx, replace(like, task=_title(name, work[0].arguments), notify_policy=policy, source_id=name, launch=work)
+    )
 
 
 def _title(name: str, values: dict[str, str]) -> str:

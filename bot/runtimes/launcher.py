@@ -45,7 +45,7 @@ class Launcher:
         await asyncio.to_thread(leftovers.flush, self._settings, local_only=True)
         for task, number in await self._ledger.read(launches.unheard_of):
             all_stopped = await asyncio.to_thread(
-                strays.stop, task.task_id, number, self._settings.rules.timing.kill_after
+                strays.stop, strays.marks(task.task_id, number), self._settings.rules.timing.kill_after
             )
             outcome = Outcome(Status.LOST, error=leftovers.lost_attempt("stopped answering", all_stopped)["error"])
             await self._ledger.write(_end_attempt, task.task_id, number, outcome)

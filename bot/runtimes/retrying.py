@@ -11,7 +11,7 @@ from ledger.flows import records, steps
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.ownership import Asking
-from ledger.tasks import Runtime, Task
+from ledger.tasks import Runtime, Task, Tells
 from ledger.transaction import Tx
 
 
@@ -23,6 +23,12 @@ async def what_to_retry(tx: Tx, subject: Task | Flow) -> Task | Flow:
         tx, "flow_id = :flow OR source_task_id = :task", flow=subject.parent_flow_id, task=subject.task_id
     )
     return next((flow for flow in found if flow.runs_steps), subject)
+
+
+async def agent_of(tx: Tx, subject: Task | Flow) -> str | None:
+    """The agent whose `allow` a retry must pass."""
+    attempt = await launches.of(tx, subject.ref)
+    return attempt.launch.prompt.agent if attempt and attempt.launch.prompt else None
 
 
 async def job_of(tx: Tx, subject: Task | Flow) -> str | None:
@@ -58,7 +64,9 @@ async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking
         work = jobs.work_of(settings, launch.job, launch.arguments) if launch.job else (launch, attempt.pool)
         if isinstance(work, Plan):
             raise Conflict(f"The job {launch.job} has become a flow. Start it afresh with /tasks run.")
-        task = await creation.create(tx, replace(creation.like(subject, asking), launch=work))
+        task = await creation.create(
+            tx, replace(creation.like(subject, asking), launch=work, tells=Tells.FILES if launch.makes_files else None)
+        )
     await tasks.update(tx, subject, retried_as=task.task_id)
     await timeline.record(tx, subject.task_id, "retried", f"as {task.task_id}")
     return task

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from bot.errors import did_you_mean
+from bot.settings.agents import AgentSettings, MediaKind, MediaSettings
 from bot.settings.jobs import JobName, JobSettings
 from bot.settings.tables import Duration, Table, matching
 from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
@@ -107,6 +108,7 @@ class DiscordSettings(Table):
     token: Token = Field("", repr=False)
     api_url: Url = "https://discord.com/api/v10"
     gateway_url: Url | None = None
+    message_content: bool = False
 
 
 if TYPE_CHECKING:
@@ -132,11 +134,15 @@ class Settings(Table):
     slack: dict[AccountName, SlackSettings] = Field(default_factory=dict)
     discord: dict[AccountName, DiscordSettings] = Field(default_factory=dict)
     jobs: dict[JobName, JobSettings] = Field(default_factory=dict)
+    agents: dict[JobName, AgentSettings] = Field(default_factory=dict)
+    media: dict[MediaKind, MediaSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_allowed(self) -> Self:
         open_chats = People(open_chats=self.open_chats)
-        for table, allowed in ((f"jobs.{name}", job.allow) for name, job in self.jobs.items()):
+        lists = {f"jobs.{name}": job.allow for name, job in self.jobs.items()}
+        lists |= {f"agents.{name}": agent.allow for name, agent in self.agents.items()}
+        for table, allowed in lists.items():
             for entry in allowed or ():
                 if ":" in entry and not open_chats.is_open(Address.parse(entry)):
                     raise ValueError(f"{table}.allow: {entry} is not one of the open_chats. Name people instead.")
@@ -163,6 +169,23 @@ class Settings(Table):
     def _check_discord_urls(self) -> Self:
         if len({(account.api_url, account.gateway_url) for account in self.discord.values()}) > 1:
             raise ValueError("All Discord accounts must have the same api_url and gateway_url: discord.py keeps one.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_tokens(self) -> Self:
+        """Two connections with one token would split its commands between them, or answer each twice."""
+        for channel, key in (
+            ("telegram", "token"),
+            ("slack", "app_token"),
+            ("slack", "bot_token"),
+            ("discord", "token"),
+        ):
+            users: dict[str, str] = {}
+            for name, account in getattr(self, channel).items():
+                if (token := getattr(account, key)) and users.setdefault(token, name) != name:
+                    raise ValueError(
+                        f"[{channel}.{users[token]}] and [{channel}.{name}] have the same {key}. Each needs its own."
+                    )
         return self
 
     def known_people(self) -> People:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ledger import results, watches
 from ledger.cron import jobs
-from ledger.cron.jobs import CronJob
+from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.notices import Facts
 from ledger.results import Outcome
 from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
@@ -66,7 +66,10 @@ async def run_ended(tx: Tx, task: Task, facts: Facts) -> bool:
     news = await watches.news_of(tx, task, job.watch_key, facts)
     if news:
         await results.tell(tx, task, news, instead=job.failure_to)
-    is_announced = (job.announce and not task.status.is_failure) or task.notify_policy is not NotifyPolicy.SILENT
+    has_nothing_to_say = job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
+    is_announced = (
+        job.announce and not (task.status.is_failure or has_nothing_to_say)
+    ) or task.notify_policy is not NotifyPolicy.SILENT
     if is_announced and (news is None or job.failure_to not in (None, job.origin)):
         await results.tell(tx, task, facts)
     return True

@@ -20,12 +20,13 @@ class PayloadKind(StrEnum):
     COMMAND = "command"
     JOB = "job"
     FLOW = "flow"
+    MESSAGE = "message"
     SYSTEM_EVENT = "system_event"
 
 
 @dataclass(frozen=True)
 class Payload:
-    """What to run: a shell line, a job's name, a step file's path or an event's text."""
+    """What to run: a shell line, a job's name, a step file's path, an agent's prompt or an event's text."""
 
     kind: PayloadKind
     value: str

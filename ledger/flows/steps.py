@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ledger import approvals, creation, files, launches, tasks
+from ledger.agents.sessions import MAIN
 from ledger.creation import NewTask
 from ledger.errors import Conflict, Invalid
 from ledger.flows import records, transitions
@@ -17,7 +18,7 @@ from ledger.launches import Pool
 from ledger.notices import Facts
 from ledger.ownership import Asking
 from ledger.results import Outcome
-from ledger.tasks import SERVICE, NotifyPolicy, Status, Task
+from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
@@ -134,9 +135,16 @@ class _Move:
         if task.status in (Status.FAILED, Status.TIMED_OUT):
             return await self._end(step, Outcome(Status.FAILED, error=cause))
         if task.status is Status.SUCCEEDED:
-            if step.launch.pipes is None or await files.piped(self._tx, task.task_id):
+            if (
+                await files.piped(self._tx, task.task_id)
+                if step.launch.pipes
+                else task.terminal_summary or not step.launch.prompt
+            ):
                 return None
-            cause = f"Step {step.id} printed no valid JSON, which a later step reads."
+            if step.launch.prompt:
+                cause = f"Step {step.id}: {task.error or 'the agent gave no answer.'}"
+            else:
+                cause = f"Step {step.id} printed no valid JSON, which a later step reads."
         return await transitions.block(self._tx, self._flow, task.task_id, cause, **self._progress(step))
 
     async def _launch(self, step: Step) -> Task:
@@ -150,6 +158,8 @@ class _Move:
             flow=flow,
             parent=await tasks.get(self._tx, flow.source_task_id) if flow.source_task_id else None,
             source_id=step.id,
+            runtime=Runtime.ACP if launch.prompt else Runtime.CLI,
+            agent_id=launch.prompt.agent if launch.prompt else MAIN,
             launch=(launch, plan.pool or Pool(f"flow {flow.flow_id}")),
         )
         return await creation.create(self._tx, new)

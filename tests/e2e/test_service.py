@@ -167,3 +167,15 @@ async def test_a_malformed_postgresql_url_is_one_line_and_stops_no_command(home)
     (await home.cli("status")).refused(1, "percent-encode its password")
     result = await home.cli("run", "--", "echo", "ran")
     assert (result.out, "hunter" in result.err) == ("ran\n", False)
+
+
+async def test_a_changed_or_added_token_needs_no_restart(home, fakes):
+    telegram, slack = fakes["telegram"], fakes["slack"]
+    home.configure(telegram={"default": telegram.settings() | {"token": "1:wrong"}}, **PEOPLE)
+    await home.serve()
+    waiting = [await home.complete(to=to) for to in ("telegram:111", "slack:user:U1")]
+    await until(lambda: "broken" in home.log)
+    home.configure(telegram, slack)
+    await telegram.wait_for_post("telegram:111", waiting[0])
+    await slack.wait_for_post("slack:user:U1", waiting[1])
+    assert await home.stop() == 0

@@ -25,7 +25,7 @@ class Workshop:
 
     async def flow(self, text, to="slack:channel:C1", requester="ana"):
         (self.folder / "flow.yaml").write_text(text)
-        plan = read_plan(self.folder / "flow.yaml", {}, self.desk.rules().people, self.folder)
+        plan = read_plan(self.folder / "flow.yaml", {}, self.desk.rules().people, self.folder, ["main"])
         return await self.desk.write(
             steps.start, plan, Asking(origin=Origin.parse(to), requester=requester, created_by=SERVICE)
         )

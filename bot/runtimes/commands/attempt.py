@@ -32,13 +32,19 @@ class _Attempt(TrackedCommand):
     def __init__(self, settings: SettingsProvider, task_id: str, number: int, launch: Launch) -> None:
         self._task_id, self._number, self._launch = task_id, number, launch
         environment = job_environment(settings, os.environ) | launch.env | strays.marks(task_id, number)
-        job = Job(launch.command, environment, launch.timeout, keeps_stdout=launch.pipes is None)
+        job = Job(
+            launch.command,
+            environment,
+            launch.timeout,
+            attach=["**/*"] if launch.makes_files else (),
+            keeps_stdout=launch.pipes is None,
+        )
         super().__init__(settings, job, Run({}, task_id=task_id, attempt=number), warn=lambda _: None)
 
     def _prepare(self) -> Ending | None:
         launch = self._launch
         try:
-            os.chdir(launch.cwd or "/")
+            os.chdir(tempfile.mkdtemp(dir=self._room) if launch.makes_files else launch.cwd or "/")
             if launch.input_task_id or launch.input_text:
                 with tempfile.TemporaryFile(dir=self._folder) as file:
                     self._write_input(file)
@@ -54,7 +60,7 @@ class _Attempt(TrackedCommand):
 
     def _follow_up(self, ending: Ending) -> dict[str, str]:
         if ending.status.is_failure and self._number < self._launch.retry.attempts:
-            strays.stop(self._task_id, self._number, self._settings.rules.timing.kill_after)
+            strays.stop(strays.marks(self._task_id, self._number), self._settings.rules.timing.kill_after)
         is_wanted = ending.status is Status.SUCCEEDED and self._launch.pipes is not None
         # Without this file, the flow knows that the step gave nothing usable.
         return (
@@ -65,9 +71,13 @@ class _Attempt(TrackedCommand):
 
     @property
     def _piped(self) -> Path:
+        return self._room / "stdout"
+
+    @property
+    def _room(self) -> Path:
         if self._folder is None:
             raise OSError(0, "there is no room in the spool for its output")
-        return self._folder / "stdout"
+        return self._folder
 
     def _write_input(self, file: IO[bytes]) -> None:
         if self._launch.input_task_id is None:

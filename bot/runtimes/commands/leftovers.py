@@ -14,7 +14,9 @@ def flush(settings: SettingsProvider, *, local_only: bool = False, renewed: Serv
         if run.task_id is None or run.attempt is None:
             return flushing.left_alone(run)
         command = (run.pid, run.began_at) if run.pid else None
-        return lost_attempt("died", strays.stop(run.task_id, run.attempt, settings.rules.timing.kill_after, command))
+        return lost_attempt(
+            "died", strays.stop(strays.marks(run.task_id, run.attempt), settings.rules.timing.kill_after, command)
+        )
 
     return flushing.flush(
         Spool(settings.folder.spool), connector(settings), settle, local_only=local_only, renewed=renewed

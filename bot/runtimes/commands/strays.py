@@ -1,4 +1,4 @@
-"""Stop what one attempt at a job started, when its supervisor no longer can."""
+"""Stop the processes that carry a mark in their environment, when their supervisor no longer can."""
 
 import os
 import signal
@@ -19,9 +19,8 @@ def marks(task_id: str, attempt: int) -> dict[str, str]:
     return {"TASKBELL_TASK_ID": task_id, "TASKBELL_ATTEMPT": str(attempt)}
 
 
-def stop(task_id: str, attempt: int, kill_after: int, command: tuple[int, int] | None = None) -> bool:
+def stop(wanted: dict[str, str], kill_after: int, command: tuple[int, int] | None = None) -> bool:
     """Blocks until they are gone, and says if they are. `command` is the pid and start time of the first of them."""
-    wanted = marks(task_id, attempt)
     found: set[psutil.Process] = set()
     for number, seconds in ((signal.SIGTERM, kill_after / SECOND), *[(signal.SIGKILL, 1.0)] * _KILL_ROUNDS):
         found = {process for process in found | _find(wanted, command) if is_alive(process)}

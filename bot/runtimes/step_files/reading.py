@@ -2,38 +2,50 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from bot.durations import LONGEST, parse_duration
 from bot.errors import did_you_mean
 from bot.runtimes import arguments
-from bot.runtimes.step_files import shell, tree
+from bot.runtimes.step_files import shell, tree, values
 from bot.runtimes.step_files.tree import Mistake, Node
+from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
 from ledger.errors import Invalid
 from ledger.flows.plan import Gate, Plan, Step, Wait
-from ledger.launches import Launch, Retry
+from ledger.launches import Launch, Prompt, Retry
 from ledger.paths import typed_path
 from ledger.people import People
 
 MAX_STEPS = 500
-MAX_ATTEMPTS = 100
 _MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
 _FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
 _COMMAND_KEYS = ("env", "cwd", "retry", "timeout_ms")
-_STEP_KEYS = ("id", "command", "run", "stdin", "approval", "wait", "condition", "when", *_COMMAND_KEYS)
+_STEP_KEYS = (
+    "id",
+    "command",
+    "run",
+    "stdin",
+    "approval",
+    "wait",
+    "condition",
+    "when",
+    "agent",
+    "prompt",
+    "schema",
+    *_COMMAND_KEYS,
+)
 _REFERENCE = re.compile(r"\$([\w-]+)\.(\w+)")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path) -> Plan:
+def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, agents: Collection[str] = ()) -> Plan:
     """Steps run in `cwd` unless the file says otherwise."""
     try:
         if path.stat().st_size > tree.MAX_SIZE:
             raise Invalid(f"{path} is larger than the limit of 1 MiB.")
-        return _Reader(path, people, cwd).read(tree.parse(path.read_text(encoding="utf-8-sig")), given)
+        return _Reader(path, people, cwd, agents).read(tree.parse(path.read_text(encoding="utf-8-sig")), given)
     except OSError as error:
         raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -43,7 +55,8 @@ def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path) -
 
 
 class _Reader:
-    def __init__(self, path: Path, people: People, cwd: Path) -> None:
+    def __init__(self, path: Path, people: People, cwd: Path, agents: Collection[str]) -> None:
+        self._agents = agents
         self._path = path
         self._people = people
         self._cwd = cwd
@@ -52,7 +65,7 @@ class _Reader:
 
     def read(self, root: Node, given: Mapping[str, str]) -> Plan:
         keys = root.mapping("A step file", _FILE_KEYS)
-        self._values = arguments.checked(given, _defaults(keys.get("args")), self._path.name)
+        self._values = arguments.checked(given, values.defaults(keys.get("args")), self._path.name)
         self._cwd = self._folder(keys.get("cwd"))
         nodes = keys["steps"].items("`steps`") if "steps" in keys else []
         if not 0 < len(nodes) <= MAX_STEPS:
@@ -78,14 +91,20 @@ class _Reader:
             raise Mistake(node.line, "A step needs an `id` of letters, digits, - and _.")
         if step_id in self._steps:
             raise Mistake(keys["id"].line, f"There is already a step {step_id}.")
-        command, condition = _either(keys, "command", "run"), _either(keys, "condition", "when")
+        command, condition = values.either(keys, "command", "run"), values.either(keys, "condition", "when")
+        for key in ("command", "run", "env", "cwd") if "agent" in keys else ("prompt", "schema"):
+            if key in keys:
+                raise Mistake(
+                    node.key_lines[key], f"`{key}` {'does not go with' if 'agent' in keys else 'needs'} `agent`."
+                )
+        command = command or keys.get("agent")
         if empty := [key for key in ("approval", "condition", "when") if key in node.key_lines and key not in keys]:
             raise Mistake(node.key_lines[empty[0]], f"`{empty[0]}` is empty. Give it a value, or leave it out.")
         gate = self._gate(keys["approval"]) if "approval" in keys else None
         wait = self._wait(keys["wait"]) if "wait" in keys else None
         if not (command or gate or wait) or (wait and (command or gate)):
             raise Mistake(
-                node.line, f"The step {step_id} must have a `command`, an `approval` or both, or else a `wait`."
+                node.line, f"The step {step_id} must have a `command` or an `agent`, an `approval`, or else a `wait`."
             )
         for key in () if command else (*_COMMAND_KEYS, *(["stdin"] if wait else [])):
             if key in keys:
@@ -95,6 +114,26 @@ class _Reader:
         return self._with_input(step, keys["stdin"]) if "stdin" in keys else step
 
     def _launch(self, command: Node, keys: dict[str, Node], *, pipes: bool) -> Launch:
+        launch = self._prompt(command, keys) if "agent" in keys else self._command(command, keys)
+        return replace(
+            launch,
+            timeout=values.number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None,
+            retry=values.retry(keys["retry"]) if "retry" in keys else Retry(),
+            pipes=launch.pipes or ("text" if pipes else None),
+        )
+
+    def _prompt(self, agent: Node, keys: dict[str, Node]) -> Launch:
+        """`agent` is a name where there is a `prompt`, and otherwise the prompt for the main agent."""
+        name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
+        if name not in self._agents:
+            raise Mistake(agent.line, f"The settings have no [agents.{name[:40]}].{did_you_mean(name, self._agents)}")
+        text = self._filled(self._without_references(keys.get("prompt", agent), "A prompt"))
+        if text.strip() in ("", *self._agents):
+            raise Mistake(agent.line, "An agent's step needs a `prompt`.")
+        schema = values.schema(keys["schema"]) if "schema" in keys else None
+        return Launch(prompt=Prompt(name, text, schema), pipes=None if schema is None else "json")
+
+    def _command(self, command: Node, keys: dict[str, Node]) -> Launch:
         script = self._without_references(command, "A command")
         try:
             script = shell.fill_in(script, self._values) if self._values else script
@@ -102,14 +141,7 @@ class _Reader:
             raise Mistake(command.line, str(error)) from None
         if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:
             raise Mistake(command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file.")
-        return Launch(
-            ["/bin/sh", "-c", script],
-            str(self._folder(keys.get("cwd"))),
-            self._env(keys.get("env")),
-            _number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None,
-            _retry(keys["retry"]) if "retry" in keys else Retry(),
-            pipes="text" if pipes else None,
-        )
+        return Launch(["/bin/sh", "-c", script], str(self._folder(keys.get("cwd"))), self._env(keys.get("env")))
 
     def _with_input(self, step: Step, node: Node) -> Step:
         found = _REFERENCE.fullmatch(node.text("`stdin`").strip())
@@ -134,8 +166,8 @@ class _Reader:
     def _holds(self, condition: Node) -> bool:
         """Known before anything runs, because a flow goes past an approval only if it was given."""
         found = _REFERENCE.fullmatch(condition.text("A condition").strip())
-        if found is None and (written := self._filled(condition.text("A condition")).strip().lower()) in _FLAGS:
-            return _FLAGS[written]
+        if found is None and (written := self._filled(condition.text("A condition")).strip().lower()) in values.FLAGS:
+            return values.FLAGS[written]
         if found is None or found[2] not in ("approved", "skipped"):
             raise Mistake(
                 condition.line,
@@ -149,8 +181,8 @@ class _Reader:
     def _gate(self, node: Node) -> Gate | None:
         if isinstance(node.value, str):
             written = node.value.strip().lower()
-            if written == "required" or written in _FLAGS:
-                return Gate() if _FLAGS.get(written, True) else None
+            if written == "required" or written in values.FLAGS:
+                return Gate() if values.FLAGS.get(written, True) else None
             return Gate(self._filled(node.value))
         keys = node.mapping("`approval`", ("prompt", "approvers", "self_approve", "timeout"))
         names = None
@@ -158,7 +190,7 @@ class _Reader:
             names = [self._person(name) for name in (listed.value if isinstance(listed.value, list) else [listed])]
         return Gate(
             self._filled(keys["prompt"].text("`prompt`")) if "prompt" in keys else "",
-            Approvers(names, _flag(keys["self_approve"], "`self_approve`") if "self_approve" in keys else True),
+            Approvers(names, values.flag(keys["self_approve"], "`self_approve`") if "self_approve" in keys else True),
             self._duration(keys["timeout"]) if "timeout" in keys else None,
         )
 
@@ -226,52 +258,3 @@ class _Reader:
             if found[1] in self._steps and found[2] in ("stdout", "json"):
                 raise Mistake(node.line, f"{found[0]} cannot be pasted in. Pass it on as `stdin: {found[0]}`.")
         return text
-
-
-def _defaults(node: Node | None) -> dict[str, str | None]:
-    declared: dict[str, str | None] = {}
-    for name, details in node.mapping("`args`").items() if node else ():
-        if problem := arguments.name_problem(name, declared):
-            raise Mistake(details.line, problem)
-        default = (
-            details.mapping("An argument", ("default", "description")).get("default")
-            if isinstance(details.value, dict)
-            else details
-        )
-        declared[name] = None if default is None or default.value is None else default.text("A default")
-    return declared
-
-
-def _either(keys: dict[str, Node], one: str, other: str) -> Node | None:
-    if one in keys and other in keys:
-        raise Mistake(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
-    return keys.get(one) or keys.get(other)
-
-
-def _retry(node: Node) -> Retry:
-    if isinstance(node.value, str):
-        return Retry(1 + _number(node, "`retry`", 0, MAX_ATTEMPTS - 1))
-    keys, usual = node.mapping("`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter")), Retry()
-    backoff = keys["backoff"].text("`backoff`") if "backoff" in keys else "fixed"
-    if backoff not in ("fixed", "exponential"):
-        raise Mistake(keys["backoff"].line, "`backoff` is fixed or exponential.")
-    return Retry(
-        _number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
-        _number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
-        _number(keys["max_delay_ms"], "`max_delay_ms`", 0, LONGEST) if "max_delay_ms" in keys else usual.longest_delay,
-        backoff == "exponential",
-        "jitter" in keys and _flag(keys["jitter"], "`jitter`"),
-    )
-
-
-def _number(node: Node, what: str, least: int, most: int) -> int:
-    written = node.text(what).strip().replace("_", "")
-    if not (re.fullmatch(r"[0-9]{1,15}", written) and least <= int(written) <= most):
-        raise Mistake(node.line, f"{what} must be a whole number from {least} to {most}.")
-    return int(written)
-
-
-def _flag(node: Node, what: str) -> bool:
-    if (written := node.text(what).strip().lower()) not in _FLAGS:
-        raise Mistake(node.line, f"{what} is true or false.")
-    return _FLAGS[written]

@@ -1,5 +1,7 @@
 """YAML as a tree of text with line numbers. Nothing is guessed to be a number or a boolean, so `no` stays `no`."""
 
+import json
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -25,6 +27,20 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     size: int = 1  # With aliases expanded.
     key_lines: dict[str, int] = field(default_factory=dict)
+    is_quoted: bool = False
+
+    def as_json(self) -> object:
+        """For a JSON Schema, where an unquoted number or boolean is one."""
+        if isinstance(self.value, dict):
+            return {key: node.as_json() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.as_json() for node in self.value]
+        is_typed = (
+            self.value
+            and not self.is_quoted
+            and re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", self.value)
+        )
+        return json.loads(self.value) if self.value and is_typed else self.value
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
@@ -89,7 +105,7 @@ def _build(text: str) -> Node:
             is_nothing = not event.style and event.value in _NOTHING
             # A block scalar's text starts on the line after its | or >.
             node = Node(line + (event.style in ("|", ">")), None if is_nothing else event.value, len(event.value) + 1)
-            anchors[event.anchor] = node
+            node.is_quoted, anchors[event.anchor] = bool(event.style), node
             size += node.size
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:

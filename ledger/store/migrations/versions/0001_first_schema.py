@@ -72,6 +72,7 @@ def upgrade() -> None:
     create_schedules()
     create_outbox()
     create_sessions()
+    create_agents()
 
 
 def create_tasks() -> None:
@@ -86,7 +87,7 @@ def create_tasks() -> None:
         *(text(name, required=True) for name in ("task", "agent_id", "requested_by", "created_by")),
         *(text(name, required=True) for name in ("requester_session_key", "owner_key", "board_key")),
         *map(text, ("source_id", "run_id", "child_session_key", "parent_task_id", "parent_flow_id", "continued_as")),
-        *map(text, ("retried_as", "watch_key")),
+        *map(text, ("retried_as", "watch_key", "tells")),
         *origin_columns(),
         *map(text, ("label", "progress_summary", "output_tail", "terminal_summary", "error")),
         *map(text, ("idempotency_key", "last_report", "lease_holder", "lease_node")),
@@ -144,10 +145,11 @@ def create_flows() -> None:
         *(text(name, required=True) for name in ("title", "requester", "options")),
         *map(text, ("approvers", "decision", "decided_by")),
         *(number(name, required=True) for name in ("created_at", "deadline_at")),
-        number("decided_at"),
+        *map(number, ("decided_at", "turn_id")),
         flag("self_approve"),
     )
     index_subjects("approvals")
+    index("approvals", "by_turn", "turn_id", where="turn_id IS NOT NULL")
 
 
 def create_schedules() -> None:
@@ -208,6 +210,7 @@ def create_task_parts() -> None:
         text("setback"),
         *(number(name, required=True) for name in ("pool_size", "position", "not_before")),
         counter("attempt"),
+        flag("stepped_aside"),
     )
     index("task_launches", "open", "pool", "position", where="state <> 'over'")
     op.create_table(
@@ -255,15 +258,17 @@ def create_outbox() -> None:
         text("flow_id", goes_with("flow_runs.flow_id")),
         text("approval_id"),
         *(text(name, required=True) for name in ("session_key", "requester", "facts")),
-        *map(text, ("path", "address", "meant_for", "tried")),
+        *map(text, ("path", "address", "meant_for", "tried", "reply")),
         number("created_at", required=True),
-        *map(number, ("addressed_at", "queued_at")),
+        *map(number, ("addressed_at", "queued_at", "turn_id", "relay_until")),
         flag("unsettled"),
         flag("wakes"),
         flag("stranded"),
         sqlite_autoincrement=True,
     )
     index_subjects("notices")
+    index("notices", "by_session", "session_key", "id")
+    index("notices", "by_turn", "turn_id", where="turn_id IS NOT NULL")
     index("notices", "addressed", "address", "id", where="state = 'addressed'")
     index("notices", "queued", "session_key", "id", where="state = 'queued'")
     index("notices", "owed", "id", where="state <> 'delivered'")
@@ -283,6 +288,7 @@ def create_outbox() -> None:
         sqlite_autoincrement=True,
     )
     index("messages", "unsent", "address", "id", where="state IN ('pending', 'sending')")
+    index("messages", "by_platform_id", "platform_id")
     index("messages", "oldest", "created_at")
     op.create_table(
         "message_notices",
@@ -324,3 +330,34 @@ def create_sessions() -> None:
         *(number(name, required=True) for name in ("pid", "seen_at")),
         flag("stopped"),
     )
+
+
+def create_agents() -> None:
+    op.create_table(
+        "agent_sessions",
+        text("session_key", required=True, primary_key=True),
+        text("agent", required=True),
+        choice("kind", "chat named child cron_run"),
+        *map(text, ("acp_session_id", "bound_to", "process_mark", "tombstone")),
+        *map(counter, ("depth", "told_up_to", "unheard_beats")),
+        number("updated_at", required=True),
+        number("closed_at"),
+    )
+    for column in ("bound_to", "process_mark"):
+        index("agent_sessions", f"by_{column}", column, where=f"{column} IS NOT NULL")
+    op.create_table(
+        "agent_turns",
+        serial(),
+        choice("kind", "chat heartbeat task"),
+        choice("state", "waiting running done"),
+        *(
+            text(name, required=True)
+            for name in ("session_key", "requester_session_key", "requested_by", "also_in", "prompt")
+        ),
+        *origin_columns(),
+        text("task_id"),
+        number("created_at", required=True),
+        sqlite_autoincrement=True,
+    )
+    index("agent_turns", "open", "session_key", "id", where="state <> 'done'")
+    index("agent_turns", "oldest", "created_at")

@@ -1,0 +1,1 @@
+"""Drive agents over the Agent Client Protocol. Imported only once an agent has something to do."""

@@ -1,0 +1,183 @@
+"""One agent process with one session in it."""
+
+import asyncio
+import sys
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import acp
+from acp import schema
+from acp.client.connection import ClientSideConnection
+from pydantic import ValidationError
+
+from bot.agents.process import AgentFailure, AgentProcess, folder_of
+from bot.agents.transcript import Transcript
+from bot.runtimes.asking import agent_named
+from bot.settings.provider import SettingsProvider
+from ledger.agents import sessions
+from ledger.agents.sessions import MAIN, AgentSession
+from ledger.database import Ledger
+from ledger.timing import SECOND, spell_duration
+
+T = TypeVar("T")
+Permit = Callable[[dict[str, Any], list[schema.PermissionOption]], Awaitable[str | None]]
+
+_NEEDS_LOGIN = -32000
+_GARBAGE_SECONDS = 15
+_CANCEL_SECONDS = 2
+_STOPPED_SHORT = {
+    "max_tokens": "stopped at its token limit",
+    "max_turn_requests": "stopped at its limit of requests",
+    "refusal": "refused",
+    "cancelled": "cancelled the turn itself",
+}
+
+
+class Conversation:
+    """It is also the SDK's `Client`, which offers the agent neither files nor terminals."""
+
+    def __init__(self, settings: SettingsProvider, ledger: Ledger, session: AgentSession) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._session = session
+        self.agent = agent_named(settings, session.agent)
+        self.mark = uuid.uuid4().hex
+        self.used_at = time.monotonic()
+        self.has_lost_history = False
+        self._process: AgentProcess | None = None
+        self._acp_id = ""
+        # Set only during a prompt, so the history that an agent replays when it loads a session goes nowhere.
+        self._turn: tuple[Transcript, Permit] | None = None
+        self._questions = 0
+
+    @property
+    def is_usable(self) -> bool:
+        return (
+            self._process is not None
+            and self._process.is_alive
+            and self._settings.current.agents.get(self._session.agent) == self.agent
+        )
+
+    async def open(self) -> None:
+        name, key, patience = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
+        await self._ledger.write(sessions.update, key, process_mark=self.mark, closed_at=None)
+        self._process = await AgentProcess.start(self._settings, name, self.agent, self.mark)
+        self._connection = ClientSideConnection(cast(acp.Client, self), self._process)
+        greeting = await self._call(self._connection.initialize(protocol_version=acp.PROTOCOL_VERSION), patience)
+        if greeting.protocol_version != acp.PROTOCOL_VERSION:
+            raise AgentFailure(
+                f"The agent {name} speaks version {greeting.protocol_version} of ACP, not {acp.PROTOCOL_VERSION}."
+            )
+        place: dict[str, Any] = {
+            "cwd": str(folder_of(self._settings, name, self.agent)),
+            "mcp_servers": self._tool_servers(),
+        }
+        if (
+            (earlier := self._session.acp_session_id)
+            and greeting.agent_capabilities
+            and greeting.agent_capabilities.load_session
+        ):
+            with suppress(acp.RequestError):
+                await self._call(self._connection.load_session(session_id=earlier, **place), patience, may_refuse=True)
+                self._acp_id = earlier
+                return
+        self.has_lost_history = earlier is not None
+        self._acp_id = (await self._call(self._connection.new_session(**place), patience)).session_id
+        await self._ledger.write(sessions.update, key, acp_session_id=self._acp_id)
+
+    async def prompt(self, text: str, transcript: Transcript, permit: Permit) -> None:
+        """Cancelling this cancels the turn by the protocol, and gives the agent a moment to stop by itself."""
+        self._turn = transcript, permit
+        answering = asyncio.ensure_future(
+            self._connection.prompt(session_id=self._acp_id, prompt=[schema.TextContentBlock(type="text", text=text)])
+        )
+        try:
+            answer = await self._call(asyncio.shield(answering), self._settings.rules.timing.agent_quiet)
+        except asyncio.CancelledError:
+            with suppress(Exception):
+                async with asyncio.timeout(_CANCEL_SECONDS):
+                    await self._connection.cancel(session_id=self._acp_id)
+                    await answering
+            raise
+        finally:
+            answering.cancel()
+            self._turn, self.used_at = None, time.monotonic()
+        if answer.stop_reason != "end_turn":
+            raise AgentFailure(f"The agent {self._session.agent} {_STOPPED_SHORT[answer.stop_reason]}.")
+
+    async def close(self) -> None:
+        if self._process:
+            await self._process.close()
+            await self._connection.close()
+
+    async def session_update(self, session_id: str, update: object, **_: Any) -> None:
+        if self._turn and session_id == self._acp_id:
+            self._turn[0].add(update)
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        chosen = None
+        if self._turn and self._process:
+            transcript, permit = self._turn
+            self._questions += 1
+            try:
+                chosen = await permit(transcript.call(tool_call), options)
+            finally:
+                self._questions -= 1
+                self._process.heard_at = time.monotonic()
+        if chosen is None:
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    def _tool_servers(self) -> list[schema.McpServerStdio]:
+        if self._session.agent != MAIN:
+            return []
+        bound = {
+            "TASKBELL_STATE_DIR": str(self._settings.folder.path),
+            "TASKBELL_AGENT_SESSION": self._session.session_key,
+        }
+        variables = [schema.EnvVariable(name=name, value=value) for name, value in bound.items()]
+        return [
+            schema.McpServerStdio(
+                name="taskbell", command=sys.executable, args=["-P", "-m", "bot.agents.tool_server"], env=variables
+            )
+        ]
+
+    async def _call(self, request: Awaitable[T], patience: int, *, may_refuse: bool = False) -> T:
+        """Wait for as long as the agent shows signs of life, or a person has a question of its to answer."""
+        process, name = self._process, self._session.agent
+        assert process is not None
+        process.heard_at, answering = time.monotonic(), asyncio.ensure_future(request)
+        try:
+            while not (await asyncio.wait([answering], timeout=0.25))[0]:
+                quiet = 0 if self._questions else time.monotonic() - process.heard_at
+                if process.stray_line and quiet > min(_GARBAGE_SECONDS, patience / SECOND):
+                    raise process.garbage_failure()
+                if quiet > patience / SECOND:
+                    raise AgentFailure(
+                        f"The agent {name} hung: it sent nothing for {spell_duration(patience)}.", is_timeout=True
+                    )
+                if not process.is_alive:
+                    raise ConnectionError
+            return answering.result()
+        except ConnectionError:
+            raise await process.why_it_ended() from None
+        except ValidationError:
+            raise AgentFailure(f"The agent {name} gave an answer that is not valid ACP.") from None
+        except acp.RequestError as error:
+            if error.code == _NEEDS_LOGIN:
+                raise AgentFailure(
+                    f"The agent {name} wants a login. Sign in with its own command, as the service's user.\n{error}"
+                ) from None
+            if may_refuse:
+                raise
+            details = (
+                error.data.get("details") or error.data.get("message") if isinstance(error.data, dict) else error.data
+            )
+            raise AgentFailure(f"The agent {name} failed: {error}\n{details or ''}".strip()) from None
+        finally:
+            answering.cancel()

@@ -1,0 +1,81 @@
+"""An agent's request for permission, as an approval in its requester's chat."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from acp import schema
+
+from bot.agents.transcript import described
+from bot.settings.agents import AgentSettings
+from ledger import approvals
+from ledger.agents import turns
+from ledger.agents.turns import Turn
+from ledger.approvals import Approval, Approvers, Option
+from ledger.database import Ledger
+from ledger.notices import Facts
+from ledger.text import clip, one_line
+from ledger.transaction import Tx
+
+_MOST_OPTIONS = 5
+# `/tasks approve` and `reject` take the first of their kind, which must never be an "always".
+_ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
+
+
+class Permissions:
+    def __init__(
+        self, ledger: Ledger, turn: Turn, name: str, agent: AgentSettings, next_change: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._ledger = ledger
+        self._turn = turn
+        self._name = name
+        self._agent = agent
+        self._next_change = next_change
+        self._one_at_a_time = asyncio.Lock()
+
+    async def __call__(self, call: dict[str, Any], offered: list[schema.PermissionOption]) -> str | None:
+        """The id of the option that was chosen. None when the turn is over, or there is no way to say no."""
+        by_kind = {option.kind: option.option_id for option in reversed(offered)}
+        if call.get("kind", "other") in self._agent.auto_allow and "allow_once" in by_kind:
+            return by_kind["allow_once"]
+        offered = sorted(offered, key=lambda option: _ORDER.index(option.kind))
+        offered = (
+            offered
+            if len(offered) <= _MOST_OPTIONS
+            else [option for option in offered if by_kind[option.kind] == option.option_id]
+        )
+        async with self._one_at_a_time:
+            approval = await self._ledger.write(self._ask, call, offered)
+            while approval and approval.decision is None:
+                await self._next_change()
+                is_due = self._ledger.clock() >= approval.deadline_at
+                approval = await (self._ledger.write if is_due else self._ledger.read)(_looked_at, approval, is_due)
+        if approval is None or approval.decision == approvals.WITHDRAWN:
+            return None
+        return offered[int(approval.chosen.id)].option_id if approval.chosen else by_kind.get("reject_once")
+
+    async def _ask(self, tx: Tx, call: dict[str, Any], offered: list[schema.PermissionOption]) -> Approval | None:
+        if not (offered and await turns.is_open(tx, self._turn)):
+            return None
+        options = [
+            Option(
+                str(number),
+                one_line(tx.scrub(option.name), 30) or option.kind,
+                "approve" if option.kind.startswith("allow") else "reject",
+            )
+            for number, option in enumerate(offered)
+        ]
+        title = tx.scrub(str(call.get("title", "use a tool")))
+        question = Facts(
+            one_line(f"{self._name} asks: {title}", 80),
+            text=title if len(title) > 60 else "",
+            output=clip(tx.scrub(described(call.get("raw_input"))), 64_000),
+        )
+        return await approvals.ask(
+            tx, self._turn, question, Approvers(), tx.timing.permission_timeout, options, asks_all=False
+        )
+
+
+async def _looked_at(tx: Tx, approval: Approval, is_due: bool) -> Approval | None:
+    found = await approvals.find(tx, approval.approval_id)
+    return await approvals.expire_if_due(tx, found) if found and is_due else found

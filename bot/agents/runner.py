@@ -1,0 +1,84 @@
+"""Begin each turn whose time has come."""
+
+import asyncio
+import socket
+
+from bot.agents.pool import Conversations
+from bot.agents.turn_run import TaskRun, TurnRun
+from bot.loops import attempt, wait_for
+from bot.settings.provider import SettingsProvider
+from ledger import launches, tasks, transitions
+from ledger.agents import sessions, turns
+from ledger.agents.turns import Kind, Turn
+from ledger.database import Ledger
+from ledger.launches import Attempt
+from ledger.transaction import Tx
+
+_LOOK_ANYWAY_SECONDS = 0.5
+
+
+class AgentRunner:
+    def __init__(self, settings: SettingsProvider, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.conversations = Conversations(settings, ledger)
+        self._runs: dict[str, asyncio.Task[None]] = {}
+        self._changed = asyncio.Event()
+
+    async def begin_what_is_ready(self) -> None:
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+        for turn in await self._ledger.read(turns.next_up):
+            if turn.session_key not in self._runs and await self._ledger.write(turns.begin, turn):
+                self._start(turn, TurnRun(self._ledger, self.conversations, turn, self._next_change))
+        for offered in await self._ledger.read(launches.ready):
+            is_free = offered.launch.prompt is not None and await self._ledger.read(self._is_free, offered)
+            if is_free and (begun := await self._ledger.write(self._claim, offered)):
+                self._start(begun[0], TaskRun(self._ledger, self.conversations, begun[0], self._next_change, begun[1]))
+
+    async def stop(self) -> None:
+        runs = list(self._runs.values())
+        for run in runs:
+            run.cancel()
+        await asyncio.gather(*runs, return_exceptions=True)
+        await self.conversations.close_all()
+
+    async def _is_free(self, tx: Tx, offered: Attempt) -> bool:
+        key = (await tasks.get(tx, offered.task_id)).child_session_key
+        return key not in self._runs and not await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+
+    async def _claim(self, tx: Tx, offered: Attempt) -> tuple[Turn, Attempt] | None:
+        claimed = await self._is_free(tx, offered) and await launches.claim(
+            tx, offered.task_id, offered.number + 1, socket.gethostname()
+        )
+        if not (claimed and (prompt := claimed.launch.prompt)):
+            return None
+        task = await transitions.start(tx, await tasks.get(tx, claimed.task_id))
+        if task.child_session_key is None:
+            child = await sessions.new_child(tx, prompt.agent, "step")
+            task = await tasks.update(tx, task, child_session_key=child.session_key)
+        key = task.child_session_key or ""
+        await sessions.ensure(tx, key, prompt.agent, sessions.Kind.CHILD)
+        turn = await turns.add(
+            tx,
+            Kind.TASK,
+            key,
+            prompt.text,
+            chat_key=task.requester_session_key,
+            requester=task.requested_by,
+            origin=task.origin,
+            task_id=task.task_id,
+        )
+        await turns.begin(tx, turn)
+        return turn, claimed
+
+    def _start(self, turn: Turn, run: TurnRun) -> None:
+        async def see_through() -> None:
+            try:
+                await attempt("An agent's turn", run.run)
+            finally:
+                del self._runs[turn.session_key]
+
+        self._runs[turn.session_key] = asyncio.create_task(see_through())
+
+    async def _next_change(self) -> None:
+        await wait_for(self._changed, _LOOK_ANYWAY_SECONDS)

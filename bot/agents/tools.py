@@ -1,0 +1,207 @@
+"""What the main agent can do. No tool takes a session or an address: each acts for the turn that is running."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bot.agents.transcript import visible
+from bot.chat import starting
+from bot.chat.access import Visitor
+from bot.runtimes import arguments, asking, jobs
+from bot.settings.agents import MediaKind
+from bot.settings.provider import SettingsProvider
+from ledger import creation, files, launches, listing, lookup, notices, results, routing, tasks, transitions
+from ledger.addresses import CONSOLE
+from ledger.agents import relay, sessions, turns
+from ledger.agents.sessions import MAIN
+from ledger.agents.turns import Turn
+from ledger.creation import NewTask
+from ledger.errors import Conflict, Forbidden, Invalid
+from ledger.flows import lookup as flow_lookup
+from ledger.flows import transitions as flow_transitions
+from ledger.flows.records import Flow
+from ledger.launches import Launch, Pool
+from ledger.lookup import Reach
+from ledger.ownership import Asking
+from ledger.people import session_place
+from ledger.tasks import ACTIVE, SERVICE, NotifyPolicy, Runtime, Task, Tells
+from ledger.text import clip, one_line
+from ledger.transaction import Tx
+
+MAX_DEPTH = 2
+MAX_CHILDREN = 5
+_SHOWN = (
+    "taskId",
+    "flowId",
+    "runtime",
+    "status",
+    "percent",
+    "progressSummary",
+    "currentStep",
+    "terminalSummary",
+    "error",
+)
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Caller:
+    settings: SettingsProvider
+    turn: Turn
+    visitor: Visitor
+    depth: int
+    task: Task | None
+
+    @property
+    def reach(self) -> Reach:
+        """Never wider than the chat, even for an operator, since what an agent reads may be steering it."""
+        return Reach.of_chat(self.turn.requester_session_key)
+
+    def new_task(self, text: str, **details: Any) -> NewTask:
+        """In a group the agent words the result. Under a task, that task takes the result, and tells its own."""
+        turn = self.turn
+        is_shared = not self.visitor.place.is_direct
+        tells = Tells.PARENT if self.task else Tells.AGENT if is_shared else None
+        who = Asking(
+            origin=turn.origin, session_key=turn.requester_session_key, requester=turn.requested_by, created_by=SERVICE
+        )
+        return NewTask(text, who, notify_policy=NotifyPolicy.DONE_ONLY, parent=self.task, **{"tells": tells, **details})
+
+
+async def caller_in(tx: Tx, settings: SettingsProvider, session_key: str) -> Caller:
+    turn, session = await turns.running_in(tx, session_key), await sessions.find(tx, session_key)
+    if turn is None or session is None:
+        raise Conflict("No turn of this session is running, so there is nobody to act for.")
+    key = turn.requester_session_key
+    place = await routing.likely_address(tx, turn.origin, key) or session_place(key) or CONSOLE
+    visitor = Visitor(turn.requested_by, tx.people.is_operator(turn.requested_by), place, key, turn.also_in)
+    return Caller(settings, turn, visitor, session.depth, await tasks.get(tx, turn.task_id) if turn.task_id else None)
+
+
+async def spawn(
+    tx: Tx, caller: Caller, task: str, label: str | None, runtime: str, agent: str | None, persistent: bool
+) -> Json:
+    name, turn = (agent or MAIN).lower(), caller.turn
+    if runtime == Runtime.SUBAGENT and name != MAIN:
+        raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
+    starting.require_agent(caller.visitor, caller.settings, name)
+    if caller.depth >= MAX_DEPTH:
+        raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
+    if (
+        len(
+            await tasks.select(
+                tx, f"{ACTIVE} AND source_id = :key AND child_session_key IS NOT NULL", key=turn.session_key
+            )
+        )
+        >= MAX_CHILDREN
+    ):
+        raise Conflict(f"This session already has {MAX_CHILDREN} active children. Wait for one to end.")
+    if persistent and (caller.task or caller.visitor.place.is_direct or not (turn.origin.thread or turn.also_in)):
+        raise Invalid("A persistent session is bound to a thread or topic, and this turn is not in one.")
+    new = caller.new_task(task, label=label, runtime=Runtime(runtime), agent_id=name, source_id=turn.session_key)
+    pool = asking.SUBAGENTS if runtime == Runtime.SUBAGENT else None
+    spawned = await asking.start(
+        tx, caller.settings, replace(new, tells=None) if persistent else new, depth=caller.depth + 1, pool=pool
+    )
+    if persistent:
+        await sessions.release(tx, turn.requester_session_key)
+        await sessions.update(tx, spawned.child_session_key or "", bound_to=turn.requester_session_key)
+    return _accepted(tx, spawned) | {"childSessionKey": spawned.child_session_key}
+
+
+async def status(tx: Tx, caller: Caller) -> Json:
+    key = caller.turn.requester_session_key
+    found = await listing.snapshot(tx, key)
+    flows = [_brief(tx, flow) for flow in await flow_lookup.idle_on_board(tx, key)]
+    return {
+        "active": found.active,
+        "tasks": [_brief(tx, task) for task in found.shown],
+        "more": found.more,
+        "flows": flows,
+    }
+
+
+async def list_tasks(tx: Tx, caller: Caller) -> Json:
+    return {"tasks": [_brief(tx, task) for task in await listing.page(tx, listing.Filter(reach=caller.reach), 20)]}
+
+
+async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
+    subject = await flow_lookup.find_task_or_flow(tx, ref, caller.reach, to_change=True)
+    caller.visitor.require_control(subject, "cancel it")
+    by = f"the agent, for {caller.visitor.description}"
+    return _brief(
+        tx,
+        await (
+            flow_transitions.cancel(tx, subject, f"Cancelled by {by}.")
+            if isinstance(subject, Flow)
+            else transitions.cancel(tx, subject, by)
+        ),
+    )
+
+
+async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
+    turn = caller.turn
+    given = await notices.select(tx, "turn_id = :id", id=turn.id)
+    # The files of the results that this turn was given follow its reply in any case, once.
+    on_their_way = {
+        (file.task_id, file.name)
+        for event in given
+        if event.task_id
+        for file in await files.attachments(tx, event.task_id)
+    }
+    wanted = []
+    for written in attach:
+        if not any(written in (name, f"{task_id}/{name}") for task_id, name in on_their_way):
+            ref, _, name = written.partition("/")
+            task = await lookup.find(tx, ref, caller.reach)
+            if name not in [file.name for file in await files.attachments(tx, task.task_id)]:
+                raise Invalid(f"Task {task.task_id} has no such file. Name a file as TASK_ID/NAME.")
+            wanted.append((task.task_id, name))
+    if shown := results.shown_text(tx, visible(text)):
+        await relay.reply(tx, turn, shown)
+    for file_of in dict.fromkeys(wanted):
+        await turns.say(tx, turn, "", file_of=file_of)
+    return {"queued": bool(shown or attach)}
+
+
+async def run_job(tx: Tx, caller: Caller, name: str, given: dict[str, str]) -> Json:
+    starting.require_job(caller.visitor, caller.settings, name)
+    return _accepted(tx, await jobs.start(tx, caller.settings, name, given, caller.new_task(name)))
+
+
+async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_status: bool) -> Json:
+    configured, source = caller.settings.current.media.get(kind), f"{kind}_generate"
+    if configured is None:
+        raise Invalid(f"There is no [media.{kind}] in the settings.")
+    own = "source_id = :source AND requester_session_key = :key ORDER BY seq DESC LIMIT 50"
+    earlier = await tasks.select(tx, own, source=source, key=caller.turn.requester_session_key)
+    if wants_status:
+        return {"tasks": [_brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
+    values = arguments.checked({"prompt": prompt.strip()} if prompt.strip() else {}, {"prompt": None}, source)
+    for task in earlier:
+        if task.is_live and (attempt := await launches.of(tx, task.task_id)) and attempt.launch.arguments == values:
+            return _accepted(tx, task) | {"duplicate": True}
+    launch = Launch(
+        jobs.as_command(configured.command), None, arguments.environment(values), configured.timeout or None
+    )
+    work = (
+        replace(launch, input_text=values["prompt"], arguments=values, makes_files=True),
+        Pool(f"media {kind}", configured.concurrency),
+    )
+    await launches.check_room(tx, work[1])
+    # Even under a task it reports for itself, since a parent's answer cannot carry its files.
+    new = caller.new_task(
+        values["prompt"], label=one_line(f"{kind}: {prompt}", 80), source_id=source, launch=work, tells=Tells.FILES
+    )
+    return _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
+
+
+def _brief(tx: Tx, subject: Task | Flow) -> Json:
+    shown = {name: value for name, value in subject.to_json(tx.people).items() if name in _SHOWN}
+    return {"title": subject.title} | {
+        name: clip(value, 2000) if isinstance(value, str) else value for name, value in shown.items()
+    }
+
+
+def _accepted(tx: Tx, subject: Task | Flow) -> Json:
+    return _brief(tx, subject) | {"note": "It runs in the background, and its result is pushed. Do not poll for it."}

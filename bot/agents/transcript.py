@@ -1,0 +1,74 @@
+"""What an agent shows of one prompt: its visible text and its progress. Thoughts and tool output are never kept."""
+
+import json
+import re
+from typing import Any
+
+from acp import schema
+
+from ledger.text import one_line
+from ledger.transitions import Progress
+
+_SILENCE = re.compile(r"[*_`]*\b(HEARTBEAT_OK|NO_REPLY)\b[*_`]*\.?")
+_MAX_TEXT = 1024 * 1024
+_LOG_LINES = 200
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self._text = ""
+        self._is_interrupted = False
+        self._message_id: str | None = None
+        self._calls: dict[str, dict[str, Any]] = {}
+        self._log: list[str] = []
+
+    def add(self, update: object) -> None:
+        if isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
+            is_new_message = self._is_interrupted or update.message_id not in (None, self._message_id)
+            if is_new_message and update.content.text.strip():
+                self._text, self._is_interrupted, self._message_id = "", False, update.message_id
+            elif is_new_message:
+                return
+            self._text += update.content.text[: _MAX_TEXT - len(self._text)]
+        elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+            self._is_interrupted |= isinstance(update, schema.ToolCallStart)
+            # Some agents put a tool's output into the title of its last update.
+            if update.status not in ("completed", "failed") or isinstance(update, schema.ToolCallStart):
+                self._show(self.call(update).get("title", "a tool"), self.progress.percent)
+        elif isinstance(update, schema.AgentPlanUpdate) and update.entries:
+            left = [entry for entry in update.entries if entry.status != "completed"]
+            now = min(left, key=lambda entry: entry.status != "in_progress").content if left else "The plan is done"
+            self._show(now, 100 * (len(update.entries) - len(left)) // len(update.entries))
+
+    def call(self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> dict[str, Any]:
+        """All that has been said of a tool call, since an update may leave out what has not changed."""
+        known = self._calls.setdefault(update.tool_call_id, {})
+        known |= {name: value for name in ("title", "kind", "raw_input") if (value := getattr(update, name))}
+        return known
+
+    @property
+    def is_silent(self) -> bool:
+        return not self.answer or "HEARTBEAT_OK" in self._text
+
+    @property
+    def answer(self) -> str:
+        """The last visible text: what came before a tool call was only a remark on the way."""
+        return visible(self._text)
+
+    def _show(self, text: str, percent: int | None) -> None:
+        if text != self.progress.text:
+            self._log = [*self._log[-_LOG_LINES:], one_line(text, 2000)]
+        self.progress = Progress(text, percent, "\n".join(self._log)[-8000:] + "\n")
+
+
+def visible(text: str) -> str:
+    return _SILENCE.sub("", text).strip()
+
+
+def described(raw_input: object) -> str:
+    if isinstance(raw_input, dict):
+        return "\n".join(
+            f"{name}: {value if isinstance(value, str) else json.dumps(value)}" for name, value in raw_input.items()
+        )
+    return "" if raw_input is None else str(raw_input)

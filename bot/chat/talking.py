@@ -1,0 +1,97 @@
+"""Hand what people say to agents: `/tasks ask`, replies to results, and conversation."""
+
+import re
+
+from adapters.contract import Inbound, Reply
+from bot.chat.access import Visitor
+from bot.chat.requests import Request, say
+from bot.chat.starting import require_agent, started
+from bot.runtimes import asking
+from bot.settings.provider import SettingsProvider
+from ledger import messages, tasks
+from ledger.addresses import Origin
+from ledger.agents import sessions, turns
+from ledger.agents.sessions import MAIN, AgentSession
+from ledger.creation import NewTask
+from ledger.errors import Invalid
+from ledger.scrubbing import printable
+from ledger.tasks import SERVICE, Runtime, Task
+from ledger.transaction import Tx
+
+_NO_TEXT = "Discord does not show me that message. Mention me in it."
+
+
+async def ask(tx: Tx, request: Request) -> Reply:
+    found = re.fullmatch(r"(?is)(?:agent=(\S*)\s*)?(.*)", request.exact.strip())
+    assert found is not None
+    agent = found[1].lower() if found[1] is not None else asking.default_agent(request.settings)
+    require_agent(request.visitor, request.settings, agent)
+    if not found[2]:
+        raise Invalid("Write it as: /tasks ask [agent=NAME] TEXT")
+    new = NewTask(found[2], request.visitor.asking(SERVICE), runtime=Runtime.ACP, agent_id=agent)
+    return started(f"Asked {agent}:", await asking.start(tx, request.settings, new))
+
+
+async def release(tx: Tx, request: Request) -> Reply:
+    session = await sessions.bound_to(tx, request.visitor.session_key)
+    if session is None:
+        return say("No agent's session is bound to this chat.")
+    require_agent(request.visitor, request.settings, session.agent)
+    await sessions.release(tx, request.visitor.session_key)
+    return say(f"This chat is no longer bound to {session.agent}.")
+
+
+async def hear(tx: Tx, settings: SettingsProvider, visitor: Visitor, inbound: Inbound) -> Reply | None:
+    """An ordinary message. It is for an agent if it answers that agent's result, or is in its thread, or is to us."""
+    text = printable(inbound.text).strip()
+    answered = await _answered_task(tx, inbound)
+    session = await (
+        sessions.find(tx, answered.child_session_key) if answered else sessions.bound_to(tx, visitor.session_key)
+    )
+    agent = settings.current.agents.get(session.agent if session else MAIN)
+    if agent is None or not (session or inbound.is_to_bot):
+        return None
+    if not visitor.is_allowed(agent.allow):
+        return say("You may not talk to this agent here.") if inbound.is_to_bot else None
+    if not text:
+        return say(_NO_TEXT) if inbound.is_text_withheld else None
+    if session and answered:
+        return await _continue(tx, settings, visitor, session, answered, text)
+    key = (session or await sessions.ensure(tx, visitor.session_key, MAIN, sessions.Kind.CHAT)).session_key
+    await turns.add(
+        tx,
+        turns.Kind.CHAT,
+        key,
+        text if visitor.place.is_direct else f"{visitor.description} says: {text}",
+        chat_key=visitor.session_key,
+        requester=visitor.name,
+        origin=Origin.of_address(visitor.place),
+        also_in=visitor.also_in,
+    )
+    return None
+
+
+async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
+    """The agent's task whose lone result this message is a reply to."""
+    for message in await messages.select(tx, "platform_id = :id AND kind = 'text'", id=inbound.reply_to):
+        told = await messages.told_by(tx, message)
+        is_here = (message.address.chat, message.address.account) == (inbound.place.chat, inbound.place.account)
+        if is_here and len(told) == 1 and told[0].facts.status and not told[0].reply:
+            for task in await tasks.select(tx, "task_id = :id AND runtime = 'acp' AND launched", id=told[0].task_id):
+                return task
+    return None
+
+
+async def _continue(
+    tx: Tx, settings: SettingsProvider, visitor: Visitor, session: AgentSession, answered: Task, text: str
+) -> Reply:
+    visitor.require_control(answered, "continue its session")
+    new = NewTask(
+        text,
+        visitor.asking(SERVICE),
+        runtime=Runtime.ACP,
+        agent_id=session.agent,
+        source_id=answered.task_id,
+        child_session_key=session.session_key,
+    )
+    return started(f"Asked {session.agent}:", await asking.start(tx, settings, new))

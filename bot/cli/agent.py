@@ -1,0 +1,75 @@
+"""`taskbell agent`."""
+
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from bot import views
+from bot.cli import common
+from bot.cli.common import AsJson, print_json, warn, with_ledger
+from bot.errors import Refusal
+from ledger import tasks, transitions
+from ledger.agents import sessions
+from ledger.agents.sessions import MAIN
+from ledger.creation import NewTask
+from ledger.database import Ledger
+from ledger.launches import Pool
+from ledger.ownership import Asking
+from ledger.people import direct_session
+from ledger.tasks import SERVICE, NotifyPolicy, Status, Task
+from ledger.transaction import Tx
+
+
+def agent(
+    message: Annotated[str, typer.Option(metavar="TEXT", help="What to say.")],
+    name: Annotated[str | None, typer.Option("--agent", metavar="NAME", help="Which agent. By default, main.")] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The chat's session. By default, the owner's DM.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run one turn of an agent through the service, and print its answer."""
+    from bot.runtimes import asking
+
+    settings = common.settings()
+    name = name or asking.default_agent(settings)
+
+    async def start(tx: Tx) -> Task:
+        asking.agent_named(settings, name)
+        if await views.running_service(tx) is None:
+            raise Refusal("No service is running on this ledger, and agents run in it. Start one with: taskbell serve")
+        key = tx.people.checked_key(session) if session else direct_session(tx.people.owner)
+        shared = (await sessions.ensure(tx, key, MAIN, sessions.Kind.CHAT)).session_key if name == MAIN else None
+        new = NewTask(
+            message,
+            Asking(session_key=key, created_by=SERVICE),
+            notify_policy=NotifyPolicy.SILENT,
+            agent_id=name,
+            child_session_key=shared,
+        )
+        return await asking.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
+
+    async def ask(ledger: Ledger) -> Task:
+        task = await ledger.write(start)
+        try:
+            async with aclosing(ledger.store.changes()) as changes:
+                async for _ in changes:
+                    if not (task := await ledger.read(tasks.get, task.task_id)).is_live:
+                        break
+        finally:
+            await ledger.write(_cancel_if_live, task.task_id)  # At Ctrl-C.
+        return task
+
+    task = with_ledger(ask, settings)
+    if as_json:
+        print_json(task.to_json(settings.rules.people))
+    elif task.status is Status.SUCCEEDED:
+        print(task.terminal_summary or "")
+    else:
+        warn(task.error or task.status.spoken)
+    raise typer.Exit(int(task.status is not Status.SUCCEEDED))
+
+
+async def _cancel_if_live(tx: Tx, task_id: str) -> None:
+    await transitions.cancel(tx, await tasks.get(tx, task_id), "the operator")

@@ -1,0 +1,79 @@
+"""All the bot accounts, kept in step with the settings while the service runs."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from adapters.contract import Adapter
+from bot import platforms
+from bot.accounts import Account, State
+from bot.chat.door import ChatDoor
+from bot.loops import keep_running, stop
+from bot.platforms import AccountKey
+from bot.settings.provider import SettingsProvider
+from ledger.addresses import CONSOLE
+from ledger.database import Ledger
+from ledger.presence import AccountHealth
+
+logger = logging.getLogger(__name__)
+
+CONSOLE_KEY = (CONSOLE.channel, CONSOLE.account)
+
+
+class Fleet:
+    def __init__(
+        self,
+        settings: SettingsProvider,
+        ledger: Ledger,
+        door: ChatDoor,
+        changed: Callable[[], None],
+        console: Adapter | None,
+    ) -> None:
+        self._settings = settings
+        self._new_account = partial(Account, door=door, ledger=ledger, changed=changed)
+        self._changed = changed
+        self._tables: dict[AccountKey, object] = {}
+        self._connections: dict[AccountKey, asyncio.Task[None]] = {}
+        # One dictionary for good, since the sender and the heartbeat hold it.
+        self.accounts: dict[AccountKey, Account] = (
+            {CONSOLE_KEY: self._new_account(*CONSOLE_KEY, console)} if console else {}
+        )
+
+    async def take_in_settings(self) -> bool:
+        """Drop the accounts that have gone or changed, and add the new ones, unconnected. Says if there were any."""
+        current = self._settings.current
+        tables: dict[AccountKey, object] = {
+            (channel, name): table
+            for channel in ("telegram", "slack", "discord")
+            for name, table in getattr(current, channel).items()
+        }
+        if tables == self._tables:
+            return False
+        outdated = {key for key in {*tables, *self._tables} if tables.get(key) != self._tables.get(key)}
+        # In a thread, because importing an SDK takes long enough to miss a platform's deadline.
+        adapters, missing = await asyncio.to_thread(platforms.adapters_for, current), platforms.missing_tokens(current)
+        stopping = [self._connections.pop(key) for key in outdated & self._connections.keys()]
+        for key in outdated:
+            if key not in tables:
+                del self.accounts[key]
+                continue
+            self.accounts[key] = self._new_account(*key, adapters[key])
+            if key in missing:
+                self.accounts[key].health = AccountHealth(*key, State.BROKEN, missing[key])
+        self._tables = tables
+        await asyncio.gather(*map(stop, stopping))
+        self._changed()
+        return True
+
+    def connect(self) -> None:
+        for key, account in self.accounts.items():
+            if key in self._connections:
+                continue
+            if account.health.state == State.BROKEN:
+                logger.warning("%s", account.health)
+            else:
+                self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
+
+    async def disconnect(self) -> None:
+        await asyncio.gather(*map(stop, self._connections.values()))

@@ -1,0 +1,49 @@
+"""Make a task for an agent. Running it is the business of `bot.agents`."""
+
+from dataclasses import replace
+
+from bot.errors import did_you_mean
+from bot.settings.agents import AgentSettings
+from bot.settings.provider import SettingsProvider
+from ledger import creation, launches
+from ledger.agents import sessions
+from ledger.agents.sessions import MAIN
+from ledger.creation import NewTask
+from ledger.errors import NotFound
+from ledger.launches import Launch, Pool, Prompt
+from ledger.scrubbing import printable
+from ledger.tasks import Task
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+SUBAGENTS = Pool("subagents", 8)
+
+
+def agent_named(settings: SettingsProvider, name: str) -> AgentSettings:
+    agents = settings.current.agents
+    if name not in agents:
+        hint = did_you_mean(name, agents) or (
+            f" There is {', '.join(agents)}." if agents else " None is in the settings."
+        )
+        raise NotFound(f"There is no agent {one_line(name, 40)}.{hint}")
+    return agents[name]
+
+
+def default_agent(settings: SettingsProvider) -> str:
+    agents = settings.current.agents
+    return next(iter(agents)) if len(agents) == 1 else MAIN
+
+
+def work_of(settings: SettingsProvider, agent: str, text: str, pool: Pool | None = None) -> tuple[Launch, Pool]:
+    """By default it takes one of the agent's own places, since that agent's tasks share a folder."""
+    configured = agent_named(settings, agent)
+    launch = Launch(prompt=Prompt(agent, printable(text)), timeout=configured.timeout or None)
+    return launch, pool or Pool(f"agent {agent}", configured.concurrency)
+
+
+async def start(tx: Tx, settings: SettingsProvider, new: NewTask, *, depth: int = 0, pool: Pool | None = None) -> Task:
+    """The task's text is the prompt. It gets a new child session unless it names one."""
+    work = work_of(settings, new.agent_id, new.task, pool)
+    await launches.check_room(tx, work[1])
+    key = new.child_session_key or (await sessions.new_child(tx, new.agent_id, new.runtime, depth)).session_key
+    return await creation.create(tx, replace(new, launch=work, child_session_key=key))

@@ -1,0 +1,73 @@
+"""The values in a step file that mean the same wherever they stand."""
+
+import re
+
+from bot.durations import LONGEST
+from bot.runtimes import arguments
+from bot.runtimes.step_files.tree import Mistake, Node
+from ledger.launches import Retry
+
+MAX_ATTEMPTS = 100
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def defaults(node: Node | None) -> dict[str, str | None]:
+    declared: dict[str, str | None] = {}
+    for name, details in node.mapping("`args`").items() if node else ():
+        if problem := arguments.name_problem(name, declared):
+            raise Mistake(details.line, problem)
+        default = (
+            details.mapping("An argument", ("default", "description")).get("default")
+            if isinstance(details.value, dict)
+            else details
+        )
+        declared[name] = None if default is None or default.value is None else default.text("A default")
+    return declared
+
+
+def either(keys: dict[str, Node], one: str, other: str) -> Node | None:
+    if one in keys and other in keys:
+        raise Mistake(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
+    return keys.get(one) or keys.get(other)
+
+
+def retry(node: Node) -> Retry:
+    if isinstance(node.value, str):
+        return Retry(1 + number(node, "`retry`", 0, MAX_ATTEMPTS - 1))
+    keys, usual = node.mapping("`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter")), Retry()
+    backoff = keys["backoff"].text("`backoff`") if "backoff" in keys else "fixed"
+    if backoff not in ("fixed", "exponential"):
+        raise Mistake(keys["backoff"].line, "`backoff` is fixed or exponential.")
+    return Retry(
+        number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
+        number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
+        number(keys["max_delay_ms"], "`max_delay_ms`", 0, LONGEST) if "max_delay_ms" in keys else usual.longest_delay,
+        backoff == "exponential",
+        "jitter" in keys and flag(keys["jitter"], "`jitter`"),
+    )
+
+
+def number(node: Node, what: str, least: int, most: int) -> int:
+    written = node.text(what).strip().replace("_", "")
+    if not (re.fullmatch(r"[0-9]{1,15}", written) and least <= int(written) <= most):
+        raise Mistake(node.line, f"{what} must be a whole number from {least} to {most}.")
+    return int(written)
+
+
+def flag(node: Node, what: str) -> bool:
+    if (written := node.text(what).strip().lower()) not in FLAGS:
+        raise Mistake(node.line, f"{what} is true or false.")
+    return FLAGS[written]
+
+
+def schema(node: Node) -> object:
+    import jsonschema
+
+    node.mapping("`schema`")
+    value = node.as_json()
+    assert isinstance(value, dict)
+    try:
+        jsonschema.validators.validator_for(value).check_schema(value)
+    except jsonschema.SchemaError as error:
+        raise Mistake(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
+    return value

@@ -1,0 +1,40 @@
+"""The turns that were under way when the service stopped. None resumes by itself, and each gets one true outcome."""
+
+from ledger import approvals, launches, liveness, tasks
+from ledger.agents import relay, sessions, turns
+from ledger.agents.turns import Kind, Turn
+from ledger.results import Outcome
+from ledger.tasks import Status
+from ledger.transaction import Tx
+
+_CUT_OFF = "A restart of the service cut the agent off."
+
+
+async def end_cut_off(tx: Tx) -> None:
+    for turn in await turns.select(tx, f"{turns.OPEN} AND state = 'running' ORDER BY id"):
+        await close_turn(tx, turn, f"{_CUT_OFF} It may have done part of what you asked. Send your message again.")
+        await sessions.update(tx, turn.session_key, tombstone=_CUT_OFF)
+    for attempt in await launches.claimed(tx):
+        if attempt.launch.prompt:
+            task = await tasks.get(tx, attempt.task_id)
+            await sessions.update(tx, task.child_session_key or "", tombstone=_CUT_OFF)
+            outcome = Outcome(
+                Status.LOST, error=f"{_CUT_OFF} Retry goes on in the same session, where the agent can load it."
+            )
+            await liveness.end_attempt(tx, task, attempt.number, outcome)
+    for turn in await turns.select(tx, f"{turns.OPEN} AND kind = 'task'"):
+        await turns.close(tx, turn.id)
+
+
+async def close_turn(tx: Tx, turn: Turn, failure: str | None = None) -> bool:
+    """Someone who spoke is told of a failure. A heartbeat's events just go out plainly."""
+    was_open = await turns.close(tx, turn.id)
+    await withdraw_questions(tx, turn)
+    await relay.let_go(tx, turn.id)
+    if was_open and failure and turn.kind is Kind.CHAT:
+        await turns.say(tx, turn, f"⚠️ {tx.scrub(failure)}")
+    return was_open
+
+
+async def withdraw_questions(tx: Tx, turn: Turn) -> None:
+    await approvals.withdraw(tx, turn.link)

@@ -1,0 +1,170 @@
+"""The main agent in conversation, with its tools, its heartbeat turns and its media tasks."""
+
+import json
+import signal
+
+import pytest
+
+from tests.fakes.waiting import until
+from tests.support.agents import do, tell
+
+ME, GROUP, TOPIC = "telegram:111", "telegram:-100123", "telegram:-100123:topic:42"
+
+
+@pytest.fixture
+def chat(fakes):
+    return fakes["telegram"]
+
+
+async def test_dms_and_mentions_are_turns_one_at_a_time_and_make_no_task(home, agents, fake, places):
+    await agents.serve(fake)
+    await tell(fake, places.chat, places.ana, "not for the bot", mention=False)
+    await tell(fake, places.stranger, places.stranger, "let me in")
+    await tell(fake, places.me, places.me, do(["work", "Look"], ["wait_for", "go"], ["say", "first"]))
+    await agents.have_heard(1)
+    await tell(fake, places.me, places.me, do(["say", "NO_REPLY"]))
+    await tell(fake, places.thread, places.ana, "hello there")
+    await fake.wait_for_post(places.thread, "chat reply", 60)
+    assert [record["prompt"] for record in agents.heard()[1:]] == ["ana says: hello there"]
+    agents.let_go()
+    await agents.have_heard(3)
+    await tell(fake, places.me, places.me, do(["say", "last"]))
+    await fake.wait_for_post(places.me, "last")
+    assert [post.text.split()[0] for post in fake.posts_to(places.me)] == ["first", "last"]
+    assert (await home.tasks(), len({record["session"] for record in agents.heard()})) == ([], 2)
+
+
+async def test_a_turn_that_is_cut_off_says_so_once_and_the_next_message_is_answered(home, agents, chat):
+    await agents.serve(chat)
+    await tell(chat, ME, ME, do(["permit", "execute"]))
+    question = await chat.wait_for_post(ME, "main asks", 60)
+    await home.stop(signal.SIGKILL)
+    await home.serve()
+    await chat.wait_for_post(ME, "Send your message again")
+    assert "no longer needed" in (await chat.press(question, "Allow Once", ME)).text
+    await tell(chat, ME, ME, do(["crash"]))
+    await chat.wait_for_post(ME, "exited with code 3", 60)
+    await tell(chat, ME, ME, "hello")
+    await chat.wait_for_post(ME, "chat reply", 60)
+    assert sum("cut the agent off" in post.text for post in chat.posts) == 1
+
+
+async def test_in_a_group_the_agent_words_the_result_of_what_it_spawned(home, agents, chat):
+    await agents.serve(chat)
+    agents.on("heartbeat", ["say", "The research is in."])
+    spawn = ["tool", "sessions_spawn", {"task": do(["wait_for", "go"], ["say", "42 papers"]), "label": "Research"}]
+    await tell(chat, TOPIC, "telegram:222", do(spawn, ["say", "Started."]))
+    await chat.wait_for_post(TOPIC, "Started.", 60)
+    task = await home.task_where(runtime="subagent", requestedBy="ana")
+    assert task["taskId"] in (await chat.command(TOPIC, ME)).text
+    agents.let_go()
+    reply = await chat.wait_for_post(TOPIC, "The research is in.", 60)
+    assert all(words in reply.text for words in ("✅ Research", task["taskId"], "succeeded"))
+    await home.task_where(deliveryStatus="delivered")
+    assert ("42 papers" in agents.heard()[-1]["prompt"], len([post for post in chat.posts if not post.is_reply])) == (
+        True,
+        2,
+    )
+
+
+async def test_an_agent_that_is_down_slow_or_silent_never_costs_a_result(home, agents, chat):
+    await agents.serve(chat, timing={"relay": "4s"})
+    for steps in (
+        [["say", "HEARTBEAT_OK"]],
+        [["say", "NO_REPLY"]],
+        [["crash"]],
+        [["wait_for", "never"], ["say", "too late"]],
+    ):
+        agents.on("heartbeat", *steps)
+        await chat.wait_for_post(
+            ME, await home.complete(notifyPolicy="done_only", result={"status": "failed", "error": "disk full"}), 60
+        )
+    await tell(chat, ME, ME, "what happened?")
+    await chat.wait_for_post(ME, "chat reply", 60)
+    assert ["disk full" in post.text for post in chat.posts] == [True] * 4 + [False]
+    assert "already been told" in agents.heard()[-1]["prompt"]
+
+
+async def test_an_idle_heartbeat_calls_no_model_until_there_is_a_checklist(home, agents, chat):
+    (home.state / "HEARTBEAT.md").write_text("# Checklist\n<!-- Add lines -->\n- \n")
+    agents.on("heartbeat", ["say", "All is well. HEARTBEAT_OK"])
+    await agents.serve(chat, heartbeat={"every": "200ms"})
+    await home.cli("event", "--session", "agent:main:slack:channel:C1", "--next-heartbeat", "a tick has passed")
+    await chat.wait_for_post(ME, "a tick has passed")
+    assert agents.heard("pid") == []
+    (home.state / "HEARTBEAT.md").write_text("- Is the disk full?\n")
+    assert "Is the disk full?" in (await agents.have_heard(2))[0]["prompt"]
+    assert len(chat.posts) == 1
+
+
+async def test_tools_reach_no_other_session_even_for_an_operator(home, agents, chat):
+    await agents.serve(chat, jobs={"secret": {"command": "true", "allow": ["ana"]}})
+    elsewhere, own = await home.create("private", to="telegram:222"), await home.create("mine", to=ME)
+    await home.api.put(f"/v1/tasks/{elsewhere}/files/a.txt", content="x")
+    calls = [
+        ("tasks_list", {}),
+        ("session_status", {}),
+        ("tasks_cancel", {"id": elsewhere}),
+        ("tasks_cancel", {"id": "agent:main:direct:ana"}),
+        ("message", {"text": "x", "files": [f"{elsewhere}/a.txt"]}),
+        ("job_run", {"name": "secret"}),
+        ("message", {"text": "for this chat", "to": "telegram:222", "sessionKey": "agent:main:direct:ana"}),
+        ("tasks_cancel", {"id": own}),
+    ]
+    await tell(chat, ME, ME, do(*(["tool", *call] for call in calls), ["say", "done"]))
+    await chat.wait_for_post(ME, "done", 60)
+    answers = agents.heard("tool")
+    assert [answer["is_error"] for answer in answers] == [False, False, True, True, True, True, False, False]
+    assert [[task["taskId"] for task in json.loads(answer["result"])["tasks"]] for answer in answers[:2]] == [[own]] * 2
+    assert ({post.address for post in chat.posts}, [task["status"] for task in await home.tasks()]) == (
+        {ME},
+        ["cancelled", "queued"],
+    )
+
+
+async def test_a_persistent_session_takes_its_threads_messages_until_it_is_released(home, agents, fakes):
+    fake, thread, me = fakes["discord"], "discord:channel:201", "discord:user:55"
+    await agents.serve(fake)
+    await tell(
+        fake,
+        thread,
+        me,
+        do(["tool", "sessions_spawn", {"task": "Begin", "runtime": "acp", "agent": "codex", "mode": "session"}]),
+    )
+    await fake.wait_for_post(thread, "✅ Begin", 60)
+    await tell(fake, thread, me, "", mention=False)
+    await fake.wait_for_post(thread, "Mention me")
+    await tell(fake, thread, me, "go on", mention=False)
+    _, begun, went_on = await agents.have_heard(3)
+    assert (went_on["session"], went_on["pid"]) == (begun["session"], begun["pid"])
+    assert "no longer bound" in (await fake.command(thread, me, "release")).text
+    await until(lambda: begun["pid"] not in [process.pid for process in home.processes()], 40)
+
+
+@pytest.mark.parametrize(
+    "on_waking",
+    [
+        [["say", "Here they are."]],
+        [["tool", "message", {"text": "Here they are.", "files": ["a.png"]}], ["say", "NO_REPLY"]],
+        [["crash"]],
+    ],
+    ids=["reply", "message", "crash"],
+)
+async def test_each_generated_file_arrives_once_whatever_the_agent_does(home, agents, chat, on_waking):
+    command = (
+        f'until [ -e {agents.folder}/go ]; do sleep 0.05; done; printf %s "$TASKBELL_ARG_PROMPT" > a.png; cat > b.png'
+    )
+    await agents.serve(chat, media={"image": {"command": command}})
+    agents.on("heartbeat", *on_waking)
+    calls = [{"prompt": "a $(cat)"}, {"prompt": "a $(cat)"}, {"prompt": "a dog"}, {"action": "status"}]
+    await tell(chat, ME, ME, do(*(["tool", "image_generate", call] for call in calls)))
+    first, again, other, status = (json.loads(call["result"]) for call in await agents.have_heard(4, "tool"))
+    assert (again["taskId"], again["duplicate"], len(status["tasks"])) == (first["taskId"], True, 2)
+    await home.post(f"/v1/tasks/{other['taskId']}/cancel")
+    agents.let_go()
+    await until(lambda: sum(bool(post.file) for post in chat.posts) == 2, 60)
+    await tell(chat, ME, ME, "thanks")
+    await chat.wait_for_post(ME, "chat reply", 60)
+    assert [post.file for post in chat.posts if post.file] == [("a.png", b"a $(cat)"), ("b.png", b"a $(cat)")]
+    (told,) = [post for post in chat.posts if first["taskId"] in post.text and not post.file]
+    assert ("Here they are." in told.text) == (on_waking != [["crash"]])
