@@ -89,7 +89,7 @@ class Service:
             keep("Watching supervisors", self._launcher.see_to_the_abandoned)
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
-            server = Server(create_app(self.ledger, token))
+            server = Server(create_app(self._settings, self.ledger, token))
             stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
             yield
 

@@ -1,5 +1,6 @@
 """Many tasks at once: the list in pages, the counts, and a session's board."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 from ledger import tasks
 from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
 from ledger.people import board_key
+from ledger.scrubbing import printable
 from ledger.tasks import ACTIVE, Runtime, Status, Task
 from ledger.transaction import Tx
 
 BOARD_SIZE = 5
 _ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
+_SEARCHED = ("task_id", "run_id", "label", "task", "progress_summary", "terminal_summary", "error")
+_HAS_TEXT = " OR ".join(f"lower({column}) LIKE :pattern ESCAPE '!'" for column in _SEARCHED)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Filter:
     session: str | None = None
     since: int | None = None
     reach: Reach = EVERYTHING
+    among: tuple[Status, ...] = ()
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -73,17 +79,26 @@ class Board:
 
 def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
     key = tx.people.stored_key(wanted.session or "")
+    statuses = (wanted.status,) if wanted.status else wanted.among
     conditions = {
         wanted.reach.on_tasks: True,
         "runtime = :runtime": wanted.runtime,
         "status = :status": wanted.status,
-        ACTIVE: wanted.status and wanted.status.is_active,
+        "status IN :among": wanted.among,
+        ACTIVE: statuses and all(status.is_active for status in statuses),
         f"(({_ON_BOARD}) OR requester_session_key = :key)": key,
         "created_at >= :since": wanted.since,
+        f"({_HAS_TEXT})": wanted.text,
     }
     params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.reach.params}
-    params |= {"key": key, "board": board_key(key)}
+    params |= {"key": key, "board": board_key(key), "among": list(wanted.among), "pattern": _containing(wanted.text)}
     return " AND ".join(condition for condition, used in conditions.items() if used), params
+
+
+def _containing(text: str) -> str:
+    # Both stores fold the case of ASCII letters only, so the pattern must too.
+    folded = printable(text).encode(errors="replace").lower().decode()
+    return "%" + re.sub("[!%_]", r"!\g<0>", folded) + "%"
 
 
 async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
@@ -100,9 +115,14 @@ async def count(tx: Tx, wanted: Filter) -> int:
     return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params))
 
 
-async def counts(tx: Tx) -> Counts:
+async def groups(tx: Tx) -> list[tuple[str, str, int]]:
+    """How many tasks there are of each status and runtime."""
     rows = await tx.rows("SELECT status, runtime, count(*) FROM task_runs GROUP BY status, runtime")
-    return Counts.of((row[0], row[1], row[2]) for row in rows)
+    return [(row[0], row[1], row[2]) for row in rows]
+
+
+async def counts(tx: Tx) -> Counts:
+    return Counts.of(await groups(tx))
 
 
 async def board(tx: Tx, session_key: str) -> Board:

@@ -24,8 +24,9 @@ async def add(tx: Tx, text: str, session_key: str | None = None, *, wakes: bool 
     return tx.people.public_key(key)
 
 
-async def waiting_in(tx: Tx, session_key: str) -> list[Notice]:
-    return await notices.select(tx, "state = 'queued' AND session_key = :key ORDER BY id", key=session_key)
+async def waiting_in(tx: Tx, session_key: str, limit: int | None = None) -> list[Notice]:
+    oldest = "state = 'queued' AND session_key = :key ORDER BY id" + (" LIMIT :limit" if limit else "")
+    return await notices.select(tx, oldest, key=session_key, limit=limit)
 
 
 async def sessions_with_events(tx: Tx, *, woken_only: bool) -> list[str]:

@@ -33,7 +33,7 @@ def new_secret() -> str:
     return "tbk_" + secrets.token_urlsafe(32)
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -52,7 +52,7 @@ async def add(tx: Tx, name: str, person: str, addresses: Sequence[str]) -> str:
     if not await tx.insert_new(
         "reporter_tokens",
         name=name,
-        digest=_digest(secret),
+        digest=digest_of(secret),
         person=tx.people.require(person).name,
         addresses=json.dumps(list(addresses)),
         created_at=tx.now,
@@ -72,7 +72,7 @@ async def every(tx: Tx) -> list[ReporterToken]:
 
 async def identify(tx: Tx, secret: str) -> ReporterToken | None:
     """A token stops working when its person is removed."""
-    row = await tx.row("SELECT * FROM reporter_tokens WHERE digest = :digest", digest=_digest(secret))
+    row = await tx.row("SELECT * FROM reporter_tokens WHERE digest = :digest", digest=digest_of(secret))
     return _from_row(row) if row and tx.people.named(row["person"]) else None
 
 

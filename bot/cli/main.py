@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import cron, doctor, flows, health, running, serving, tasks, tokens
+from bot.cli import cron, doctor, flows, health, running, serving, tasks, tokens, ui
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
@@ -39,6 +39,7 @@ app.command()(running.flush)
 app.command()(serving.event)
 app.command()(health.status)
 app.command()(doctor.doctor)
+app.command()(ui.ui)
 tasks.app.command("audit")(health.audit_tasks)
 tasks.app.command("maintenance")(health.maintain)
 tasks.app.add_typer(flows.app, name="flow")

@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The HTTP API, its metrics, and the Control UI."""

@@ -1,4 +1,4 @@
-"""Put the API together, and serve it inside the service's own event loop."""
+"""Put the API and the Control UI together, and serve them inside the service's own event loop."""
 
 import errno
 import socket
@@ -9,19 +9,23 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from bot.errors import Refusal
 from bot.settings.model import HttpSettings
+from bot.settings.provider import SettingsProvider
 from bot.validation import describe
-from bot.web import flow_routes, task_routes
-from bot.web.guard import Guard, refusal
+from bot.web import flow_routes, metrics, task_routes
+from bot.web.guard import UI_ROOT, Guard, refusal
+from bot.web.ui.app import create_ui
+from bot.web.ui.changes import Changes
+from bot.web.ui.links import HOME
 from ledger.database import Ledger
 from ledger.errors import LedgerError
 
 
-def create_app(ledger: Ledger, operator_token: str) -> FastAPI:
+def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) -> FastAPI:
     app = FastAPI(
         title="Taskbell",
         version=version("taskbell"),
@@ -34,6 +38,13 @@ def create_app(ledger: Ledger, operator_token: str) -> FastAPI:
     app.add_middleware(Guard, ledger=ledger, operator_token=operator_token)
     app.include_router(task_routes.router)
     app.include_router(flow_routes.router)
+    app.include_router(metrics.router)
+    app.state.changes = Changes(settings.open_ledger())
+    app.mount(UI_ROOT, create_ui(settings, ledger, app.state.changes))
+
+    @app.get(UI_ROOT, include_in_schema=False)
+    async def control_ui() -> RedirectResponse:
+        return RedirectResponse(HOME)
 
     @app.get("/healthz")
     async def health() -> dict[str, bool]:
@@ -81,6 +92,11 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=5,
             )
         )
+        self._changes: Changes = app.state.changes
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._changes.close()  # An event stream never ends by itself, and would be waited for.
+        await super().shutdown(sockets)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

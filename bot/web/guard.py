@@ -17,7 +17,7 @@ from ledger.errors import Ambiguous, Invalid, LedgerError, TooLarge
 
 MAX_JSON_BYTES = 1024 * 1024
 MAX_JSON_DEPTH = 64
-_OPEN_PATHS = ("/healthz",)
+UI_ROOT = "/ui"
 
 
 def refusal(error: LedgerError) -> JSONResponse:
@@ -37,6 +37,11 @@ async def read_body(request: Request, limit: int, complaint: str, keep: Callable
         keep(chunk)
 
 
+def _needs_token(path: str) -> bool:
+    """The Control UI has a sign-in of its own."""
+    return path not in ("/healthz", UI_ROOT) and not path.startswith(f"{UI_ROOT}/")
+
+
 class Guard:
     def __init__(self, app: ASGIApp, ledger: Ledger, operator_token: str) -> None:
         self._app = app
@@ -46,7 +51,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         try:
-            if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS:
+            if scope["type"] == "http" and _needs_token(scope["path"]):
                 request = Request(scope, receive)
                 if caller := await self._identify(request.headers.get("authorization", "")):
                     request.state.caller = caller

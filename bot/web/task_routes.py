@@ -1,9 +1,7 @@
 """The task calls of the HTTP API."""
 
-import asyncio
 import io
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import Path, Query, Request, Response
 from fastapi.responses import JSONResponse
@@ -14,6 +12,7 @@ from bot.reports import Name
 from bot.web import answers
 from bot.web.answers import answering
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
+from bot.web.downloads import download, scrubbed_log
 from bot.web.guard import read_body
 from ledger import files, listing
 from ledger import lookup as lookups
@@ -101,24 +100,11 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
     data = io.BytesIO()
     await read_body(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", data.write)
     if name == files.LOG:
-        data = io.BytesIO((await _scrubbed(ledger, data.getvalue()))[-files.MAX_FILE_BYTES :])
+        data = io.BytesIO((await scrubbed_log(ledger, data.getvalue()))[-files.MAX_FILE_BYTES :])
     stored = await ledger.write(reports.attach, caller, lookup, name, data)
     return JSONResponse({"taskId": stored.task_id, "name": stored.name, "size": stored.size})
 
 
 @router.get("/{lookup}/files/{name}", response_class=Response, responses={200: _BYTES})
 async def get_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str) -> Response:
-    task = await ledger.read(lookups.find, lookup, caller.reach)
-    if name == files.LOG:
-        data = await _scrubbed(ledger, await ledger.read(views.stored_log, task))
-    else:
-        data = await ledger.read(files.contents, await ledger.read(files.require, task.task_id, name))
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return Response(data, media_type="application/octet-stream", headers=headers)
-
-
-async def _scrubbed(ledger: Ledger, log: bytes) -> bytes:
-    return await asyncio.to_thread(lambda: b"".join(map(str.encode, views.readable(log, ledger.rules().scrub))))
+    return await download(ledger, await ledger.read(lookups.find, lookup, caller.reach), name)

@@ -1,0 +1,81 @@
+"""`taskbell ui`."""
+
+import socket
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import psutil
+import typer
+
+from bot import views
+from bot.cli import common
+from bot.errors import Refusal
+from bot.settings.model import HttpSettings
+from bot.web.ui.links import SIGN_IN
+from ledger import sign_ins
+from ledger.presence import Service
+from ledger.text import plural
+from ledger.timing import spell_duration
+from ledger.transaction import Tx
+
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def ui(
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Where your browser reaches the service, if elsewhere.")
+    ] = None,
+    sign_out_all: Annotated[bool, typer.Option("--sign-out-all", help="End every browser's sign-in instead.")] = False,
+    as_json: common.AsJson = False,
+) -> None:
+    """Print a one-time link that signs in to the Control UI."""
+    settings = common.settings()
+    if sign_out_all:
+        ended = common.with_ledger(lambda ledger: ledger.write(sign_ins.sign_out_all), settings)
+        if as_json:
+            common.print_json({"signedOut": ended})
+        else:
+            print(f"Signed out {plural(ended, 'browser')}.")
+        return
+    given = url and common.parsed(_site, url, "--url")
+
+    async def make_link(tx: Tx) -> tuple[str, int]:
+        service = await views.running_service(tx)
+        if service is None:
+            raise Refusal("No service is running on this ledger, so there is no page. Start one with: taskbell serve")
+        site = given or _site_of(service, settings.current.http)
+        return f"{site}{SIGN_IN}?code={await sign_ins.new_link(tx)}", tx.now + sign_ins.LINK_LASTS
+
+    link, expires_at = common.with_ledger(lambda ledger: ledger.write(make_link), settings)
+    if as_json:
+        common.print_json({"url": link, "expiresAt": expires_at})
+    else:
+        print(link, flush=True)
+        common.warn(f"This link signs in one browser, as the owner, within {spell_duration(sign_ins.LINK_LASTS)}.")
+
+
+def _site(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/") or parts.query:
+        raise ValueError("Give a scheme and a host with no path, such as https://taskbell.example.com.")
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _site_of(service: Service, http: HttpSettings) -> str:
+    if service.host != socket.gethostname():
+        raise Refusal(f"The service runs on {service.host}. Say where your browser reaches it, with --url.")
+    host, port = _listening_at(service.pid, http)
+    if not port:
+        raise Refusal("The service's port cannot be found. Give the address from its log, with --url.")
+    host = _LOOPBACK_FOR.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _listening_at(pid: int, http: HttpSettings) -> tuple[str, int]:
+    """The process knows best: the settings may say port 0, or have changed since it started."""
+    with suppress(psutil.Error):
+        sockets = [each for each in psutil.Process(pid).net_connections("tcp") if each.status == psutil.CONN_LISTEN]
+        for first in sorted(sockets, key=lambda each: (each.laddr.port != http.port, each.fd)):
+            return first.laddr.ip, first.laddr.port
+    return http.host, http.port

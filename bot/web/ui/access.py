@@ -1,0 +1,95 @@
+"""Signing in and out, and the checks that every page and every action pass."""
+
+import hmac
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from bot.web.common import TheLedger
+from bot.web.guard import UI_ROOT, read_body
+from bot.web.ui.links import HOME, SIGN_IN
+from bot.web.ui.rendering import render
+from ledger import sign_ins
+from ledger.errors import Forbidden
+from ledger.timing import SECOND
+
+_MAX_FORM_BYTES = 4096
+
+router = APIRouter()
+
+
+class SignedOut(Exception):
+    pass
+
+
+def session_secret(request: Request) -> str:
+    return request.cookies.get(request.app.state.cookie_name, "")
+
+
+async def require_session(request: Request, ledger: TheLedger) -> None:
+    secret = session_secret(request)
+    if not await ledger.read(sign_ins.is_signed_in, secret):
+        raise SignedOut("You are not signed in.")
+    request.state.csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+
+
+def _is_from_our_own_page(request: Request) -> bool:
+    # The browser's own word holds even where a proxy rewrites Host, but it gives that only over TLS and on loopback.
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    hosts = {request.headers.get(name) for name in ("host", "x-forwarded-host")} - {None, ""}
+    return request.headers.get("origin", "").partition("://")[2] in hosts
+
+
+async def _own_form(request: Request) -> dict[str, str]:
+    if not _is_from_our_own_page(request):
+        raise Forbidden("That request did not come from Taskbell's own page, so nothing was done.")
+    body = bytearray()
+    await read_body(request, _MAX_FORM_BYTES, "That form is too large.", body.extend)
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+OwnForm = Annotated[dict[str, str], Depends(_own_form)]
+
+
+async def require_intent(request: Request, _: Annotated[None, Depends(require_session)], form: OwnForm) -> None:
+    if not hmac.compare_digest(form.get("csrf", "").encode(), request.state.csrf.encode()):
+        raise Forbidden("That form is out of date, so nothing was done. Reload the page and try again.")
+
+
+@router.get("/sign-in")
+async def offer_sign_in(request: Request, code: str = "") -> Response:
+    """Changes nothing, so a link previewer gains nothing. In a browser the page posts the code by itself."""
+    if not code:
+        raise SignedOut("You are not signed in.")
+    return render(request, "sign_in.html", code=code)
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, ledger: TheLedger, form: OwnForm) -> Response:
+    answer = RedirectResponse(HOME, 303)
+    if secret := await ledger.write(sign_ins.redeem, form.get("code", "")):
+        await ledger.write(sign_ins.sign_out, session_secret(request))  # Else it would outlive the next Sign out.
+        answer.set_cookie(
+            request.app.state.cookie_name,
+            secret,
+            max_age=sign_ins.SESSION_LASTS // SECOND,
+            path=UI_ROOT,
+            # Behind a proxy, only the browser knows that it speaks TLS.
+            secure=request.headers.get("origin", "").startswith("https:"),
+            httponly=True,
+            samesite="lax",
+        )
+    elif not await ledger.read(sign_ins.is_signed_in, session_secret(request)):
+        raise SignedOut("That link has been used, or has expired.")
+    return answer
+
+
+@router.post("/sign-out", dependencies=[Depends(require_intent)])
+async def sign_out(request: Request, ledger: TheLedger) -> Response:
+    await ledger.write(sign_ins.sign_out, session_secret(request))
+    answer = RedirectResponse(SIGN_IN, 303)
+    answer.delete_cookie(request.app.state.cookie_name, path=UI_ROOT)
+    return answer

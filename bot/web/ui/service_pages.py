@@ -1,0 +1,41 @@
+"""The Cron and Health pages."""
+
+from fastapi import APIRouter, Request, Response
+
+from bot import views
+from bot.web.common import TheLedger
+from bot.web.ui.paging import ONE_MORE, PAGE_SIZE
+from bot.web.ui.rendering import render
+from ledger import audit, backlog
+from ledger.cron import history, jobs
+from ledger.scrubbing import printable
+
+_RUNS_IN_STRIP = 20
+
+router = APIRouter()
+
+
+@router.get("/cron")
+async def list_cron_jobs(request: Request, ledger: TheLedger, after: str = "") -> Response:
+    found = await ledger.read(jobs.select, f"name > :after ORDER BY name LIMIT {ONE_MORE}", after=printable(after))
+    shown = found[:PAGE_SIZE]
+    return render(
+        request,
+        "cron.html",
+        jobs=shown,
+        runs={job.job_id: await ledger.read(history.runs_of, job, _RUNS_IN_STRIP) for job in shown},
+        has_more=len(found) > PAGE_SIZE,
+    )
+
+
+@router.get("/health")
+async def show_health(request: Request, ledger: TheLedger) -> Response:
+    findings = await ledger.read(audit.findings, limit=ONE_MORE)
+    return render(
+        request,
+        "health.html",
+        service=await ledger.read(views.running_service),
+        queues=await ledger.read(backlog.queues),
+        findings=findings[:PAGE_SIZE],
+        has_more=len(findings) > PAGE_SIZE,
+    )

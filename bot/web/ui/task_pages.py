@@ -1,0 +1,125 @@
+"""The pages of tasks, of one task, and of one session."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from bot import views
+from bot.web.common import After, TheLedger
+from bot.web.downloads import download
+from bot.web.ui import questions
+from bot.web.ui.paging import ONE_MORE, PAGE_SIZE, Page
+from bot.web.ui.rendering import render
+from ledger import files, listing, lookup, results, sessions, system_events, tasks, timeline
+from ledger.errors import Invalid
+from ledger.lookup import NEWEST_FIRST
+from ledger.scrubbing import printable
+from ledger.tasks import Runtime, Status, Task
+from ledger.transaction import Tx
+
+_LOG_BYTES = 64 * 1024
+_STATUS_CHOICES = {
+    "active": tuple(status for status in Status if status.is_active),
+    "ended": tuple(status for status in Status if not status.is_active),
+    "issues": tuple(status for status in Status if status.is_failure),
+    **{status.value: (status,) for status in Status},
+}
+Typed = Annotated[str, Query(max_length=255)]
+
+router = APIRouter()
+
+
+@router.get("/tasks")
+async def list_tasks(
+    request: Request,
+    ledger: TheLedger,
+    after: After,
+    q: Typed = "",
+    status: Typed = "",
+    runtime: Typed = "",
+    session: Typed = "",
+) -> Response:
+    if status not in ("", *_STATUS_CHOICES) or runtime not in ("", *Runtime):
+        raise Invalid("There is no such status or kind of task.")
+    wanted = listing.Filter(Runtime(runtime) if runtime else None, session=printable(session), text=q.strip())
+    return render(
+        request,
+        "tasks.html",
+        filters={"q": q, "status": status, "runtime": runtime, "session": session},
+        statuses=_STATUS_CHOICES,
+        runtimes=Runtime,
+        lists=await ledger.read(_lists, wanted, status, after),
+        counts=await ledger.read(listing.counts),
+        questions=await ledger.read(questions.most_urgent),
+    )
+
+
+@router.get("/tasks/{ref}")
+async def show_task(request: Request, ledger: TheLedger, ref: str) -> Response:
+    return render(request, "task.html", **await ledger.read(_about_task, ref))
+
+
+@router.get("/tasks/{ref}/files/{name}")
+async def get_file(ledger: TheLedger, ref: str, name: str) -> Response:
+    return await download(ledger, await ledger.read(lookup.find, ref), name)
+
+
+@router.get("/sessions/{key:path}")
+async def show_session(request: Request, ledger: TheLedger, key: str) -> Response:
+    stored = ledger.rules().people.stored_key(printable(key))
+    if not stored:
+        raise Invalid("Say which session: give its key.")
+    events = await ledger.read(system_events.waiting_in, stored, ONE_MORE)
+    return render(
+        request,
+        "session.html",
+        key=ledger.rules().people.public_key(stored),
+        route=await ledger.read(sessions.last_route, stored),
+        events=events[:PAGE_SIZE],
+        has_more_events=len(events) > PAGE_SIZE,
+        runs_in_it=await ledger.read(tasks.select, f"child_session_key = :key {NEWEST_FIRST} LIMIT 10", key=stored),
+        lists=await ledger.read(_lists, listing.Filter(session=stored)),
+    )
+
+
+async def _lists(
+    tx: Tx, wanted: listing.Filter, status: str = "", after: tuple[int, int] | None = None
+) -> dict[str, Page[Task]]:
+    """The tasks of one choice of status, or else the active and the ended side by side."""
+    found = {
+        choice: await listing.page(tx, replace(wanted, among=_STATUS_CHOICES[choice]), ONE_MORE, after)
+        for choice in ([status] if status else ["active", "ended"])
+    }
+    if not status:  # A task that ends between the two reads is in both.
+        ended = {task.task_id for task in found["ended"]}
+        found["active"] = [task for task in found["active"] if task.task_id not in ended]
+    return {choice: Page(each) for choice, each in found.items()}
+
+
+async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
+    task = await lookup.find(tx, ref)
+    log, is_cut = await _end_of_log(tx, task)
+    text, output = results.text_and_output(task, results.Outcome.of(task))
+    return {
+        "task": task,
+        "result_text": text,
+        "result_output": "" if task.is_live or log else output,
+        "log": log,
+        "is_log_cut": is_cut,
+        "events": await timeline.of(tx, task.task_id),
+        "attachments": await files.attachments(tx, task.task_id),
+        "children": Page(await tasks.select(tx, f"parent_task_id = :id {NEWEST_FIRST} LIMIT {ONE_MORE}", id=task.ref)),
+        "questions": await questions.open_for(tx, task.task_id),
+    }
+
+
+async def _end_of_log(tx: Tx, task: Task) -> tuple[str, bool]:
+    """The text, and whether more came before it. Only the last chunks of a long log are read."""
+    file = await files.find(tx, task.task_id, files.LOG)
+    if file is None or file.size <= _LOG_BYTES:
+        return "".join(views.readable(await views.stored_log(tx, task), tx.scrub)), False
+    last_chunks = range((file.size - _LOG_BYTES) // files.CHUNK_BYTES, file.chunks)
+    end = b"".join([await files.chunk(tx, file, position) for position in last_chunks])[-_LOG_BYTES:]
+    # Half a line may hold half a secret, which could not be recognised.
+    return "".join(views.readable(end.partition(b"\n")[2], tx.scrub)), True
