@@ -1,5 +1,5 @@
 // Keep the page up to date, and let its forms work without leaving it. Every page also works without this.
-import { morph } from "./morph.js";
+import { followLogs, morph } from "./morph.js";
 
 const RECONNECT_MS = 1000;
 const TOAST_MS = 6000;
@@ -140,5 +140,5 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", connect);
 
 showLocalTimes(document);
-for (const log of document.querySelectorAll("[data-follow]")) log.scrollTop = log.scrollHeight;
+followLogs();
 connect();

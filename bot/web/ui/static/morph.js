@@ -1,10 +1,24 @@
 // Make what is on screen match a newer copy while touching as little as possible,
 // so that focus, selection, scroll position and typed text all stay.
 
+// A log holds only its end, so it stands still for someone who has scrolled up to read it.
+const logsBeingRead = new WeakSet();
+
 export function morph(shown, fresh) {
   const focused = document.activeElement;
+  for (const log of shown.querySelectorAll("[data-follow]")) {
+    if (log.scrollHeight - log.scrollTop - log.clientHeight > 8) logsBeingRead.add(log);
+    else logsBeingRead.delete(log);
+  }
   morphChildren(shown, fresh);
   if (!focused.isConnected) focusNear(focused);
+  followLogs();
+}
+
+export function followLogs() {
+  for (const log of document.querySelectorAll("[data-follow]")) {
+    if (!logsBeingRead.has(log)) log.scrollTop = log.scrollHeight;
+  }
 }
 
 // A row that moves to another list is made anew, and a button goes once it has been used.
@@ -43,14 +57,10 @@ function morphNode(shown, fresh) {
     if (!isSelected(shown)) shown.data = fresh.data;
     return;
   }
-  if (shown.hasAttribute("data-keep")) return;
-  const follows = shown.hasAttribute("data-follow");
-  // A log holds only its end, so its lines would slide away from someone who has scrolled up to read them.
-  if (follows && shown.scrollHeight - shown.scrollTop - shown.clientHeight > 8) return;
+  if (shown.hasAttribute("data-keep") || logsBeingRead.has(shown)) return;
   for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   morphChildren(shown, fresh);
-  if (follows) shown.scrollTop = shown.scrollHeight;
 }
 
 function isSelected(text) {
