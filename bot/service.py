@@ -95,7 +95,7 @@ class Service:
             keep("Closing idle agents", self._agents.tidy)
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
-            server = Server(create_app(self.ledger, token))
+            server = Server(create_app(self._settings, self.ledger, token))
             stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
             yield
 

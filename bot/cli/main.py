@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import agent, cron, doctor, flows, health, running, serving, tasks, tokens
+from bot.cli import agent, cron, doctor, flows, health, running, serving, tasks, tokens, ui
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
@@ -40,6 +40,7 @@ app.command()(serving.event)
 app.command()(agent.agent)
 app.command()(health.status)
 app.command()(doctor.doctor)
+app.command()(ui.ui)
 tasks.app.command("audit")(health.audit_tasks)
 tasks.app.command("maintenance")(health.maintain)
 tasks.app.add_typer(flows.app, name="flow")
