@@ -17,7 +17,7 @@ from bot.cli.common import AsJson, Channel, For, To, print_json, warn
 from bot.errors import Refusal, SettingsError
 from bot.runtimes.commands import leftovers
 from bot.runtimes.commands.titles import default_title
-from bot.runtimes.commands.transports import LedgerTransport, connector, service_in_environment
+from bot.runtimes.commands.transports import LedgerTransport, connector
 from ledger import routing
 from ledger.addresses import Origin
 from ledger.launches import LEASE
@@ -25,6 +25,7 @@ from ledger.tasks import NotifyPolicy
 from ledger.text import clip, plural
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+from taskbell_client.location import service_in_environment
 from taskbell_client.run import Run
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 

@@ -1,1 +1,14 @@
-"""Report work to Taskbell with the standard library alone."""
+"""Report work to Taskbell with the standard library alone.
+
+with taskbell_client.task("Train model") as t:
+    t.progress("epoch 3", percent=30)
+"""
+
+from taskbell_client.flows import Flow
+from taskbell_client.tasks import Task, current, track
+from taskbell_client.tracking import Cancelled
+
+task = Task
+flow = Flow
+
+__all__ = ["Cancelled", "Flow", "Task", "current", "flow", "task", "track"]

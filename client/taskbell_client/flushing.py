@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
-from taskbell_client.reporter import Reporter
+from taskbell_client.reporter import FlowReporter, Reporter
 from taskbell_client.run import Run, Service, now
 from taskbell_client.spool import Spool
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
@@ -80,7 +80,7 @@ def flush(
 def deliver(run: Run, connect: Connect, renewed: Service | None = None) -> list[str]:
     try:
         with closing(connect(run.service)) as transport:
-            return Reporter(transport, run).deliver()
+            return (FlowReporter if run.is_flow else Reporter)(transport, run).deliver()
     except Refused as refusal:
         if refusal.status == HTTPStatus.UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
             return deliver(replace(run, service=renewed), connect)
@@ -100,6 +100,18 @@ def keep_flushing(spool: Spool, flush_once: Callable[[], Flushed]) -> None:
             return
         finally:
             os.close(lock)
+
+
+def is_being_flushed(spool: Spool) -> bool:
+    lock = os.open(spool.folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(lock, fcntl.LOCK_UN)  # Closing is not enough if another thread has forked meanwhile.
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(lock)
+    return False
 
 
 def keep_trying(attempt: Callable[[], bool], since: Callable[[], float]) -> bool:

@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import os
 import re
+import tomllib
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -34,10 +36,10 @@ class HttpTransport:
         self._opener = urllib.request.build_opener(_NoRedirects)
 
     def create(self, body: Json, key: str) -> Json:
-        return self._post("/v1/tasks", body, {"Idempotency-Key": key})
+        return self._send("POST", "/v1/tasks", body, {"Idempotency-Key": key})
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
-        return self._post(f"/v1/tasks/{quote(task_id, safe='')}/{action}", body, {})
+        return self._send("POST", f"/v1/tasks/{quote(task_id, safe='')}/{action}", body, {})
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
         route = f"/v1/tasks/{quote(task_id, safe='')}/files/{quote(name, safe='')}"
@@ -45,12 +47,18 @@ class HttpTransport:
         with path.open("rb") as file:
             self._call("PUT", route, file, headers, _UPLOAD_SECONDS)
 
+    def create_flow(self, body: Json, key: str) -> Json:
+        return self._send("POST", "/v1/flows", body, {"Idempotency-Key": key})
+
+    def patch_flow(self, flow_id: str, body: Json) -> Json:
+        return self._send("PATCH", f"/v1/flows/{quote(flow_id, safe='')}", body, {})
+
     def close(self) -> None:
         """Each call has a connection of its own."""
 
-    def _post(self, route: str, body: Json, headers: dict[str, str]) -> Json:
+    def _send(self, method: str, route: str, body: Json, headers: dict[str, str]) -> Json:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        return self._call("POST", route, data, {"Content-Type": "application/json", **headers}, _CALL_SECONDS)
+        return self._call(method, route, data, {"Content-Type": "application/json", **headers}, _CALL_SECONDS)
 
     def _call(self, method: str, route: str, data: bytes | IO[bytes], headers: dict[str, str], seconds: float) -> Json:
         headers = {"Authorization": f"Bearer {self._token}", "User-Agent": "taskbell-client", **headers}
@@ -64,13 +72,42 @@ class HttpTransport:
                 status, answer = response.status, _parsed(response.read())
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise Unreachable(f"{self._url} cannot be reached: {getattr(error, 'reason', error)}.") from error
-        if status < 300 and "taskId" in answer:
+        if status < 300 and ("taskId" in answer or "flowId" in answer):
             return answer
         # Only the service's own word is final. Anything else may be a proxy or a login page on the way.
         reason = answer.get("error") if isinstance(answer.get("error"), str) else None
         if status == _TOO_LARGE or (reason and 400 <= status < 500 and status not in (408, 429)):
             raise Refused(status, reason or "It is too large for a proxy on the way.")
         raise Unreachable(reason or f"{self._url} answered HTTP {status}, and not as Taskbell does.")
+
+
+class LocalTransport(HttpTransport):
+    """The service of a state folder, as its operator. It is looked for at each call, since it may start later."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({}))
+
+    @staticmethod
+    def is_set_up_in(folder: Path) -> bool:
+        return (folder / "taskbell.toml").exists() or (folder / "serve.lock").exists()
+
+    def _call(self, method: str, route: str, data: bytes | IO[bytes], headers: dict[str, str], seconds: float) -> Json:
+        try:
+            # While the service is down anyone may hold its port, and must not be handed the token.
+            os.kill(int((self._folder / "serve.lock").read_text()), 0)
+            self._token = os.environ.get("TASKBELL_TOKEN", "").strip() or self._read("operator-token").strip()
+            listening = tomllib.loads(self._read("taskbell.toml")).get("http", {})
+            host, port = listening.get("host", "127.0.0.1"), listening.get("port", 8765)
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+            self._url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        except (OSError, ValueError, TypeError, AttributeError) as error:
+            raise Unreachable(f"No service is running on {self._folder}.") from error
+        return super()._call(method, route, data, headers, seconds)
+
+    def _read(self, name: str) -> str:
+        path = self._folder / name
+        return path.read_text(encoding="utf-8-sig") if path.exists() else ""
 
 
 def _parsed(body: bytes) -> Json:

@@ -1,12 +1,16 @@
 """Tell a ledger about one run, from wherever its earlier reports got to."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from taskbell_client.run import Run, age_of
 from taskbell_client.transport import Json, Refused, Transport, Unreachable
 
+ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes on when it is heard from.
+
 _UNAUTHORIZED = 401
 _NOT_FOUND = 404
+_CONFLICT = 409
 _PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "parentTaskId", "parentFlowId")
 
 
@@ -68,15 +72,7 @@ class Reporter:
         request = dict(self._run.request)
         if self._run.result:
             request.pop("timeoutSeconds", None)  # It has ended, and must not time out between these calls.
-        # It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM.
-        for dropped in ((), ("requestedBy",), _PLACE_FIELDS):
-            try:
-                self._create({name: value for name, value in request.items() if name not in dropped})
-                return
-            except Refused as refusal:
-                if refusal.status == _UNAUTHORIZED:
-                    raise
-        self._create({name: value for name, value in request.items() if name not in ("requestedBy", *_PLACE_FIELDS)})
+        _create_somewhere(self._create, request)
 
     def _create(self, request: Json) -> Json:
         task = self._remember(self._transport.create(request | age_of(self._run.began_at), self._run.key))
@@ -86,3 +82,45 @@ class Reporter:
     def _remember(self, task: Json) -> Json:
         self._task_id = task["taskId"]
         return task
+
+
+class FlowReporter:
+    """As `Reporter`, for a managed flow."""
+
+    def __init__(self, transport: Transport, run: Run) -> None:
+        self._transport = transport
+        self._run = run
+
+    def read(self) -> Json:
+        """The key finds the flow as it is now, or makes it."""
+        return _create_somewhere(lambda body: self._transport.create_flow(body, self._run.key), self._run.request)
+
+    def patch(self, flow: Json, fields_for: Callable[[Json], Json]) -> Json:
+        """Whenever another writer came first, read the flow again and ask for the fields again."""
+        while is_live(flow):
+            body = fields_for(flow) | {"expectedRevision": flow["revision"]}
+            try:
+                return self._transport.patch_flow(flow["flowId"], body)
+            except Refused as refusal:
+                if refusal.status != _CONFLICT or (flow := self.read())["revision"] == body["expectedRevision"]:
+                    raise
+        return flow
+
+    def deliver(self) -> list[str]:
+        self.patch(self.read(), lambda _: self._run.result or {})
+        return []
+
+
+def is_live(flow: Json) -> bool:
+    return flow["status"] in ("queued", "running", "waiting", "blocked") and not flow.get("cancelRequestedAt")
+
+
+def _create_somewhere(create: Callable[[Json], Json], request: Json) -> Json:
+    """It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM."""
+    for dropped in ((), ("requestedBy",), _PLACE_FIELDS):
+        try:
+            return create({name: value for name, value in request.items() if name not in dropped})
+        except Refused as refusal:
+            if refusal.status == _UNAUTHORIZED:
+                raise
+    return create({name: value for name, value in request.items() if name not in ("requestedBy", *_PLACE_FIELDS)})

@@ -34,6 +34,7 @@ class Run:
     ended_at: int | None = None
     result: Json | None = None
     files: dict[str, str] = field(default_factory=dict)
+    is_flow: bool = False
 
     @classmethod
     def from_json(cls, values: Json) -> "Run":

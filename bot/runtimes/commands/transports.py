@@ -8,7 +8,7 @@ from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
-from bot import reports
+from bot import flow_reports, reports
 from bot.errors import SettingsError
 from bot.reports import Caller
 from bot.settings.provider import SettingsProvider
@@ -27,11 +27,6 @@ T = TypeVar("T")
 _OPERATOR = Caller()
 _CHUNKS_PER_COMMIT = 16
 _RENEW_AFTER = 10 * SECOND
-
-
-def service_in_environment() -> Service | None:
-    url = os.environ.get("TASKBELL_URL", "").strip()
-    return Service(url, os.environ.get("TASKBELL_TOKEN", "").strip()) if url else None
 
 
 def connector(settings: SettingsProvider) -> Connect:
@@ -79,6 +74,20 @@ class LedgerTransport:
                 self._call(self._store_piped(task_id, file))
             else:
                 self.write(reports.attach, _OPERATOR, task_id, name, file)
+
+    def create_flow(self, body: Json, key: str) -> Json:
+        async def create(tx: Tx) -> Json:
+            flow, _ = await flow_reports.create(tx, _OPERATOR, flow_reports.CreateFlow.model_validate(body), key)
+            return flow.to_json(tx.people)
+
+        return self.write(create)
+
+    def patch_flow(self, flow_id: str, body: Json) -> Json:
+        async def patch(tx: Tx) -> Json:
+            flow = await flow_reports.patch(tx, _OPERATOR, flow_id, flow_reports.PatchFlow.model_validate(body))
+            return flow.to_json(tx.people)
+
+        return self.write(patch)
 
     def write(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         return self._call(self._ledger.write(operation, *args))

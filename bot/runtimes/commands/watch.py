@@ -4,10 +4,8 @@ import threading
 from collections.abc import Callable
 
 from bot.runtimes.commands.output import CapturedOutput
-from taskbell_client.reporter import Reporter
+from taskbell_client.reporter import ACTIVE, Reporter
 from taskbell_client.transport import ReportError
-
-_ACTIVE = ("queued", "running", "lost")
 
 
 class Watch:
@@ -43,6 +41,6 @@ class Watch:
                 pass  # The command goes on regardless, and its result has the spool.
             else:
                 told_version = version
-                if task["status"] not in _ACTIVE:
+                if task["status"] not in ACTIVE:
                     self._told_to_stop(task["status"])
             self._over.wait(self._seconds)

@@ -1,0 +1,227 @@
+"""A block, a function or a loop as a task."""
+
+import inspect
+import math
+import os
+import socket
+import traceback
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial, wraps
+from itertools import count
+from pathlib import Path
+from typing import Any, ParamSpec, Self, TypeVar, cast
+
+from taskbell_client.reporter import ACTIVE, Reporter
+from taskbell_client.run import Run
+from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, checked_request, clipped, warn_once
+from taskbell_client.transport import Json, Refused, Transport
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LEASE_SECONDS = 30
+_LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
+_MAX_FILE_BYTES = 50 * 1024 * 1024
+_LOG = "log"
+
+_entered: ContextVar[tuple["Task", ...]] = ContextVar("taskbell_tasks", default=())
+
+
+class Task(Tracked):
+    """Use it in `with` or `async with`, or as a decorator.
+
+    `to` is an address, by default the requester's DM. After `timeout` seconds the work is cancelled. The end of the
+    block waits at most `patience` seconds for the service, and then leaves the result to be sent later.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        *,
+        to: str | None = None,
+        notify: Notify = "done_only",
+        timeout: float | None = None,
+        flow_id: str | None = None,
+        patience: float = PATIENCE_SECONDS,
+    ) -> None:
+        if timeout is not None and not 0.001 <= timeout <= _LONGEST_TIMEOUT_SECONDS:
+            raise ValueError("timeout is in seconds, from 0.001 to a year.")
+        super().__init__(Run(checked_request(title, notify)), patience)
+        self._run.request |= {
+            "task": clipped(title),
+            "runId": self._run.key,
+            "to": to,
+            "parentFlowId": flow_id,
+            "leaseSeconds": _LEASE_SECONDS,
+            "timeoutSeconds": timeout and float(timeout),
+            "host": socket.gethostname() or None,
+        }
+        self._another = partial(Task, title, to=to, notify=notify, timeout=timeout, flow_id=flow_id, patience=patience)
+        self._latest: Json = {}
+        self._told = self._latest
+        self._needs_registering = True
+        self._file_numbers = count()
+
+    @property
+    def run_id(self) -> str:
+        """A lookup for `taskbell tasks show` and the API, known before the service has answered."""
+        return self._run.key
+
+    def progress(self, text: str | None = None, percent: float | None = None) -> None:
+        """Say how it is going, and raise `Cancelled` if it should stop. Only the latest is sent, so call it freely."""
+        self.check()
+        latest = dict(self._latest)
+        if text is not None:
+            latest["text"] = clipped(text)
+        if percent is not None and not math.isnan(percent):
+            latest["percent"] = min(100.0, max(0.0, float(percent)))
+        self._latest = latest
+
+    def track(self, items: Iterable[T], total: int | None = None) -> Iterator[T]:
+        """Yield the items, and report how many are done."""
+        total = _total_of(items, total)
+        self._count(0, total)
+        for done, item in enumerate(items, 1):
+            told = self._latest.get("text")
+            yield item
+            self._count(done, total, keep_text=self._latest.get("text") is not told)
+
+    async def atrack(self, items: AsyncIterable[T], total: int | None = None) -> AsyncIterator[T]:
+        """As `track`, for `async for`."""
+        total, done = _total_of(items, total), count(1)
+        self._count(0, total)
+        async for item in items:
+            told = self._latest.get("text")
+            yield item
+            self._count(next(done), total, keep_text=self._latest.get("text") is not told)
+
+    def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Send a file with the result, as it is now. One that cannot be sent costs a warning."""
+        if not self._is_reporting:
+            return
+        source = Path(path).absolute()
+        try:
+            with source.open("rb") as file:
+                data = file.read(_MAX_FILE_BYTES + 1)
+        except OSError as error:
+            warn_once(f"{source.name} was not attached: {error.strerror}.")
+            return
+        if len(data) > _MAX_FILE_BYTES:
+            warn_once(f"{source.name} was not attached: it is over 50 MiB.")
+        else:
+            # With no room for a copy, the file itself is the next best thing.
+            self._run.files = self._run.files | {name or source.name: self._stored(data) or str(source)}
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        """Make each call of the function a task of its own, which `current()` gives."""
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("A generator returns before its work is done. Put the task around the loop that uses it.")
+        if inspect.iscoroutinefunction(function):
+
+            @wraps(function)
+            async def awaited(*args: P.args, **kwargs: P.kwargs) -> Any:
+                async with self._another():
+                    return await function(*args, **kwargs)
+
+            return cast(Callable[P, T], awaited)
+
+        @wraps(function)
+        def called(*args: P.args, **kwargs: P.kwargs) -> T:
+            with self._another():
+                return function(*args, **kwargs)
+
+        return called
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        _entered.set((*_entered.get(), self))
+        return self
+
+    async def __aenter__(self) -> Self:
+        await super().__aenter__()
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def _count(self, done: int, total: int | None, *, keep_text: bool = False) -> None:
+        """What the loop's body said itself is worth more than a count."""
+        text = f"{done} of {total}" if total else f"{done} done"
+        self.progress(None if keep_text else text, 100 * done / total if total else None)
+
+    def _stored(self, data: bytes) -> str | None:
+        with suppress(OSError):
+            if self._entry:
+                copy = self._entry.folder / f"attachment-{next(self._file_numbers)}"
+                copy.write_bytes(data)
+                return str(copy)
+        return None
+
+    def _prepare(self, transport: Transport) -> None:
+        self._reporter = Reporter(transport, self._run)
+        self._reserve()
+
+    def _settle_in(self) -> None:
+        """A task needs no answer before its work starts."""
+
+    def _report(self) -> None:
+        self._register()
+        latest = self._latest
+        status = self._reporter.progress({} if latest is self._told else latest)["status"]
+        self._told = latest
+        if status not in ACTIVE:
+            self._stop(status)
+
+    def _register(self) -> None:
+        """The reporter would do this by itself, but would drop a refused address without a word."""
+        if self._needs_registering:
+            try:
+                self._reporter.register()
+            except Refused as refusal:
+                warn_once(f"{refusal} The work goes on.")
+            self._needs_registering = False
+
+    def _keep_result(self, error: BaseException | None) -> bool:
+        _entered.set(tuple(task for task in _entered.get() if task is not self))
+        return super()._keep_result(error)
+
+    def _completed(self, result: Json, error: BaseException | None) -> Json:
+        if error and result["status"] == "failed":
+            text = "".join(traceback.format_exception(error)).encode(errors="replace")
+            if log := self._stored(text[-_MAX_FILE_BYTES:]):
+                self._run.files = {_LOG: log} | self._run.files
+        return result
+
+    def _deliver(self) -> None:
+        for problem in self._reporter.deliver():
+            warn_once(problem)
+
+
+def current() -> Task:
+    """The innermost task that this thread or coroutine is in."""
+    if not (entered := _entered.get()):
+        raise LookupError("This code is not inside a task.")
+    return entered[-1]
+
+
+def track(
+    items: Iterable[T], title: str, *, total: int | None = None, to: str | None = None, notify: Notify = "done_only"
+) -> Iterator[T]:
+    """Make a loop a task. It cannot see why a loop is left early, so `break` and an exception both cancel it."""
+    task = Task(title, to=to, notify=notify)
+    task._begin()  # Not `with`: a generator shares its caller's context, and would become its `current()`.
+    try:
+        yield from task.track(items, total)
+    except BaseException as error:
+        task.summary = task._latest.get("text")
+        task._end(error)
+        raise
+    task.summary = task._latest.get("text")
+    task._end(None)
+
+
+def _total_of(items: object, total: int | None) -> int | None:
+    if total is None and isinstance(items, Sized):
+        with suppress(TypeError):  # A data loader over a stream has a `__len__` that raises.
+            return len(items)
+    return total

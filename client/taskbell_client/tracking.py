@@ -1,0 +1,287 @@
+"""What tasks and flows share. A thread does all the talking, so the program waits only briefly, and only by choice."""
+
+import asyncio
+import atexit
+import logging
+import os
+import threading
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Literal, Self, get_args
+
+from taskbell_client import flushing
+from taskbell_client.location import Location
+from taskbell_client.run import Run, now
+from taskbell_client.spool import Entry
+from taskbell_client.transport import Json, ReportError, Transport
+
+Notify = Literal["done_only", "state_changes", "silent"]
+
+PATIENCE_SECONDS = 2.0
+_REPORT_EVERY_SECONDS = 2
+_IMPATIENT_SECONDS = 60
+_TEXT_WIDTH = 8000
+
+logger = logging.getLogger("taskbell_client")
+_open: set["Tracked"] = set()
+_warned_of: set[str] = set()
+
+
+class Cancelled(Exception):
+    """Someone cancelled the work, or it ran past its timeout. `status` says which."""
+
+    def __init__(self, status: str) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"Taskbell has ended this work as {self.status}."
+
+
+def warn_once(problem: object) -> None:
+    if (text := str(problem)) not in _warned_of:
+        _warned_of.add(text)
+        logger.warning("taskbell: %s", text)
+
+
+def clipped(text: object) -> str:
+    return str(text)[:_TEXT_WIDTH]
+
+
+def checked_request(title: str, notify: Notify) -> Json:
+    """A mistake in the program is raised at once. The service would refuse it for ever, with nobody looking."""
+    if not (isinstance(title, str) and title.strip()):
+        raise ValueError('It needs a title, such as "Train model".')
+    if notify not in get_args(Notify):
+        raise ValueError(f"notify must be one of {', '.join(get_args(Notify))}.")
+    return {"notifyPolicy": notify}
+
+
+def result_of(error: BaseException | None) -> Json:
+    match error:
+        case None | SystemExit(code=None | 0):
+            return {"status": "succeeded"}
+        case Cancelled():
+            return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
+        case KeyboardInterrupt() | asyncio.CancelledError() | GeneratorExit():
+            return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
+    what = "".join(traceback.format_exception_only(error)).strip()
+    where = [
+        f"at {Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)[-1:]
+    ]
+    return {"status": "failed", "error": "\n".join((clipped(what), *where))}
+
+
+class Tracked(ABC):
+    # After one wait has run out, the others are skipped for a while, so a hanging service costs a loop one wait.
+    _impatient_until = 0.0
+
+    def __init__(self, run: Run, patience: float) -> None:
+        self.summary: str | None = None
+        self._run = run
+        self._patience = patience
+        self._pid: int | None = None
+        self._location: Location | None = None
+        self._entry: Entry | None = None
+        self._stopped_as: str | None = None
+        self._changed = threading.Condition()
+        self._nudged = threading.Event()
+        self._ending = threading.Event()
+        self._is_in_trouble = False
+        self._delivered: bool | None = None  # None until the first try is over.
+        self._awaiting: asyncio.Task[object] | None = None
+        self._was_interrupted = False
+
+    @property
+    def cancelled(self) -> bool:
+        return self._stopped_as is not None
+
+    def check(self) -> None:
+        """Raise `Cancelled` if the work should stop. It makes no call, so it suits a tight loop."""
+        if self._stopped_as:
+            raise Cancelled(self._stopped_as)
+
+    def __enter__(self) -> Self:
+        self._begin()
+        try:
+            self._settle_in()
+        except BaseException as error:
+            self._end(error)
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._end(error)
+
+    async def __aenter__(self) -> Self:
+        self._begin()
+        try:
+            await asyncio.to_thread(self._settle_in)
+        except BaseException as error:
+            await self.__aexit__(None, error, None)
+            raise
+        self._awaiting = asyncio.current_task()
+        if self._stopped_as:
+            self._stop(self._stopped_as)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        awaiting, self._awaiting = self._awaiting, None
+        # As with asyncio.timeout, a cancellation that someone else asked for too must go on as it is.
+        is_only_ours = self._was_interrupted and awaiting is not None and awaiting.uncancel() == 0
+        ours = Cancelled(self._stopped_as or "") if is_only_ours and isinstance(error, asyncio.CancelledError) else None
+        if self._keep_result(ours or error):
+            await asyncio.to_thread(self._see_off)
+        if ours:
+            raise ours from error
+
+    @abstractmethod
+    def _prepare(self, transport: Transport) -> None:
+        """Before the thread starts."""
+
+    @abstractmethod
+    def _settle_in(self) -> None:
+        """The last thing before the program's block. It may block briefly."""
+
+    @abstractmethod
+    def _report(self) -> None:
+        """In the thread, every few seconds and when nudged."""
+
+    @abstractmethod
+    def _completed(self, result: Json, error: BaseException | None) -> Json:
+        """The result as it is to be kept on disk."""
+
+    @abstractmethod
+    def _deliver(self) -> None:
+        """In the thread, once there is a result."""
+
+    @property
+    def _is_reporting(self) -> bool:
+        """False in a forked child, which has a copy of this object but not its thread."""
+        return self._location is not None and self._pid == os.getpid() and not self._ending.is_set()
+
+    def _begin(self) -> None:
+        if self._pid is not None:
+            raise RuntimeError("This has been entered before. Make a new one for each run.")
+        self._pid, self._run.began_at = os.getpid(), now()
+        try:
+            self._location = Location.find()
+        except (OSError, ValueError) as error:
+            warn_once(f"Nothing is reported. {error}")
+            return
+        self._run.service = self._location.service
+        self._prepare(self._location.transport)
+        _open.add(self)
+        try:
+            threading.Thread(target=self._keep_reporting, name="taskbell", daemon=True).start()
+        except RuntimeError as error:
+            self._delivered, self._is_in_trouble = False, True
+            warn_once(f"Only the result will be reported: {error}.")
+
+    def _end(self, error: BaseException | None) -> None:
+        if self._keep_result(error):
+            self._see_off()
+
+    def _reserve(self) -> None:
+        assert self._location is not None
+        try:
+            self._entry = self._location.spool.reserve(self._run)
+        except OSError as error:
+            warn_once(f"No result can be kept in {self._location.spool.folder}: {error.strerror or error}.")
+
+    def _keep_result(self, error: BaseException | None) -> bool:
+        if not self._is_reporting:
+            return False
+        result = result_of(error) | ({} if self.summary is None else {"summary": clipped(self.summary)})
+        self._run.result, self._run.ended_at = self._completed(result, error), now()
+        if self._entry:
+            with suppress(OSError):
+                self._entry.save()
+        else:
+            self._reserve()
+        self._ending.set()
+        self._nudged.set()
+        return True
+
+    def _see_off(self) -> None:
+        assert self._location is not None
+        try:
+            self._wait_briefly(lambda: self._delivered is not None)
+        finally:
+            if self._entry:
+                self._entry.release()
+                if not self._delivered:
+                    warn_once(f"A result waits in {self._location.spool.folder}, and is sent as soon as it can be.")
+            _open.discard(self)
+            with suppress(OSError, ValueError, RuntimeError):
+                self._location.retry_in_background()
+
+    def _wait_briefly(self, is_done: Callable[[], bool]) -> None:
+        if time.monotonic() >= Tracked._impatient_until:
+            with self._changed:
+                if not self._changed.wait_for(is_done, self._patience):
+                    Tracked._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+
+    def _keep_reporting(self) -> None:
+        while not self._ending.is_set():
+            self._attempt(self._report)
+            self._nudged.wait(_REPORT_EVERY_SECONDS)
+            self._nudged.clear()
+        delivered = self._attempt(self._deliver)
+        if delivered and self._entry:
+            self._entry.remove()
+        with self._changed:
+            self._delivered = delivered
+            self._changed.notify_all()
+        if not (delivered or self._entry):
+            ended = time.time()
+            flushing.keep_trying(lambda: self._attempt(self._deliver), lambda: ended)
+
+    def _attempt(self, call: Callable[[], None]) -> bool:
+        began, failed = time.monotonic(), False
+        try:
+            call()
+        except ReportError as error:
+            failed = True
+            warn_once(f"{error} The work goes on.")
+        if not failed and time.monotonic() - began < self._patience:
+            Tracked._impatient_until = 0
+        with self._changed:
+            self._is_in_trouble = failed
+            self._changed.notify_all()
+        return not failed
+
+    def _stop(self, status: str) -> None:
+        self._stopped_as = status
+        if awaiting := self._awaiting:
+            with suppress(RuntimeError):  # Its loop has closed.
+                awaiting.get_loop().call_soon_threadsafe(self._interrupt)
+
+    def _interrupt(self) -> None:
+        if self._awaiting and not self._was_interrupted:
+            self._was_interrupted = True
+            self._awaiting.cancel()
+
+
+@atexit.register
+def _end_what_is_open() -> None:
+    for tracked in list(_open):
+        tracked._end(RuntimeError("The program exited in the middle of this work."))
+
+
+def _leave_to_the_parent() -> None:
+    """A child's copy of a spool lock would hide the result for as long as the child lives."""
+    for tracked in list(_open):
+        tracked._changed = threading.Condition()  # The thread may have held it at the fork.
+        if tracked._entry:
+            tracked._entry.release()
+    _open.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_the_parent)
