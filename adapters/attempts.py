@@ -89,5 +89,6 @@ async def unless_refused(reply: Callable[[], Awaitable[object]]) -> bool:
 
 def failed_checkup(token_name: str, error: SendError) -> Checkup:
     if isinstance(error, TokenRefused):
-        return Checkup(f"The {token_name} is refused", str(error))
-    return Checkup(f"The {token_name} could not be checked: {error}", "Check the network and the account's api_url.")
+        return Checkup(f"The {token_name} is refused", str(error), token_name)
+    fix = "Check the network and the account's api_url."
+    return Checkup(f"The {token_name} could not be checked: {error}", fix, token_name)

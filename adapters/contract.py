@@ -151,6 +151,7 @@ class Checkup:
 
     finding: str
     fix: str | None = None
+    failed_token: str | None = None  # Such as "bot token", when that one did not sign in.
 
 
 class Host(Protocol):

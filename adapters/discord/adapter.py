@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import discord
+
 from adapters.attempts import Attempts, failed_checkup
 from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
 from adapters.discord.client import ENDPOINT_FINDING, ENDPOINT_FIX, ListeningClient, QuietClient
@@ -10,6 +12,15 @@ from adapters.discord.gateway import Gateway
 from adapters.discord.rest import Rest
 from adapters.link import Link
 from ledger.addresses import Address
+
+_PERMISSIONS = discord.Permissions(
+    view_channel=True,
+    send_messages=True,
+    send_messages_in_threads=True,
+    embed_links=True,
+    attach_files=True,
+    read_message_history=True,
+)
 
 
 class DiscordAdapter:
@@ -56,6 +67,12 @@ class DiscordAdapter:
             return [failed_checkup("bot token", error)]
         endpoint = [Checkup(ENDPOINT_FINDING, ENDPOINT_FIX)] if client.has_endpoint else []
         return [Checkup(f"Signed in as @{client.user and client.user.name}"), *endpoint]
+
+    async def invite_link(self) -> str:
+        """The link that adds the bot to a server, with the least permissions that work."""
+        async with QuietClient(self._api_url) as client, self._attempts.asking():
+            await client.login(self._token)
+        return discord.utils.oauth_url(client.application_id or 0, permissions=_PERMISSIONS)
 
     @property
     def _rest(self) -> Rest:

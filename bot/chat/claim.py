@@ -34,7 +34,7 @@ class Claim:
         async with self._one_at_a_time:
             if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):
                 return False
-            name = await self._ledger.read(_unused_name)
+            name = await self._ledger.read(unused_name)
             editing.add_id(self._settings.folder.settings, name, inbound.sender)
             self.code = None
             self._settings.reload()
@@ -47,7 +47,7 @@ class Claim:
         return "".join(secrets.choice("ABCDEFGHJKMNPQRSTUVWXYZ23456789") for _ in range(10))
 
 
-async def _unused_name(tx: Tx) -> str:
+async def unused_name(tx: Tx) -> str:
     """A new owner inherits nothing from an earlier one, and sessions go by name."""
     for number in count(1):
         name = "me" if number == 1 else f"me{number}"

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from bot import views
+from bot.cli import completion
 from bot.durations import parse_duration
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -31,7 +32,12 @@ To = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to tell t
 Channel = Annotated[str | None, typer.Option(metavar="PLATFORM", help="The platform, if --to leaves it out.")]
 For = Annotated[str | None, typer.Option("--for", metavar="PERSON", help="The requester. By default, the owner.")]
 Arguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for a parameter.")]
-Lookup = Annotated[str, typer.Argument(metavar="LOOKUP", help="A task id, its start, a run id or a session key.")]
+Lookup = Annotated[
+    str,
+    typer.Argument(
+        metavar="LOOKUP", help="A task id, its start, a run id or a session key.", autocompletion=completion.task_ids
+    ),
+]
 
 
 def settings() -> SettingsProvider:

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import cron, doctor, flows, health, running, serving, tasks, tokens
+from bot.cli import cron, doctor, flows, health, people, running, serving, setup, tasks, tokens
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -30,6 +30,7 @@ def taskbell(
     """Track background work, and be told in chat when it ends."""
 
 
+app.command()(setup.init)
 app.command()(serving.demo)
 app.command()(serving.serve)
 # Whatever follows the command's name is its own, with or without the `--`.
@@ -43,6 +44,7 @@ tasks.app.command("audit")(health.audit_tasks)
 tasks.app.command("maintenance")(health.maintain)
 tasks.app.add_typer(flows.app, name="flow")
 app.add_typer(cron.app, name="cron")
+app.add_typer(people.app, name="people")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(tokens.app, name="tokens")
 

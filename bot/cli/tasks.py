@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Annotated
 
@@ -12,7 +12,7 @@ import typer
 
 from bot import views
 from bot.chat import phrases
-from bot.cli import common
+from bot.cli import common, watching
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
 from bot.errors import Refusal
 from ledger import creation, files, listing, results, timeline, transitions
@@ -28,6 +28,8 @@ from ledger.transaction import Tx
 
 app = typer.Typer(help="List tasks, and act on them.")
 
+Table = tuple[list[tuple[str, ...]], int, str]  # The rows, how many there are in all, and what to say of none.
+
 _TABLE_ROWS = 50
 _COLUMNS = ("Task", "Kind", "Status", "Delivery", "Run", "Child Session", "Summary")
 
@@ -41,33 +43,45 @@ def list_tasks(
     session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session's.")] = None,
     since: Annotated[str | None, typer.Option(metavar="D", help="Only those made in the last D, such as 2h.")] = None,
     limit: common.Limit = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the table up to date, until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
     if context.invoked_subcommand:
-        if any((runtime, status, session, since, limit, as_json)):
+        if any((runtime, status, session, since, limit, watch, as_json)):
             raise typer.BadParameter(f"Put the options after `{context.invoked_subcommand}`.")
         return
+    if watch and as_json:
+        raise typer.BadParameter("It draws a table, so leave out --json.", param_hint="--watch")
     age = common.duration(since, "--since")
 
-    async def show(tx: Tx) -> None:
-        wanted = listing.Filter(runtime, status, session, None if age is None else tx.now - age)
+    def wanted(tx: Tx) -> listing.Filter:
+        return listing.Filter(runtime, status, session, None if age is None else tx.now - age)
 
+    async def stream(tx: Tx) -> None:
         async def task_json(task: Task) -> dict[str, object]:
             return task.to_json(tx.people)
 
-        if as_json:
-            await common.stream_json(
-                {"runtime": runtime, "status": status}, "tasks", partial(listing.page, tx, wanted), task_json, limit
-            )
-            return
-        found = await listing.page(tx, wanted, limit or _TABLE_ROWS)
-        total = await listing.count(tx, wanted) if len(found) == (limit or _TABLE_ROWS) else len(found)
-        common.print_listing(
-            _COLUMNS, list(map(_row, found)), total, "No tasks." if wanted == listing.Filter() else "No tasks match."
+        await common.stream_json(
+            {"runtime": runtime, "status": status}, "tasks", partial(listing.page, tx, wanted(tx)), task_json, limit
         )
 
-    with_ledger(lambda ledger: ledger.read(show))
+    async def table(tx: Tx) -> Table:
+        most = limit or (watching.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
+        found = await listing.page(tx, wanted(tx), most)
+        total = await listing.count(tx, wanted(tx)) if len(found) == most else len(found)
+        return list(map(_row, found)), total, "No tasks." if wanted(tx) == listing.Filter() else "No tasks match."
+
+    def draw(drawn: Table) -> None:
+        common.print_listing(_COLUMNS, *drawn)
+
+    if as_json:
+        with_ledger(lambda ledger: ledger.read(stream))
+    elif watch:
+        with suppress(KeyboardInterrupt):
+            with_ledger(lambda ledger: watching.redraw_on_change(ledger, table, draw))
+    else:
+        draw(with_ledger(lambda ledger: ledger.read(table)))
 
 
 @app.command()

@@ -1,21 +1,124 @@
-"""Change the settings file, keeping its comments and layout."""
+"""Change the settings file, keeping its comments and layout. A change that would make it invalid is not written."""
 
+import fcntl
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import tomlkit
+from tomlkit.items import Table
 
+from bot.errors import Refusal
 from bot.settings import loading
-from bot.state_folder import write_private
+from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Address
+
+# Marks the header of a table that is to go. Deleting the table itself would take the comments below it along.
+_DROP_THIS_LINE = uuid.uuid4().hex
 
 
 def add_id(path: Path, name: str, address: Address) -> None:
-    """Give a person an id, adding the person if need be."""
-    document = tomlkit.parse(loading.read_text(path))
-    people = document.setdefault("people", tomlkit.table(is_super_table=True))
-    if name not in people:
-        people[name] = {"ids": []}
-    people[name].setdefault("ids", []).append(str(address))
-    text = tomlkit.dumps(document)
-    loading.parse(text, path)
-    write_private(path, text)
+    set_person(path, name, [address])
+
+
+def set_person(
+    path: Path, name: str, ids: Sequence[Address], *, operator: bool | None = None, owner: bool = False
+) -> None:
+    """Give a person more ids or another role, adding the person if need be."""
+    with _edited(path) as document:
+        people = _table_of_tables(document, "people")
+        if owner:
+            document["owner"] = name
+        elif people and name not in people and "owner" not in document:
+            document["owner"] = next(iter(people))  # The only person was the owner without saying so.
+        if name not in people:
+            _add_table(people, name, {"ids": []})
+        person = document["people"][name]
+        for address in ids:
+            if address not in map(Address.parse, person.setdefault("ids", [])):
+                person["ids"].append(str(address))
+        if operator is not None:
+            person["operator"] = operator
+
+
+def remove_ids(path: Path, name: str, ids: Sequence[Address]) -> None:
+    with _edited(path) as document:
+        listed = document["people"][name].get("ids", [])
+        for address in ids:
+            # Whatever the account: any one entry lets the id in on all of them.
+            matching = [written for written in listed if Address.parse(written).chat == address.chat]
+            if not matching:
+                raise Refusal(f"{name} has no id {address}.")
+            for written in matching:
+                listed.remove(written)
+        if not listed:
+            raise Refusal(f"That would leave {name} with no id. Add another first, or remove the person.")
+
+
+def remove_person(path: Path, name: str) -> list[str]:
+    """Returns the tables whose `allow` named them. One that is left empty allows nobody."""
+    with _edited(path) as document:
+        person = document["people"][name]
+        if _has_header(person):
+            for key in list(person):
+                del person[key]
+            person.comment(_DROP_THIS_LINE)
+        else:
+            del document["people"][name]
+        allowing = [
+            (kind, table_name)
+            for kind, tables in document.unwrap().items()
+            if isinstance(tables, dict)
+            for table_name, table in tables.items()
+            if isinstance(table, dict) and name in table.get("allow", ())
+        ]
+        for kind, table_name in allowing:
+            while name in (allow := document[kind][table_name]["allow"]):
+                allow.remove(name)
+    return [".".join(table) for table in allowing]
+
+
+def set_account(path: Path, platform: str, account: str, values: Mapping[str, str]) -> None:
+    with _edited(path) as document:
+        accounts = _table_of_tables(document, platform)
+        if account not in accounts:
+            _add_table(accounts, account, values)
+        for key, value in values.items():
+            if document[platform][account].get(key) != value:
+                document[platform][account][key] = value
+
+
+def _table_of_tables(document: Any, key: str) -> Any:
+    return document.setdefault(key, tomlkit.table(is_super_table=True))
+
+
+def _add_table(tables: Any, name: str, values: Mapping[str, object]) -> None:
+    """Among dotted keys, a header would capture the keys that follow it."""
+    table = tomlkit.table() if all(map(_has_header, tables.values())) else tomlkit.inline_table()
+    table.update(values)
+    tables[name] = table
+
+
+def _has_header(table: object) -> bool:
+    return isinstance(table, Table) and not table.is_super_table()
+
+
+@contextmanager
+def _edited(path: Path) -> Iterator[Any]:
+    StateFolder(path.parent).create()
+    lock = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Else the later of two edits at once would undo the earlier.
+        before = loading.read_text(path)
+        loading.parse(before, path)
+        document = tomlkit.parse(before)
+        yield document
+        text = re.sub(rf"(?m)^.*{_DROP_THIS_LINE}.*\n?", "", tomlkit.dumps(document))
+        loading.parse(text, path)
+        write_private(path, text)
+    finally:
+        os.close(lock)

@@ -50,7 +50,7 @@ def parse_zone(name: object) -> ZoneInfo:
         raise ValueError(f"{name!r} is not a time zone. Write it like Europe/Madrid.") from None
 
 
-def _person_id(written: object) -> Address:
+def person_id(written: object) -> Address:
     address = Address.parse(str(written))
     if not address.is_direct or address.thread or address == CONSOLE:
         raise ValueError(
@@ -76,7 +76,7 @@ PostgresUrl = Annotated[
 
 
 class PersonSettings(Table):
-    ids: tuple[Annotated[Address, PlainValidator(_person_id)], ...] = ()
+    ids: tuple[Annotated[Address, PlainValidator(person_id)], ...] = ()
     operator: bool = False
 
 

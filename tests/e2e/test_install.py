@@ -50,6 +50,7 @@ async def test_the_installed_demo(new_home, tmp_path, package):
     call(environment / "bin" / "python", *install, package(source), cwd=tmp_path)
     shutil.rmtree(source)
     assert (packages / "ledger" / "store" / "migrations" / "env.py").exists()
+    assert (packages / "adapters" / "slack" / "manifest.yaml").exists()
 
     result = await new_home.cli(
         "demo", program=environment / "bin" / "taskbell", env={"TELEGRAM_BOT_TOKEN": "1:unused"}

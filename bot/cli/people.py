@@ -1,0 +1,89 @@
+"""`taskbell people`: who may use the bot."""
+
+from typing import Annotated
+
+import typer
+
+from bot.cli import common, completion
+from bot.cli.common import AsJson, print_json
+from bot.errors import Refusal, did_you_mean
+from bot.settings.model import person_id
+from ledger.addresses import Address
+from ledger.errors import Invalid
+from ledger.people import People
+
+app = typer.Typer(help="Manage who may use the bot. A running service follows at once.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The person's name.", autocompletion=completion.people)]
+Ids = Annotated[
+    list[str] | None, typer.Argument(metavar="ID...", help="Such as telegram:111. The bot tells a stranger theirs.")
+]
+
+
+@app.command()
+def add(
+    name: Name,
+    ids: Ids = None,
+    operator: Annotated[
+        bool | None, typer.Option("--operator/--no-operator", help="May act on everyone's tasks, and start jobs.")
+    ] = None,
+    owner: Annotated[bool, typer.Option("--owner", help="Make them the owner, in place of the present one.")] = False,
+) -> None:
+    """Add a person, or give one more ids or another role."""
+    from bot.settings import editing
+
+    settings = common.settings()
+    name = as_listed(name, settings.rules.people)
+    if not ids and name not in settings.current.people:
+        raise typer.BadParameter("A new person needs an id. The bot tells a stranger theirs.", param_hint="ID")
+    editing.set_person(settings.folder.settings, name, _addresses(ids), operator=operator, owner=owner)
+    settings.reload()
+    people = settings.rules.people
+    print(f"{name} ({_role(name, people)}): {', '.join(map(str, people.require(name).ids))}")
+
+
+@app.command("list")
+def list_people(as_json: AsJson = False) -> None:
+    """List the people, with their roles and ids."""
+    people = common.settings().rules.people
+    listed = [(person.name, _role(person.name, people), list(map(str, person.ids))) for person in people.persons]
+    if as_json:
+        print_json({"people": [{"name": name, "role": role, "ids": ids} for name, role, ids in listed]})
+    else:
+        rows = [(name, role, ", ".join(ids)) for name, role, ids in listed]
+        common.print_listing(("Name", "Role", "Ids"), rows, len(rows), "Nobody yet. `taskbell init` adds you.")
+
+
+@app.command()
+def rm(name: Name, ids: Ids = None) -> None:
+    """Remove a person, or only some of their ids."""
+    from bot.settings import editing
+
+    settings = common.settings()
+    name, path = as_listed(name, settings.rules.people), settings.folder.settings
+    if name not in settings.current.people:
+        raise Refusal(f"There is no person {name!r}.{did_you_mean(name, settings.current.people)}")
+    if ids:
+        editing.remove_ids(path, name, _addresses(ids))
+        print(f"Removed {', '.join(ids)} from {name}.")
+        return
+    if name == settings.rules.people.owner:
+        raise Refusal(f"{name} is the owner. First name another: taskbell people add NAME --owner")
+    allowing = editing.remove_person(path, name)
+    print(f"Removed {name}" + (f", also from the `allow` of {', '.join(allowing)}." if allowing else "."))
+
+
+def _addresses(ids: list[str] | None) -> list[Address]:
+    return [common.parsed(person_id, written, "ID") for written in ids or ()]
+
+
+def _role(name: str, people: People) -> str:
+    return "owner" if name == people.owner else "operator" if people.is_operator(name) else "member"
+
+
+def as_listed(name: str, people: People) -> str:
+    """So that `Ana` does not become a second person beside `ana`."""
+    try:
+        return people.require(name.strip()).name
+    except Invalid:
+        return name.strip()

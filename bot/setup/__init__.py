@@ -1,0 +1,1 @@
+"""`taskbell init`: from no settings to a test notice."""

@@ -1,0 +1,190 @@
+"""The steps of `taskbell init`, in order."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from adapters.attempts import patiently
+from adapters.contract import Card, SendError, Tone
+from bot import reports, views
+from bot.chat.claim import unused_name
+from bot.errors import Refusal, SettingsError
+from bot.logs import start_logging
+from bot.settings import editing
+from bot.settings.model import person_id
+from bot.settings.provider import SettingsProvider
+from bot.setup import prompts
+from bot.setup.greeter import Greeter
+from bot.setup.guides import GUIDES
+from bot.setup.tokens import Draft, settle_tokens
+from ledger import tasks
+from ledger.addresses import DEFAULT_ACCOUNT, Address
+from ledger.people import UNCLAIMED
+from ledger.presence import Service
+from ledger.tasks import DeliveryStatus
+from ledger.transaction import Tx
+
+_NOTICE_TITLE = "Taskbell is set up"
+_NOTICE_TEXT = "This is a test notice. Results will arrive here."
+_DELIVERY_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the flags have answered already."""
+
+    platform: str | None
+    account: str
+    token: str | None = field(repr=False)
+    app_token: str | None = field(repr=False)
+    api_url: str | None
+    gateway_url: str | None
+    name: str | None
+    user: Address | None
+
+
+def set_up(settings: SettingsProvider, answers: Answers) -> None:
+    start_logging(settings.rules.scrub, logging.ERROR)
+    draft = _draft(settings, answers)
+    service, name = asyncio.run(_look_around(settings))
+    introduction = Introduction(settings, draft, answers.name or name, answers.user)
+    settle_tokens(draft)
+    accounts = [(each.channel, each.account) for each in service.accounts] if service else []
+    # A second connection would take messages from the service, and on Telegram break its polling.
+    is_served = (draft.platform, draft.account) in accounts
+    asyncio.run(introduction.through_the_service() if is_served else introduction.by_itself())
+    print("\nThe running service takes this up." if service else "\nStart the bot:  taskbell serve")
+    print("Then try it:    taskbell run -- echo hello")
+
+
+def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
+    platform = answers.platform or (answers.user and answers.user.channel)
+    if not platform:
+        prompts.require_terminal("Pass --platform, --token and --id")
+        platform = prompts.choose("Which platform?", list(GUIDES))
+    if answers.user and answers.user.channel != platform:
+        raise SettingsError(f"--id {answers.user} is not an id on {platform}.")
+    if answers.user and answers.user.account not in (DEFAULT_ACCOUNT, answers.account):
+        raise SettingsError(f"To set up the account of {answers.user}, pass --account {answers.user.account}.")
+    given = {
+        GUIDES[platform].tokens[0].key: answers.token,
+        "app_token": answers.app_token,
+        "api_url": answers.api_url,
+        "gateway_url": answers.gateway_url,
+    }
+    values = {key: value.strip() for key, value in given.items() if value}
+    return Draft(settings.current, platform, answers.account, values)
+
+
+async def _look_around(settings: SettingsProvider) -> tuple[Service | None, str]:
+    owner = settings.rules.people.owner
+    async with settings.open_ledger() as ledger:
+        return await ledger.read(views.running_service), await ledger.read(unused_name) if owner == UNCLAIMED else owner
+
+
+class Introduction:
+    """Learn the user's id, save it with the tokens, and send the test notice."""
+
+    def __init__(self, settings: SettingsProvider, draft: Draft, name: str, user: Address | None) -> None:
+        self._settings = settings
+        self._draft = draft
+        self._name = name
+        person = settings.rules.people.named(name)
+        known = (own for own in (person.ids if person else ()) if own.channel == draft.platform)
+        self._user = (
+            replace(user, account=draft.account)
+            if user
+            else next((own for own in known if own.account == draft.account), None)
+        )
+        if self._user is None:
+            prompts.require_terminal("Pass your id on the platform as --id")
+
+    async def by_itself(self) -> None:
+        greeter = Greeter(self._draft.adapter(), self._settings.rules.timing.command_max_age)
+
+        async def meet() -> None:
+            if self._user is None:
+                print("\n" + GUIDES[self._draft.platform].first_message.format(bot=greeter.bot_name.lstrip("@")))
+                self._user = await greeter.user()
+            self._save_user(self._user)
+            notice = Card(title=f"✅ {_NOTICE_TITLE}", text=_NOTICE_TEXT, tone=Tone.GOOD)
+            try:
+                await patiently(partial(greeter.adapter.send, self._user, notice, secrets.token_hex(10)))
+            except SendError as error:
+                raise Refusal(
+                    f"The test notice did not reach {self._user}: {error}. Write to the bot once, and run this again."
+                ) from None
+            print(f"✓ Sent a test notice to {self._user}")
+
+        try:
+            await self._invite()
+            await greeter.while_connected(meet, wants_a_user=self._user is None)
+        finally:
+            # Only now, since a running service connects as soon as it sees them. Also after a Ctrl-C, since
+            # Discord shows a token only once.
+            self._save_tokens()
+
+    async def through_the_service(self) -> None:
+        self._save_tokens()
+        await self._invite()
+        if self._user is None:
+            print("\nThe service is running this bot. Send it /tasks in a direct message, and it answers with your id.")
+        while self._user is None:
+            self._user = self._typed_id(await prompts.line("Your id"))
+        self._save_user(self._user)
+        async with self._settings.open_ledger() as ledger:
+            task_id = await ledger.write(_owe_test_notice, self._user)
+            try:
+                async with asyncio.timeout(_DELIVERY_SECONDS), aclosing(ledger.store.changes()) as changes:
+                    while (await ledger.read(tasks.get, task_id)).delivery_status is not DeliveryStatus.DELIVERED:
+                        await anext(changes)
+            except TimeoutError:
+                raise Refusal(f"The test notice has not been sent yet. See: taskbell tasks show {task_id}") from None
+        print(f"✓ The service sent a test notice, as task {task_id}")
+
+    def _typed_id(self, typed: str) -> Address | None:
+        try:
+            address = person_id(typed.rstrip("."))
+        except ValueError as error:
+            print(f"✗ {error}")
+            return None
+        if address.channel != self._draft.platform:
+            print(f"✗ That is not an id on {self._draft.platform}.")
+            return None
+        return replace(address, account=self._draft.account)
+
+    async def _invite(self) -> None:
+        if self._draft.platform == "discord":
+            from adapters.discord.adapter import DiscordAdapter
+
+            adapter = self._draft.adapter()
+            assert isinstance(adapter, DiscordAdapter)
+            try:
+                print(f"\nAdd the bot to your server, if it is not there yet:\n{await adapter.invite_link()}")
+            except SendError as error:
+                raise Refusal(f"Discord did not give the application's id: {error}. Run this again.") from None
+
+    def _save_user(self, user: Address) -> None:
+        editing.add_id(self._settings.folder.settings, self._name, user)
+        self._settings.reload()
+        role = ", the owner" if self._settings.rules.people.owner == self._name else ""
+        print(f"✓ {user} is {self._name}{role}")
+
+    def _save_tokens(self) -> None:
+        draft, path = self._draft, self._settings.folder.settings
+        editing.set_account(path, draft.platform, draft.account, draft.values)
+        print(f"✓ Saved in {path}, which only you can read")
+
+
+async def _owe_test_notice(tx: Tx, user: Address) -> str:
+    operator = reports.Caller()
+    task, _ = await reports.create(
+        tx, operator, reports.Create.model_validate({"task": _NOTICE_TITLE, "to": str(user)}), None
+    )
+    await reports.finish(
+        tx, operator, task.task_id, reports.Finish.model_validate({"status": "succeeded", "summary": _NOTICE_TEXT})
+    )
+    return task.task_id

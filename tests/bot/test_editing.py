@@ -1,0 +1,56 @@
+"""Changes to people keep the settings valid, however the file was written."""
+
+import tomllib
+
+import pytest
+
+from bot.errors import Refusal, SettingsError
+from bot.settings import editing
+from ledger.addresses import Address
+
+ME, ANA = Address.parse("telegram:111"), Address.parse("telegram:222")
+REST = '# The deploy job.\n[jobs.deploy]\ncommand = "true" # For now.\n'
+STYLES = [
+    '[people.me]\nids = ["telegram:111"]\n',
+    '[people]\nme = { ids = ["telegram:111"] }\n',
+    '[people]\nme.ids = ["telegram:111"]\n',
+    'people.me.ids = ["telegram:111"]\n',
+    'people = { me = { ids = ["telegram:111"] } }\n',
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "taskbell.toml"
+
+
+@pytest.mark.parametrize("people", STYLES)
+def test_a_second_person_arrives_and_takes_over(file, people):
+    file.write_text(f"# Mine.\n{people}\n{REST}allow = ['me']\n")
+    editing.set_person(file, "ana b", [ANA, ANA], operator=True)
+    ana = {"ids": ["telegram:222"], "operator": True}
+    values = tomllib.loads(file.read_text())
+    assert (values["owner"], values["people"]) == ("me", {"me": {"ids": ["telegram:111"]}, "ana b": ana})
+
+    editing.set_person(file, "ana b", [], owner=True)
+    assert editing.remove_person(file, "me") == ["jobs.deploy"]
+    jobs = {"deploy": {"command": "true", "allow": []}}
+    assert tomllib.loads(file.read_text()) == {"owner": "ana b", "people": {"ana b": ana}, "jobs": jobs}
+    assert all(comment in file.read_text() for comment in ("# Mine.", "# The deploy job.", "# For now."))
+
+
+def test_a_person_in_a_table_further_down_can_be_removed(file):
+    file.write_text(f'owner = "me"\n{STYLES[0]}{REST}[people.ana]\nids = ["telegram:222"]\n# The end.\n')
+    editing.remove_person(file, "ana")
+    assert file.read_text() == f'owner = "me"\n{STYLES[0]}{REST}# The end.\n'
+
+
+def test_a_change_that_is_refused_leaves_the_file_alone(file):
+    file.write_text(STYLES[0])
+    with pytest.raises(SettingsError, match="listed for both"):
+        editing.set_person(file, "ana", [ME])
+    with pytest.raises(Refusal, match="with no id"):
+        editing.remove_ids(file, "me", [ME])
+    with pytest.raises(Refusal, match="has no id"):
+        editing.remove_ids(file, "me", [ANA])
+    assert file.read_text() == STYLES[0]
