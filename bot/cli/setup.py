@@ -54,5 +54,5 @@ def init(
         wizard.set_up(settings, answers)
     except (KeyboardInterrupt, EOFError):
         print(flush=True)
-        common.warn("Stopped. Run `taskbell init` again to go on; tokens that were all accepted are kept.")
+        common.warn("Stopped. Run `taskbell init` again to go on.")
         raise typer.Exit(130) from None

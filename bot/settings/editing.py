@@ -100,6 +100,8 @@ def _add_table(tables: Any, name: str, values: Mapping[str, object]) -> None:
     """Among dotted keys, a header would capture the keys that follow it."""
     table = tomlkit.table() if all(map(_has_header, tables.values())) else tomlkit.inline_table()
     table.update(values)
+    if _has_header(table) and tables and list(tables.values())[-1].as_string().endswith("\n\n"):
+        table.add(tomlkit.nl())  # It goes in after the blank line that set the next table apart.
     tables[name] = table
 
 
