@@ -42,7 +42,6 @@ class Draft:
             drafted = Settings.model_validate({self.platform: accounts})
         except ValidationError as error:
             raise SettingsError(describe(error.errors())) from None
-        platforms.refuse_shared_tokens(drafted)
         return platforms.adapters_for(drafted)[self.platform, self.account]
 
     @property

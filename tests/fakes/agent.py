@@ -63,7 +63,7 @@ class Session:
         self.id, self.servers, self.tools, self.stop_reason = session_id, servers, None, "end_turn"
         self.history = Path(f"session-{session_id}.txt")
 
-    def update(self, kind, **fields):
+    def update(self, kind, /, **fields):
         send(method="session/update", params={"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}})
 
     def prompt(self, text):

@@ -60,8 +60,9 @@ class Desk(Ledger):
         self.skip(duration)
         await self.write(lambda tx: tx.run("UPDATE services SET seen_at = :now"))
 
-    async def check_in(self):
-        await self.write(presence.check_in, presence.Service("node", "elsewhere", 1))
+    async def check_in(self, accounts=()):
+        connected = tuple(presence.AccountHealth(*account, "connected", "bot") for account in accounts)
+        await self.write(presence.check_in, presence.Service("node", "elsewhere", 1, connected))
 
     async def set_people(self, *persons, owner="me", open_chats=()):
         await self.write(membership.sync)
