@@ -202,7 +202,7 @@ async def test_agent_steps_are_held_to_their_schema(home, agents, chat):
     )
     agents.on("chat", ["say", 'Here:\n```json\n{"count": 3}\n```'])
     await home.cli("tasks", "flow", "retry", "agent:main:main")
-    assert (await home.task_where(60, label="flow › show", status="succeeded"))["terminalSummary"] == '{"count": 3}'
+    assert (await home.task_where(60, sourceId="show", status="succeeded"))["terminalSummary"] == '{"count": 3}'
 
 
 async def test_with_no_agent_none_of_this_is_imported(home, chat):
