@@ -221,7 +221,7 @@ async def findings(
 
 
 def _fix(check: _Check, subject: Task | Flow) -> str:
-    if isinstance(subject, Task) and subject.imported:
+    if isinstance(subject, Task) and subject.imported and check.fix in (_CANCEL, _REDELIVER):
         return _SWEEP
     if subject.can_be_retried and check.code in ("lost", "stale_blocked") and check.fix != _SWEEP:
         return f"taskbell tasks {'' if isinstance(subject, Task) else 'flow '}retry {subject.ref}"

@@ -7,6 +7,7 @@ import pytest
 from ledger import audit, maintenance, results, tasks, transitions
 from ledger.addresses import Origin
 from ledger.errors import Conflict, Invalid, NotFound
+from ledger.flows import records
 from ledger.openclaw import import_from
 from ledger.timing import DAY, HOUR
 
@@ -74,11 +75,33 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
     assert (await desk.read(tasks.get, "abandoned")).owner_key == "agent:main:slack:channel:C123"
 
     assert await maintenance.sweep(desk) == maintenance.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
-    assert {finding.code for finding in await desk.read(audit.findings)} == {"lost"}
+    assert {(finding.code, finding.fix.split()[2]) for finding in await desk.read(audit.findings)} == {("lost", "show")}
     await desk.change(transitions.cancel, fresh, "me")
     with pytest.raises(Conflict, match="never notify"):
         await desk.change(results.redeliver, fresh)
     assert (await desk.notices(), await desk.read(lambda tx: tx.rows("SELECT * FROM task_delivery_state"))) == ([], [])
+
+
+async def test_flows_come_from_either_layout_and_end_in_silence(desk, tmp_path):
+    then = desk.clock() - HOUR
+    columns = "flow_id, goal, status, notify_policy, created_at, revision, state_json, cancel_requested_at"
+    for name, own_columns, rows in (
+        ("state/openclaw.sqlite", "sync_mode, owner_key", [("stopping", "running", then, "managed")]),
+        ("flows/registry.sqlite", "shape, owner_session_key", [("single", "succeeded", None, "single_task")]),
+    ):
+        (tmp_path / name).parent.mkdir()
+        with closing(sqlite3.connect(tmp_path / name, isolation_level=None)) as source:
+            source.execute(f"CREATE TABLE flow_runs ({columns}, {own_columns})")
+            source.executemany(
+                f"INSERT INTO flow_runs VALUES (?, 'Goal', ?, 'done_only', {then}, 3, '[1]', ?, ?, 'agent:main:main')",
+                rows,
+            )
+    assert (await import_from(desk, tmp_path))[1].imported == 2
+    single = await desk.read(records.get, "single")
+    assert (single.sync_mode, single.revision, single.state_json) == ("task_mirrored", 3, "[1]")
+    assert "cancel_stuck" in {finding.code for finding in await desk.read(audit.findings)}
+    await maintenance.sweep(desk)
+    assert ((await desk.read(records.get, "stopping")).status, await desk.notices()) == ("cancelled", [])
 
 
 async def test_many_rows_go_in_batches(desk, tmp_path):
