@@ -9,7 +9,7 @@ from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
 from bot.chat.door import ChatDoor
 from bot.delivery.pacing import Pacer
 from bot.loops import complain
-from ledger import chat_moves
+from ledger import chat_moves, presence
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import Unavailable
@@ -22,6 +22,7 @@ _RETRY_WHEN_BROKEN_SECONDS = 300
 
 
 class State(StrEnum):
+    STANDBY = presence.STANDBY
     CONNECTING = "connecting"
     CONNECTED = "connected"
     NOT_RECEIVING = "not_receiving"
@@ -60,6 +61,10 @@ class Account:
             # One refusal may have come from a proxy, so only a second in a row is believed.
             await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self._refusals > 1 else _RETRY_SECONDS)
 
+    def stand_by(self, is_standing_by: bool) -> None:
+        if is_standing_by or self.health.state == State.STANDBY:
+            self._become(State.STANDBY if is_standing_by else State.CONNECTING, "")
+
     def ready(self, bot_name: str) -> None:
         self._refusals = 0
         self._become(State.CONNECTED, bot_name)
@@ -87,5 +92,5 @@ class Account:
         health = AccountHealth(self.health.channel, self.health.account, state, self._ledger.rules().scrub(detail))
         if health != self.health:
             self.health = health
-            logger.log(logging.INFO if state is State.CONNECTED else logging.WARNING, "%s", health)
+            logger.log(logging.WARNING if detail and state is not State.CONNECTED else logging.INFO, "%s", health)
             self._changed()

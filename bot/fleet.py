@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from adapters.contract import Adapter
@@ -34,6 +34,7 @@ class Fleet:
         self._new_account = partial(Account, door=door, ledger=ledger, changed=changed)
         self._changed = changed
         self._tables: dict[AccountKey, object] = {}
+        self._tokenless: set[AccountKey] = set()
         self._connections: dict[AccountKey, asyncio.Task[None]] = {}
         # One dictionary for good, since the sender and the heartbeat hold it.
         self.accounts: dict[AccountKey, Account] = (
@@ -61,19 +62,29 @@ class Fleet:
             self.accounts[key] = self._new_account(*key, adapters[key])
             if key in missing:
                 self.accounts[key].health = AccountHealth(*key, State.BROKEN, missing[key])
-        self._tables = tables
+                logger.warning("%s", self.accounts[key].health)
+        self._tables, self._tokenless = tables, set(missing)
         await asyncio.gather(*map(stop, stopping))
         self._changed()
         return True
 
-    def connect(self) -> None:
-        for key, account in self.accounts.items():
-            if key in self._connections:
-                continue
-            if account.health.state == State.BROKEN:
-                logger.warning("%s", account.health)
-            else:
+    @property
+    def duties(self) -> dict[str, AccountKey]:
+        """One for each account that has its tokens here."""
+        return {"@".join(key): key for key in self.accounts if key not in self._tokenless}
+
+    async def connect(self, held: Collection[str]) -> None:
+        """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
+        for duty, key in self.duties.items():
+            account = self.accounts[key]
+            if duty in held and key not in self._connections:
+                account.stand_by(False)
                 self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
+            elif duty not in held:
+                account.stand_by(True)
+                if key in self._connections:
+                    await stop(self._connections.pop(key))
+                    account.stand_by(True)  # Its last moments may have reported something else.
 
     async def disconnect(self) -> None:
         await asyncio.gather(*map(stop, self._connections.values()))

@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
@@ -17,6 +18,7 @@ from bot.chat.door import ChatDoor
 from bot.delivery.heartbeat import Heartbeat
 from bot.delivery.narrator import narrator_of
 from bot.delivery.sender import Sender
+from bot.duties import SCHEDULER, Duties
 from bot.errors import Refusal, SettingsError
 from bot.fleet import CONSOLE_KEY, Fleet
 from bot.loops import attempt, keep_running, stop, wait_for
@@ -40,8 +42,10 @@ _LOOK_AROUND_SECONDS = 0.5
 class Service:
     def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
         self._settings = settings
-        self._node = f"{socket.gethostname()}:{settings.folder.path}"
+        self._node = settings.rules.node
         self.ledger = settings.open_ledger()
+        self._duties = Duties(self.ledger)
+        is_scheduler = self._is_scheduler = partial(self._duties.has, SCHEDULER)
         self._claim = Claim(settings, self.ledger)
         door = ChatDoor(settings, self.ledger, self._claim)
         self._fleet = Fleet(settings, self.ledger, door, self._account_changed, console)
@@ -55,11 +59,16 @@ class Service:
             settings.current.heartbeat,
             self._accounts.keys(),
             lambda: narrator_of(settings),
+            is_scheduler,
         )
         self._agents = AgentDesk(settings, self.ledger)
         self._launcher = Launcher(settings, self.ledger)
         self._clockwork = Clockwork(
-            settings, self.ledger, self._scheduler, [self._agents.wake, self._launcher.offer_what_is_ready]
+            settings,
+            self.ledger,
+            self._scheduler,
+            [self._agents.wake, self._launcher.offer_what_is_ready],
+            is_scheduler,
         )
         self._synced_people = settings.rules.people
 
@@ -80,8 +89,9 @@ class Service:
             def keep(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
                 stack.push_async_callback(stop, asyncio.create_task(keep_running(what, loop, pause)))
 
-            self._fleet.connect()
             stack.push_async_callback(self._fleet.disconnect)
+            await self._take_duties()
+            keep("Holding locks", self._take_duties, _LOOK_AROUND_SECONDS)
             stack.push_async_callback(self._sender.finish)
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
@@ -134,15 +144,24 @@ class Service:
 
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
-        await presence.check_in(tx, presence.Service(self._node, socket.gethostname(), os.getpid(), health))
+        service = presence.Service(self._node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        await presence.check_in(tx, service)
+
+    async def _take_duties(self) -> None:
+        if await self._duties.renew([SCHEDULER, *self._fleet.duties]):
+            self._account_changed()
+        await self._fleet.connect(self._duties.held)
 
     async def _take_up_post(self, tx: Tx) -> None:
-        # The folder's lock cannot see a service that shares only the database.
-        if (other := await views.running_service(tx)) and other.node != self._node:
-            raise Refusal(f"Another `taskbell serve` ({other.node}, pid {other.pid}) is already serving this database.")
+        others = [other for other in await views.running_services(tx) if other.node != self._node]
+        if others and all(other.settings_digest != self._settings.digest for other in others):
+            raise Refusal(
+                f"The node {others[0].node} is serving this database with other people, accounts, jobs or agents. "
+                "Give every node the same settings."
+            )
         await self._check_in(tx)
         await membership.sync(tx)
-        await recovery.end_cut_off(tx)
+        await recovery.end_cut_off(tx, self._node)
         is_console_only = list(self._accounts) == [CONSOLE_KEY]
         if is_console_only and not await sessions.last_route(tx, direct_session(tx.people.owner)):
             await sessions.set_last_route(tx, CONSOLE)
@@ -171,7 +190,6 @@ class Service:
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)
         if has_new_accounts := await self._fleet.take_in_settings():
-            self._fleet.connect()
             self._say_what_is_missing()
         if (people := self._settings.rules.people) != self._synced_people or has_new_accounts:
             await self.ledger.write(membership.sync)
@@ -182,16 +200,20 @@ class Service:
             await self._check_in(tx)  # First, so that a machine that has just woken holds its sleep against nobody.
             return await liveness.end_overdue(tx)
 
-        if await self.ledger.read(liveness.count_overdue):
+        if self._is_scheduler() and await self.ledger.read(liveness.count_overdue) > 0:
             await maintenance.in_batches(self.ledger, end_overdue)
 
     async def _sweep(self) -> None:
-        async def settle_deliveries(tx: Tx) -> None:
+        async def settle(tx: Tx) -> None:
             await self._check_in(tx)
             await maintenance.settle_deliveries(tx)
+            for node in await presence.gone_nodes(tx):
+                await recovery.end_cut_off(tx, node)
+            await liveness.end_on_gone_nodes(tx)
 
-        await self.ledger.write(settle_deliveries)
-        await upkeep.sweep(self._settings, self.ledger)
+        if self._is_scheduler():
+            await self.ledger.write(settle)
+            await upkeep.sweep(self._settings, self.ledger)
 
 
 async def _stop_server(server: Server, serving: asyncio.Task[None]) -> None:

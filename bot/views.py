@@ -49,12 +49,20 @@ def readable(log: bytes, scrub: Scrubber) -> Iterator[str]:
     return scrub.blocks(io.TextIOWrapper(io.BytesIO(log), encoding="utf-8", errors="replace", newline=""))
 
 
+async def running_services(tx: Tx) -> list[Service]:
+    """This node comes first. One that was killed never checked out."""
+    here = socket.gethostname()
+    alive = [each for each in await presence.checked_in(tx) if each.host != here or _is_running(each.pid)]
+    return sorted(alive, key=lambda service: service.node != tx.node)
+
+
 async def running_service(tx: Tx) -> Service | None:
-    for service in await presence.checked_in(tx):
-        # One that was killed never checked out.
-        if service.host != socket.gethostname() or _is_running(service.pid):
-            return service
-    return None
+    """The nearest node, with each account as the node that holds it sees it."""
+    services = await running_services(tx)
+    seen = [health for service in services for health in service.accounts]
+    held = [health for health in seen if health.state != presence.STANDBY]
+    by_account = {(health.channel, health.account): health for health in seen + held}
+    return replace(services[0], accounts=tuple(by_account.values())) if services else None
 
 
 def _is_running(pid: int) -> bool:

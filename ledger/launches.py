@@ -9,7 +9,7 @@ import random
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from ledger import tasks, timeline
+from ledger import presence, tasks, timeline
 from ledger.errors import Conflict
 from ledger.results import Outcome
 from ledger.store.base import Row
@@ -23,6 +23,9 @@ _OPEN = "state <> 'over'"
 _HAS_ROOM = f"""pool_size > (
     SELECT count(*) FROM task_launches AS other WHERE other.{_OPEN} AND other.pool = task_launches.pool
     AND NOT other.stepped_aside AND (other.state = 'claimed' OR other.position < task_launches.position))"""
+_WITH_TASKS = f"SELECT task_runs.*, attempt FROM task_launches JOIN task_runs USING (task_id) WHERE {_OPEN}"
+_OFFER_LASTS = 10 * SECOND
+_MAY_RUN_HERE = f"(node IS NULL OR node = :node OR (NOT pinned AND offered_at + {_OFFER_LASTS} < :now))"
 # The holder enforces the timeout. The ledger's own deadline is only for a holder that fails to.
 _DEADLINE_MARGIN = MINUTE
 
@@ -63,6 +66,7 @@ class Launch:
     arguments: dict[str, str] = field(default_factory=dict)
     makes_files: bool = False  # It runs in an empty folder, and what it leaves there is attached.
     prompt: Prompt | None = None
+    node: str = ""  # The only node that has its files.
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Launch":
@@ -86,11 +90,14 @@ class Attempt:
     launch: Launch
     pool: Pool
     state: str
+    node: str | None
 
 
 def _from_row(row: Row) -> Attempt:
     launch = Launch.from_json(json.loads(row["spec"]))
-    return Attempt(row["task_id"], row["attempt"], launch, Pool(row["pool"], row["pool_size"]), row["state"])
+    return Attempt(
+        row["task_id"], row["attempt"], launch, Pool(row["pool"], row["pool_size"]), row["state"], row["node"]
+    )
 
 
 async def check_room(tx: Tx, pool: Pool) -> None:
@@ -102,6 +109,7 @@ async def check_room(tx: Tx, pool: Pool) -> None:
 
 
 async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
+    node = await presence.pin_to(tx, launch.node) if launch.node else ""
     await tx.insert(
         "task_launches",
         task_id=task.task_id,
@@ -111,6 +119,8 @@ async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
         pool_size=pool.size,
         position=task.seq,
         not_before=tx.now,
+        node=node or None,
+        pinned=bool(node),
     )
 
 
@@ -122,9 +132,22 @@ async def of(tx: Tx, task_id: str) -> Attempt | None:
 async def ready(tx: Tx) -> list[Attempt]:
     rows = await tx.rows(
         f"""SELECT * FROM task_launches WHERE {_OPEN} AND state = 'waiting' AND not_before <= :now AND {_HAS_ROOM}
-            ORDER BY position"""
+            AND {_MAY_RUN_HERE} ORDER BY position""",
+        node=tx.node,
     )
     return list(map(_from_row, rows))
+
+
+async def offer(tx: Tx, task_id: str) -> bool:
+    """Keep other nodes from starting a supervisor for it too, for a while."""
+    return bool(
+        await tx.value(
+            f"""UPDATE task_launches SET node = :node, offered_at = :now
+                WHERE task_id = :id AND state = 'waiting' AND {_MAY_RUN_HERE} RETURNING 1""",
+            id=task_id,
+            node=tx.node,
+        )
+    )
 
 
 async def claimed(tx: Tx) -> list[Attempt]:
@@ -159,10 +182,12 @@ async def next_retry_at(tx: Tx) -> int | None:
 async def claim(tx: Tx, task_id: str, number: int, host: str) -> Attempt | None:
     """None if it is someone else's, or no longer wanted."""
     row = await tx.row(
-        f"""UPDATE task_launches SET state = 'claimed', stepped_aside = FALSE, attempt = :number WHERE task_id = :id
+        f"""UPDATE task_launches SET state = 'claimed', stepped_aside = FALSE, attempt = :number, node = :node
+            WHERE task_id = :id AND (NOT pinned OR node = :node)
             AND state = 'waiting' AND attempt + 1 = :number AND not_before <= :now AND {_HAS_ROOM} RETURNING *""",
         id=task_id,
         number=number,
+        node=tx.node,
     )
     if row is None:
         return None
@@ -217,11 +242,26 @@ async def close(tx: Tx, task: Task) -> str:
 
 
 async def unheard_of(tx: Tx) -> list[tuple[Task, int]]:
-    """Attempts whose holders have stopped reporting, with their numbers. Their processes must be stopped for them."""
+    """This node's attempts whose holders have stopped reporting, with their numbers. It must stop their processes."""
+    return await _silent(tx, [tx.node])
+
+
+async def on_gone_nodes(tx: Tx) -> list[tuple[Task, int]]:
+    """Attempts that a node took with it, and work that only it could start."""
+    gone = await presence.gone_nodes(tx)
     rows = await tx.rows(
-        f"""SELECT task_runs.*, attempt FROM task_launches JOIN task_runs USING (task_id)
-            WHERE {_OPEN} AND state = 'claimed'
+        f"""{_WITH_TASKS} AND state = 'waiting' AND pinned AND node IN :gone AND not_before < :since""",
+        gone=gone,
+        since=tx.now - tx.timing.lost_after,
+    )
+    return await _silent(tx, gone) + [(tasks.from_row(tx, row), row["attempt"]) for row in rows]
+
+
+async def _silent(tx: Tx, nodes: list[str]) -> list[tuple[Task, int]]:
+    rows = await tx.rows(
+        f"""{_WITH_TASKS} AND state = 'claimed' AND node IN :nodes
             AND (ended_at < :ended_before OR lease_expires_at < (SELECT max(seen_at) FROM services) - :lost_after)""",
+        nodes=nodes,
         ended_before=tx.now - tx.timing.kill_after - _DEADLINE_MARGIN,
         lost_after=tx.timing.lost_after,
     )

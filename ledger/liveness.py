@@ -54,6 +54,17 @@ async def end_attempt(tx: Tx, task: Task, number: int, outcome: Outcome, at: int
     return task
 
 
+async def end_on_gone_nodes(tx: Tx) -> None:
+    """Nobody can stop the processes of such an attempt, so no other follows it by itself."""
+    for task, number in await launches.on_gone_nodes(tx):
+        attempt = await launches.of(tx, task.task_id)
+        assert attempt is not None
+        what = "It may still be running there." if attempt.state == "claimed" else "Only that node can start it."
+        outcome = Outcome(Status.LOST, error=f"The node {attempt.node} stopped answering. {what}")
+        await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
+        await launches.attempt_ended(tx, await tasks.get(tx, task.task_id), number, outcome)
+
+
 def _outcome(tx: Tx, task: Task) -> Outcome:
     if task.timeout_ms and task.deadline_at and task.deadline_at <= tx.now:
         return Outcome(Status.TIMED_OUT, error=f"No result within its timeout of {spell_duration(task.timeout_ms)}.")

@@ -43,6 +43,7 @@ class Message:
     card_ref: str | None
     sending: bool
     attempts: int
+    node: str | None  # Where the latest attempt was made.
     not_before: int
     doubted_since: int | None  # The start of the first attempt that may have been posted, and is not yet settled.
     unsettled: bool  # An attempt could not be settled, so every later copy says that it may be a repeat.
@@ -58,6 +59,7 @@ def _from_row(row: Row) -> Message:
         card_ref=row["card_ref"],
         sending=row["state"] == "sending",
         attempts=row["attempts"],
+        node=row["node"],
         not_before=row["not_before"],
         doubted_since=row["doubted_since"],
         unsettled=bool(row["unsettled"]),
@@ -87,8 +89,9 @@ async def add(tx: Tx, address: Address, draft: Draft) -> Message:
 
 
 async def update_unsent(tx: Tx, message: Message, **values: Any) -> Message | None:
-    """None if the message was withdrawn, or its outcome recorded, in the meantime."""
-    if not await tx.value(f"SELECT 1 FROM messages WHERE id = :id AND {UNSENT}", id=message.id):
+    """None if the message was withdrawn, its outcome recorded, or another attempt begun, in the meantime."""
+    unchanged = f"SELECT 1 FROM messages WHERE id = :id AND {UNSENT} AND attempts = :attempts"
+    if not await tx.value(unchanged, id=message.id, attempts=message.attempts):
         return None
     row = await tx.update("messages", {"id": message.id}, **values)
     return _from_row(row) if row else None

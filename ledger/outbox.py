@@ -42,6 +42,10 @@ async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -
 
 
 async def take_up(tx: Tx, message: Message, settle_after: int) -> Message | None:
+    if message.sending and message.node != tx.node:
+        # That node may only be frozen, and post its copy after any reading back.
+        await _label(tx, message)
+        return await record_unknown(tx, message, "another node was in the middle of the send", settle_after)
     if message.sending:
         return await record_unknown(tx, message, "the service stopped during the send", settle_after)
     if message.doubted_since or message.not_before > tx.now:
@@ -51,12 +55,19 @@ async def take_up(tx: Tx, message: Message, settle_after: int) -> Message | None
 
 async def begin_attempt(tx: Tx, message: Message) -> Message | None:
     return await messages.update_unsent(
-        tx, message, state="sending", attempts=message.attempts + 1, doubted_since=message.doubted_since or tx.now
+        tx,
+        message,
+        state="sending",
+        attempts=message.attempts + 1,
+        node=tx.node,
+        doubted_since=message.doubted_since or tx.now,
     )
 
 
 async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
-    if not await messages.update_unsent(tx, message, state="sent", platform_id=platform_id, doubted_since=None):
+    """It counts even if another node has begun a later attempt."""
+    (latest,) = await messages.select(tx, "id = :id", id=message.id) or [message]
+    if not await messages.update_unsent(tx, latest, state="sent", platform_id=platform_id, doubted_since=None):
         return
     if message.card_ref:
         await live_cards.record_posted(tx, message.card_ref, platform_id)
@@ -88,10 +99,15 @@ async def record_absent(tx: Tx, message: Message) -> Message | None:
 
 async def record_unsettled(tx: Tx, message: Message) -> Message | None:
     """Nothing can tell whether an attempt was posted."""
+    await _label(tx, message)
+    return await messages.update_unsent(tx, message, doubted_since=None)
+
+
+async def _label(tx: Tx, message: Message) -> None:
+    await tx.update("messages", {"id": message.id}, unsettled=True)
     if message.kind is Kind.TEXT:
         told = [notice.id for notice in await messages.told_by(tx, message)]
         await tx.run("UPDATE notices SET unsettled = TRUE WHERE id IN :ids", ids=told)
-    return await messages.update_unsent(tx, message, doubted_since=None, unsettled=True)
 
 
 async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, doubt_remains: bool) -> None:
@@ -117,8 +133,9 @@ async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, do
 
 async def replace_file(tx: Tx, message: Message, reason: str, instead: Draft) -> None:
     """A file was refused for good, so tell the chat where to get it."""
-    await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=False)
-    await messages.add(tx, message.address, instead)
+    if await messages.update_unsent(tx, message, doubted_since=None):
+        await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=False)
+        await messages.add(tx, message.address, instead)
 
 
 async def withdraw(tx: Tx, address: Address, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""Whether a service is serving this ledger, and for how long none was."""
+"""Which nodes are serving this ledger, and for how long none was."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -10,6 +10,7 @@ from ledger.transaction import Tx
 
 CHECK_IN_EVERY = 5 * SECOND
 _ABSENT_AFTER = 3 * CHECK_IN_EVERY
+STANDBY = "standby"  # The state of an account on a node that does not hold it.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Service:
     host: str
     pid: int
     accounts: tuple[AccountHealth, ...] = ()
+    settings_digest: str = ""
 
 
 async def check_in(tx: Tx, service: Service) -> None:
@@ -40,6 +42,7 @@ async def check_in(tx: Tx, service: Service) -> None:
     if seen_at and (gap := tx.now - seen_at) > _ABSENT_AFTER:
         for table, column, waiting, latest in (
             ("task_runs", "lease_expires_at", f"{ACTIVE} AND lease_ms IS NOT NULL", ":now + lease_ms"),
+            ("services", "seen_at", "TRUE", str(tx.now - _ABSENT_AFTER)),
             ("messages", "waiting_since", UNSENT, ":now"),
             ("notices", "addressed_at", "state = 'addressed'", ":now"),
             ("notices", "queued_at", "state <> 'delivered' AND queued_at IS NOT NULL", ":now"),
@@ -56,6 +59,7 @@ async def check_in(tx: Tx, service: Service) -> None:
         host=service.host,
         pid=service.pid,
         accounts=accounts,
+        settings_digest=service.settings_digest,
         seen_at=tx.now,
         stopped=False,
     )
@@ -71,8 +75,33 @@ async def last_seen(tx: Tx) -> int | None:
 
 
 async def checked_in(tx: Tx) -> list[Service]:
-    rows = await tx.rows("SELECT * FROM services WHERE NOT stopped AND seen_at > :since", since=tx.now - _ABSENT_AFTER)
+    rows = await tx.rows(
+        "SELECT * FROM services WHERE NOT stopped AND seen_at > :since ORDER BY node", since=tx.now - _ABSENT_AFTER
+    )
     return [
-        Service(row["node"], row["host"], row["pid"], tuple(AccountHealth(**a) for a in json.loads(row["accounts"])))
+        Service(
+            row["node"],
+            row["host"],
+            row["pid"],
+            tuple(AccountHealth(**account) for account in json.loads(row["accounts"])),
+            row["settings_digest"],
+        )
         for row in rows
     ]
+
+
+async def other_nodes(tx: Tx) -> list[str]:
+    return [service.node for service in await checked_in(tx) if service.node != tx.node]
+
+
+async def gone_nodes(tx: Tx) -> list[str]:
+    """Those that have been away for so long, while another was serving, that their work is given up."""
+    return await tx.column(
+        "SELECT node FROM services WHERE seen_at < (SELECT max(seen_at) FROM services) - :lost_after",
+        lost_after=max(tx.timing.lost_after, _ABSENT_AFTER),
+    )
+
+
+async def pin_to(tx: Tx, node: str) -> str:
+    """Work that was entered on a node stays there. From a machine that has never served, any node may take it."""
+    return node if await tx.value("SELECT 1 FROM services WHERE node = :node", node=node) else ""

@@ -19,6 +19,7 @@ class Rules:
     people: People = field(default_factory=People)
     timing: Timing = field(default_factory=Timing)
     scrub: Scrubber = field(default_factory=Scrubber)
+    node: str = ""  # Which machine and state folder this is. Empty on SQLite, where there is only one.
 
 
 class Tx:
@@ -30,6 +31,7 @@ class Tx:
         self.people = rules.people
         self.timing = rules.timing
         self.scrub = rules.scrub
+        self.node = rules.node
 
     async def rows(self, sql: str, /, **params: Any) -> list[Row]:
         return await self._query(sql, {"now": self.now, **params})

@@ -30,7 +30,7 @@ class Conversations:
         """Unless the session stays open and all went well, every process of the agent is gone when this ends."""
         key = session.session_key
         conversation = self._idle.pop(key, None)
-        if conversation and not conversation.is_usable:
+        if conversation and not (conversation.is_usable and conversation.mark == session.process_mark):
             await self._close(conversation)
             conversation = None
         is_new, is_kept = conversation is None, False
@@ -63,7 +63,8 @@ class Conversations:
             if key not in wanted or key not in newest or each.used_at < idle_since
         ]
         await asyncio.gather(*(self._close(self._idle.pop(key)) for key in unwanted))
-        for session in await self._ledger.read(sessions.select, "process_mark IS NOT NULL"):
+        here = "process_mark IS NOT NULL AND node = :node"
+        for session in await self._ledger.read(sessions.select, here, node=self._settings.rules.node):
             if (mark := session.process_mark) and mark not in self._marks:
                 await asyncio.to_thread(strays.stop, process.marks(mark), self._settings.rules.timing.kill_after)
                 await self._ledger.write(_forget_mark, mark)

@@ -28,7 +28,9 @@ class AgentRunner:
         changed, self._changed = self._changed, asyncio.Event()
         changed.set()
         for turn in await self._ledger.read(turns.next_up):
-            if turn.session_key not in self._runs and await self._ledger.write(turns.begin, turn):
+            key = turn.session_key
+            is_ours = key not in self._runs and await self._ledger.read(sessions.may_run_here, key)
+            if is_ours and await self._ledger.write(turns.begin, turn):
                 self._start(turn, TurnRun(self._ledger, self.conversations, turn, self._next_change))
         for offered in await self._ledger.read(launches.ready):
             is_free = offered.launch.prompt is not None and await self._ledger.read(self._is_free, offered)
@@ -44,7 +46,8 @@ class AgentRunner:
 
     async def _is_free(self, tx: Tx, offered: Attempt) -> bool:
         key = (await tasks.get(tx, offered.task_id)).child_session_key
-        return key not in self._runs and not await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+        is_busy = key in self._runs or await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+        return not is_busy and await sessions.may_run_here(tx, key)
 
     async def _claim(self, tx: Tx, offered: Attempt) -> tuple[Turn, Attempt] | None:
         claimed = await self._is_free(tx, offered) and await launches.claim(

@@ -75,7 +75,7 @@ def save(
 
     async def write(tx: Tx) -> CronJob:
         old = await jobs.find(tx, lookup) if lookup else None
-        payload = _payload({kind: value for kind, value in what.items() if value is not None}, old)
+        payload = _payload({kind: value for kind, value in what.items() if value is not None}, old, tx.node)
         payload = replace(payload, arguments=arguments.from_options(arg)) if arg else payload
         payload = (
             payload if timeout is None else replace(payload, timeout=common.duration(timeout, "--timeout") or None)
@@ -255,7 +255,7 @@ def _session_target(written: str | None, payload: Payload, old: CronJob | None) 
     return written or (old.session_target if old and old.payload.kind is payload.kind else usual)
 
 
-def _payload(given: dict[PayloadKind, str], old: CronJob | None) -> Payload:
+def _payload(given: dict[PayloadKind, str], old: CronJob | None, node: str) -> Payload:
     if old and not given:
         return old.payload
     if len(given) != 1 or not all(value.strip() for value in given.values()):
@@ -263,7 +263,9 @@ def _payload(given: dict[PayloadKind, str], old: CronJob | None) -> Payload:
             f"Say what to run, with one of {', '.join('--' + kind.replace('_', '-') for kind in PayloadKind)}."
         )
     ((kind, value),) = given.items()
-    return Payload(kind, value, str(Path.cwd()), timeout=old.payload.timeout if old else None)
+    is_local = kind in (PayloadKind.COMMAND, PayloadKind.FLOW)
+    timeout = old.payload.timeout if old else None
+    return Payload(kind, value, str(Path.cwd()), timeout=timeout, node=node if is_local else "")
 
 
 def _schedule(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -111,7 +112,7 @@ def run(
 
     async def start(ledger: Ledger) -> Flow:
         asking = Asking(origin=origin, requester=people.require(person).name if person else None, created_by=SERVICE)
-        flow = await ledger.write(steps.start, plan, asking)
+        flow = await ledger.write(steps.start, replace(plan, node=settings.rules.node), asking)
         await common.warn_if_unserved(ledger, "the flow")
         if wait:
             warn(f"flow {flow.flow_id}")

@@ -26,10 +26,12 @@ def status(as_json: AsJson = False) -> None:
 
     async def show(tx: Tx) -> None:
         counts, summary, service = await listing.counts(tx), await audit.summary(tx), await views.running_service(tx)
+        nodes = await views.running_services(tx)
         if as_json:
             accounts = [asdict(account) for account in service.accounts] if service else []
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
+            parts["nodes"] = [{"node": node.node, "host": node.host, "pid": node.pid} for node in nodes]
             audits = {"taskAudit": summary.to_json(Of.TASK), "taskFlowAudit": summary.to_json(Of.FLOW)}
             print_json({"tasks": counts.to_json(), **audits, **parts})
             return
@@ -44,9 +46,12 @@ def status(as_json: AsJson = False) -> None:
         if service is None:
             print("Service not running, so nothing is being sent. Start it with: taskbell serve")
             return
-        print(f"Service running on {service.host}, pid {service.pid}")
-        for line in service.accounts or ["No platform is set up, so notices stay queued."]:
-            print(f"  {line}")
+        for node in nodes:
+            print(f"Service running on {node.node if len(nodes) > 1 else node.host}, pid {node.pid}")
+            for line in node.accounts or ["No platform is set up, so notices stay queued."]:
+                print(f"  {line}")
+        if len({node.settings_digest for node in nodes}) > 1:
+            print("The nodes have different people, accounts, jobs or agents. Give them all the same settings.")
 
     with_ledger(lambda ledger: ledger.read(show))
 

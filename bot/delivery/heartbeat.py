@@ -26,16 +26,20 @@ class Heartbeat:
         settings: HeartbeatSettings,
         accounts: Accounts,
         narrator: Callable[[], Narrator | None] = lambda: None,
+        is_scheduler: Callable[[], bool] = lambda: True,
     ) -> None:
         self._ledger = ledger
         self._scheduler = scheduler
         self._settings = settings
         self._accounts = accounts
         self._narrator = narrator
+        self._is_scheduler = is_scheduler
         if settings.every:
             scheduler.add_job(attempt, "interval", ("The heartbeat", self.tick), seconds=settings.every / SECOND)
 
     async def tick(self) -> None:
+        if not self._is_scheduler():
+            return
         hours = self._settings.active_hours
         if hours is None or hours.include(datetime.fromtimestamp(self._ledger.clock() / SECOND, self._settings.tz)):
             narrator = self._narrator()
@@ -47,9 +51,9 @@ class Heartbeat:
 
     async def wake_if_asked(self) -> None:
         """Wakes that come close together merge into one beat. One that comes during a beat gets the next."""
-        if self._scheduler.get_job(_WAKE) or not await self._ledger.read(
-            system_events.sessions_with_events, woken_only=True
-        ):
+        if self._scheduler.get_job(_WAKE) or not self._is_scheduler():
+            return
+        if not await self._ledger.read(system_events.sessions_with_events, woken_only=True):
             return
         self._scheduler.add_job(
             attempt,

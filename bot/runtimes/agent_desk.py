@@ -45,7 +45,7 @@ class AgentDesk:
     async def stop(self) -> None:
         if self._runner:
             await self._runner.stop()
-            await self._ledger.write(recovery.end_cut_off)
+            await self._ledger.write(recovery.end_cut_off, self._settings.rules.node)
 
 
 async def _has_work(tx: Tx) -> bool:

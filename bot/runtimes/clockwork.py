@@ -26,11 +26,13 @@ class Clockwork:
         ledger: Ledger,
         scheduler: AsyncIOScheduler,
         starters: Sequence[Callable[[], Awaitable[None]]],
+        is_scheduler: Callable[[], bool],
     ) -> None:
         self._settings = settings
         self._ledger = ledger
         self._scheduler = scheduler
         self._starters = starters
+        self._is_scheduler = is_scheduler
         self._woken = asyncio.Event()
         self._alarm_at: int | None = None
 
@@ -47,16 +49,21 @@ class Clockwork:
     async def do_what_is_due(self) -> None:
         """Each in a transaction of its own, so one that fails holds up no other."""
         read, write = self._ledger.read, self._ledger.write
-        for job in await read(cron_jobs.due):
+        for job in await read(cron_jobs.due_here, self._is_scheduler()):
             await attempt(f"The cron job {job.name}", partial(write, cron.fire_if_due, self._settings, job.job_id))
+        if self._is_scheduler():
+            await self._end_waits()
+        for start in self._starters:
+            await start()
+
+    async def _end_waits(self) -> None:
+        read, write = self._ledger.read, self._ledger.write
         for flow_id in await read(control.due):
             await attempt(f"The flow {flow_id}", partial(write, control.wake, flow_id))
         if await read(_a_watch_is_overdue):
             await write(watches.tell_overdue)
         if (deadline := await read(relay.next_deadline)) and deadline <= self._ledger.clock():
             await write(relay.end_overdue)
-        for start in self._starters:
-            await start()
 
     def _set_alarm(self, at: int | None) -> None:
         now = self._ledger.clock()

@@ -54,8 +54,8 @@ def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
         case PayloadKind.SYSTEM_EVENT:
             return None
     if isinstance(work, Plan):
-        return replace(work, timeout=payload.timeout or work.timeout)
-    return replace(work[0], timeout=payload.timeout or work[0].timeout), work[1]
+        return replace(work, timeout=payload.timeout or work.timeout, node=payload.node)
+    return replace(work[0], timeout=payload.timeout or work[0].timeout, node=payload.node), work[1]
 
 
 async def fire_if_due(tx: Tx, settings: SettingsProvider, job_id: str) -> None:

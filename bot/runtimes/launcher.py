@@ -34,7 +34,8 @@ class Launcher:
                     logger.warning("The supervisor of task %s ended with code %s.", key[0], process.returncode)
         for attempt in await self._ledger.read(launches.ready):
             key = attempt.task_id, attempt.number + 1
-            if attempt.launch.command and key not in self._offered:
+            is_new = attempt.launch.command and key not in self._offered
+            if is_new and await self._ledger.write(launches.offer, attempt.task_id):
                 settings = self._settings
                 process = await asyncio.to_thread(
                     detached.start, _SUPERVISOR, settings.folder, settings.text, strays.marks(*key)

@@ -1,7 +1,10 @@
 """The settings in force, and the ledger that they describe."""
 
+import hashlib
 import os
+import socket
 from contextlib import suppress
+from functools import cached_property
 
 from bot.errors import SettingsError
 from bot.settings import loading
@@ -24,7 +27,25 @@ class SettingsProvider:
         text = loading.read_text(self.folder.settings) if text is None else text
         self.current, self.text = loading.parse(text, self.folder.settings), text
         secrets = [*loading.secrets_in(self.current, os.environ), self.folder.stored_token() or ""]
-        self.rules = Rules(self.current.known_people(), Timing(**dict(self.current.timing)), Scrubber(secrets))
+        self.rules = Rules(
+            self.current.known_people(), Timing(**dict(self.current.timing)), Scrubber(secrets), self._node
+        )
+
+    @cached_property
+    def _node(self) -> str:
+        """Settled at the start, as the database is."""
+        return f"{socket.gethostname()}:{self.folder.path.resolve()}" if self.current.database else ""
+
+    @property
+    def digest(self) -> str:
+        """Of the settings that the nodes of one ledger must share."""
+        shared = [repr(self.rules.people)] + [
+            f"{name} {dict(table)}"
+            for tables in (self.current.jobs, self.current.agents, self.current.media)
+            for name, table in sorted(tables.items())
+        ]
+        shared += [str(sorted(getattr(self.current, channel))) for channel in ("telegram", "slack", "discord")]
+        return hashlib.sha256("\n".join(shared).encode()).hexdigest()[:16]
 
     def has_settled_change(self) -> bool:
         """True once a changed file looks the same twice running, so that a half-saved one removes nobody."""

@@ -7,23 +7,25 @@ from ledger.results import Outcome
 from ledger.tasks import Status
 from ledger.transaction import Tx
 
-_CUT_OFF = "A restart of the service cut the agent off."
 
-
-async def end_cut_off(tx: Tx) -> None:
-    for turn in await turns.select(tx, f"{turns.OPEN} AND state = 'running' ORDER BY id"):
-        await close_turn(tx, turn, f"{_CUT_OFF} It may have done part of what you asked. Send your message again.")
-        await sessions.update(tx, turn.session_key, tombstone=_CUT_OFF)
+async def end_cut_off(tx: Tx, node: str) -> None:
+    cause = "A restart of the service cut the agent off." if node == tx.node else f"The agent's node, {node}, is gone."
+    on_the_node = (
+        ":node = coalesce((SELECT node FROM agent_sessions WHERE session_key = agent_turns.session_key), :own)"
+    )
+    for turn in await turns.select(
+        tx, f"{turns.OPEN} AND state = 'running' AND {on_the_node} ORDER BY id", node=node, own=tx.node
+    ):
+        await close_turn(tx, turn, f"{cause} It may have done part of what you asked. Send your message again.")
+        await sessions.update(tx, turn.session_key, tombstone=cause)
     for attempt in await launches.claimed(tx):
-        if attempt.launch.prompt:
+        if attempt.launch.prompt and attempt.node == node:
             task = await tasks.get(tx, attempt.task_id)
-            await sessions.update(tx, task.child_session_key or "", tombstone=_CUT_OFF)
+            await sessions.update(tx, task.child_session_key or "", tombstone=cause)
             outcome = Outcome(
-                Status.LOST, error=f"{_CUT_OFF} Retry goes on in the same session, where the agent can load it."
+                Status.LOST, error=f"{cause} Retry goes on in the same session, where the agent can load it."
             )
             await liveness.end_attempt(tx, task, attempt.number, outcome)
-    for turn in await turns.select(tx, f"{turns.OPEN} AND kind = 'task'"):
-        await turns.close(tx, turn.id)
 
 
 async def close_turn(tx: Tx, turn: Turn, failure: str | None = None) -> bool:

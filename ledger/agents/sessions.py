@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
-from ledger import tasks
+from ledger import presence, tasks
 from ledger.transaction import Tx
 
 MAIN = "main"
@@ -32,6 +32,7 @@ class AgentSession:
     bound_to: str | None  # The chat session whose messages go to this one.
     process_mark: str | None
     tombstone: str | None
+    node: str | None  # Where the agent keeps its history.
     told_up_to: int  # The last notice that it was given as context.
     unheard_beats: int
     closed_at: int | None
@@ -69,6 +70,12 @@ async def new_child(tx: Tx, agent: str, what: str, depth: int = 0) -> AgentSessi
 
 async def update(tx: Tx, session_key: str, /, **values: Any) -> None:
     await tx.update("agent_sessions", {"session_key": session_key}, updated_at=tx.now, **values)
+
+
+async def may_run_here(tx: Tx, session_key: str | None) -> bool:
+    """A session stays on its node for as long as that is serving."""
+    session = await find(tx, session_key)
+    return session is None or session.node == tx.node or session.node not in await presence.other_nodes(tx)
 
 
 async def release(tx: Tx, chat_key: str) -> bool:

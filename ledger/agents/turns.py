@@ -7,6 +7,7 @@ from typing import Any
 
 from ledger import notices, tasks
 from ledger.addresses import Address, Origin
+from ledger.agents import sessions
 from ledger.errors import Conflict
 from ledger.notices import Facts
 from ledger.store.base import Row
@@ -110,7 +111,10 @@ async def is_open(tx: Tx, turn: Turn) -> bool:
 
 
 async def begin(tx: Tx, turn: Turn) -> bool:
-    return bool(await tx.update("agent_turns", {"id": turn.id, "state": "waiting"}, state="running"))
+    if not await tx.update("agent_turns", {"id": turn.id, "state": "waiting"}, state="running"):
+        return False
+    await sessions.update(tx, turn.session_key, node=tx.node)
+    return True
 
 
 async def close(tx: Tx, turn_id: int) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from ledger import tasks
+from ledger import presence, tasks
 from ledger.addresses import Origin
 from ledger.cron.schedule import Schedule
 from ledger.errors import Conflict, Invalid, NotFound
@@ -33,6 +33,7 @@ class Payload:
     cwd: str
     arguments: dict[str, str] = field(default_factory=dict)
     timeout: int | None = None
+    node: str = ""  # Where a shell line or a step file was entered, and therefore runs.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class CronJob:
             "kind": payload.kind,
             "runs": tx.scrub(payload.value),
             "cwd": payload.cwd,
+            "node": payload.node or None,
             "args": {name: tx.scrub(value) for name, value in payload.arguments.items()} or None,
             "timeoutMs": payload.timeout,
             "graceMs": self.grace,
@@ -158,3 +160,10 @@ async def next_due_at(tx: Tx) -> int | None:
 
 async def due(tx: Tx) -> list[CronJob]:
     return await select(tx, "next_run_at <= :now ORDER BY next_run_at")
+
+
+async def due_here(tx: Tx, is_scheduler: bool) -> list[CronJob]:
+    """A node fires the jobs whose files it has. The scheduler fires the rest, so that none is missed in silence."""
+    found = await due(tx)
+    others = await presence.other_nodes(tx) if found else []
+    return [job for job in found if job.payload.node not in others and (is_scheduler or job.payload.node == tx.node)]

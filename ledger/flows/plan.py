@@ -41,6 +41,7 @@ class Plan:
     job: str | None = None
     pool: Pool | None = None
     timeout: int | None = None
+    node: str = ""  # Where it was entered, if its steps must run there.
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

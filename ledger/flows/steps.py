@@ -7,7 +7,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from ledger import approvals, creation, files, launches, tasks
+from ledger import approvals, creation, files, launches, presence, tasks
 from ledger.agents.sessions import MAIN
 from ledger.creation import NewTask
 from ledger.errors import Conflict, Invalid
@@ -45,7 +45,7 @@ async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = No
         status=FlowStatus.QUEUED,
         notify_policy=NotifyPolicy.STATE_CHANGES if shows_card else NotifyPolicy.SILENT,
         plan_json=plan.to_json(),
-        state_json=json.dumps({"steps": {}}),
+        state_json=json.dumps({"steps": {}} | ({"node": plan.node} if plan.node else {})),
         source_task_id=for_run.task_id if for_run else None,
         pool=plan.pool.name if plan.pool else None,
     )
@@ -69,12 +69,15 @@ async def retry(tx: Tx, flow: Flow) -> Flow:
             f"Flow {flow.flow_id} is {flow.status}. Only a step file's flow that failed or is blocked can be retried."
         )
     done = {step_id: record for step_id, record in flow.state["steps"].items() if record.get("done")}
+    # The earlier steps left their files on one node. Only once that is gone does the flow go on at another.
+    node = flow.state.get("node")
+    stays = {"node": node} if node and node not in await presence.gone_nodes(tx) else {}
     flow = await transitions.change(
         tx,
         flow,
         status=FlowStatus.QUEUED,
         notify_policy=NotifyPolicy.STATE_CHANGES,
-        state_json=json.dumps({"steps": done}),
+        state_json=json.dumps({"steps": done} | stays),
         **dict.fromkeys(("blocked_task_id", "blocked_summary", "error", "ended_at", "source_task_id")),
     )
     return await advance(tx, flow)
@@ -129,6 +132,8 @@ class _Move:
         task = await tasks.get(self._tx, record["taskId"]) if "taskId" in record else None
         if task is None or task.is_live:
             return await self._hold(step, FlowStatus.RUNNING)
+        if step.launch.command and (attempt := await launches.of(self._tx, task.task_id)) and attempt.node:
+            self._state["node"] = attempt.node
         cause = f"Step {step.id}: {task.error or task.status.spoken}"
         if task.status is Status.CANCELLED:
             return await transitions.cancel(self._tx, self._flow, cause)
@@ -150,7 +155,12 @@ class _Move:
     async def _launch(self, step: Step) -> Task:
         assert step.launch is not None
         flow, plan = self._flow, self._plan
-        launch = replace(step.launch, env=plan.env | step.launch.env, input_task_id=self._output_task(step.input_step))
+        launch = replace(
+            step.launch,
+            env=plan.env | step.launch.env,
+            input_task_id=self._output_task(step.input_step),
+            node=self._state.get("node", ""),
+        )
         new = NewTask(
             f"{one_line(flow.title, 50)} › {step.id}",
             Asking(created_by=SERVICE),

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +12,7 @@ from ledger.errors import Unavailable
 # The newest migration. It is named here so that an up-to-date ledger opens without importing Alembic.
 REVISION = "0001"
 LOCK_WAIT_SECONDS = 5
+HELD_FOR_SECONDS = 6  # Locks that are not renewed for this long are given up.
 _WRITES_PER_COMMIT = 128
 
 T = TypeVar("T")
@@ -55,6 +56,10 @@ class Store(ABC):
 
     @abstractmethod
     async def _disconnect(self) -> None: ...
+
+    async def hold(self, names: Collection[str]) -> frozenset[str]:
+        """Take or renew those of these locks that no other node has, give up the rest, and say which are ours."""
+        return frozenset(names)
 
     async def close(self) -> None:
         if self._writer:

@@ -6,7 +6,8 @@ both stores, and none has to lock rows in the right order.
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -14,18 +15,27 @@ from typing import Any
 import asyncpg
 
 from ledger.errors import Unavailable
-from ledger.store.base import LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
+from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
 
 WRITE_LOCK = int.from_bytes(b"taskbell")
 _CHANNEL = "taskbell_changes"
 _CONNECT_SECONDS = 5
 _STATEMENT_SECONDS = 60
+_APPLICATION = "taskbell"
+_DUTY_LOCKS = int.from_bytes(b"duty")
 # The idle timeout frees the write lock of a process that froze while it held it.
 _BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{HELD_FOR_SECONDS}s';
     SELECT pg_advisory_xact_lock({WRITE_LOCK})
+"""
+# No timeout runs between the parts of one statement, so a writer that froze there is ended by one that it kept waiting.
+_END_FROZEN_WRITER = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = {WRITE_LOCK}
+    AND datname = current_database() AND application_name = '{_APPLICATION}' AND wait_event_type = 'Client'
+    AND state_change < now() - interval '{LOCK_WAIT_SECONDS - 1}s'
 """
 # SQLSTATE classes: connection, read-only or timed-out transaction, login, missing database or schema, rollback,
 # privilege, resources, lock, shutdown, system.
@@ -38,6 +48,8 @@ class PostgresStore(Store):
         self._url = url
         self._pool: asyncpg.Pool | None = None
         self._connecting = asyncio.Lock()
+        self._holder: asyncpg.Connection | None = None
+        self._held: set[str] = set()
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
         return await _query(await self._connected(), sql, params)
@@ -47,7 +59,7 @@ class PostgresStore(Store):
         pool = await self._connected()
         with _explained():
             async with pool.acquire() as connection:
-                await connection.execute(_BEGIN)
+                await _begin(connection)
                 try:
                     yield partial(_query, connection)
                 except Exception:
@@ -68,6 +80,36 @@ class PostgresStore(Store):
             finally:
                 listener.terminate()
 
+    async def hold(self, names: Collection[str]) -> frozenset[str]:
+        """They are the advisory locks of one connection, which the server ends when it falls silent."""
+        try:
+            with _explained():
+                async with asyncio.timeout(HELD_FOR_SECONDS / 2):
+                    return await self._renew(names)
+        except BaseException:
+            self._let_go()
+            raise
+
+    async def _renew(self, names: Collection[str]) -> frozenset[str]:
+        if self._holder is None or self._holder.is_closed():
+            self._let_go()
+            self._holder = await self._connect()
+        # Each statement here is one message, with no parameters, so the timeout is always running.
+        await self._holder.execute(f"SET idle_session_timeout = '{HELD_FOR_SECONDS}s'")
+        for name in self._held.symmetric_difference(names):
+            key = f"{_DUTY_LOCKS}, {zlib.crc32(name.encode()) >> 1}"
+            if name in self._held:
+                await self._holder.execute(f"SELECT pg_advisory_unlock({key})")
+                self._held.remove(name)
+            elif await self._holder.execute(f"SELECT WHERE pg_try_advisory_lock({key})") == "SELECT 1":
+                self._held.add(name)
+        return frozenset(self._held)
+
+    def _let_go(self) -> None:
+        if self._holder is not None:
+            self._holder.terminate()
+        self._holder, self._held = None, set()
+
     async def checkpoint(self, *, truncate: bool) -> None:
         """PostgreSQL looks after its own log."""
 
@@ -79,6 +121,7 @@ class PostgresStore(Store):
         await self.close()
 
     async def _disconnect(self) -> None:
+        self._let_go()
         if self._pool is not None:
             pool, self._pool = self._pool, None
             await pool.close()
@@ -97,6 +140,7 @@ class PostgresStore(Store):
                         timeout=_CONNECT_SECONDS,
                         command_timeout=_STATEMENT_SECONDS,
                         reset=_keep_session,
+                        server_settings={"application_name": _APPLICATION},
                     )
                     try:
                         await _check_url(pool)
@@ -109,6 +153,16 @@ class PostgresStore(Store):
                         raise
                 self._pool = pool
             return self._pool
+
+
+async def _begin(connection: asyncpg.Connection) -> None:
+    try:
+        await connection.execute(_BEGIN)
+    except asyncpg.LockNotAvailableError:
+        await connection.execute("ROLLBACK")
+        if await connection.execute(_END_FROZEN_WRITER) == "SELECT 0":
+            raise
+        await connection.execute(_BEGIN)
 
 
 async def _keep_session(_: asyncpg.Connection) -> None:

@@ -148,7 +148,7 @@ async def test_the_whole_path_on_postgresql(postgres_url, new_home, fakes, tmp_p
 
     second = Home(tmp_path / "second")
     second.configure(database=postgres_url)
-    (await second.cli("serve")).refused(1, "already serving this database")
+    (await second.cli("serve")).refused(1, "is serving this database with other people")
     assert await home.stop() == 0
 
 

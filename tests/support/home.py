@@ -137,8 +137,14 @@ class Home:
             await self.api.aclose()
         self.api = httpx.AsyncClient(base_url=self.url, headers={"Authorization": f"Bearer {self.token}"}, timeout=60)
 
+    def send(self, number):
+        """Not `send_signal`, which may reap the process before asyncio has its exit code."""
+        if self.service.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.service.pid, number)
+
     async def stop(self, number=signal.SIGTERM):
-        self.service.send_signal(number)
+        self.send(number)
         code = await self.service.wait()
         self.check_log()
         return code

@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import subprocess
+import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -35,6 +38,24 @@ def scratch_database():
         yield urlsplit(server)._replace(path=f"/{name}").geturl()
     finally:
         execute(server, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def own_server():
+    """Gives its URL, and a function that crashes and restarts it."""
+    if not Path("/usr/lib/postgresql").exists():
+        pytest.skip("needs Debian's PostgreSQL")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def control(action):
+            script = Path(__file__).parents[2] / ".ci" / "postgres"
+            return subprocess.check_output([script, action, folder], text=True).strip()
+
+        url = control("start")
+        try:
+            yield url, lambda: control("restart")
+        finally:
+            control("stop")
 
 
 def empty(url):

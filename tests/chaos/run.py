@@ -1,22 +1,19 @@
-"""The chaos run: `python -m tests.chaos`.
+"""The chaos run.
 
 Tasks are reported to a real service on three fake platforms. The service is killed again and again, often at the very
 moment of a send, and the platforms fail in every way they can. At the end, each chat is read as its people would.
 The seed fixes the plan of tasks, faults and kills; how they interleave is up to the machine.
 """
 
-import argparse
 import asyncio
+import itertools
 import json
 import random
 import re
-import sys
-import tempfile
-import time
+import signal
 from collections import Counter, defaultdict
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import httpx
 
@@ -45,7 +42,7 @@ class Work:
 @dataclass
 class Report:
     tasks: int
-    kills: int = 0
+    blows: Counter = field(default_factory=Counter)
     faults: Counter = field(default_factory=Counter)
     lost: list = field(default_factory=list)
     misplaced: list = field(default_factory=list)
@@ -54,17 +51,18 @@ class Report:
     refused_payloads: int = 0
     commands: int = 0
     not_run_once: list = field(default_factory=list)  # Jobs, cron slots and flow steps.
+    may_repeat: tuple = ("telegram",)
 
     @property
     def kept_the_promise(self):
         faultless = not (self.lost or self.misplaced or self.doubled or self.refused_payloads or self.not_run_once)
-        return faultless and set(self.repeated) <= {"telegram"}
+        return faultless and set(self.repeated) <= set(self.may_repeat)
 
     def __str__(self):
         kinds = ", ".join(f"{fault}: {count}" for fault, count in sorted(self.faults.items()))
         rows = {
             "Results owed": self.tasks,
-            "Kills": self.kills,
+            **self.blows,
             "Faults": f"{self.faults.total()} ({kinds})",
             "Lost": f"{len(self.lost)} {self.lost[:5] or ''}",
             "In the wrong place": f"{len(self.misplaced)} {self.misplaced[:5] or ''}",
@@ -115,54 +113,60 @@ def plan(chance, count):
         )
 
 
+@dataclass
+class Ambush:
+    home: Home
+    signal: int
+    platforms: list
+
+
 class Chaos:
-    def __init__(self, home, fakes, seed, tasks, kills):
-        self.home, self.fakes, self.kills = home, fakes, kills
+    def __init__(self, homes, fakes, seed, tasks, rounds):
+        self.homes, self.home, self.fakes, self.rounds = homes, homes[0], fakes, rounds
         self.chance = random.Random(seed)
         self.work = list(plan(self.chance, tasks))
         self.report = Report(len(self.work))
-        self.kill_at_next_send = False
+        self.doors = itertools.cycle(homes)
+        self.ambush = None
         self.expected_runs = []
 
     async def run(self, **settings):
-        self.home.reserve_port()
         people = {f"{name}{n}": {"ids": [dm(name, n)]} for name in FAKES for n in range(PEOPLE_PER_PLATFORM)}
         jobs = {
             work.title: {"command": self.script(work.title, work), "allow": [work.request["requestedBy"]]}
             for work in self.work
             if work.way == "job"
         }
-        settings = {"jobs": jobs, **settings}
-        self.home.configure(*self.fakes.values(), owner="telegram0", people=people, **settings)
         for name, fake in self.fakes.items():
             fake.refuse(chat(name, 0))
             fake.enforce_rates = True
-            fake.fault = self.faults_for(random.Random(self.chance.random()))
-        await self.home.serve()
-        headers = {"Authorization": f"Bearer {self.home.token}"}
-        async with httpx.AsyncClient(base_url=self.home.url, headers=headers, timeout=30) as self.api:
+            fake.fault = self.faults_for(name, random.Random(self.chance.random()))
+        for home in self.homes:
+            home.reserve_port()
+            home.configure(*self.fakes.values(), owner="telegram0", people=people, jobs=jobs, **settings)
+            await home.serve()
+        async with httpx.AsyncClient(timeout=30) as self.api:
             async with asyncio.TaskGroup() as reporters:
-                for round_number in range(self.kills):
-                    share = self.work[round_number :: self.kills]
+                for round_number in range(self.rounds):
                     await asyncio.gather(*(fake.connected() for fake in self.fakes.values()))
                     lifetime = self.chance.uniform(0.5, 5)
-                    for work in share:
+                    for work in self.work[round_number :: self.rounds]:
                         reporters.create_task(self.do(work, self.chance.uniform(0, lifetime)))
                     await asyncio.sleep(lifetime)
-                    await self.kill(during_a_send=self.chance.random() < 0.5)
-                    await self.home.serve()
+                    await self.disturb(round_number)
             with suppress(TimeoutError):
                 await until(self.all_delivered, 60 + len(self.work) / 4)
             await until(self.outbox_is_empty, 120)
-        await self.home.stop()
+        for home in self.homes:
+            await home.stop()
         self.take_stock()
         return self.report
 
-    def faults_for(self, chance):
+    def faults_for(self, platform, chance):
         def fault():
-            if self.kill_at_next_send:
-                self.kill_at_next_send = False
-                self.home.service.kill()
+            if self.ambush and platform in self.ambush.platforms:
+                ambush, self.ambush = self.ambush, None
+                ambush.home.send(ambush.signal)
                 return chance.choice(["hang", "hang_after_accept"])
             if chance.random() < FAULT_SHARE:
                 self.report.faults[chosen := chance.choice(FAULTS)] += 1
@@ -171,16 +175,22 @@ class Chaos:
 
         return fault
 
-    async def kill(self, during_a_send):
-        self.kill_at_next_send = during_a_send
+    async def disturb(self, _):
+        await self.kill(self.home, FAKES)
+
+    async def kill(self, home, platforms):
+        await self.strike(Ambush(home, signal.SIGKILL, platforms))
+        assert await home.stop(signal.SIGKILL) == -9
+        self.report.blows["Kills"] += 1
+        await home.serve()
+
+    async def strike(self, ambush):
+        """Half the time, at the very moment of a send."""
+        self.ambush = ambush if self.chance.random() < 0.5 else None
         with suppress(TimeoutError):
-            await until(lambda: not self.kill_at_next_send, 2)
-        self.kill_at_next_send = False
-        with suppress(ProcessLookupError):
-            self.home.service.kill()
-        assert await self.home.service.wait() == -9
-        self.home.check_log()
-        self.report.kills += 1
+            await until(lambda: not self.ambush, 2)
+        self.ambush = None
+        ambush.home.send(ambush.signal)
 
     async def do(self, work, delay):
         await asyncio.sleep(delay)
@@ -198,7 +208,7 @@ class Chaos:
 
     async def cli(self, work, *arguments, command=()):
         to = ["--to", work.request["to"]] if work.request["to"] else []
-        return await self.home.cli(*arguments, "--for", work.request["requestedBy"], *to, *command)
+        return await next(self.doors).cli(*arguments, "--for", work.request["requestedBy"], *to, *command)
 
     async def start_command(self, work):
         await self.cli(work, "run", "--label", work.title, command=["sh", "-c", self.script(work.title, work)])
@@ -221,7 +231,7 @@ class Chaos:
         first, last = self.script(f"{work.title}-first"), self.script(f"{work.title}-last", work)
         steps = [{"id": "first", "run": first}, {"id": "pause", "wait": "1s"}, {"id": "last", "run": last}]
         (self.home.path / f"{work.title}.json").write_text(json.dumps({"steps": steps}))
-        await self.cli(work, "tasks", "flow", "run", f"{work.title}.json")
+        await self.cli(work, "tasks", "flow", "run", self.home.path / f"{work.title}.json")
 
     async def start_job(self, work):
         """Typed on Telegram, which alone keeps a command until the bot has confirmed it."""
@@ -234,7 +244,9 @@ class Chaos:
         """Repeat until it is answered, as a reporter does."""
         while True:
             with suppress(httpx.TransportError):
-                answer = await self.api.post(path, json=body, headers=headers)
+                home = next(self.doors)
+                token = {"Authorization": f"Bearer {home.token}"}
+                answer = await self.api.post(home.url + path, json=body, headers=token | (headers or {}))
                 if answer.status_code != 503:
                     return answer.raise_for_status().json()
             await asyncio.sleep(0.5)
@@ -264,6 +276,9 @@ class Chaos:
                         copies[title].append((name, "may be a repeat" in post.text))
         return copies, [title for title in by_title if not copies[title]], misplaced
 
+    def further_copies(self, seen):
+        return seen[1:]
+
     def take_stock(self):
         copies, self.report.lost, self.report.misplaced = self.copies_in_the_chats()
         self.report.refused_payloads = sum(len(fake.violations) for fake in self.fakes.values())
@@ -271,26 +286,5 @@ class Chaos:
         self.report.commands = len(self.expected_runs)
         self.report.not_run_once = [(name, runs[name]) for name in self.expected_runs if runs[name] != 1]
         for seen in copies.values():
-            for platform, is_labelled in seen[1:]:
+            for platform, is_labelled in self.further_copies(seen):
                 (self.report.repeated if is_labelled else self.report.doubled)[platform] += 1
-
-
-async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=2000)
-    parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--database", help="the URL of an empty PostgreSQL database; by default, SQLite")
-    options, began = parser.parse_args(), time.monotonic()
-    async with AsyncExitStack() as stack:
-        home = Home(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        stack.push_async_callback(home.close)
-        fakes = {name: await stack.enter_async_context(fake()) for name, fake in FAKES.items()}
-        settings = {"database": options.database} if options.database else {}
-        report = await Chaos(home, fakes, options.seed, options.tasks, options.kills).run(**settings)
-    print(f"{report}\n{'Seconds':<22}{time.monotonic() - began:.0f}")
-    return 0 if report.kept_the_promise else 1
-
-
-if __name__ == "__main__":
-    sys.exit(asyncio.run(main()))

@@ -1,0 +1,129 @@
+"""What keeps several nodes safe, whatever their locks say."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from ledger import creation, launches, liveness, outbox, presence
+from ledger.addresses import Origin
+from ledger.agents import recovery, sessions, turns
+from ledger.creation import NewTask
+from ledger.database import Ledger
+from ledger.errors import Unavailable
+from ledger.flows import records, steps
+from ledger.flows.plan import Plan, Step
+from ledger.launches import Launch, Pool, Retry
+from ledger.ownership import Asking
+from ledger.results import Outcome
+from ledger.store import postgres as postgres_store
+from ledger.tasks import Status
+from ledger.timing import MINUTE, SECOND
+from tests.support import postgres
+
+ME = "telegram:111"
+
+
+async def act_as(desk, node):
+    desk.current_rules = replace(desk.current_rules, node=node)
+    await desk.write(presence.check_in, presence.Service(node, "host", 1))
+
+
+async def serve_alone(desk, node, duration):
+    for _ in range(duration // (10 * SECOND)):
+        desk.skip(10 * SECOND)
+        await act_as(desk, node)
+    await desk.write(liveness.end_on_gone_nodes)
+
+
+async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(desk):
+    await desk.ended(to=ME)
+    await act_as(desk, "a")
+    doubted = await desk.write(outbox.record_unknown, await desk.claim(ME), "no answer", 0)
+    await act_as(desk, "b")
+    second = await desk.write(outbox.begin_attempt, await desk.write(outbox.record_absent, await desk.claim(ME)))
+    await act_as(desk, "a")
+    assert [await desk.write(step, doubted) for step in (outbox.record_absent, outbox.begin_attempt)] == [None, None]
+    third = await desk.write(outbox.begin_attempt, await desk.claim(ME))
+    assert (second.unsettled, third.unsettled) == (False, True)
+    await desk.write(outbox.record_sent, second, "1")
+    assert await desk.due() == []
+
+
+async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(desk):
+    await act_as(desk, "a")
+    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(Launch(["x"], retry=Retry(3)), Pool("x"))))
+    assert await desk.write(launches.offer, task.task_id)
+    await act_as(desk, "b")
+    assert (await desk.read(launches.ready), await desk.write(launches.offer, task.task_id)) == ([], False)
+    desk.skip(11 * SECOND)
+    assert await desk.write(launches.offer, task.task_id)
+    assert await desk.write(launches.claim, task.task_id, 1, "host")
+    await serve_alone(desk, "a", 4 * MINUTE)
+    assert (await desk.fresh(task)).is_live
+    await serve_alone(desk, "a", 2 * MINUTE)
+    assert (await desk.fresh(task)).error == "The node b stopped answering. It may still be running there."
+    assert (await desk.read(launches.unheard_of), (await desk.read(launches.of, task.task_id)).state) == ([], "over")
+
+
+async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(desk):
+    await act_as(desk, "a")
+    flow = await desk.write(steps.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Asking())
+    (task,) = await desk.read(records.tasks_of, flow)
+    await desk.write(launches.claim, task.task_id, 1, "host")
+    await desk.change(liveness.end_attempt, task, 1, Outcome(Status.SUCCEEDED))
+
+    async def move(how):
+        return await desk.write(how, await desk.read(records.get, flow.flow_id))
+
+    await move(steps.advance)
+    await serve_alone(desk, "b", MINUTE)
+    assert await desk.read(launches.ready) == []
+    await serve_alone(desk, "b", 5 * MINUTE)
+    assert (
+        await move(steps.advance)
+    ).blocked_summary == "Step 2: The node a stopped answering. Only that node can start it."
+    await move(steps.retry)
+    assert len(await desk.read(launches.ready)) == 1
+
+
+async def test_a_node_that_starts_leaves_the_turns_of_others_alone(desk):
+    await act_as(desk, "a")
+    await desk.write(sessions.ensure, "key", "main", sessions.Kind.CHAT)
+    turn = await desk.write(
+        turns.add, turns.Kind.CHAT, "key", "", chat_key="key", requester="me", origin=Origin.parse(ME)
+    )
+    await desk.write(turns.begin, turn)
+    await act_as(desk, "b")
+    await desk.write(recovery.end_cut_off, "b")
+    assert (await desk.read(turns.is_open, turn), await desk.read(sessions.may_run_here, "key")) == (True, False)
+    await desk.write(recovery.end_cut_off, "a")
+    assert ["node, a, is gone" in notice.facts.text for notice in await desk.notices()] == [True]
+
+
+async def test_an_outage_of_all_nodes_makes_none_gone(desk):
+    for node in "ab":
+        await act_as(desk, node)
+    desk.skip(60 * MINUTE)
+    await act_as(desk, "a")
+    assert await desk.read(presence.gone_nodes) == []
+
+
+async def test_each_lock_has_one_holder():
+    with postgres.scratch_database() as url:
+        async with Ledger(url) as one, Ledger(url) as other:
+            assert (await one.store.hold(["a", "b"]), await other.store.hold(["b", "c"])) == ({"a", "b"}, {"c"})
+            assert (await one.store.hold(["a", "c"]), await other.store.hold(["b", "c"])) == ({"a"}, {"b", "c"})
+
+
+@pytest.mark.parametrize("application", ["taskbell", "psql"])
+async def test_only_our_own_writer_is_ended_when_it_froze_inside_a_statement(application):
+    with postgres.scratch_database() as url:
+        async with Ledger(url) as ledger:
+            await ledger.read(presence.last_seen)
+            frozen = await postgres_store.asyncpg.connect(url, server_settings={"application_name": application})
+            await frozen.execute(f"BEGIN; SELECT pg_advisory_xact_lock({postgres_store.WRITE_LOCK})")
+            await frozen.prepare("SELECT 1")
+            (outcome,) = await asyncio.gather(ledger.write(presence.last_seen), return_exceptions=True)
+            frozen.terminate()
+    assert isinstance(outcome, Unavailable) == (application == "psql")
