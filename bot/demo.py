@@ -25,7 +25,7 @@ from bot.state_folder import StateFolder, write_private
 from ledger import listing, notices
 from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.flows import steps
+from ledger.flows import records, steps
 from ledger.flows.records import Flow
 from ledger.notices import Kind
 from ledger.ownership import Asking
@@ -133,7 +133,8 @@ class _Tour:
         asking = Asking(origin=Origin.parse("console"), created_by=SERVICE)
         flow = await self._ledger.write(steps.start, plan, asking)
         await self._until_told(flow, Kind.APPROVAL)
-        await self._type(f"/tasks approve {flow.flow_id}")
+        flow = await self._ledger.read(records.get, flow.flow_id)
+        await self._type(f"/tasks approve {flow.wait['approvalId']}")
         await self._until_told(flow, Kind.FLOW_RESULT)
 
     async def _start(self, label: str, script: str, *options: str) -> None:

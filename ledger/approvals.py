@@ -98,6 +98,17 @@ async def find(tx: Tx, ref: str) -> Approval | None:
     return _from_row(row) if row else None
 
 
+async def has_a_forerunner(tx: Tx, approval: Approval) -> bool:
+    return bool(
+        await tx.value(
+            "SELECT 1 FROM approvals WHERE (flow_id = :flow OR task_id = :task) AND approval_id <> :id LIMIT 1",
+            flow=approval.flow_id,
+            task=approval.task_id,
+            id=approval.approval_id,
+        )
+    )
+
+
 async def ask(
     tx: Tx,
     subject: Flow | Turn,
@@ -129,7 +140,7 @@ async def ask(
     remark = f"{asker}It expires in {spell_duration(patience)}."
     facts = Facts(
         question.title,
-        subject.ref or approval.approval_id,
+        approval.approval_id,
         None,
         None,
         remark,

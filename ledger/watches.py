@@ -45,13 +45,17 @@ async def news_of(tx: Tx, task: Task, key: str, facts: Facts) -> Facts | None:
     await tx.update("watches", {"watch_key": key}, failures=failures)
     if not failures:
         return _with_remark(facts, f"It works again, after {plural(before, 'failure')}.") if before else None
-    told_at = 1
-    while told_at < failures:
-        told_at *= _THINNING
-    if told_at != failures:
+    if not is_worth_telling(failures):
         return None
     streak = f"{failures} failures in a row. " if failures > 1 else ""
     return _with_remark(facts, f"{streak}You will hear again when it recovers, or at failure {failures * _THINNING}.")
+
+
+def is_worth_telling(in_a_row: int) -> bool:
+    told_at = 1
+    while told_at < in_a_row:
+        told_at *= _THINNING
+    return told_at == in_a_row
 
 
 async def next_due_at(tx: Tx) -> int | None:

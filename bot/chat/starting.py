@@ -48,17 +48,23 @@ async def run(tx: Tx, request: Request) -> Reply:
 async def retry(tx: Tx, request: Request) -> Reply:
     subject = await retrying.what_to_retry(tx, await subject_of(tx, request, to_change=True))
     request.visitor.require_control(subject, "retry it")
-    if job := await retrying.job_of(tx, subject):
-        require_job(request.visitor, request.settings, job)
-    if agent := await retrying.agent_of(tx, subject):
-        require_agent(request.visitor, request.settings, agent)
-    asking = Asking(requester=request.visitor.name, created_by=SERVICE, asked_in_chat=True)
-    return started("Retrying", await retrying.retry(tx, request.settings, subject, asking))
+    visitor, rights = request.visitor, await retrying.rights_for(tx, subject)
+    if not (visitor.operator or rights.cron_requester in (None, visitor.name)):
+        raise Forbidden(f"That cron job now belongs to {rights.cron_requester}.")
+    if rights.job:
+        require_job(visitor, request.settings, rights.job)
+    if rights.agent:
+        require_agent(visitor, request.settings, rights.agent)
+    asking = Asking(requester=visitor.name, created_by=SERVICE, asked_in_chat=True)
+    is_cron = rights.cron_requester or (isinstance(subject, Flow) and subject.source_task_id)
+    is_elsewhere = subject.requester_session_key != visitor.session_key and not is_cron
+    remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
+    return started("Retrying", await retrying.retry(tx, request.settings, subject, asking), remark)
 
 
-def started(verb: str, subject: Task | Flow) -> Reply:
+def started(verb: str, subject: Task | Flow, remark: str = "") -> Reply:
     buttons = (cards.details_button(subject.ref), cards.task_button("Cancel", "ask-cancel", subject.ref, danger=True))
-    return Reply(Card(text=f"{verb} {named(subject)}.", buttons=buttons))
+    return Reply(Card(text=f"{verb} {named(subject)}.{remark}", buttons=buttons))
 
 
 def describe_job(job: JobSettings) -> str:

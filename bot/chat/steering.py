@@ -67,9 +67,17 @@ async def decide(tx: Tx, request: Request, *, kind: str) -> Reply:
     typed, _, number = request.typed_id.partition("/")
     visitor = request.visitor
     approval = await control.find_approval(tx, typed, visitor.name, visitor.reach)
-    approval = await control.decide(
-        tx, approval, visitor.name, kind, int(number) if number.isdecimal() and len(number) < 3 else None
-    )
+    # A press on a question that is settled takes its buttons away.
+    is_late = request.pressed and approval.decision is not None
+    if not is_late:
+        option = int(number) if number.isdecimal() and len(number) < 3 else None
+        approval = await control.decide(tx, approval, visitor.name, kind, option)
     icon, tone = ("✅", Tone.GOOD) if approval.is_approved else ("🚫", Tone.NEUTRAL)
-    card = Card(f"{icon} {approval.title}", approval.flow_id or approval.task_id or "", approval.verdict, tone=tone)
+    card = Card(
+        f"{icon} {approval.title}",
+        approval.flow_id or approval.task_id or "",
+        approval.verdict,
+        "It was already settled." if is_late else "",
+        tone=tone,
+    )
     return Reply(card, replaces_pressed=request.pressed)

@@ -107,13 +107,19 @@ def print_listing(columns: Sequence[str], rows: Sequence[Sequence[str]], total: 
 def print_fields(values: Mapping[str, Any], scrub: Callable[[str], str]) -> None:
     for name, value in values.items():
         is_time = name.endswith(("At", "After")) or name == "at"
-        shown = local_time(value) if is_time else spell_duration(value) if name.endswith("Ms") else scrub(str(value))
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        shown = local_time(value) if is_time else spell_duration(value) if name.endswith("Ms") else scrub(text)
         print(f"{name.removesuffix('Ms'):<21}{shown}".replace("\n", "\n" + " " * 21))
 
 
-async def warn_if_unserved(ledger: Ledger, what: str) -> None:
-    if await ledger.read(views.running_service) is None:
+async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -> None:
+    service = await ledger.read(views.running_service)
+    if service is None:
         warn(unserved(what))
+        return
+    served = {account.channel for account in service.accounts}
+    for channel in {origin.channel for origin in origins if origin and origin.channel} - served:
+        warn(f"The service has no {channel} account, so notices for it will wait. See: taskbell status")
 
 
 def unserved(what: str) -> str:

@@ -1,29 +1,23 @@
 """`taskbell cron`."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
 import typer
 
-from bot.cli import common
+from bot.cli import common, cron_options
 from bot.cli.common import AsJson, Channel, For, To, print_json, with_ledger
-from bot.durations import parse_duration
 from bot.runtimes import arguments
-from bot.settings.model import parse_zone
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
 from ledger.cron import history, jobs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
-from ledger.cron.schedule import Schedule, instants_of
 from ledger.database import Ledger
-from ledger.errors import Invalid
+from ledger.flows import steps
+from ledger.flows.plan import Plan
 from ledger.text import last_lines, one_line
-from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 app = typer.Typer(help="Run work on a schedule.", no_args_is_help=True)
@@ -37,7 +31,7 @@ def _text(metavar: str, help_text: str) -> Any:
 
 def save(
     context: typer.Context,
-    lookup: Annotated[str | None, typer.Argument(metavar="[JOB]", help="For edit: the job's name or id.")] = None,
+    lookup: Annotated[str | None, typer.Argument(metavar="JOB", help="For edit: the job's name or id.")] = None,
     name: Annotated[str | None, _text("TEXT", "Its name.")] = None,
     cron: Annotated[str | None, _text("EXPR", "When, as in a crontab: '0 7 * * 1-5'.")] = None,
     every: Annotated[str | None, _text("D", "Or: at this interval, from now.")] = None,
@@ -50,6 +44,7 @@ def save(
     session: Annotated[str | None, _text("WHICH", "For --message: isolated (the default), main or session:ID.")] = None,
     system_event: Annotated[str | None, _text("TEXT", "Or: a text to post.")] = None,
     arg: common.Arguments = None,
+    clear_args: Annotated[bool, typer.Option("--clear-args", help="For edit: drop the earlier --arg values.")] = False,
     timeout: Annotated[str | None, _text("D", "Stop a run after this long.")] = None,
     grace: Annotated[str | None, _text("D", "How late a run may start after downtime. By default, 1h.")] = None,
     announce: Annotated[bool | None, typer.Option(help="Tell each success too. Failures are always told.")] = None,
@@ -75,15 +70,16 @@ def save(
 
     async def write(tx: Tx) -> CronJob:
         old = await jobs.find(tx, lookup) if lookup else None
-        payload = _payload({kind: value for kind, value in what.items() if value is not None}, old, tx.node)
-        payload = replace(payload, arguments=arguments.from_options(arg)) if arg else payload
+        payload = cron_options.payload({kind: value for kind, value in what.items() if value is not None}, old, tx.node)
+        kept = old.payload.arguments if old and not clear_args else {}
+        payload = replace(payload, arguments=kept | arguments.from_options(arg or ()))
         payload = (
             payload if timeout is None else replace(payload, timeout=common.duration(timeout, "--timeout") or None)
         )
-        schedule = _schedule(cron, every, at, tz, old, tx.now)
+        schedule = cron_options.schedule(cron, every, at, tz, old, tx.now)
         changes = {
             "name": name,
-            "session_target": _session_target(session, payload, old),
+            "session_target": cron_options.session_target(session, payload, old),
             "announce": announce,
             "grace": common.duration(grace, "--grace"),
             "origin": Origin() if to == "" else common.origin(channel, to) if channel or to else None,
@@ -98,7 +94,9 @@ def save(
         if failure_to is not None:
             given["failure_to"] = common.parsed(Origin.parse, failure_to, "--failure-to") if failure_to else None
         new = replace(base, **given)
-        work_of(settings, new)  # A bad job, parameter or step file is refused now, and not at its first run.
+        # A bad job, parameter or step file is refused now, and not at its first run.
+        if isinstance(work := work_of(settings, new), Plan):
+            steps.check_approvers(work, tx.people, new.requested_by)
         return await jobs.save(tx, new)
 
     _report(write, as_json, "Added" if is_new else "Changed", settings)
@@ -204,8 +202,11 @@ def disable(lookup: Lookup, as_json: AsJson = False) -> None:
 def rm(lookup: Lookup) -> None:
     """Remove a job and its history."""
 
+    from bot.runtimes.cron import cancel_blocked_flows
+
     async def remove(tx: Tx) -> str:
         job = await jobs.find(tx, lookup)
+        await cancel_blocked_flows(tx, job, "Its cron job was removed.")
         await jobs.remove(tx, job)
         return job.name
 
@@ -230,11 +231,19 @@ def _report(write: Callable[[Tx], Awaitable[CronJob]], as_json: bool, verb: str,
             await ledger.read(show)
         else:
             print(f"{verb} {job.name} ({job.job_id}): {job.schedule}")
+            print(f"{'Runs:':<6}{one_line(settings.rules.scrub(_described(job.payload)), 300)}")
             _print_next_times(job)
         if job.next_run_at:
-            await common.warn_if_unserved(ledger, "the job")
+            await common.warn_if_unserved(ledger, "the job", job.origin, job.failure_to)
+        elif job.enabled:
+            common.warn("Its time has passed, so it will not run again. Give it another with: taskbell cron edit")
 
     with_ledger(change, settings)
+
+
+def _described(payload: Payload) -> str:
+    values = "".join(f" {name}={value}" for name, value in payload.arguments.items())
+    return f"{payload.value}{values}" + (f" (in {payload.cwd})" if payload.kind is PayloadKind.COMMAND else "")
 
 
 def _next_times(job: CronJob) -> list[int]:
@@ -244,66 +253,3 @@ def _next_times(job: CronJob) -> list[int]:
 def _print_next_times(job: CronJob) -> None:
     for position, instant in enumerate(_next_times(job)):
         print(f"{'' if position else 'Next:':<6}{job.schedule.written(instant)}")
-
-
-def _session_target(written: str | None, payload: Payload, old: CronJob | None) -> str:
-    if written is not None and not re.fullmatch(r"main|isolated|session:[\w.-]{1,64}", written):
-        raise Invalid("--session is main, isolated or session:ID.")
-    if written and written.startswith("session:") and payload.kind is not PayloadKind.MESSAGE:
-        raise Invalid("--session session:ID keeps an agent's history, so it needs --message.")
-    usual = "isolated" if payload.kind is PayloadKind.MESSAGE else "main"
-    return written or (old.session_target if old and old.payload.kind is payload.kind else usual)
-
-
-def _payload(given: dict[PayloadKind, str], old: CronJob | None, node: str) -> Payload:
-    if old and not given:
-        return old.payload
-    if len(given) != 1 or not all(value.strip() for value in given.values()):
-        raise Invalid(
-            f"Say what to run, with one of {', '.join('--' + kind.replace('_', '-') for kind in PayloadKind)}."
-        )
-    ((kind, value),) = given.items()
-    is_local = kind in (PayloadKind.COMMAND, PayloadKind.FLOW)
-    timeout = old.payload.timeout if old else None
-    return Payload(kind, value, str(Path.cwd()), timeout=timeout, node=node if is_local else "")
-
-
-def _schedule(
-    cron: str | None, every: str | None, at: str | None, tz: str | None, old: CronJob | None, now: int
-) -> Schedule:
-    from tzlocal import get_localzone_name
-
-    zone = common.parsed(parse_zone, tz or (old.schedule.tz if old else get_localzone_name() or "UTC"), "--tz")
-    given = sum(option is not None for option in (cron, every, at))
-    if old and not given:
-        return replace(old.schedule, tz=zone.key)
-    if given != 1:
-        raise Invalid("Say when, with one of --cron, --every and --at.")
-    if at is not None:
-        return Schedule(zone.key, start=common.parsed(lambda text: _instant(text, zone, now), at, "--at"))
-    return (
-        Schedule(zone.key, cron=" ".join(cron.split()))
-        if cron is not None
-        else Schedule(zone.key, every=common.duration(every, "--every"), start=now)
-    )
-
-
-def _instant(text: str, zone: ZoneInfo, now: int) -> int:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError as error:
-        if "-" in text or ":" in text:
-            why = "" if "isoformat" in str(error) else f" ({error})"
-            raise ValueError(
-                f"{text!r} is not a time{why}. Write it like '2027-03-01 09:00', or as a delay like 20m."
-            ) from None
-        return now + parse_duration(text.strip().removeprefix("+"))
-    instants = [round(moment.timestamp() * SECOND)] if moment.tzinfo else instants_of(moment, zone)
-    if len(instants) != 1:
-        what = (
-            "comes twice, when the clocks go back. Add its offset, as in +01:00"
-            if instants
-            else "is skipped when the clocks go forward"
-        )
-        raise ValueError(f"In {zone.key}, {text} {what}.")
-    return instants[0]

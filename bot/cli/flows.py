@@ -105,15 +105,17 @@ def run(
     settings, origin = common.settings(), common.origin(channel, to)
     people = settings.rules.people
     plan = read_plan(file.absolute(), arguments.from_options(arg or ()), people, Path.cwd(), settings.current.agents)
+    requester = people.require(person).name if person else people.owner
     if check:
+        steps.check_approvers(plan, people, requester)
         order = " → ".join(step.id for step in plan.steps if not step.skipped)
         print(f"{one_line(settings.rules.scrub(plan.name), 80)} is valid: {order}")
         return
 
     async def start(ledger: Ledger) -> Flow:
-        asking = Asking(origin=origin, requester=people.require(person).name if person else None, created_by=SERVICE)
+        asking = Asking(origin=origin, requester=requester, created_by=SERVICE)
         flow = await ledger.write(steps.start, replace(plan, node=settings.rules.node), asking)
-        await common.warn_if_unserved(ledger, "the flow")
+        await common.warn_if_unserved(ledger, "the flow", origin)
         if wait:
             warn(f"flow {flow.flow_id}")
             flow = await _follow(ledger, flow)
@@ -147,7 +149,10 @@ def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
 @app.command()
 def retry(lookup: Lookup, as_json: AsJson = False) -> None:
     """Go on from the step at which a flow failed or was blocked."""
-    _change(lookup, steps.retry, as_json)
+    from bot.runtimes import retrying
+
+    settings = common.settings()
+    _change(lookup, lambda tx, flow: retrying.retry_flow(tx, settings, flow), as_json)
 
 
 @app.command()
@@ -200,6 +205,7 @@ async def _follow(ledger: Ledger, flow: Flow) -> Flow:
                 break
             if (flow.current_step, flow.status) != told:
                 told = flow.current_step, flow.status
-                hint = f". Decide with: taskbell tasks flow approve {flow.flow_id}" if "approvalId" in flow.wait else ""
+                question = flow.wait.get("approvalId")
+                hint = f". Decide with: taskbell tasks flow approve {question}" if question else ""
                 warn(f"{flow_cards.entry(flow, ledger.clock()).note or flow.status}{hint}")
     return flow

@@ -42,7 +42,7 @@ def from_chat(typed: str) -> dict[str, str]:
 
 
 def from_options(written: Iterable[str]) -> dict[str, str]:
-    if any("=" not in pair for pair in written):
+    if not all(re.match(f"{_NAME}=", pair) for pair in written):
         raise Invalid("Write each argument as --arg name=value.")
     return _once_each([(name, value) for name, _, value in (pair.partition("=") for pair in written)])
 

@@ -15,7 +15,8 @@ from ledger.cron import history
 from ledger.cron import jobs as cron_jobs
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.errors import Conflict, Invalid, NotFound
-from ledger.flows import steps
+from ledger.flows import records, steps
+from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
 from ledger.launches import Launch, Pool
 from ledger.notices import Facts, Kind
@@ -66,18 +67,25 @@ async def fire_if_due(tx: Tx, settings: SettingsProvider, job_id: str) -> None:
 
 async def run_by_hand(tx: Tx, settings: SettingsProvider, job: CronJob, follows: Task | None = None) -> Task:
     """This leaves the schedule alone. A retry tells its result, since somebody is waiting for it."""
-    if await history.is_running(tx, job):
-        raise Conflict(f"A run of {job.name} is still going.")
     return await _start(tx, settings, job, await history.claim_by_hand(tx, job), follows)
 
 
-async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, follows: Task | None = None) -> Task:
-    problem = None
-    try:
-        work = work_of(settings, job)
-    except (Invalid, NotFound) as error:
-        work, problem = None, error
+async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
+    """A run for an earlier run's flow to go on in."""
+    return await transitions.start(tx, await _new_run(tx, job, await history.claim_by_hand(tx, job), follows))
+
+
+async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
+    of_this_job = "EXISTS (SELECT 1 FROM task_runs WHERE task_id = source_task_id AND source_id = :job)"
+    for flow in await records.select(tx, f"{records.LIVE} AND status = 'blocked' AND {of_this_job}", job=job.job_id):
+        await flow_transitions.cancel(tx, flow, reason)
+
+
+async def _new_run(
+    tx: Tx, job: CronJob, run: int, follows: Task | None, launch: tuple[Launch, Pool] | None = None
+) -> Task:
     requester = job.requested_by if tx.people.named(job.requested_by) else tx.people.owner
+    is_prompt = launch is not None and launch[0].prompt is not None
     new = NewTask(
         job.name,
         Asking(origin=job.origin, requester=requester, created_by=SERVICE),
@@ -86,13 +94,22 @@ async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, fol
         follows=follows,
         source_id=job.job_id,
         run_id=f"cron:{job.job_id}:{run}",
-        child_session_key=await _agent_session(tx, job, run, requester)
-        if job.payload.kind is PayloadKind.MESSAGE
-        else None,
-        launch=work if isinstance(work, tuple) else None,
+        child_session_key=await _agent_session(tx, job, run, requester) if is_prompt else None,
+        launch=launch,
     )
     task = await creation.create(tx, new)
     await history.link(tx, run, task)
+    return task
+
+
+async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, follows: Task | None = None) -> Task:
+    problem = None
+    try:
+        work = work_of(settings, job)
+    except (Invalid, NotFound) as error:
+        work, problem = None, error
+    await cancel_blocked_flows(tx, job, "A later run has taken its place.")
+    task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None)
     if isinstance(work, tuple):
         return task
     task = await transitions.start(tx, task)
@@ -106,7 +123,7 @@ async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, fol
         return await transitions.end(tx, task, Outcome(Status.FAILED, error=str(problem)))
     facts = Facts(title=job.name, text=tx.scrub(job.payload.value))
     await notices.owe(
-        tx, Kind.EVENT, facts, session_key=task.requester_session_key, requester=requester, origin=task.origin
+        tx, Kind.EVENT, facts, session_key=task.requester_session_key, requester=task.requested_by, origin=task.origin
     )
     return await transitions.end(tx, task, Outcome(Status.SUCCEEDED, "The event was queued."))
 

@@ -41,7 +41,9 @@ def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Wor
     if job.flow:
         path = folder / typed_path(job.flow)
         plan = read_plan(path, values, settings.rules.people, cwd or path.parent, settings.current.agents)
-        return replace(plan, name=_title(name, values), job=name, pool=pool, timeout=job.timeout or None)
+        return replace(
+            plan, name=_title(name, values), job=name, arguments=values, pool=pool, timeout=job.timeout or None
+        )
     launch = Launch(
         as_command(job.command),
         str(cwd or Path.home()),

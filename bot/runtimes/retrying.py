@@ -1,15 +1,18 @@
 """Start again what the service itself started."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from bot.runtimes import cron, jobs
 from bot.settings.provider import SettingsProvider
 from ledger import creation, launches, tasks, timeline
+from ledger.agents.sessions import MAIN
 from ledger.cron import jobs as cron_jobs
+from ledger.cron.jobs import PayloadKind
 from ledger.errors import Conflict
 from ledger.flows import records, steps
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
+from ledger.launches import Launch
 from ledger.ownership import Asking
 from ledger.tasks import Runtime, Task, Tells
 from ledger.transaction import Tx
@@ -20,29 +23,56 @@ async def what_to_retry(tx: Tx, subject: Task | Flow) -> Task | Flow:
     if isinstance(subject, Flow):
         return subject
     found = await records.select(
-        tx, "flow_id = :flow OR source_task_id = :task", flow=subject.parent_flow_id, task=subject.task_id
+        tx,
+        "flow_id = :flow OR (source_task_id = :task AND status <> 'cancelled')",
+        flow=subject.parent_flow_id,
+        task=subject.task_id,
     )
     return next((flow for flow in found if flow.runs_steps), subject)
 
 
-async def agent_of(tx: Tx, subject: Task | Flow) -> str | None:
-    """The agent whose `allow` a retry must pass."""
-    attempt = await launches.of(tx, subject.ref)
-    return attempt.launch.prompt.agent if attempt and attempt.launch.prompt else None
+@dataclass(frozen=True)
+class Rights:
+    """What a retry would use, and so whose `allow` it must pass."""
+
+    job: str | None = None
+    agent: str | None = None
+    cron_requester: str | None = None
 
 
-async def job_of(tx: Tx, subject: Task | Flow) -> str | None:
-    """The named job whose `allow` a retry must pass."""
+async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
     if isinstance(subject, Flow):
-        return Plan.from_json(subject.plan_json).job if subject.plan_json and subject.is_readable else None
+        return Rights(Plan.from_json(subject.plan_json).job if subject.plan_json and subject.is_readable else None)
+    if subject.runtime is Runtime.CRON and (job := await cron_jobs.with_id(tx, subject.source_id)):
+        # As the job is now, which may not be what that run did.
+        kind, value = job.payload.kind, job.payload.value
+        return Rights(
+            value if kind is PayloadKind.JOB else None, MAIN if kind is PayloadKind.MESSAGE else None, job.requested_by
+        )
     attempt = await launches.of(tx, subject.task_id)
-    return attempt.launch.job if attempt else None
+    launch = attempt.launch if attempt else Launch()
+    return Rights(launch.job, launch.prompt.agent if launch.prompt else MAIN if launch.makes_files else None)
+
+
+async def retry_flow(tx: Tx, settings: SettingsProvider, flow: Flow) -> Flow:
+    """The flow of a cron run goes on as a new run of that job, which then tells what the job tells."""
+    if not (flow.can_be_retried and flow.plan_json and flow.is_readable):
+        return await steps.retry(tx, flow)  # Which says why not.
+    plan = Plan.from_json(flow.plan_json)
+    if plan.job:
+        jobs.named(settings, plan.job).values_from(plan.arguments, plan.job)
+    for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
+        if job := await cron_jobs.with_id(tx, run.source_id):
+            later = await cron.resume(tx, job, run)
+            await _link(tx, run, later)
+            return await steps.retry(tx, flow, later)
+    return await steps.retry(tx, flow)
 
 
 async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking: Asking) -> Task | Flow:
     """One new, linked task, however often it is asked for. A flow goes on as itself."""
     if isinstance(subject, Flow):
-        return await steps.retry(tx, subject)
+        return await retry_flow(tx, settings, subject)
     about = f"{subject.title} ({subject.task_id})"
     if subject.retried_as:
         raise Conflict(f"{about} was already retried, as {subject.retried_as}.")
@@ -67,6 +97,10 @@ async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking
         task = await creation.create(
             tx, replace(creation.like(subject, asking), launch=work, tells=Tells.FILES if launch.makes_files else None)
         )
-    await tasks.update(tx, subject, retried_as=task.task_id)
-    await timeline.record(tx, subject.task_id, "retried", f"as {task.task_id}")
+    await _link(tx, subject, task)
     return task
+
+
+async def _link(tx: Tx, earlier: Task, later: Task) -> None:
+    await tasks.update(tx, earlier, retried_as=later.task_id)
+    await timeline.record(tx, earlier.task_id, "retried", f"as {later.task_id}")

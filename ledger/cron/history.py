@@ -3,10 +3,12 @@
 from collections import deque
 from typing import Any
 
-from ledger import results, watches
+from ledger import notices, ownership, results, watches
 from ledger.cron import jobs
 from ledger.cron.jobs import CronJob, PayloadKind
-from ledger.notices import Facts
+from ledger.errors import Conflict
+from ledger.notices import Facts, Kind
+from ledger.ownership import Asking
 from ledger.results import Outcome
 from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip
@@ -33,14 +35,26 @@ async def claim_slot(tx: Tx, job: CronJob) -> int | None:
         more = "Later slots may have been missed too." if schedule.cron or schedule.every else ""
         await _record(tx, job, first, "missed", f"The service was not running. {more}".strip())
     if not in_time:
+        if not (schedule.cron or schedule.every):
+            await _alert(tx, job, f"It did not run at {schedule.written(first)}, because the service was down.")
         return None
     if await is_running(tx, job):
         await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
+        skipped = await tx.value(
+            """SELECT count(*) FROM cron_runs WHERE job_id = :id AND status = 'skipped'
+               AND id > (SELECT max(id) FROM cron_runs WHERE job_id = :id AND status = 'running')""",
+            id=job.job_id,
+        )
+        # One skip is a slow run. More may be a hung one.
+        if skipped > 1 and watches.is_worth_telling(skipped):
+            await _alert(tx, job, f"{skipped} slots in a row were skipped, because one run is still going.")
         return None
     return await _record(tx, job, in_time[0], "running")
 
 
 async def claim_by_hand(tx: Tx, job: CronJob) -> int:
+    if await is_running(tx, job):
+        raise Conflict(f"A run of {job.name} is still going.")
     run = await _record(tx, job, None, "running")
     assert run is not None
     return run
@@ -58,18 +72,24 @@ async def is_running(tx: Tx, job: CronJob) -> bool:
 
 async def run_ended(tx: Tx, task: Task, facts: Facts) -> bool:
     """Record a run's end, and tell whatever its job tells. False if the task is not a run of one of our jobs."""
-    job = await jobs.with_id(tx, task.source_id) if task.created_by == SERVICE else None
-    if job is None:
+    if task.created_by != SERVICE:
         return False
+    job = await jobs.with_id(tx, task.source_id)
+    if job is None:
+        if task.status.is_failure or task.notify_policy is not NotifyPolicy.SILENT:
+            await results.tell(tx, task, facts)
+        return True
     summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
     await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
     news = await watches.news_of(tx, task, job.watch_key, facts)
+    # A retry is awaited where the failure was told.
+    news = news or (None if task.notify_policy is NotifyPolicy.SILENT else facts)
     if news:
         await results.tell(tx, task, news, instead=job.failure_to)
-    has_nothing_to_say = job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
-    is_announced = (
-        job.announce and not (task.status.is_failure or has_nothing_to_say)
-    ) or task.notify_policy is not NotifyPolicy.SILENT
+    has_nothing_to_say = job.payload.kind is PayloadKind.SYSTEM_EVENT or (
+        job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
+    )
+    is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
     if is_announced and (news is None or job.failure_to not in (None, job.origin)):
         await results.tell(tx, task, facts)
     return True
@@ -90,6 +110,14 @@ async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
         "SELECT * FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT :limit", id=job.job_id, limit=limit
     )
     return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
+
+
+async def _alert(tx: Tx, job: CronJob, text: str) -> None:
+    origin = job.failure_to or job.origin
+    requester = job.requested_by if tx.people.named(job.requested_by) else tx.people.owner
+    session_key = (await ownership.columns(tx, Asking(origin=origin, requester=requester)))["requester_session_key"]
+    facts = Facts(title=job.name, text=text, mentions=[requester])
+    await notices.owe(tx, Kind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)
 
 
 async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:

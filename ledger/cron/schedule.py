@@ -42,7 +42,10 @@ class Schedule:
             first = self.next_after(now)
         except CronSimError as error:
             never = ", or a date that never comes" if "day-of-month" in str(error) else ""
-            raise Invalid(f"{self.cron!r} is not a cron expression: {str(error).lower()}{never}.") from None
+            raise Invalid(
+                f"{self.cron!r} is not a cron expression: {str(error).lower()}{never}. The fields are minute 0-59, "
+                "hour 0-23, day 1-31, month 1-12 and weekday 0-7, and a range runs upwards, as in 1-7."
+            ) from None
         if first is None:
             raise Invalid(
                 f"{self.cron!r} names a date that never comes." if self.cron else "That time has already passed."

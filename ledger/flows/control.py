@@ -25,6 +25,18 @@ async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
 
 
 async def find_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
+    """Only its own id names a later question, since whoever types the flow's may mean the one before."""
+    approval = await _reach_approval(tx, typed, name, reach)
+    is_exact = typed.strip().lower() == approval.approval_id
+    if not (is_exact or approval.decision) and await approvals.has_a_forerunner(tx, approval):
+        raise Conflict(
+            f"An earlier question is settled, and the open one is {approval.title}. "
+            f"To answer that, give its own id: {approval.approval_id}."
+        )
+    return approval
+
+
+async def _reach_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
     """An approver reaches an approval from anywhere. Others learn of it only where they can see what it is for."""
     approval = await approvals.find(tx, tx.scrub(typed).strip().lower())
     if approval and approvals.may_decide(tx, approval, name):

@@ -29,6 +29,8 @@ def columns_for(tx: Tx, changes: Mapping[str, Any]) -> dict[str, Any]:
         until = (changes["wait_json"] or {}).get("until")
         if until is not None and not (type(until) is int and 0 <= until < 2**53):
             raise Invalid("waitJson.until must be a time in epoch milliseconds.")
+        if not isinstance((changes["wait_json"] or {}).get("event") or "", str):
+            raise Invalid("waitJson.event must be a string.")
         columns["wait_json"] = transitions.checked_json(changes["wait_json"], "A flow's wait")
     return columns
 
@@ -42,6 +44,12 @@ async def patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str
         raise Stale(f"Flow {flow.flow_id} has ended or was cancelled, so it cannot be changed.", flow)
     columns = columns_for(tx, changes)
     status = FlowStatus(changes.get("status") or (FlowStatus.WAITING if changes.get("wait_json") else flow.status))
+    if status is FlowStatus.WAITING and not (changes.get("status") or changes.get("wait_json", True)):
+        status = FlowStatus.RUNNING
+    if status.is_live and (changes.get("summary") or changes.get("error")):
+        raise Invalid("summary and error go with a status that ends the flow.")
+    if status is not FlowStatus.BLOCKED and (changes.get("blocked_summary") or changes.get("blocked_task_id")):
+        raise Invalid("blockedSummary and blockedTaskId go with the status blocked.")
     if status is FlowStatus.CANCELLED:
         return await transitions.cancel(
             tx, await records.update(tx, flow, **columns), changes.get("error") or "Cancelled by its controller."

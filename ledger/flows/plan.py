@@ -39,6 +39,7 @@ class Plan:
     steps: tuple[Step, ...]
     env: dict[str, str] = field(default_factory=dict)
     job: str | None = None
+    arguments: dict[str, str] = field(default_factory=dict)
     pool: Pool | None = None
     timeout: int | None = None
     node: str = ""  # Where it was entered, if its steps must run there.

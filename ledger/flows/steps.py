@@ -17,6 +17,7 @@ from ledger.flows.records import LIVE, STEP_CONTROLLER, Flow, FlowStatus
 from ledger.launches import Pool
 from ledger.notices import Facts
 from ledger.ownership import Asking
+from ledger.people import People
 from ledger.results import Outcome
 from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
@@ -26,14 +27,17 @@ from ledger.transaction import Tx
 _PREVIEW_WIDTH = 64 * 1024
 
 
-async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = None, shows_card: bool = True) -> Flow:
-    """`for_run` is a cron run, which then ends with the flow and tells its result."""
-    requester = asking.requester or (for_run.requested_by if for_run else tx.people.owner)
+def check_approvers(plan: Plan, people: People, requester: str) -> None:
     for step in plan.steps:
-        if step.gate and not step.skipped and not step.gate.approvers.among(tx.people, requester):
+        if step.gate and not step.skipped and not step.gate.approvers.among(people, requester):
             raise Invalid(
                 f"Nobody could approve the step {step.id}: it leaves out the requester, and names nobody else."
             )
+
+
+async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = None, shows_card: bool = True) -> Flow:
+    """`for_run` is a cron run, which then ends with the flow and tells its result."""
+    check_approvers(plan, tx.people, asking.requester or (for_run.requested_by if for_run else tx.people.owner))
     if plan.pool and await _count_in(tx, plan.pool, "'queued'") >= launches.MAX_WAITING:
         raise Conflict(f"{launches.MAX_WAITING} runs of it are already waiting, so no more are taken.")
     flow = await transitions.create(
@@ -62,13 +66,18 @@ async def advance(tx: Tx, flow: Flow) -> Flow:
     return await _Move(tx, flow, Plan.from_json(flow.plan_json)).make()
 
 
-async def retry(tx: Tx, flow: Flow) -> Flow:
-    """Go on from the step at which the flow failed or was blocked."""
+async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:
+    """Go on from the step at which the flow failed or was blocked. `for_run` is as for `start`."""
     if not (flow.can_be_retried and flow.is_readable):
         raise Conflict(
             f"Flow {flow.flow_id} is {flow.status}. Only a step file's flow that failed or is blocked can be retried."
         )
-    done = {step_id: record for step_id, record in flow.state["steps"].items() if record.get("done")}
+    done = {}
+    for step_id, record in flow.state["steps"].items():
+        if record.get("done"):
+            done[step_id] = record
+        elif {"taskId", "approvalId"} <= record.keys():
+            done[step_id] = {"taskId": record["taskId"]}  # Its command has run. Only the question is asked again.
     # The earlier steps left their files on one node. Only once that is gone does the flow go on at another.
     node = flow.state.get("node")
     stays = {"node": node} if node and node not in await presence.gone_nodes(tx) else {}
@@ -78,7 +87,8 @@ async def retry(tx: Tx, flow: Flow) -> Flow:
         status=FlowStatus.QUEUED,
         notify_policy=NotifyPolicy.STATE_CHANGES,
         state_json=json.dumps({"steps": done} | stays),
-        **dict.fromkeys(("blocked_task_id", "blocked_summary", "error", "ended_at", "source_task_id")),
+        source_task_id=for_run.task_id if for_run else None,
+        **dict.fromkeys(("blocked_task_id", "blocked_summary", "error", "ended_at")),
     )
     return await advance(tx, flow)
 
@@ -184,10 +194,12 @@ class _Move:
             question = Facts(
                 f"{one_line(self._flow.title, 50)} › {step.id}", text=tx.scrub(gate.prompt), output=preview
             )
-            approval = await approvals.ask(
-                tx, self._flow, question, gate.approvers, gate.timeout or tx.timing.approval_timeout
-            )
+            patience = gate.timeout or tx.timing.approval_timeout
+            patience = max(0, min(patience, self._state.get("deadlineAt", tx.now + patience) - tx.now))
+            approval = await approvals.ask(tx, self._flow, question, gate.approvers, patience)
             record["approvalId"] = approval.approval_id
+        if approval.decision is None and self._is_out_of_time:
+            return await self._hold(step, FlowStatus.WAITING)
         approval = await approvals.expire_if_due(tx, approval)
         if approval.decision is None:
             wait = {"kind": "approval", "approvalId": approval.approval_id, "until": approval.deadline_at}
@@ -196,7 +208,8 @@ class _Move:
         if approval.is_approved:
             return None
         flow = await records.update(tx, self._flow, **self._progress(step))
-        return await transitions.cancel(tx, flow, f"Step {step.id} was {approval.verdict}.")
+        cause = f"Step {step.id} was {approval.verdict}."
+        return await transitions.cancel(tx, flow, cause)
 
     async def _pass_wait(self, step: Step, record: dict[str, Any]) -> Flow | None:
         tx, wait = self._tx, step.wait
@@ -240,4 +253,7 @@ class _Move:
     async def _preview(self, task_id: str | None) -> str:
         file = await files.piped(self._tx, task_id) if task_id else None
         printed = (await files.chunk(self._tx, file, 0))[: 8 * _PREVIEW_WIDTH] if file else b""
-        return clip(self._tx.scrub(printed.decode(errors="replace")).strip("\n"), _PREVIEW_WIDTH)
+        preview = self._tx.scrub(printed.decode(errors="replace")).strip("\n")
+        if file and (len(preview) > _PREVIEW_WIDTH or len(printed) < file.size):
+            return f"(Only the start of its {file.size:,} bytes is shown.)\n{clip(preview, _PREVIEW_WIDTH)}"
+        return preview

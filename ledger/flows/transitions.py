@@ -1,6 +1,7 @@
 """Every change of a flow's status, with the notice that it owes."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from ledger import approvals, live_cards, notices, ownership, results, tasks, transitions
@@ -112,7 +113,11 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
             f"UPDATE flow_runs SET wake_at = :now WHERE {LIVE} AND status = 'queued' AND pool = :pool", pool=flow.pool
         )
     for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
-        await transitions.end(tx, await tasks.update(tx, run, is_command=True), outcome)
+        # Nobody chose an expiry, so for a cron job it is a failure to tell.
+        question = await approvals.find(tx, flow.flow_id)
+        has_expired = question is not None and question.decision == approvals.EXPIRED
+        run_outcome = replace(outcome, status=Status.TIMED_OUT) if has_expired else outcome
+        await transitions.end(tx, await tasks.update(tx, run, is_command=True), run_outcome)
     if flow.notify_policy is NotifyPolicy.SILENT or flow.imported or flow.source_task_id:
         return
     blocked = flow.status is FlowStatus.BLOCKED

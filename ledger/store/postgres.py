@@ -27,7 +27,7 @@ _DUTY_LOCKS = int.from_bytes(b"duty")
 _BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{HELD_FOR_SECONDS}s';
+    SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s';
     SELECT pg_advisory_xact_lock({WRITE_LOCK})
 """
 # No timeout runs between the parts of one statement, so a writer that froze there is ended by one that it kept waiting.
@@ -35,7 +35,7 @@ _END_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = {WRITE_LOCK}
     AND datname = current_database() AND application_name = '{_APPLICATION}' AND wait_event_type = 'Client'
-    AND state_change < now() - interval '{LOCK_WAIT_SECONDS - 1}s'
+    AND state = 'active' AND state_change < now() - interval '{LOCK_WAIT_SECONDS - 1}s'
 """
 # SQLSTATE classes: connection, read-only or timed-out transaction, login, missing database or schema, rollback,
 # privilege, resources, lock, shutdown, system.

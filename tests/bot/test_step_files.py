@@ -45,7 +45,7 @@ def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, scri
     assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
 
 
-@pytest.mark.parametrize("script", ["echo $((${v} + 1))", "cat <<'EOF'\n${v}\nEOF"])
+@pytest.mark.parametrize("script", ["echo $((${v} + 1))", "echo ${v:-x}", "echo ${#v}", "cat <<'EOF'\n${v}\nEOF"])
 def test_where_a_value_cannot_be_data_it_is_refused(script):
     with pytest.raises(Unfillable):
         fill_in(script, {"v": "a[$(touch ran)]"})
@@ -104,6 +104,14 @@ steps:
         ("{id: b, pipeline: x}", "has no key 'pipeline'"),
         ("{id: a, run: x}", "already a step a"),
         ("{run: x}", "needs an `id`"),
+        ("{id: b, run: x, stdin: $a}", "$STEP.stdout or $STEP.json"),
+        ("{id: b, run: x, stdin: $aa.json.items}", "$STEP.stdout or $STEP.json"),
+        ("{id: b, run: cat $b.json}", "cannot be pasted in"),
+        ("{id: b, approval: {approvers: }}", "`approvers` is empty"),
+        ("{id: b, approval: {approvers: []}}", "`approvers` is empty"),
+        ("{id: b, approval: {self_approve: }}", "`self_approve` is empty"),
+        ("{id: b, run: x, env: {PATH: '$PATH:bin'}}", "$PATH would stay as it is"),
+        ("{id: b, run: echo ${tag}}", "in quotes"),
         ("{id: b}", "must have a `command`"),
         ("{id: b, run: x, command: y}", "mean the same"),
         ("{id: b, run: x, run: y}", "given twice"),

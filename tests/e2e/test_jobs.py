@@ -128,7 +128,7 @@ async def test_cron_from_the_command_line(home):
     added = await home.cli(
         "cron", "add", "--name", "Brief", "--cron", "0 7 * * 1-5", "--tz", "America/New_York", "--command", "true"
     )
-    times = [line.removeprefix("Next:").split() for line in added.out.splitlines()[1:]]
+    times = [line.removeprefix("Next:").split() for line in added.out.splitlines()[2:]]
     assert [(day in "Mon Tue Wed Thu Fri", time) for day, _, time, _ in times] == [(True, "07:00:00")] * 3
     for options, words in (
         (["--cron", "0 0 31 4 *", "--command", "x"], "never comes"),
@@ -148,6 +148,10 @@ async def test_cron_from_the_command_line(home):
     assert {"id", "name", "nextRunAt"} <= job.keys()
     edited = (await home.cli("cron", "edit", "brief", "--every", "2h", "--announce", "--to", ME, "--json")).json
     assert (edited["everyMs"], edited["runs"], edited["to"], len(edited["nextRuns"])) == (7_200_000, "true", ME, 3)
+    await home.cli("cron", "edit", "brief", "--arg", "a=1", "--arg", "b=2")
+    assert (
+        "Runs: date a=1 b=3 (in " in (await home.cli("cron", "edit", "brief", "--command", "date", "--arg", "b=3")).out
+    )
     assert "nextRunAt" not in (await home.cli("cron", "disable", job["id"], "--json")).json
     assert "disabled" in (await home.cli("cron", "list")).out
     assert "Next:" in (await home.cli("cron", "enable", "Brief")).out

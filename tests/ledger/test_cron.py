@@ -134,7 +134,8 @@ async def test_a_job_whose_file_has_gone_fails_with_the_cause(desk, shop):
 
 async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_failed_step(desk, shop):
     (shop.folder / "flow.yaml").write_text("steps: [{id: a, run: x}, {id: b, run: x}]")
-    job = await add(desk, payload=Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/"))
+    payload = Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/")
+    job = await add(desk, payload=payload, failure_to=Origin.parse("slack:channel:C2"))
     desk.skip(HOUR)
     assert [await shop.run_next(), await shop.run_next(Status.FAILED)] == ["a", "b"]
     await shop.tick()
@@ -148,6 +149,56 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     await desk.write(retrying.retry, shop.settings, flow, Asking(created_by=SERVICE))
     assert await shop.run_next() == "b"
     assert (await shop.fresh(flow)).status == (await desk.notices())[-1].facts.status == "succeeded"
+    assert [(each.address, "works again" in each.facts.remark) for each in await desk.notices()] == [
+        ("slack:channel:C2", False),
+        ("slack:channel:C2", True),
+    ]
+    assert await slots(desk, job) == [("failed", 60), ("succeeded", None)]
+    with pytest.raises(Conflict, match="already retried"):
+        old = await desk.read(retrying.what_to_retry, await desk.read(tasks.get, notice.task_id))
+        await desk.write(retrying.retry, shop.settings, old, Asking(created_by=SERVICE))
+
+
+async def test_a_retry_needs_the_rights_for_what_the_job_is_now(desk, shop):
+    job = await add(desk)
+    run = await desk.write(cron.run_by_hand, shop.settings, job)
+    await desk.write(jobs.save, replace(job, payload=Payload(PayloadKind.JOB, "deploy", "/"), requested_by="ana"))
+    assert await desk.read(retrying.rights_for, run) == retrying.Rights("deploy", None, "ana")
+
+
+async def test_a_job_never_stops_working_in_silence(desk, shop):
+    async def told():
+        await shop.tick()
+        return [notice.facts.text for notice in await desk.notices("kind <> 'approval'")]
+
+    job = await add(desk)
+    desk.skip(HOUR)
+    hung = await shop.claim()
+    for _ in range(4):
+        desk.skip(HOUR)
+        await shop.tick()
+    assert await told() == ["3 slots in a row were skipped, because one run is still going."]
+    await desk.write(jobs.remove, job)
+    await shop.end(hung, Status.FAILED)
+    assert (await told())[1:] == ["It broke."]
+    once = await desk.write(jobs.save, replace(job, schedule=Schedule("UTC", start=desk.clock() + HOUR), job_id=""))
+    desk.skip(3 * HOUR)
+    assert "because the service was down" in (await told())[2]
+    (shop.folder / "flow.yaml").write_text("steps: [{id: a, approval: {timeout: 1h}}, {id: b, run: x}]")
+    payload = Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/")
+    await desk.write(cron.run_by_hand, shop.settings, await desk.write(jobs.save, replace(once, payload=payload)))
+    desk.skip(HOUR)
+    assert (await told())[3:] == ["Step a was not answered in time."]
+
+
+async def test_a_blocked_flow_gives_way_to_the_next_run(desk, shop):
+    (shop.folder / "flow.yaml").write_text("steps: [{id: a, run: x}, {id: b, run: x, stdin: $a.json}]")
+    await add(desk, payload=Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/"))
+    for _ in range(2):
+        desk.skip(HOUR)
+        await shop.run_next()
+        await shop.tick()
+    assert [flow.status for flow in await desk.read(records.select, "TRUE ORDER BY seq")] == ["cancelled", "blocked"]
 
 
 async def test_cancelling_a_cron_run_cancels_its_waiting_flow(desk, shop):

@@ -7,6 +7,7 @@ from ledger.addresses import Origin
 from ledger.errors import Conflict, Forbidden, Invalid, NotFound
 from ledger.flows import control, lookup, managed, records, steps
 from ledger.flows import transitions as flows
+from ledger.flows.plan import Gate, Plan, Step
 from ledger.launches import Launch, Pool, Retry
 from ledger.lookup import EVERYTHING, Reach
 from ledger.ownership import Asking
@@ -207,11 +208,23 @@ async def test_an_expired_approval_cancels_the_flow_and_cannot_be_given_late(des
     assert (flow.status, flow.error) == ("cancelled", "Step gate was not answered in time.")
 
 
+async def test_a_flow_that_ran_out_of_time_at_a_question_asks_again_without_running_its_command(desk, shop):
+    gated = Step("plan", Launch(["x"], pipes="text"), gate=Gate())
+    flow = await desk.write(steps.start, Plan("x", (gated, Step("ship", Launch(["x"]))), timeout=HOUR), Asking())
+    await shop.run_next(printed=b"the plan")
+    assert (await shop.fresh(flow)).wait["until"] == desk.clock() + HOUR
+    desk.skip(HOUR)
+    assert (await shop.fresh(flow)).status == "failed"
+    assert ((await on_fresh(desk, steps.retry, flow)).status, await desk.read(launches.ready)) == ("waiting", [])
+
+
 async def test_an_old_button_cannot_answer_a_later_question(desk, shop):
     flow = await shop.flow("steps: [{id: one, approval: yes}, {id: two, approval: yes}, {id: ship, run: x}]")
     await decide(desk, flow.wait["approvalId"], "ana", "approve")
     with pytest.raises(Conflict, match="already settled: approved by ana"):
         await decide(desk, flow.wait["approvalId"], "me", "approve")
+    with pytest.raises(Conflict, match="the open one is flow › two"):
+        await decide(desk, flow.flow_id, "me", "approve")
     await on_fresh(desk, flows.cancel, flow, "Cancelled.")
     later = await desk.read(approvals.find, (await shop.fresh(flow)).state["steps"]["two"]["approvalId"])
     assert later.verdict == "no longer needed"

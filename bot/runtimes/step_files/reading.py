@@ -62,6 +62,7 @@ class _Reader:
         self._cwd = cwd
         self._values: dict[str, str] = {}
         self._steps: dict[str, Step] = {}
+        self._all_ids: set[str] = set()
 
     def read(self, root: Node, given: Mapping[str, str]) -> Plan:
         keys = root.mapping("A step file", _FILE_KEYS)
@@ -72,6 +73,8 @@ class _Reader:
             raise Mistake(
                 keys.get("steps", root).line, f"A flow has from 1 to {MAX_STEPS} `steps`, and this has {len(nodes)}."
             )
+        ids = (node.value["id"].value for node in nodes if isinstance(node.value, dict) and "id" in node.value)
+        self._all_ids = {each for each in ids if isinstance(each, str)}
         for node in nodes:
             step = self._step(node)
             self._steps[step.id] = step
@@ -98,8 +101,7 @@ class _Reader:
                     node.key_lines[key], f"`{key}` {'does not go with' if 'agent' in keys else 'needs'} `agent`."
                 )
         command = command or keys.get("agent")
-        if empty := [key for key in ("approval", "condition", "when") if key in node.key_lines and key not in keys]:
-            raise Mistake(node.key_lines[empty[0]], f"`{empty[0]}` is empty. Give it a value, or leave it out.")
+        values.refuse_empty(node, keys, ("approval", "condition", "when"))
         gate = self._gate(keys["approval"]) if "approval" in keys else None
         wait = self._wait(keys["wait"]) if "wait" in keys else None
         if not (command or gate or wait) or (wait and (command or gate)):
@@ -145,7 +147,7 @@ class _Reader:
 
     def _with_input(self, step: Step, node: Node) -> Step:
         found = _REFERENCE.fullmatch(node.text("`stdin`").strip())
-        if found is None and step.launch:
+        if found is None and step.launch and not re.fullmatch(r"\$[\w.\[\]-]+", node.text("`stdin`").strip()):
             return replace(
                 step,
                 launch=replace(step.launch, input_text=self._filled(self._without_references(node, "Literal `stdin`"))),
@@ -185,6 +187,7 @@ class _Reader:
                 return Gate() if values.FLAGS.get(written, True) else None
             return Gate(self._filled(node.value))
         keys = node.mapping("`approval`", ("prompt", "approvers", "self_approve", "timeout"))
+        values.refuse_empty(node, keys, ("approvers", "self_approve"))
         names = None
         if listed := keys.get("approvers"):
             names = [self._person(name) for name in (listed.value if isinstance(listed.value, list) else [listed])]
@@ -234,6 +237,12 @@ class _Reader:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
+            unfilled = set(re.findall(r"\$\{([\w-]+)\}", text)) | set(re.findall(r"\$(PATH|HOME)\b", text))
+            if unfilled := unfilled - self._values.keys() - lobster.keys():
+                raise Mistake(
+                    value.line,
+                    f"No shell reads `env`, so ${min(unfilled)} would stay as it is. Use `export` in the command.",
+                )
             env[name] = (
                 lobster.get(text.strip("${}"), "")
                 if text.startswith("$") and text.strip("${}") in lobster
@@ -255,6 +264,6 @@ class _Reader:
         """Lobster pastes a step's output into text. Left alone, a shell would take that for an empty variable."""
         text = node.text(what)
         for found in _REFERENCE.finditer(text):
-            if found[1] in self._steps and found[2] in ("stdout", "json"):
+            if found[1] in self._all_ids and found[2] in ("stdout", "json"):
                 raise Mistake(node.line, f"{found[0]} cannot be pasted in. Pass it on as `stdin: {found[0]}`.")
         return text

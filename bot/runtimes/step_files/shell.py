@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from bot.runtimes.arguments import variable_for
 
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
+_MODIFIED = re.compile(r"\$\{#?([\w-]+)(?::[-=?+]?|[#%/=?+}])")
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*(?:'([^']*)'|"([^"]*)"|(\\?)([\w.-]+))""")
 _SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT = "'", '"', "`", "(", "((", "<<"
 
@@ -28,6 +29,10 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) 
         is_code = inside in (_PARENTHESIS, _BACKTICK)
         if (found := PLACEHOLDER.match(script, position)) and found[1] in values:
             taken, piece = found[0], _reference(found[1], values[found[1]], stack)
+        elif (found := _MODIFIED.match(script, position)) and found[1] in values and inside != _SINGLE:
+            raise Unfillable(
+                f"The shell knows the argument {found[1]} as {variable_for(found[1])}. Use that in {found[0]}...}}."
+            )
         elif inside == _SINGLE:
             if character == _SINGLE:
                 stack.pop()

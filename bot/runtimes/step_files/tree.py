@@ -74,9 +74,9 @@ def parse(text: str) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         has_tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        raise Mistake(
-            line, f"This is not valid YAML: {error.problem}.{' Indent with spaces, not tabs.' if has_tab else ''}"
-        ) from None
+        hint = " Put a value that has { } [ ] or , in quotes." if "','" in str(error.problem) else ""
+        hint = " Indent with spaces, not tabs." if has_tab else hint
+        raise Mistake(line, f"This is not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Mistake(
             text.encode()[: error.position].count(b"\n") + 1, f"This is not valid YAML: {error.reason}."

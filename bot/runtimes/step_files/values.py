@@ -71,3 +71,10 @@ def schema(node: Node) -> object:
     except jsonschema.SchemaError as error:
         raise Mistake(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
     return value
+
+
+def refuse_empty(node: Node, keys: dict[str, Node], guards: tuple[str, ...]) -> None:
+    """Taking an empty guard for an absent one would let more through than was meant."""
+    for key in guards:
+        if key in node.key_lines and (key not in keys or keys[key].value == []):
+            raise Mistake(node.key_lines[key], f"`{key}` is empty. Give it a value, or leave it out.")

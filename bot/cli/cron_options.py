@@ -1,0 +1,78 @@
+"""Read what `taskbell cron add` and `edit` are given."""
+
+import re
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from bot.cli import common
+from bot.durations import parse_duration
+from bot.settings.model import parse_zone
+from ledger.cron.jobs import CronJob, Payload, PayloadKind
+from ledger.cron.schedule import Schedule, instants_of
+from ledger.errors import Invalid
+from ledger.timing import SECOND
+
+
+def session_target(written: str | None, payload: Payload, old: CronJob | None) -> str:
+    if written is not None and not re.fullmatch(r"main|isolated|session:[\w.-]{1,64}", written):
+        raise Invalid("--session is main, isolated or session:ID.")
+    if written and written.startswith("session:") and payload.kind is not PayloadKind.MESSAGE:
+        raise Invalid("--session session:ID keeps an agent's history, so it needs --message.")
+    usual = "isolated" if payload.kind is PayloadKind.MESSAGE else "main"
+    return written or (old.session_target if old and old.payload.kind is payload.kind else usual)
+
+
+def payload(given: dict[PayloadKind, str], old: CronJob | None, node: str) -> Payload:
+    if old and not given:
+        return old.payload
+    if len(given) != 1 or not all(value.strip() for value in given.values()):
+        raise Invalid(
+            f"Say what to run, with one of {', '.join('--' + kind.replace('_', '-') for kind in PayloadKind)}."
+        )
+    ((kind, value),) = given.items()
+    is_local = kind in (PayloadKind.COMMAND, PayloadKind.FLOW)
+    timeout = old.payload.timeout if old else None
+    return Payload(kind, value, str(Path.cwd()), timeout=timeout, node=node if is_local else "")
+
+
+def schedule(
+    cron: str | None, every: str | None, at: str | None, tz: str | None, old: CronJob | None, now: int
+) -> Schedule:
+    from tzlocal import get_localzone_name
+
+    zone = common.parsed(parse_zone, tz or (old.schedule.tz if old else get_localzone_name() or "UTC"), "--tz")
+    given = sum(option is not None for option in (cron, every, at))
+    if old and not given:
+        return replace(old.schedule, tz=zone.key)
+    if given != 1:
+        raise Invalid("Say when, with one of --cron, --every and --at.")
+    if at is not None:
+        return Schedule(zone.key, start=common.parsed(lambda text: _instant(text, zone, now), at, "--at"))
+    return (
+        Schedule(zone.key, cron=" ".join(cron.split()))
+        if cron is not None
+        else Schedule(zone.key, every=common.duration(every, "--every"), start=now)
+    )
+
+
+def _instant(text: str, zone: ZoneInfo, now: int) -> int:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError as error:
+        if "-" in text or ":" in text or not text.strip().removeprefix("+")[:1].isdigit():
+            why = "" if "isoformat" in str(error) else f" ({error})"
+            raise ValueError(
+                f"{text!r} is not a time{why}. Write it like '2027-03-01 09:00', or as a delay like 20m."
+            ) from None
+        return now + parse_duration(text.strip().removeprefix("+"))
+    instants = [round(moment.timestamp() * SECOND)] if moment.tzinfo else instants_of(moment, zone)
+    if len(instants) != 1:
+        what = (
+            "comes twice, when the clocks go back. Add its offset, as in +01:00"
+            if instants
+            else "is skipped when the clocks go forward"
+        )
+        raise ValueError(f"In {zone.key}, {text} {what}.")
+    return instants[0]
