@@ -48,6 +48,7 @@ class Prompt:
     agent: str
     text: str
     schema: Any = None
+    also_in: list[str] = field(default_factory=list)  # The chats around its origin, which an `allow` may name.
 
 
 @dataclass(frozen=True)

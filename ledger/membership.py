@@ -20,6 +20,9 @@ async def sync(tx: Tx) -> None:
     for chat, person in known.items():
         if present.get(chat) != person:
             await _forget_id(tx, Address.parse(chat), person)
+    for name in set(known.values()) - set(present.values()):
+        # A newcomer of the same name must not be given their conversation.
+        await tx.run("DELETE FROM agent_sessions WHERE session_key = :key", key=direct_session(name))
     for chat, person in present.items():
         if known.get(chat) != person:
             await tx.insert("known_ids", chat=chat, person=person)

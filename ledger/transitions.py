@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import approvals, launches, live_cards, notices, results, tasks, timeline, watches
+from ledger import approvals, files, launches, live_cards, notices, results, tasks, timeline, watches
 from ledger.cron import history
 from ledger.errors import Conflict
 from ledger.flows import following
@@ -94,7 +94,7 @@ async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Ta
     task = await _tell_end(tx, task, at)
     if outcome.status in (Status.CANCELLED, Status.TIMED_OUT):
         await _cancel_descendants(tx, task)
-    if outcome.status.is_failure:
+    if outcome.status.is_failure or task.child_session_key:
         await _tell_what_it_was_given(tx, task)
     return task
 
@@ -168,10 +168,14 @@ async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
 
 
 async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
-    """A parent that fails passes on nothing, so the children that ended before it report for themselves."""
+    """Children report for themselves if their parent passes on nothing. So do their failures and their files."""
+    is_mute = (
+        task.status is Status.SUCCEEDED and not task.terminal_summary and task.notify_policy is not NotifyPolicy.SILENT
+    )
     given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
     for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
-        await results.tell(tx, child, results.facts_of(child, Outcome.of(child), child.ended_at or tx.now))
+        if task.status.is_failure or is_mute or child.status.is_failure or await files.attachments(tx, child.task_id):
+            await results.tell(tx, child, results.facts_of(child, Outcome.of(child), child.ended_at or tx.now))
 
 
 async def _cancel_descendants(tx: Tx, task: Task) -> None:

@@ -13,10 +13,12 @@ from acp import schema
 from acp.client.connection import ClientSideConnection
 from pydantic import ValidationError
 
-from bot.agents.process import AgentFailure, AgentProcess, folder_of
+from bot.agents.process import AgentFailure, AgentProcess, folder_of, marks
 from bot.agents.transcript import Transcript
 from bot.runtimes.asking import agent_named
+from bot.runtimes.commands import strays
 from bot.settings.provider import SettingsProvider
+from bot.state_folder import write_private
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN, AgentSession
 from ledger.database import Ledger
@@ -63,6 +65,8 @@ class Conversation:
 
     async def open(self) -> None:
         name, key, patience = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
+        if left_over := self._session.process_mark:
+            await asyncio.to_thread(strays.stop, marks(left_over), self._settings.rules.timing.kill_after)
         await self._ledger.write(sessions.update, key, process_mark=self.mark, closed_at=None)
         self._process = await AgentProcess.start(self._settings, name, self.agent, self.mark)
         self._connection = ClientSideConnection(cast(acp.Client, self), self._process)
@@ -136,6 +140,7 @@ class Conversation:
     def _tool_servers(self) -> list[schema.McpServerStdio]:
         if self._session.agent != MAIN:
             return []
+        write_private(self._settings.folder.settings_in_force, self._settings.text)
         bound = {
             "TASKBELL_STATE_DIR": str(self._settings.folder.path),
             "TASKBELL_AGENT_SESSION": self._session.session_key,

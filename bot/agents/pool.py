@@ -20,7 +20,7 @@ _MOST_IDLE = 8
 
 class Conversations:
     def __init__(self, settings: SettingsProvider, ledger: Ledger) -> None:
-        self._settings = settings
+        self.settings = settings
         self._ledger = ledger
         self._idle: dict[str, Conversation] = {}
         self._marks: set[str] = set()
@@ -34,7 +34,7 @@ class Conversations:
             await self._close(conversation)
             conversation = None
         is_new, is_kept = conversation is None, False
-        conversation = conversation or Conversation(self._settings, self._ledger, session)
+        conversation = conversation or Conversation(self.settings, self._ledger, session)
         self._marks.add(conversation.mark)
         try:
             if is_new:
@@ -55,7 +55,7 @@ class Conversations:
             for session in await self._ledger.read(sessions.select, "session_key IN :keys", keys=list(self._idle))
             if session.stays_open
         }
-        idle_since = time.monotonic() - self._settings.rules.timing.agent_idle / SECOND
+        idle_since = time.monotonic() - self.settings.rules.timing.agent_idle / SECOND
         newest = sorted(self._idle, key=lambda key: -self._idle[key].used_at)[:_MOST_IDLE]
         unwanted = [
             key
@@ -64,9 +64,9 @@ class Conversations:
         ]
         await asyncio.gather(*(self._close(self._idle.pop(key)) for key in unwanted))
         here = "process_mark IS NOT NULL AND node = :node"
-        for session in await self._ledger.read(sessions.select, here, node=self._settings.rules.node):
+        for session in await self._ledger.read(sessions.select, here, node=self.settings.rules.node):
             if (mark := session.process_mark) and mark not in self._marks:
-                await asyncio.to_thread(strays.stop, process.marks(mark), self._settings.rules.timing.kill_after)
+                await asyncio.to_thread(strays.stop, process.marks(mark), self.settings.rules.timing.kill_after)
                 await self._ledger.write(_forget_mark, mark)
 
     async def close_all(self) -> None:

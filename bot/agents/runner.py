@@ -8,6 +8,7 @@ from bot.agents.turn_run import TaskRun, TurnRun
 from bot.loops import attempt, wait_for
 from bot.settings.provider import SettingsProvider
 from ledger import launches, tasks, transitions
+from ledger.addresses import Address
 from ledger.agents import sessions, turns
 from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
@@ -69,6 +70,7 @@ class AgentRunner:
             chat_key=task.requester_session_key,
             requester=task.requested_by,
             origin=task.origin,
+            also_in=tuple(map(Address.parse, prompt.also_in)),
             task_id=task.task_id,
         )
         await turns.begin(tx, turn)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Literal
 
 from mcp.server import MCPServer
@@ -11,6 +12,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from bot.agents import tools
 from bot.agents.tools import Json
 from bot.chat.starting import describe_job
+from bot.errors import SettingsError
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -70,7 +72,10 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
 
     @server.tool()
     async def message(text: str = "", files: list[str] | None = None) -> Json:
-        """Post in this chat now. A file is named TASK_ID/NAME. If that says it all, end your turn with NO_REPLY."""
+        """Post in this chat now. A file is named TASK_ID/NAME.
+
+        In a conversation, if that says it all, end your turn with NO_REPLY. A task still needs its final answer.
+        """
         return await call(tools.message, text, files or [])
 
     known_jobs = "; ".join(f"{name} {describe_job(job)}".strip() for name, job in settings.current.jobs.items())
@@ -95,7 +100,10 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
 
 
 async def _main() -> None:
-    settings = SettingsProvider(StateFolder.from_environment())
+    folder = StateFolder.from_environment()
+    settings = SettingsProvider(folder, folder.settings_in_force.read_text(encoding="utf-8"))
+    with suppress(SettingsError):
+        settings.reload()
     async with settings.open_ledger() as ledger:
         await build(settings, ledger, os.environ["TASKBELL_AGENT_SESSION"]).run_stdio_async()
 

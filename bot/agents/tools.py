@@ -29,6 +29,7 @@ from ledger.transaction import Tx
 
 MAX_DEPTH = 2
 MAX_CHILDREN = 5
+MAX_STARTED_BY_A_TASK = 20  # Each round of children is another call to the model, with nobody watching.
 _SHOWN = (
     "taskId",
     "flowId",
@@ -85,6 +86,7 @@ async def spawn(
     if runtime == Runtime.SUBAGENT and name != MAIN:
         raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
     starting.require_agent(caller.visitor, caller.settings, name)
+    await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:
         raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
     if (
@@ -101,7 +103,12 @@ async def spawn(
     new = caller.new_task(task, label=label, runtime=Runtime(runtime), agent_id=name, source_id=turn.session_key)
     pool = asking.SUBAGENTS if runtime == Runtime.SUBAGENT else None
     spawned = await asking.start(
-        tx, caller.settings, replace(new, tells=None) if persistent else new, depth=caller.depth + 1, pool=pool
+        tx,
+        caller.settings,
+        replace(new, tells=None) if persistent else new,
+        depth=caller.depth + 1,
+        pool=pool,
+        also_in=turn.also_in,
     )
     if persistent:
         await sessions.release(tx, turn.requester_session_key)
@@ -122,7 +129,11 @@ async def status(tx: Tx, caller: Caller) -> Json:
 
 
 async def list_tasks(tx: Tx, caller: Caller) -> Json:
-    return {"tasks": [_brief(tx, task) for task in await listing.page(tx, listing.Filter(reach=caller.reach), 20)]}
+    shown = []
+    for task in await listing.page(tx, listing.Filter(reach=caller.reach), 20):
+        names = [f"{task.task_id}/{file.name}" for file in await files.attachments(tx, task.task_id)]
+        shown.append(_brief(tx, task) | ({"files": names} if names else {}))
+    return {"tasks": shown}
 
 
 async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
@@ -141,8 +152,13 @@ async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
 
 async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
     turn = caller.turn
-    given = await notices.select(tx, "turn_id = :id", id=turn.id)
-    # The files of the results that this turn was given follow its reply in any case, once.
+    given = await notices.select(
+        tx,
+        f"{notices.IS_RESULT} AND (turn_id = :id OR (session_key = :key AND state = 'queued'))",
+        id=turn.id,
+        key=turn.requester_session_key,
+    )
+    # The files of the results that this turn was given, or that still wait, follow those results in any case, once.
     on_their_way = {
         (file.task_id, file.name)
         for event in given
@@ -166,6 +182,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 
 async def run_job(tx: Tx, caller: Caller, name: str, given: dict[str, str]) -> Json:
     starting.require_job(caller.visitor, caller.settings, name)
+    await _require_room(tx, caller)
     return _accepted(tx, await jobs.start(tx, caller.settings, name, given, caller.new_task(name)))
 
 
@@ -194,6 +211,12 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
         values["prompt"], label=one_line(f"{kind}: {prompt}", 80), source_id=source, launch=work, tells=Tells.FILES
     )
     return _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
+
+
+async def _require_room(tx: Tx, caller: Caller) -> None:
+    started = await tasks.select(tx, "parent_task_id = :id", id=caller.turn.task_id)
+    if len(started) >= MAX_STARTED_BY_A_TASK:
+        raise Conflict(f"One task may start {MAX_STARTED_BY_A_TASK} others. Give your final answer with what you have.")
 
 
 def _brief(tx: Tx, subject: Task | Flow) -> Json:

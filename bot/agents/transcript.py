@@ -9,7 +9,10 @@ from acp import schema
 from ledger.text import one_line
 from ledger.transitions import Progress
 
-_SILENCE = re.compile(r"[*_`]*\b(HEARTBEAT_OK|NO_REPLY)\b[*_`]*\.?")
+_MARKS = "[*_`]{0,3}"
+# Each counts only as a word by itself, and NO_REPLY only at either end, since it may also be what the text is about.
+_ALL_IS_WELL = re.compile(rf"(?<!\S){_MARKS}HEARTBEAT_OK{_MARKS}[.!,]?(?!\S)")
+_NO_REPLY = re.compile(rf"\A{_MARKS}NO_REPLY{_MARKS}\.?(?!\S)|(?<!\S){_MARKS}NO_REPLY{_MARKS}\.?\Z")
 _MAX_TEXT = 1024 * 1024
 _LOG_LINES = 200
 
@@ -49,7 +52,12 @@ class Transcript:
 
     @property
     def is_silent(self) -> bool:
-        return not self.answer or "HEARTBEAT_OK" in self._text
+        return not self.answer or bool(_ALL_IS_WELL.search(self._text))
+
+    @property
+    def exact(self) -> str:
+        """The last text as it was written, for a step that reads it."""
+        return self._text.strip()
 
     @property
     def answer(self) -> str:
@@ -63,7 +71,7 @@ class Transcript:
 
 
 def visible(text: str) -> str:
-    return _SILENCE.sub("", text).strip()
+    return _NO_REPLY.sub("", _ALL_IS_WELL.sub("", text).strip()).strip()
 
 
 def described(raw_input: object) -> str:

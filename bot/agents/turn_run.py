@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from bot.agents import answers
+from bot.agents import answers, terms
 from bot.agents.conversation import Conversation
 from bot.agents.permissions import Permissions
 from bot.agents.pool import Conversations
@@ -36,13 +36,19 @@ class TurnRun:
     """A chat or heartbeat turn."""
 
     def __init__(
-        self, ledger: Ledger, conversations: Conversations, turn: Turn, next_change: Callable[[], Awaitable[None]]
+        self,
+        ledger: Ledger,
+        conversations: Conversations,
+        turn: Turn,
+        next_change: Callable[[], Awaitable[None]],
     ) -> None:
         self._ledger = ledger
         self._conversations = conversations
         self._turn = turn
         self._next_change = next_change
         self._transcript = Transcript()
+        self._began = time.monotonic()
+        self._timeout: int | None = None
 
     async def run(self) -> None:
         work = asyncio.create_task(self._converse())
@@ -79,6 +85,7 @@ class TurnRun:
         session = await self._ledger.read(sessions.find, self._turn.session_key)
         if session is None:
             raise AgentFailure("The agent's session no longer exists.")
+        self._timeout = await self._ledger.read(terms.admit, self._conversations.settings, self._turn, session)
         async with self._conversations.of(session) as conversation:
             self._permit = Permissions(self._ledger, self._turn, session.agent, conversation.agent, self._next_change)
             context = await self._ledger.write(_take_context, session)
@@ -90,12 +97,18 @@ class TurnRun:
         return "" if self._turn.kind is Kind.HEARTBEAT and self._transcript.is_silent else self._transcript.answer
 
     async def _reason_to_stop(self) -> Outcome | None:
-        return None if await self._ledger.read(turns.is_open, self._turn) else Outcome(Status.CANCELLED)
+        return self._overtime() if await self._ledger.read(turns.is_open, self._turn) else Outcome(Status.CANCELLED)
+
+    def _overtime(self) -> Outcome | None:
+        if self._timeout and time.monotonic() - self._began > self._timeout / SECOND:
+            return Outcome(Status.TIMED_OUT, error=f"It reached its timeout of {spell_duration(self._timeout)}.")
+        return None
 
     async def _succeed(self, tx: Tx, answer: str) -> None:
         if (text := results.shown_text(tx, answer)) and await turns.is_open(tx, self._turn):
             await relay.reply(tx, self._turn, text)
-        await recovery.close_turn(tx, self._turn)
+        has_answered = self._transcript.exact or await turns.has_spoken(tx, self._turn)
+        await recovery.close_turn(tx, self._turn, None if has_answered else "The agent ended without an answer.")
 
     async def _end(self, tx: Tx, outcome: Outcome) -> None:
         await recovery.close_turn(tx, self._turn, outcome.error)
@@ -114,7 +127,7 @@ class TaskRun(TurnRun):
     ) -> None:
         super().__init__(ledger, conversations, turn, next_change)
         self._attempt = attempt
-        self._began = self._reported_at = time.monotonic()
+        self._reported_at = time.monotonic()
         self._reported = Progress()
         self._piped: str | None = None
         self._unusable: str | None = None
@@ -138,21 +151,20 @@ class TaskRun(TurnRun):
                 ]
             )
             answer = await super()._talk(conversation, f"{_CHILDREN_ENDED}\n{told}")
-        self._piped = await self._as_json(conversation, answer) if launch.pipes == "json" else answer or None
+        exact = self._transcript.exact if answer else None
+        self._piped = await self._as_json(conversation) if launch.pipes == "json" else exact
         return f"{answer}\n\n{_NO_HISTORY}" if answer and conversation.has_lost_history and not launch.pipes else answer
 
-    async def _as_json(self, conversation: Conversation, answer: str) -> str | None:
+    async def _as_json(self, conversation: Conversation) -> str | None:
         """The agent gets one chance to put it right."""
         assert self._attempt.launch.prompt is not None
         schema = self._attempt.launch.prompt.schema
         try:
-            return answers.as_json(answer, schema)
+            return answers.as_json(self._transcript.exact, schema)
         except ValueError as error:
-            answer = await super()._talk(
-                conversation, f"That answer cannot be used: {error}. {answers.request_for(schema)}"
-            )
+            await super()._talk(conversation, f"That answer cannot be used: {error}. {answers.request_for(schema)}")
         try:
-            return answers.as_json(answer, schema)
+            return answers.as_json(self._transcript.exact, schema)
         except ValueError as error:
             self._unusable = f"The agent's answer cannot be used: {error}."
             return None
@@ -177,15 +189,11 @@ class TaskRun(TurnRun):
         return await self._ledger.read(unheard)
 
     async def _reason_to_stop(self) -> Outcome | None:
-        task, now, timeout = (
-            await self._ledger.read(tasks.get, self._attempt.task_id),
-            time.monotonic(),
-            self._attempt.launch.timeout,
-        )
-        if not task.is_live:
+        if not (await self._ledger.read(tasks.get, self._attempt.task_id)).is_live:
             return Outcome(Status.CANCELLED, error="The agent and all its processes are gone.")
-        if timeout and now - self._began > timeout / SECOND:
-            return Outcome(Status.TIMED_OUT, error=f"It reached its timeout of {spell_duration(timeout)}.")
+        if overtime := self._overtime():
+            return overtime
+        now = time.monotonic()
         progress = self._transcript.progress
         if now - self._reported_at > (_RENEW_SECONDS if progress == self._reported else _REPORT_SECONDS):
             await self._ledger.write(self._report, Progress() if progress == self._reported else progress)
@@ -205,6 +213,7 @@ class TaskRun(TurnRun):
 
     async def _end(self, tx: Tx, outcome: Outcome) -> None:
         await recovery.close_turn(tx, self._turn)
+        await sessions.release_if_never_begun(tx, self._turn.session_key)
         await liveness.end_attempt(tx, await self._report(tx, self._transcript.progress), self._attempt.number, outcome)
 
 

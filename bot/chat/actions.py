@@ -62,6 +62,7 @@ ACTIONS = {
     "show": Action(looking.show, "ID", "a task's or flow's details"),
     "run": Action(starting.run, "JOB [name=value]", "start a job, or list them", writes=True),
     "ask": Action(talking.ask, "[agent=NAME] TEXT", "give an agent a task", writes=True),
+    "stop": Action(talking.stop, summary="end the agent's present answer", writes=True),
     "release": Action(talking.release, summary="unbind an agent from this thread", writes=True),
     "cancel": Action(steering.cancel, "ID", "stop a task or flow", writes=True),
     "retry": Action(starting.retry, "ID", "start it again", writes=True),

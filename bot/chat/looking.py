@@ -4,15 +4,19 @@ from adapters.contract import Card, Entry, Reply
 from bot.chat import cards, flow_cards
 from bot.chat.requests import Answer, LogWanted, Request, named, say, subject_of
 from ledger import files, listing
+from ledger.agents import turns
 from ledger.flows import lookup, records
 from ledger.flows.records import Flow
 from ledger.listing import Board
+from ledger.text import plural
 from ledger.transaction import Tx
 
 
 async def _board_reply(tx: Tx, request: Request, found: Board, title: str, refresh: str, text: str = "") -> Reply:
     flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.visitor.session_key)]
-    everywhere = None if found.shown or flows else await listing.counts(tx)
+    if spoken := await turns.spoken_in(tx, request.visitor.session_key):
+        text = f"{text}\nThe agent is answering {plural(len(spoken), 'message')}. /tasks stop ends that.".strip()
+    everywhere = None if found.shown or flows or spoken else await listing.counts(tx)
     return Reply(
         cards.board(found, flows, everywhere, tx.now, title=title, refresh=refresh, text=text), request.pressed
     )

@@ -233,6 +233,9 @@ def _report(write: Callable[[Tx], Awaitable[CronJob]], as_json: bool, verb: str,
             print(f"{verb} {job.name} ({job.job_id}): {job.schedule}")
             print(f"{'Runs:':<6}{one_line(settings.rules.scrub(_described(job.payload)), 300)}")
             _print_next_times(job)
+        is_to_a_group = job.origin.names_a_place and not job.origin.as_address().is_direct
+        if job.payload.kind is PayloadKind.MESSAGE and job.session_target == "main" and job.announce and is_to_a_group:
+            common.warn("With --session main, the agent answers that group with your private conversation in view.")
         if job.next_run_at:
             await common.warn_if_unserved(ledger, "the job", job.origin, job.failure_to)
         elif job.enabled:

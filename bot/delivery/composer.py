@@ -47,7 +47,7 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[D
             for part in _parts(address, group):
                 drafts.append(Draft(Kind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
         for notice in group:
-            for file in await _files_of(tx, notice, in_digest=len(group) > 1):
+            for file in await _files_of(tx, notice, in_digest=len(group) > 1 or bool(notice.reply)):
                 drafts.append(Draft(Kind.FILE, freeze(file), [notice]))
     return drafts
 
@@ -76,11 +76,14 @@ def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
 
 
 def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Draft]:
-    """An agent's words, and under them the outcome and id of each result that it was given, whatever it said."""
+    """An agent's words, and under them a line for each thing that it was given, whatever it said."""
     text, results = group[0].reply or group[0].facts.text, [notice for notice in group if notice.facts.ref]
-    entries = tuple(Entry(_title(notice), notice.facts.ref, _outcome(notice)) for notice in results)
+    entries = tuple(
+        Entry(_title(notice), notice.facts.ref, _outcome(notice), _note(notice)) for notice in group if notice.reply
+    )
+    used = sum(width(entry.title + entry.ref + entry.facts + entry.note) for entry in entries)
     card = Card(
-        text=clip(text, _REPLY_WIDTH),
+        text=clip(text, max(1, min(_REPLY_WIDTH, _ROOM_FOR_ENTRIES - used))),
         entries=entries,
         footer=_meant_for(address, group[0]),
         buttons=_buttons(results[0]) if len(results) == 1 else (),
@@ -164,9 +167,14 @@ def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
         joined(
             _outcome(notice), "late" if notice.kind is notices.Kind.LATE_RESULT else "", _meant_for(address, notice)
         ),
-        one_line(f"{facts.text} {last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH) if has_note else "",
+        _note(notice) if has_note else "",
         _buttons(notice) if is_short else (),
     )
+
+
+def _note(notice: Notice) -> str:
+    facts = notice.facts
+    return one_line(f"{facts.text} {last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
 
 
 def _title(notice: Notice) -> str:

@@ -1,11 +1,13 @@
 """Make a task for an agent. Running it is the business of `bot.agents`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bot.errors import did_you_mean
 from bot.settings.agents import AgentSettings
 from bot.settings.provider import SettingsProvider
 from ledger import creation, launches
+from ledger.addresses import Address
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
 from ledger.creation import NewTask
@@ -34,16 +36,28 @@ def default_agent(settings: SettingsProvider) -> str:
     return next(iter(agents)) if len(agents) == 1 else MAIN
 
 
-def work_of(settings: SettingsProvider, agent: str, text: str, pool: Pool | None = None) -> tuple[Launch, Pool]:
+def work_of(
+    settings: SettingsProvider, agent: str, text: str, pool: Pool | None = None, also_in: Sequence[Address] = ()
+) -> tuple[Launch, Pool]:
     """By default it takes one of the agent's own places, since that agent's tasks share a folder."""
     configured = agent_named(settings, agent)
-    launch = Launch(prompt=Prompt(agent, printable(text)), timeout=configured.timeout or None)
+    launch = Launch(
+        prompt=Prompt(agent, printable(text), also_in=list(map(str, also_in))), timeout=configured.timeout or None
+    )
     return launch, pool or Pool(f"agent {agent}", configured.concurrency)
 
 
-async def start(tx: Tx, settings: SettingsProvider, new: NewTask, *, depth: int = 0, pool: Pool | None = None) -> Task:
+async def start(
+    tx: Tx,
+    settings: SettingsProvider,
+    new: NewTask,
+    *,
+    depth: int = 0,
+    pool: Pool | None = None,
+    also_in: Sequence[Address] = (),
+) -> Task:
     """The task's text is the prompt. It gets a new child session unless it names one."""
-    work = work_of(settings, new.agent_id, new.task, pool)
+    work = work_of(settings, new.agent_id, new.task, pool, also_in)
     await launches.check_room(tx, work[1])
     key = new.child_session_key or (await sessions.new_child(tx, new.agent_id, new.runtime, depth)).session_key
     return await creation.create(tx, replace(new, launch=work, child_session_key=key))

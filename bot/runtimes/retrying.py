@@ -94,6 +94,8 @@ async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking
         work = jobs.work_of(settings, launch.job, launch.arguments) if launch.job else (launch, attempt.pool)
         if isinstance(work, Plan):
             raise Conflict(f"The job {launch.job} has become a flow. Start it afresh with /tasks run.")
+        # A prompt acts with its author's rights, and never with those of whoever pressed Retry.
+        asking = replace(asking, requester=None, asked_in_chat=subject.asked_in_chat) if launch.prompt else asking
         task = await creation.create(
             tx, replace(creation.like(subject, asking), launch=work, tells=Tells.FILES if launch.makes_files else None)
         )

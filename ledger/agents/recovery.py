@@ -4,7 +4,7 @@ from ledger import approvals, launches, liveness, tasks
 from ledger.agents import relay, sessions, turns
 from ledger.agents.turns import Kind, Turn
 from ledger.results import Outcome
-from ledger.tasks import Status
+from ledger.tasks import Runtime, Status
 from ledger.transaction import Tx
 
 
@@ -22,9 +22,12 @@ async def end_cut_off(tx: Tx, node: str) -> None:
         if attempt.launch.prompt and attempt.node == node:
             task = await tasks.get(tx, attempt.task_id)
             await sessions.update(tx, task.child_session_key or "", tombstone=cause)
-            outcome = Outcome(
-                Status.LOST, error=f"{cause} Retry goes on in the same session, where the agent can load it."
+            hint = (
+                ""
+                if task.runtime is Runtime.CRON
+                else " Retry goes on in the same session, where the agent can load it."
             )
+            outcome = Outcome(Status.LOST, error=cause + hint)
             await liveness.end_attempt(tx, task, attempt.number, outcome)
 
 

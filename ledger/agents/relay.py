@@ -80,7 +80,7 @@ async def check_list(tx: Tx, narrator: Narrator, accounts: Accounts) -> None:
 
 async def reply(tx: Tx, turn: Turn, text: str) -> None:
     """Send what the agent wrote, with the results that it was given. Too late, it is dropped."""
-    given = await notices.select(tx, "turn_id = :id ORDER BY id", id=turn.id)
+    given = await notices.select(tx, "turn_id = :id AND kind IN :kinds ORDER BY id", id=turn.id, kinds=_RELAYED)
     held = await notices.select(tx, f"{_HELD} AND turn_id = :id ORDER BY id", id=turn.id)
     if not held and (not given or given[0].reply):
         await turns.say(tx, turn, text)

@@ -82,6 +82,12 @@ async def release(tx: Tx, chat_key: str) -> bool:
     return bool(await tx.update("agent_sessions", {"bound_to": chat_key}, bound_to=None))
 
 
+async def release_if_never_begun(tx: Tx, session_key: str) -> None:
+    await tx.run(
+        "UPDATE agent_sessions SET bound_to = NULL WHERE session_key = :key AND acp_session_id IS NULL", key=session_key
+    )
+
+
 async def count_expired(tx: Tx) -> int:
     return int(
         await tx.value(f"SELECT count(*) FROM agent_sessions WHERE {_HAS_EXPIRED}", before=tx.now - tx.timing.keep)

@@ -35,6 +35,7 @@ class Turn:
     prompt: str
     task_id: str | None
     is_running: bool
+    created_at: int
 
     @property
     def ref(self) -> str:
@@ -57,6 +58,7 @@ def _from_row(row: Row) -> Turn:
         prompt=row["prompt"],
         task_id=row["task_id"],
         is_running=row["state"] == "running",
+        created_at=row["created_at"],
     )
 
 
@@ -106,6 +108,15 @@ async def running_in(tx: Tx, session_key: str) -> Turn | None:
     return next(iter(await select(tx, f"{OPEN} AND state = 'running' AND session_key = :key", key=session_key)), None)
 
 
+async def spoken_in(tx: Tx, chat_key: str) -> list[Turn]:
+    """The messages of a chat that an agent has not answered yet."""
+    return await select(tx, f"{OPEN} AND kind = 'chat' AND requester_session_key = :key ORDER BY id", key=chat_key)
+
+
+async def has_spoken(tx: Tx, turn: Turn) -> bool:
+    return bool(await notices.select(tx, "turn_id = :id LIMIT 1", id=turn.id))
+
+
 async def is_open(tx: Tx, turn: Turn) -> bool:
     return bool(await tx.value(f"SELECT 1 FROM agent_turns WHERE id = :id AND {OPEN}", id=turn.id))
 
@@ -137,4 +148,5 @@ async def say(tx: Tx, turn: Turn, text: str, *, file_of: tuple[str, str] | None 
         requester=turn.requested_by,
         origin=turn.origin,
         task_id=task_id,
+        turn_id=turn.id if turn.kind is Kind.CHAT else None,
     )

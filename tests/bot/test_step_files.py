@@ -110,7 +110,6 @@ steps:
         ("{id: b, approval: {approvers: }}", "`approvers` is empty"),
         ("{id: b, approval: {approvers: []}}", "`approvers` is empty"),
         ("{id: b, approval: {self_approve: }}", "`self_approve` is empty"),
-        ("{id: b, run: x, env: {PATH: '$PATH:bin'}}", "$PATH would stay as it is"),
         ("{id: b, run: echo ${tag}}", "in quotes"),
         ("{id: b}", "must have a `command`"),
         ("{id: b, run: x, command: y}", "mean the same"),

@@ -3,6 +3,7 @@
 import json
 import signal
 
+import psutil
 import pytest
 
 from tests.fakes.waiting import until
@@ -47,6 +48,36 @@ async def test_a_turn_that_is_cut_off_says_so_once_and_the_next_message_is_answe
     await tell(chat, ME, ME, "hello")
     await chat.wait_for_post(ME, "chat reply", 60)
     assert sum("cut the agent off" in post.text for post in chat.posts) == 1
+
+
+async def test_a_turn_can_be_stopped_and_one_that_waits_is_checked_again(home, agents, chat):
+    await agents.serve(chat)
+    await tell(chat, GROUP, ME, do(["wait_for", "never"]))
+    await agents.have_heard(1)
+    await tell(chat, GROUP, "telegram:222", "me next")
+    assert "answering 2 messages" in (await chat.command(GROUP, ME)).text
+    home.settings["agents"]["main"]["allow"] = ["me"]
+    home.configure()
+    await until(lambda: "read again" in home.log)
+    (home.state / "taskbell.toml").write_text("not toml")
+    await tell(chat, ME, ME, do(["tool", "tasks_list", {}]))
+    await chat.wait_for_post(ME, "ended without an answer", 60)
+    assert [call["is_error"] for call in agents.heard("tool")] == [False]
+    psutil.Process(agents.heard()[0]["pid"]).kill()
+    await chat.wait_for_post(GROUP, "ana may no longer use the agent main", 60)
+    await tell(chat, ME, ME, do(["wait_for", "never"]))
+    await agents.have_heard(3)
+    assert "Stopped the agent's answer to 1 message" in (await chat.command(ME, ME, "stop")).text
+    await agents.have_heard(1, "cancelled")
+
+
+async def test_an_event_keeps_its_text_whatever_the_agent_says_and_the_turn_still_ends(home, agents, chat):
+    await agents.serve(chat, timing={"relay": "20s"})
+    agents.on("heartbeat", ["tool", "message", {"text": "API Error: 529"}], ["wait_for", "never"])
+    await home.cli("event", "Take the pills at 9")
+    await chat.wait_for_post(ME, "Take the pills at 9", 60)
+    await tell(chat, ME, ME, "hello")
+    await chat.wait_for_post(ME, "chat reply", 90)
 
 
 async def test_in_a_group_the_agent_words_the_result_of_what_it_spawned(home, agents, chat):

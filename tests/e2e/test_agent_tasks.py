@@ -51,6 +51,16 @@ async def test_ask_shows_progress_asks_permission_and_a_reply_continues_the_sess
     )
 
 
+async def test_a_slack_thread_goes_on_with_what_was_asked_and_a_retry_keeps_its_author(home, agents, fakes):
+    slack, thread, ana = fakes["slack"], "slack:channel:C1:thread:171.001", "slack:user:U2"
+    await agents.serve(slack)
+    await tell(slack, thread, ana, f"tasks ask agent=codex {do(['stop', 'refusal'])}")
+    await slack.press(await result(slack, thread, "refused"), "Retry", "slack:user:U1")
+    await tell(slack, thread, ana, "try it this way")
+    await result(slack, thread, "chat reply")
+    assert [(task["agentId"], task["requestedBy"]) for task in await home.tasks()] == [("codex", "ana")] * 3
+
+
 async def test_permissions_that_need_no_answer_or_get_none(home, agents, chat):
     await agents.serve(
         chat,

@@ -1,6 +1,7 @@
 import pytest
 
 from bot.agents import tools
+from bot.agents.transcript import visible
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import launches, maintenance, system_events
@@ -11,7 +12,7 @@ from ledger.creation import Lease
 from ledger.errors import Conflict
 from ledger.tasks import Runtime, Status, Tells
 from ledger.timing import DAY, MINUTE, SECOND
-from tests.support.ledgers import ACCOUNTS
+from tests.support.ledgers import ACCOUNTS, ME
 
 DM = "agent:main:direct:me"
 NARRATOR = Narrator(lambda name, place: name == "me")
@@ -99,6 +100,35 @@ async def test_the_children_of_a_parent_that_fails_report_for_themselves(desk):
     await desk.finish(parent, Status.LOST)
     await desk.finish(late)
     assert [notice.facts.title for notice in await desk.notices()] == ["parent", "early", "late"]
+
+
+@pytest.mark.parametrize(("answer", "told"), [("all done", ["parent", "bad"]), (None, ["parent", "good", "bad"])])
+async def test_a_parent_cannot_swallow_a_failure_or_all_results(desk, answer, told):
+    parent = await desk.started("parent", "telegram:111", child_session_key="agent:main:acp:1")
+    await desk.ended("good", parent=parent, tells=Tells.PARENT)
+    await desk.ended("bad", parent=parent, tells=Tells.PARENT, status=Status.FAILED)
+    await desk.finish(parent, summary=answer)
+    assert [notice.facts.title for notice in await desk.notices()] == told
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("**NO_REPLY**.", ""),
+        ("_HEARTBEAT_OK_", ""),
+        ("Sent.\nNO_REPLY", "Sent."),
+        *((text, text) for text in ("Set NO_REPLY to 1", "NO_REPLY@shop.example", '{"do": "NO_REPLY"}', "_" * 10**6)),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_the_words_for_silence_go_only_where_they_mean_it(text, shown):
+    assert visible(text) == shown
+
+
+async def test_a_newcomer_does_not_inherit_a_conversation(desk):
+    await desk.write(sessions.ensure, "agent:main:direct:ana", "main", sessions.Kind.CHAT)
+    await desk.set_people(ME)
+    assert await desk.read(sessions.select, "TRUE") == []
 
 
 async def test_a_subagent_with_no_child_session_has_half_an_hour(desk):

@@ -237,12 +237,6 @@ class _Reader:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
-            unfilled = set(re.findall(r"\$\{([\w-]+)\}", text)) | set(re.findall(r"\$(PATH|HOME)\b", text))
-            if unfilled := unfilled - self._values.keys() - lobster.keys():
-                raise Mistake(
-                    value.line,
-                    f"No shell reads `env`, so ${min(unfilled)} would stay as it is. Use `export` in the command.",
-                )
             env[name] = (
                 lobster.get(text.strip("${}"), "")
                 if text.startswith("$") and text.strip("${}") in lobster
