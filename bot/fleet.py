@@ -75,8 +75,7 @@ class Fleet:
 
     async def connect(self, held: Collection[str]) -> None:
         """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
-        for duty, key in self.duties.items():
-            account = self.accounts[key]
+        for duty, key, account in [(duty, key, self.accounts[key]) for duty, key in self.duties.items()]:
             if duty in held and key not in self._connections:
                 account.stand_by(False)
                 self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
