@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bot.cli import agent, cron, doctor, flows, health, people, running, serving, setup, tasks, tokens, ui
+from bot.cli import agent, cron, db, doctor, flows, health, people, running, serving, setup, tasks, tokens, ui
 from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
@@ -46,6 +46,7 @@ tasks.app.command("audit")(health.audit_tasks)
 tasks.app.command("maintenance")(health.maintain)
 tasks.app.add_typer(flows.app, name="flow")
 app.add_typer(cron.app, name="cron")
+app.add_typer(db.app, name="db")
 app.add_typer(people.app, name="people")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(tokens.app, name="tokens")

@@ -75,16 +75,34 @@ class Spool:
             with lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    values = json.loads(path.read_bytes())
-                    # A power cut in the middle of a save leaves a run without a result, which is the truth.
-                    with suppress(ValueError):
-                        values |= json.loads(path.with_name("end.json").read_bytes())
+                    run = _read(path)
                 except (BlockingIOError, FileNotFoundError):
                     continue
-                yield Entry(path.parent, lock, Run.from_json(values))
+                yield Entry(path.parent, lock, run)
 
     def has_unattended(self) -> bool:
         return any(True for _ in self.unattended())
+
+    def runs(self) -> Iterator[Run]:
+        """Every run, attended or not."""
+        for path in self.folder.glob("*/run.json"):
+            with suppress(FileNotFoundError):
+                yield _read(path)
+
+    def drop_unfinished(self, key: str) -> None:
+        """For one who knows how a run ended, so that the entry of its dying process does not say `lost`."""
+        for path in self.folder.glob(f"*-{key}/run.json"):
+            with suppress(FileNotFoundError):
+                if (run := _read(path)).result is None:
+                    Entry(path.parent, path.open("rb"), run).remove()
+
+
+def _read(path: Path) -> Run:
+    values = json.loads(path.read_bytes())
+    # A power cut in the middle of a save leaves a run without a result, which is the truth.
+    with suppress(ValueError):
+        values |= json.loads(path.with_name("end.json").read_bytes())
+    return Run.from_json(values)
 
 
 def _write_through(file: IO[bytes], data: bytes) -> None:
