@@ -58,6 +58,9 @@ def flush(
         run = entry.run
         if local_only and run.service:
             continue
+        if run.result is None and run.outlives_its_process:
+            entry.remove()
+            continue
         if run.service in unreachable:
             flushed.waiting += 1
             continue

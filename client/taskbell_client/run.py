@@ -35,6 +35,7 @@ class Run:
     result: Json | None = None
     files: dict[str, str] = field(default_factory=dict)
     is_flow: bool = False
+    outlives_its_process: bool = False  # A broker hands it out again, so its process's death is no result.
 
     @classmethod
     def from_json(cls, values: Json) -> "Run":

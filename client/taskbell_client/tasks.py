@@ -21,8 +21,8 @@ from taskbell_client.transport import Json, Refused, Transport
 P = ParamSpec("P")
 T = TypeVar("T")
 
+LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
 _LEASE_SECONDS = 30
-_LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
 _MAX_FILE_BYTES = 50 * 1024 * 1024
 _LOG = "log"
 
@@ -46,8 +46,8 @@ class Task(Tracked):
         flow_id: str | None = None,
         patience: float = PATIENCE_SECONDS,
     ) -> None:
-        if timeout is not None and not 0.001 <= timeout <= _LONGEST_TIMEOUT_SECONDS:
-            raise ValueError("timeout is in seconds, from 0.001 to a year.")
+        if timeout is not None:
+            check_timeout(timeout)
         super().__init__(Run(checked_request(title, notify)), patience)
         self._run.request |= {
             "task": clipped(title),
@@ -72,6 +72,9 @@ class Task(Tracked):
     def progress(self, text: str | None = None, percent: float | None = None) -> None:
         """Say how it is going, and raise `Cancelled` if it should stop. Only the latest is sent, so call it freely."""
         self.check()
+        self._note(text, percent)
+
+    def _note(self, text: str | None, percent: float | None) -> None:
         latest = dict(self._latest)
         if text is not None:
             latest["text"] = clipped(text)
@@ -182,8 +185,11 @@ class Task(Tracked):
             self._needs_registering = False
 
     def _keep_result(self, error: BaseException | None) -> bool:
-        _entered.set(tuple(task for task in _entered.get() if task is not self))
+        self._leave()
         return super()._keep_result(error)
+
+    def _leave(self) -> None:
+        _entered.set(tuple(task for task in _entered.get() if task is not self))
 
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         if error and result["status"] == "failed":
@@ -195,6 +201,11 @@ class Task(Tracked):
     def _deliver(self) -> None:
         for problem in self._reporter.deliver():
             warn_once(problem)
+
+
+def check_timeout(timeout: float) -> None:
+    if not 0.001 <= timeout <= LONGEST_TIMEOUT_SECONDS:
+        raise ValueError("timeout is in seconds, from 0.001 to a year.")
 
 
 def current() -> Task:

@@ -1,0 +1,57 @@
+"""Which of Celery's tasks are reported, and as what."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from taskbell_client.run import Run
+from taskbell_client.tasks import LONGEST_TIMEOUT_SECONDS, check_timeout
+from taskbell_client.tracking import Notify, checked_request, clipped
+
+# It takes over the id of a task that was replaced by a group. Celery's other tasks are only plumbing.
+_ENDS_A_REPLACED_TASK = "celery.accumulate"
+
+
+@dataclass(frozen=True)
+class Options:
+    patterns: tuple[str, ...]
+    to: str | None
+    notify: Notify
+    show_arguments: bool
+    timeout: float
+    patience: float
+
+    def __post_init__(self) -> None:
+        checked_request("Celery", self.notify)
+        check_timeout(self.timeout)
+        if not (self.patterns and all(isinstance(pattern, str) for pattern in self.patterns)):
+            raise ValueError('only takes patterns for task names, such as "shop.reports.*".')
+
+    def covers(self, name: str) -> bool:
+        is_plumbing = name.startswith("celery.") and name != _ENDS_A_REPLACED_TASK
+        return not is_plumbing and any(fnmatchcase(name, pattern) for pattern in self.patterns)
+
+    def run_of(self, name: str, task_id: str, headers: Mapping[str, Any]) -> Run:
+        """The key comes from Celery's id, so the sender, each attempt and each redelivery all find one task.
+
+        It has no lease: no process could renew one while the task lies in the broker.
+        """
+        title = name
+        if self.show_arguments:
+            given = (headers.get("argsrepr"), headers.get("kwargsrepr"))
+            title = " ".join((name, *(text for text in given if text and text not in ("()", "[]", "{}"))))
+        request = {
+            "task": clipped(title),
+            "runId": task_id if task_id.isprintable() and len(task_id) <= 255 else None,
+            "to": self.to,
+            "notifyPolicy": self.notify,
+            "timeoutSeconds": min(self.timeout + _seconds_until(headers.get("eta")), LONGEST_TIMEOUT_SECONDS),
+        }
+        return Run(request, key=f"celery-{hashlib.sha256(task_id.encode(errors='replace')).hexdigest()[:32]}")
+
+
+def _seconds_until(eta: str | None) -> float:
+    return max(0, (datetime.fromisoformat(eta).astimezone(UTC) - datetime.now(UTC)).total_seconds()) if eta else 0

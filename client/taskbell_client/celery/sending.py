@@ -1,0 +1,64 @@
+"""In a program that sends tasks: show each as queued. One that is missed here appears when a worker starts it."""
+
+import atexit
+import os
+import threading
+from collections import deque
+from typing import Any
+
+from celery import Celery, signals
+
+from taskbell_client.celery.options import Options
+from taskbell_client.location import Location
+from taskbell_client.reporter import Reporter
+from taskbell_client.run import Run
+from taskbell_client.tracking import warn_once
+from taskbell_client.transport import ReportError
+
+_LONGEST_BACKLOG = 10_000
+
+
+class Sending:
+    def __init__(self, app: Celery, options: Options) -> None:
+        self._app = app
+        self._options = options
+        self._start_afresh()
+
+    def connect(self) -> None:
+        signals.after_task_publish.connect(self._published, weak=False)
+        os.register_at_fork(after_in_child=self._start_afresh)
+        atexit.register(self._finish)
+
+    def _start_afresh(self) -> None:
+        self._backlog: deque[Run] = deque()
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def _published(self, sender: str, headers: dict[str, Any] | None = None, **_: object) -> None:
+        # Another app's task may have no worker that reports, and would stay queued. Protocol 1 has no id here.
+        if not (headers and "id" in headers and sender in self._app.tasks and self._options.covers(sender)):
+            return
+        if headers.get("retries") or len(self._backlog) >= _LONGEST_BACKLOG:
+            return
+        with self._changed:
+            self._backlog.append(self._options.run_of(sender, str(headers["id"]), headers))
+            self._changed.notify_all()
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._keep_registering, name="taskbell", daemon=True)
+                self._thread.start()
+
+    def _keep_registering(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._backlog)
+            try:
+                Reporter(Location.find().transport, self._backlog[0]).register()
+            except (ReportError, OSError, ValueError) as error:
+                warn_once(f"A task was sent, but is not shown as queued. {error}")
+            with self._changed:
+                self._backlog.popleft()
+                self._changed.notify_all()
+
+    def _finish(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog, self._options.patience)

@@ -1,0 +1,64 @@
+"""A user's Celery app. The tests copy it into a home folder, and steer its tasks through files there."""
+
+import os
+import time
+from pathlib import Path
+
+from celery import Celery
+
+import taskbell_client
+from taskbell_client.celery import report_tasks
+
+app = Celery("shop", broker=os.environ["REDIS"], backend=os.environ["REDIS"])
+report_tasks(app, only="shop.*", patience=float(os.environ["PATIENCE"]))
+
+
+def wait_for(name, meanwhile=lambda: None):
+    Path(f"{name}.pid").write_text(str(os.getpid()))
+    while not Path(name).exists():
+        meanwhile()
+        time.sleep(0.02)
+
+
+@app.task(bind=True)
+def export(self, password):
+    self.update_state(state="PROGRESS", meta={"current": 3, "total": 4, "password": password})
+    wait_for("export")
+    return {"rows": 4}
+
+
+@app.task(bind=True, max_retries=1)
+def flaky(self, countdown):
+    raise self.retry(exc=OSError("the printer is on fire"), countdown=countdown)
+
+
+@app.task
+def polite():
+    wait_for("polite", lambda: taskbell_client.current().progress("asking"))
+
+
+@app.task
+def deaf(name):
+    wait_for(name)
+
+
+@app.task(acks_late=True, reject_on_worker_lost=True)
+def durable():
+    wait_for("durable")
+    return "made it"
+
+
+@app.task
+def touch(name):
+    Path(name).touch()
+    return f"touched {name}"
+
+
+@app.task(bind=True)
+def replaced(self):
+    return self.replace(touch.s("replacement"))
+
+
+@app.task(name="other.unreported")
+def unreported():
+    return touch.apply(["eagerly"]).result
