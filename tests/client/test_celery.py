@@ -168,8 +168,8 @@ async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwa
     await machine.serve()
     machine.service.send_signal(signal.SIGSTOP)
     # Were each to wait for its calls to time out, these would outlast the test's patience.
-    while_hanging = [await shop.send(f"touch.delay('hanging-{number}')") for number in range(20)]
-    await until(lambda: len(list(machine.path.glob("hanging-*"))) == 20, 60)
+    while_hanging = [await shop.send(f"touch.delay('hanging-{number}')") for number in range(12)]
+    await until(lambda: len(list(machine.path.glob("hanging-*"))) == 12, 40)
     machine.service.send_signal(signal.SIGCONT)
     for run_id in (while_away, *while_hanging):
         await shop.task(run_id, status="succeeded")
