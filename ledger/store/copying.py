@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from ledger.errors import Conflict, Invalid, Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
-from ledger.store.migrate import _upgrade
+from ledger.store.migrate import upgrade
 from ledger.store.postgres import WRITE_LOCK
 
 _ROWS_AT_ONCE = 1000
@@ -95,7 +95,7 @@ async def _new_ledger(url: str) -> AsyncIterator[asyncpg.Connection]:
             await connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'")
             await target.execute(f"SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock({WRITE_LOCK})")
             await _require_empty(target)
-            await connection.run_sync(_upgrade)
+            await connection.run_sync(upgrade)
             yield target
     except (OSError, DBAPIError, asyncpg.InterfaceError, asyncpg.PostgresError) as error:
         cause = _one_line(error.orig if isinstance(error, DBAPIError) else error) or "it does not answer"

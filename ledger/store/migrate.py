@@ -32,7 +32,7 @@ def migrate_sqlite(path: Path) -> None:
             database.execute("PRAGMA journal_mode = WAL")
             with create_engine("sqlite://", creator=lambda: database, poolclass=NullPool).begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-                _upgrade(connection)
+                upgrade(connection)
     except DBAPIError as error:
         raise Unavailable(f"The ledger {path} cannot be set up: {error.orig}.") from error
     finally:
@@ -46,12 +46,12 @@ async def migrate_postgres(connect: Callable[[], Awaitable[Any]], lock: int) -> 
     try:
         async with engine.begin() as connection:
             await connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({lock})")
-            await connection.run_sync(_upgrade)
+            await connection.run_sync(upgrade)
     except DBAPIError as error:
         raise Unavailable(f"The PostgreSQL ledger cannot be set up: {error.orig}.") from error
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection) -> None:
     config = alembic_config()
     config.attributes["connection"] = connection
     command.upgrade(config, "head")
