@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from bot.errors import SettingsError
 from bot.settings.model import Settings
 from bot.validation import describe
+from taskbell_client import masking
 
 MAX_SETTINGS_BYTES = 1024 * 1024
 TOKEN_VARIABLES = {
@@ -21,8 +22,6 @@ TOKEN_VARIABLES = {
     "SLACK_APP_TOKEN": ("slack", "app_token"),
     "DISCORD_BOT_TOKEN": ("discord", "token"),
 }
-_SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)$")
-_SHORTEST_GUESSED_SECRET = 8
 
 
 def read_text(path: Path) -> str:
@@ -62,10 +61,9 @@ def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[s
     """What must never be shown: the configured secrets, and variables whose names say that they are secret."""
     yield from settings.secrets
     yield from own_tokens(settings)
-    guessed = [value for name, value in environment.items() if _SECRET_VARIABLE.search(name.upper())]
-    guessed += map(unquote, re.findall(r"://[^:/@]*:([^@]+)@", settings.database or ""))
-    yield from (value for value in guessed if len(value) >= _SHORTEST_GUESSED_SECRET)
-    yield environment.get("TASKBELL_TOKEN", "")
+    yield from masking.secret_values(environment)
+    passwords = map(unquote, re.findall(r"://[^:/@]*:([^@]+)@", settings.database or ""))
+    yield from (password for password in passwords if len(password) >= masking.SHORTEST_GUESSED_SECRET)
 
 
 def _refuse_keys_outside_accounts(values: dict[str, Any], path: Path) -> None:

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from taskbell_client.reporter import FlowReporter, is_live
+from taskbell_client.reporter import STATE_UPDATE, FlowReporter, is_live, state_of
 from taskbell_client.run import Run
 from taskbell_client.tasks import Task
-from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, checked_request, clipped, warn_once
+from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, check_wait, checked_request, clipped, warn_once
 from taskbell_client.transport import Json, Transport
 
 Change = Callable[[Json], Json]  # From the fields of a patch so far, to those that it adds.
@@ -61,8 +61,9 @@ class Flow(Tracked):
 
         def change(fields: Json) -> Json:
             before = fields["stateJson"]
-            after = _copied({**before, **(given(_copied(before)) if callable(given) else given)})
-            return {"stateJson": after} | ({} if step is None else {"currentStep": clipped(step)})
+            keys = _copied(given(_copied(before))) if callable(given) else given
+            state = {"stateJson": _copied(before | keys), STATE_UPDATE: fields.get(STATE_UPDATE, {}) | keys}
+            return state | ({} if step is None else {"currentStep": clipped(step)})
 
         self._change(change)
 
@@ -74,6 +75,8 @@ class Flow(Tracked):
 
     def wait_for(self, event: str, timeout: float | None = None) -> Any:
         """Block until `taskbell tasks flow signal` or the API gives the event, and return its payload."""
+        if timeout is not None:
+            check_wait("timeout", timeout)
         if not self._is_reporting:
             raise RuntimeError("No signal can arrive: this flow is not being reported.")
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -122,7 +125,7 @@ class Flow(Tracked):
 
         def patch_for(current: Json) -> Json:
             self._unanswered = len(changes), current["revision"], _applied(changes, current)
-            return self._unanswered[2]
+            return _without(STATE_UPDATE, self._unanswered[2])
 
         self._adopt(self._reporter.patch(flow, patch_for) if changes else flow, len(changes))
 
@@ -136,17 +139,20 @@ class Flow(Tracked):
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         self._result = result | ({"status": "failed"} if result["status"] == "timed_out" else {})
         with self._changed:
-            # A function cannot be kept on disk, so there the state is kept as this program last saw it.
-            return (self._fields if self._pending else {}) | self._result
+            # A function cannot be kept on disk, so there the keys that it gave stand in for it.
+            return (_without("stateJson", self._fields) if self._pending else {}) | self._result
 
     def _deliver(self) -> None:
         self._report()
         self._reporter.patch(self._known, lambda _: self._result)
 
 
+def _without(name: str, fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if key != name}
+
+
 def _applied(changes: list[Change], flow: Json) -> Json:
-    state = flow.get("stateJson")
-    fields: Json = {"stateJson": state if isinstance(state, dict) else {}}
+    fields: Json = {"stateJson": state_of(flow)}
     for change in changes:
         try:
             fields |= change(fields)

@@ -1,9 +1,11 @@
 """Where a program's reports go, and where they wait when they cannot."""
 
+import fcntl
 import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +15,13 @@ from taskbell_client.spool import Spool
 from taskbell_client.transport import Transport
 
 # The program may have found this package on a path of its own making. Last, so that it shadows nothing.
-_RUN_FROM_FOLDER = (
-    "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('taskbell_client', run_name='__main__')"
-)
+_RUN_FROM_FOLDER = """
+import fcntl, sys
+sys.path.append(sys.argv.pop(1))
+from taskbell_client.__main__ import _main
+fcntl.flock(int(sys.argv.pop(1)), fcntl.LOCK_UN)
+sys.exit(_main())
+"""
 
 
 def service_in_environment() -> Service | None:
@@ -55,10 +61,24 @@ class Location:
         """Start a process that outlives this one. This machine's own service needs none: it watches the spool."""
         # In a frozen or embedding program, `sys.executable` is that program.
         is_python = Path(sys.executable or "").name.lower().startswith(("python", "pypy"))
-        if not (self.service and is_python and self.spool.has_unattended()) or flushing.is_being_flushed(self.spool):
+        if not (self.service and is_python) or flushing.is_being_flushed(self.spool):
             return
+        if not self.spool.has_unattended():
+            return
+        # The lock is held for it while it starts, or else a loop of quick tasks would start one each.
+        lock = os.open(self.spool.folder, os.O_RDONLY)
+        try:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._start_flushing(lock)
+        finally:
+            os.close(lock)
+
+    def _start_flushing(self, lock: int) -> None:
+        folder = Path(__file__).absolute().parents[1]
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _RUN_FROM_FOLDER, Path(__file__).absolute().parents[1], "--keep-trying"],
+            [sys.executable, "-P", "-c", _RUN_FROM_FOLDER, folder, str(lock), "--keep-trying"],
+            pass_fds=[lock],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -8,6 +8,9 @@ from taskbell_client.transport import Json, Refused, Transport, Unreachable
 
 ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes on when it is heard from.
 
+# In a flow's spooled result, the keys to set in whatever state the ledger has by then. The API has no such field.
+STATE_UPDATE = "stateUpdate"
+
 _UNAUTHORIZED = 401
 _NOT_FOUND = 404
 _CONFLICT = 409
@@ -107,8 +110,22 @@ class FlowReporter:
         return flow
 
     def deliver(self) -> list[str]:
-        self.patch(self.read(), lambda _: self._run.result or {})
+        result = dict(self._run.result or {})
+        update = result.pop(STATE_UPDATE, {})
+        flow = self.read()
+        try:
+            self.patch(flow, lambda latest: result | ({"stateJson": state_of(latest) | update} if update else {}))
+        except Refused as refusal:
+            if not update or refusal.status == _UNAUTHORIZED:
+                raise
+            self.patch(self.read(), lambda _: result)  # Together they may be too large, which must not cost the result.
+            return [f"A flow's last update was not stored: {refusal}"]
         return []
+
+
+def state_of(flow: Json) -> Json:
+    state = flow.get("stateJson")
+    return state if isinstance(state, dict) else {}
 
 
 def is_live(flow: Json) -> bool:

@@ -1,9 +1,11 @@
 """A block, a function or a loop as a task."""
 
+import dis
 import inspect
 import math
 import os
 import socket
+import sys
 import traceback
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
 from contextlib import suppress
@@ -11,8 +13,11 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import count
 from pathlib import Path
+from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from taskbell_client.file_names import LOG, free_name
+from taskbell_client.masking import masked
 from taskbell_client.reporter import ACTIVE, Reporter
 from taskbell_client.run import Run
 from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, checked_request, clipped, warn_once
@@ -24,7 +29,6 @@ T = TypeVar("T")
 _LEASE_SECONDS = 30
 _LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
 _MAX_FILE_BYTES = 50 * 1024 * 1024
-_LOG = "log"
 
 _entered: ContextVar[tuple["Task", ...]] = ContextVar("taskbell_tasks", default=())
 
@@ -63,6 +67,7 @@ class Task(Tracked):
         self._told = self._latest
         self._needs_registering = True
         self._file_numbers = count()
+        self._file_names: dict[tuple[Path, str | None], str] = {}
 
     @property
     def run_id(self) -> str:
@@ -74,7 +79,7 @@ class Task(Tracked):
         self.check()
         latest = dict(self._latest)
         if text is not None:
-            latest["text"] = clipped(text)
+            latest["text"] = str(text)
         if percent is not None and not math.isnan(percent):
             latest["percent"] = min(100.0, max(0.0, float(percent)))
         self._latest = latest
@@ -110,9 +115,12 @@ class Task(Tracked):
             return
         if len(data) > _MAX_FILE_BYTES:
             warn_once(f"{source.name} was not attached: it is over 50 MiB.")
-        else:
-            # With no room for a copy, the file itself is the next best thing.
-            self._run.files = self._run.files | {name or source.name: self._stored(data) or str(source)}
+            return
+        kept = self._stored(data) or str(source)  # With no room for a copy, the file itself is the next best thing.
+        with self._changed:
+            # The same file again is a newer version of it.
+            stored_as = self._file_names.setdefault((source, name), free_name(name or source.name, self._run.files))
+            self._run.files = self._run.files | {stored_as: kept}
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         """Make each call of the function a task of its own, which `current()` gives."""
@@ -167,7 +175,10 @@ class Task(Tracked):
     def _report(self) -> None:
         self._register()
         latest = self._latest
-        status = self._reporter.progress({} if latest is self._told else latest)["status"]
+        news = {} if latest is self._told else dict(latest)
+        if "text" in news:
+            news["text"] = clipped(news["text"])  # Only here, since masking is too slow for a tight loop.
+        status = self._reporter.progress(news)["status"]
         self._told = latest
         if status not in ACTIVE:
             self._stop(status)
@@ -187,9 +198,9 @@ class Task(Tracked):
 
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         if error and result["status"] == "failed":
-            text = "".join(traceback.format_exception(error)).encode(errors="replace")
+            text = masked("".join(traceback.format_exception(error))).encode(errors="replace")
             if log := self._stored(text[-_MAX_FILE_BYTES:]):
-                self._run.files = {_LOG: log} | self._run.files
+                self._run.files = {LOG: log} | self._run.files
         return result
 
     def _deliver(self) -> None:
@@ -204,20 +215,43 @@ def current() -> Task:
     return entered[-1]
 
 
+class _Loop(Task):
+    """The task of `track`, which sees only the items that are asked for."""
+
+    def _keep_result(self, error: BaseException | None) -> bool:
+        self.summary = self._latest.get("text")
+        return super()._keep_result(error)
+
+    def _end_at_exit(self) -> None:
+        self._end(GeneratorExit())  # A variable kept the iterator alive after its loop was left.
+
+
 def track(
     items: Iterable[T], title: str, *, total: int | None = None, to: str | None = None, notify: Notify = "done_only"
 ) -> Iterator[T]:
     """Make a loop a task. It cannot see why a loop is left early, so `break` and an exception both cancel it."""
-    task = Task(title, to=to, notify=notify)
+    task, total, given = _Loop(title, to=to, notify=notify), _total_of(items, total), 0
     task._begin()  # Not `with`: a generator shares its caller's context, and would become its `current()`.
     try:
-        yield from task.track(items, total)
+        for item in task.track(items, total):
+            given += 1
+            yield item
+    except GeneratorExit as error:
+        # `zip` stops at its first argument's end, and never comes back to find ours.
+        is_done = given == total and _has_run_out(sys._getframe().f_back)
+        if is_done:
+            task._latest = {"text": f"{total} of {total}"}
+        task._end(None if is_done else error)
+        raise
     except BaseException as error:
-        task.summary = task._latest.get("text")
         task._end(error)
         raise
-    task.summary = task._latest.get("text")
     task._end(None)
+
+
+def _has_run_out(caller: FrameType | None) -> bool:
+    """Whether a `for` drops its iterator for want of items. Nothing else tells that from an error in the last one."""
+    return caller is not None and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "FOR_ITER"
 
 
 def _total_of(items: object, total: int | None) -> int | None:

@@ -16,7 +16,9 @@ from typing import Literal, Self, get_args
 
 from taskbell_client import flushing
 from taskbell_client.location import Location
+from taskbell_client.masking import masked
 from taskbell_client.run import Run, now
+from taskbell_client.slots import Slots
 from taskbell_client.spool import Entry
 from taskbell_client.transport import Json, ReportError, Transport
 
@@ -25,11 +27,13 @@ Notify = Literal["done_only", "state_changes", "silent"]
 PATIENCE_SECONDS = 2.0
 _REPORT_EVERY_SECONDS = 2
 _IMPATIENT_SECONDS = 60
+_LONGEST_WAIT_SECONDS = 365 * 24 * 60 * 60
 _TEXT_WIDTH = 8000
 
 logger = logging.getLogger("taskbell_client")
 _open: set["Tracked"] = set()
 _warned_of: set[str] = set()
+_slots = Slots()
 
 
 class Cancelled(Exception):
@@ -50,7 +54,13 @@ def warn_once(problem: object) -> None:
 
 
 def clipped(text: object) -> str:
-    return str(text)[:_TEXT_WIDTH]
+    """Masked first, since half a secret cannot be recognised."""
+    return masked(str(text))[:_TEXT_WIDTH]
+
+
+def check_wait(name: str, seconds: object) -> None:
+    if not (isinstance(seconds, int | float) and 0 <= seconds <= _LONGEST_WAIT_SECONDS):
+        raise ValueError(f"{name} is in seconds, from 0 to a year.")
 
 
 def checked_request(title: str, notify: Notify) -> Json:
@@ -68,7 +78,9 @@ def result_of(error: BaseException | None) -> Json:
             return {"status": "succeeded"}
         case Cancelled():
             return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
-        case KeyboardInterrupt() | asyncio.CancelledError() | GeneratorExit():
+        case GeneratorExit():
+            return {"status": "cancelled", "error": "The loop was left early."}
+        case KeyboardInterrupt() | asyncio.CancelledError():
             return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
     what = "".join(traceback.format_exception_only(error)).strip()
     where = [
@@ -83,6 +95,7 @@ class Tracked(ABC):
     _impatient_until = 0.0
 
     def __init__(self, run: Run, patience: float) -> None:
+        check_wait("patience", patience)
         self.summary: str | None = None
         self._run = run
         self._patience = patience
@@ -188,6 +201,9 @@ class Tracked(ABC):
         if self._keep_result(error):
             self._see_off()
 
+    def _end_at_exit(self) -> None:
+        self._end(RuntimeError("The program exited in the middle of this work."))
+
     def _reserve(self) -> None:
         assert self._location is not None
         try:
@@ -207,6 +223,7 @@ class Tracked(ABC):
             self._reserve()
         self._ending.set()
         self._nudged.set()
+        _slots.wake()
         return True
 
     def _see_off(self) -> None:
@@ -243,13 +260,28 @@ class Tracked(ABC):
             ended = time.time()
             flushing.keep_trying(lambda: self._attempt(self._deliver), lambda: ended)
 
+    def _take_slot(self) -> bool:
+        if not self._ending.is_set():
+            return _slots.take(unless=self._ending.is_set)
+        if not self._entry:
+            return _slots.take()  # This thread has the only copy of the result.
+        if time.monotonic() < Tracked._impatient_until:
+            return _slots.take(timeout=0)
+        if not (is_taken := _slots.take(timeout=self._patience)):
+            Tracked._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+        return is_taken
+
     def _attempt(self, call: Callable[[], None]) -> bool:
+        if not self._take_slot():
+            return False
         began, failed = time.monotonic(), False
         try:
             call()
         except ReportError as error:
             failed = True
             warn_once(f"{error} The work goes on.")
+        finally:
+            _slots.give_back()
         if not failed and time.monotonic() - began < self._patience:
             Tracked._impatient_until = 0
         with self._changed:
@@ -272,7 +304,7 @@ class Tracked(ABC):
 @atexit.register
 def _end_what_is_open() -> None:
     for tracked in list(_open):
-        tracked._end(RuntimeError("The program exited in the middle of this work."))
+        tracked._end_at_exit()
 
 
 def _leave_to_the_parent() -> None:

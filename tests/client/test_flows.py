@@ -82,6 +82,26 @@ async def test_a_killed_program_takes_its_flow_up_again_and_waits_for_a_signal(s
     assert [(task["task"], task["status"]) for task in flow["tasks"]] == [("Build", "succeeded")]
 
 
+async def test_a_flow_that_ends_in_an_outage_keeps_the_state_that_it_never_read(served):
+    source = """
+        with tb.flow("Release", key="1.4", patience=60) as f:
+            f.update({"built": True, "tries": 1})
+            print(f.id)
+            os._exit(9)
+    """
+    flow_id = (await finished(await start(served, source))).out.strip()
+    await served.stop()
+    source = """
+        with tb.flow("Release", key="1.4") as f:
+            f.update({"tries": 2})
+            f.update(lambda state: {"shipped": True})
+    """
+    await finished(await start(served, source))
+    await served.serve()
+    flow = await flow_where(served, flow_id, status="succeeded")
+    assert flow["stateJson"] == {"built": True, "tries": 2, "shipped": True}
+
+
 async def test_cancelling_a_flow_interrupts_its_coroutine(served):
     source = """
         async def main():
@@ -108,6 +128,10 @@ async def test_cancelling_a_flow_interrupts_its_coroutine(served):
         lambda: taskbell_client.task(" "),
         lambda: taskbell_client.task("Build", notify="always"),
         lambda: taskbell_client.task("Build", timeout=0),
+        lambda: taskbell_client.task("Build", patience=None),
+        lambda: taskbell_client.task("Build", patience=float("inf")),
+        lambda: taskbell_client.flow("Release", patience=-1),
+        lambda: taskbell_client.flow("Release").wait_for("go", timeout=float("inf")),
         lambda: taskbell_client.flow("Release").update({"loss": float("nan")}),
         lambda: taskbell_client.flow("Release").update({"text": "x" * 300_000}),
     ],

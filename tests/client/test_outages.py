@@ -1,5 +1,6 @@
 """Whatever is wrong with the service, the program goes on, and its result is sent later."""
 
+import signal
 import socket
 import sys
 
@@ -74,6 +75,34 @@ async def test_a_hanging_service_costs_many_tasks_one_short_wait(home):
         assert await said(program) == "done"
         assert await program.wait() == 0
     assert len(list(home.path.glob("elsewhere/spool/*/run.json"))) == 4
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+async def test_a_hanging_service_uses_up_neither_descriptors_nor_threads_and_gets_every_result(served, is_remote):
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+
+        @tb.task("item", notify="silent", patience=0.1)
+        def work():
+            open(os.devnull).close()
+
+        for _ in range(70):
+            work()
+        print(threading.active_count())
+    """
+    served.service.send_signal(signal.SIGSTOP)
+    try:
+        env = elsewhere(served, served.url, served.token) if is_remote else {}
+        result = await finished(await start(served, source, env))
+        assert len(served.processes()) <= 3  # The service, and no crowd of processes that send later.
+    finally:
+        served.service.send_signal(signal.SIGCONT)
+    assert (result.code, "No result can be kept" in result.err) == (0, False), result.err
+    assert int(result.out) < 30
+    await until(lambda: not list(served.path.glob("*/spool/*/run.json")), 90)
+    listed = (await served.api.get("/v1/tasks", params={"limit": 100})).json()["tasks"]
+    assert [task["status"] for task in listed] == ["succeeded"] * 70
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ async def test_curl(served):
         script(served, "backup.sh", f"exit {code}")
         assert (await served.shell(block("recipes.md", "curl", "sh"))).err == ""
         await served.task_where(task="Back up", notifyPolicy="done_only", **result)
+    served.env["TASKBELL_TOKEN"] = "revoked"
+    assert "valid token" in (await served.shell(block("recipes.md", "curl", "sh"))).err
 
 
 async def test_a_ci_job(machine, fakes):

@@ -57,6 +57,11 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
         for letter in tb.track("abc", "left"):
             if letter == "b":
                 break
+        for _ in zip("xyz", tb.track("abc", "zipped")):
+            pass
+        with suppress(ZeroDivisionError):
+            for letter in tb.track("abc", "last item raised"):
+                1 / (letter != "c")
         for title, error in (("exit 0", SystemExit(0)), ("exit 3", SystemExit(3)), ("ctrl-c", KeyboardInterrupt())):
             with suppress(type(error)), tb.task(title):
                 raise error
@@ -70,7 +75,7 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
     token = (await served.cli("tokens", "add", "ci", "--json")).json["token"]
     result = await finished(await start(served, source, elsewhere(served, served.url, token)))
     assert (result.code, result.err.splitlines()[-1]) == (1, "ValueError: loss is NaN")
-    await served.task_where(task="unfinished", status="failed")
+    await served.task_where(task="unfinished", status="cancelled", error="The loop was left early.")
     tasks = await served.tasks()
     assert sorted((task["task"], task["status"], task.get("terminalSummary")) for task in tasks) == [
         ("awaited", "succeeded", None),
@@ -78,16 +83,55 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
         *(("decorated", "succeeded", number) for number in "123"),
         ("exit 0", "succeeded", None),
         ("exit 3", "failed", None),
+        ("last item raised", "cancelled", "2 of 3"),
         ("left", "cancelled", "1 of 3"),
         ("looped", "succeeded", "3 of 3"),
         ("misaddressed", "succeeded", None),
         ("raised", "failed", None),
-        ("unfinished", "failed", None),
+        ("unfinished", "cancelled", "0 of 3"),
+        ("zipped", "succeeded", "3 of 3"),
     ]
     raised = await served.task_where(task="raised")
     assert raised["error"].startswith("ValueError: loss is NaN\nat program0.py:")
     assert "Traceback" in (await served.api.get(f"/v1/tasks/{raised['taskId']}/files/log")).text
     assert "requesterOrigin" not in await served.task_where(task="misaddressed")
+
+
+async def test_the_programs_own_secrets_are_masked_before_its_text_is_cut(served):
+    source = """
+        key = os.environ["MY_API_KEY"]
+        with tb.task(f"Call {key}") as t:
+            t.progress(f"trying {key}")
+            input()
+            t.summary = "x" * 7992 + key
+            raise OSError(f"401 for {key}")
+    """
+    program = await start(served, source, {"MY_API_KEY": "hunter2hunter2zz"})
+    await served.task_where(task="Call [secret]", progressSummary="trying [secret]")
+    await finished(program, b"\n")
+    task = await served.task_where(status="failed")
+    log = (await served.api.get(f"/v1/tasks/{task['taskId']}/files/log")).text
+    assert ("401 for [secret]" in log, "hunter2" in f"{task} {log}") == (True, False)
+
+
+async def test_no_attachment_takes_the_name_of_another_or_of_the_log(served):
+    source = """
+        from pathlib import Path
+        with tb.task("files", patience=60) as t:
+            for path, text in (("a/m.txt", "old"), ("b/m.txt", "b"), ("a/m.txt", "a"), ("c/log", "mine")):
+                Path(path).parent.mkdir(exist_ok=True)
+                Path(path).write_text(text)
+                t.attach(path)
+            t.attach("c/log", "x/y.txt")
+            t.attach("c/log", "..")
+            raise KeyError(1)
+    """
+    await finished(await start(served, source))
+    route = f"/v1/tasks/{(await served.task_where(status='failed'))['taskId']}"
+    names = [file["name"] for file in (await served.api.get(route)).json()["files"]]
+    stored = {name: (await served.api.get(f"{route}/files/{name}")).text for name in names}
+    assert "Traceback" in stored.pop("log")
+    assert stored == {"m.txt": "a", "m-2.txt": "b", "log-2": "mine", "y.txt": "mine", "file": "mine"}
 
 
 async def test_a_cancel_or_timeout_is_raised_in_the_caller(served):

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ledger.files import LOG, MAX_FILE_BYTES, MAX_FILES
+from ledger.files import MAX_FILE_BYTES, MAX_FILES
 from ledger.paths import typed_path
+from taskbell_client.file_names import free_name
 
 
 def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str], list[str]]:
@@ -26,7 +27,8 @@ def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str]
         if size > MAX_FILE_BYTES:
             problems.append(f"{path.name} was not attached: it is over 50 MiB.")
         else:
-            kept[_free_name(path, kept)] = str(_copied(path, folder / f"attachment-{len(kept)}") if folder else path)
+            stored = _copied(path, folder / f"attachment-{len(kept)}") if folder else path
+            kept[free_name(path.name, kept)] = str(stored)
     return kept, problems
 
 
@@ -41,15 +43,6 @@ def _matches(patterns: Sequence[str], problems: list[str]) -> list[Path]:
             problems.append(f"No file matches --attach {pattern}.")
         found += files
     return list(dict.fromkeys(found))
-
-
-def _free_name(path: Path, taken: dict[str, str]) -> str:
-    name = Path("".join(c if c.isprintable() and c != "\\" else "_" for c in path.name)[-180:])
-    number, free = 1, name.name
-    while free in taken or free == LOG:
-        number += 1
-        free = f"{name.stem}-{number}{name.suffix}"
-    return free
 
 
 def _copied(path: Path, copy: Path) -> Path:

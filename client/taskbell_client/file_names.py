@@ -1,0 +1,18 @@
+"""The names under which a task's files are stored."""
+
+from collections.abc import Container
+from pathlib import PurePath
+
+LOG = "log"
+_WIDTH = 180  # Leaves room for a number within the ledger's 200.
+
+
+def free_name(wanted: str, taken: Container[str]) -> str:
+    """A basename that the ledger accepts, numbered if it is the log's or another file's."""
+    plain = "".join(c if c.isprintable() and c != "\\" else "_" for c in PurePath(wanted).name)[-_WIDTH:]
+    name = PurePath(plain if plain.strip(". ") else "file")
+    number, free = 1, name.name
+    while free in taken or free == LOG:
+        number += 1
+        free = f"{name.stem}-{number}{name.suffix}"
+    return free

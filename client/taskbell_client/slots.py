@@ -1,0 +1,35 @@
+"""A cap on the calls that a process has in flight. Each call to a hanging service holds a socket and a thread."""
+
+import os
+import threading
+from collections.abc import Callable
+
+_MOST_CALLS = 16
+
+
+class Slots:
+    def __init__(self) -> None:
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)  # A child has none of the threads that hold them.
+
+    def take(self, *, timeout: float | None = None, unless: Callable[[], bool] = lambda: False) -> bool:
+        """Wait for a free slot. Whoever makes `unless` true must call `wake`."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._free or unless(), timeout)
+            if not self._free:
+                return False
+            self._free -= 1
+            return True
+
+    def give_back(self) -> None:
+        with self._changed:
+            self._free += 1
+            self._changed.notify()
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def _start_afresh(self) -> None:
+        self._changed = threading.Condition()
+        self._free = _MOST_CALLS
