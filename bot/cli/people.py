@@ -1,5 +1,6 @@
 """`taskbell people`: who may use the bot."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from bot.cli import common, completion
 from bot.cli.common import AsJson, print_json
 from bot.errors import Refusal, did_you_mean
-from bot.settings.model import person_id
+from bot.settings.model import person_id, person_name
 from ledger.addresses import Address
 from ledger.errors import Invalid
 from ledger.people import People
@@ -33,13 +34,16 @@ def add(
     from bot.settings import editing
 
     settings = common.settings()
-    name = as_listed(name, settings.rules.people)
+    before = settings.rules.people
+    name = common.parsed(person_name, as_listed(name, before), "NAME")
     if not ids and name not in settings.current.people:
         raise typer.BadParameter("A new person needs an id. The bot tells a stranger theirs.", param_hint="ID")
     editing.set_person(settings.folder.settings, name, _addresses(ids), operator=operator, owner=owner)
     settings.reload()
     people = settings.rules.people
     print(f"{name} ({_role(name, people)}): {', '.join(map(str, people.require(name).ids))}")
+    if before.persons and before.owner != people.owner:
+        _say_what_is_left_to(before.owner, people)
 
 
 @app.command("list")
@@ -71,6 +75,14 @@ def rm(name: Name, ids: Ids = None) -> None:
         raise Refusal(f"{name} is the owner. First name another: taskbell people add NAME --owner")
     allowing = editing.remove_person(path, name)
     print(f"Removed {name}" + (f", also from the `allow` of {', '.join(allowing)}." if allowing else "."))
+
+
+def _say_what_is_left_to(old_owner: str, people: People) -> None:
+    if people.is_operator(old_owner):
+        print(f"{old_owner} is no longer the owner, but is still an operator.")
+    else:
+        command = f"taskbell people add {shlex.quote(old_owner)} --operator"
+        print(f"{old_owner} is now a plain member. To let them act on everyone's tasks: {command}")
 
 
 def _addresses(ids: list[str] | None) -> list[Address]:

@@ -6,7 +6,7 @@ import typer
 
 from bot.cli import common, completion
 from bot.cli.people import as_listed
-from bot.settings.model import person_id
+from bot.settings.model import person_id, person_name
 from ledger.addresses import DEFAULT_ACCOUNT
 
 
@@ -47,7 +47,7 @@ def init(
         app_token,
         api_url,
         gateway_url,
-        name and as_listed(name, settings.rules.people),
+        name and common.parsed(person_name, as_listed(name, settings.rules.people), "--name"),
         common.parsed(person_id, user, "--id") if user else None,
     )
     try:

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shlex
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,20 +17,37 @@ from bot.errors import Refusal
 from bot.settings import loading
 from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Address
+from ledger.people import People
 
 # Marks the header of a table that is to go. Deleting the table itself would take the comments below it along.
 _DROP_THIS_LINE = uuid.uuid4().hex
+# Marks a header whose comments are put aside. tomlkit takes them for the end of the table before, and adds after them.
+_HAS_COMMENTS = uuid.uuid4().hex
 
 
-def add_id(path: Path, name: str, address: Address) -> None:
-    set_person(path, name, [address])
+def refuse_ids_of_others(people: People, name: str, ids: Sequence[Address]) -> None:
+    for address in ids:
+        if (holder := people.at(address)) and holder.name != name:
+            removal = f"taskbell people rm {shlex.quote(holder.name)}" + (f" {address.chat}" if holder.ids[1:] else "")
+            raise Refusal(f"{address.chat} is {holder.name}'s id, so nothing was changed. To free it: {removal}")
+
+
+def add_id(path: Path, name: str, address: Address, *, replacing: Sequence[Address] = ()) -> None:
+    set_person(path, name, [address], replacing=replacing)
 
 
 def set_person(
-    path: Path, name: str, ids: Sequence[Address], *, operator: bool | None = None, owner: bool = False
+    path: Path,
+    name: str,
+    ids: Sequence[Address],
+    *,
+    operator: bool | None = None,
+    owner: bool = False,
+    replacing: Sequence[Address] = (),
 ) -> None:
     """Give a person more ids or another role, adding the person if need be."""
     with _edited(path) as document:
+        refuse_ids_of_others(loading.parse(tomlkit.dumps(document), path).known_people(), name, ids)
         people = _table_of_tables(document, "people")
         if owner:
             document["owner"] = name
@@ -41,6 +59,8 @@ def set_person(
         for address in ids:
             if address not in map(Address.parse, person.setdefault("ids", [])):
                 person["ids"].append(str(address))
+        for written in [written for written in person.get("ids", []) if Address.parse(written) in replacing]:
+            person["ids"].remove(written)
         if operator is not None:
             person["operator"] = operator
 
@@ -66,7 +86,7 @@ def remove_person(path: Path, name: str) -> list[str]:
         if _has_header(person):
             for key in list(person):
                 del person[key]
-            person.comment(_DROP_THIS_LINE)
+            person.trivia.comment += f" #{_DROP_THIS_LINE}"
         else:
             del document["people"][name]
         allowing = [
@@ -109,6 +129,20 @@ def _has_header(table: object) -> bool:
     return isinstance(table, Table) and not table.is_super_table()
 
 
+def _put_comments_aside(text: str) -> tuple[str, list[str]]:
+    comments: list[str] = []
+
+    def mark(found: re.Match[str]) -> str:
+        comments.append(found[1])
+        return f"{found[2]} #{_HAS_COMMENTS}-{len(comments) - 1}"
+
+    return re.sub(r"(?m)^((?:[ \t]*#.*\n)+)([ \t]*\[[^\n\]]*\][ \t]*(?:#.*)?)$", mark, text), comments
+
+
+def _put_comments_back(text: str, comments: list[str]) -> str:
+    return re.sub(rf"(?m)^(.*) #{_HAS_COMMENTS}-(\d+)", lambda found: comments[int(found[2])] + found[1], text)
+
+
 @contextmanager
 def _edited(path: Path) -> Iterator[Any]:
     StateFolder(path.parent).create()
@@ -117,10 +151,12 @@ def _edited(path: Path) -> Iterator[Any]:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Else the later of two edits at once would undo the earlier.
         before = loading.read_text(path)
         loading.parse(before, path)
-        document = tomlkit.parse(before)
+        marked, comments = _put_comments_aside(before)
+        document = tomlkit.parse(marked)
         yield document
-        text = re.sub(rf"(?m)^.*{_DROP_THIS_LINE}.*\n?", "", tomlkit.dumps(document))
+        text = re.sub(rf"(?m)^.*{_DROP_THIS_LINE}.*\n?", "", _put_comments_back(tomlkit.dumps(document), comments))
         loading.parse(text, path)
-        write_private(path, text)
+        had_crlf = path.exists() and b"\r\n" in path.read_bytes()
+        write_private(path, text.replace("\n", "\r\n") if had_crlf else text)
     finally:
         os.close(lock)

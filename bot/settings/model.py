@@ -52,12 +52,18 @@ def parse_zone(name: object) -> ZoneInfo:
 
 
 def person_id(written: object) -> Address:
-    address = Address.parse(str(written))
-    if not address.is_direct or address.thread or address == CONSOLE:
+    address = Address.parse(str(written)) if ":" in str(written) else None
+    if address is None or not address.is_direct or address.thread or address == CONSOLE:
         raise ValueError(
             f"{written!r} is not a person's id. Write it like telegram:111, slack:user:U1 or discord:user:55."
         )
     return address
+
+
+def person_name(written: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,63}", written):
+        raise ValueError("A name is letters, digits, spaces, dots and dashes.")
+    return written
 
 
 def _shared_chat(written: object) -> Address:
@@ -70,7 +76,7 @@ def _shared_chat(written: object) -> Address:
 Token = Annotated[str, matching(r"[!-~]*", "A token has no spaces or special characters. Copy it again.")]
 Url = Annotated[str, matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))]
 AccountName = Annotated[str, matching(ACCOUNT_PATTERN, "An account's name is small letters, digits, - and _.")]
-PersonName = Annotated[str, matching(r"\w[\w .-]{0,63}", "A name is letters, digits, spaces, dots and dashes.")]
+PersonName = Annotated[str, AfterValidator(person_name)]
 PostgresUrl = Annotated[
     str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
 ]

@@ -26,6 +26,10 @@ def choose(question: str, choices: Sequence[str]) -> str:
                 return choice
 
 
+def confirm(question: str) -> bool:
+    return input(f"{question} (y/N): ").strip().lower() in ("y", "yes")
+
+
 def secret(question: str) -> str:
     return getpass.getpass(f"{question}: ").strip()
 

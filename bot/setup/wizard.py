@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import shlex
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -69,6 +70,12 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
         raise SettingsError(f"--id {answers.user} is not an id on {platform}.")
     if answers.user and answers.user.account not in (DEFAULT_ACCOUNT, answers.account):
         raise SettingsError(f"To set up the account of {answers.user}, pass --account {answers.user.account}.")
+    for flag, value, only_for in (
+        ("--app-token", answers.app_token, "slack"),
+        ("--gateway-url", answers.gateway_url, "discord"),
+    ):
+        if value and platform != only_for:
+            raise SettingsError(f"{flag} is only for {only_for}. Leave it out for {platform}.")
     given = {
         GUIDES[platform].tokens[0].key: answers.token,
         "app_token": answers.app_token,
@@ -93,14 +100,30 @@ class Introduction:
         self._draft = draft
         self._name = name
         person = settings.rules.people.named(name)
-        known = (own for own in (person.ids if person else ()) if own.channel == draft.platform)
-        self._user = (
-            replace(user, account=draft.account)
-            if user
-            else next((own for own in known if own.account == draft.account), None)
-        )
+        # Only those of this account: in another Slack workspace, the same person has another id.
+        known = [
+            own
+            for own in (person.ids if person else ())
+            if (own.channel, own.account) == (draft.platform, draft.account)
+        ]
+        self._user = replace(user, account=draft.account) if user else next(iter(known), None)
+        self._replaced = [] if self._user in known else known
         if self._user is None:
             prompts.require_terminal("Pass your id on the platform as --id")
+        else:
+            editing.refuse_ids_of_others(settings.rules.people, name, [self._user])
+        if self._replaced:
+            self._ask_to_replace()
+
+    def _ask_to_replace(self) -> None:
+        """Adding it in silence would leave results going to the old id, or give one person's id to another."""
+        name, old = shlex.quote(self._name), " ".join(map(str, self._replaced))
+        clash = f"{self._name} already has the id {old}."
+        if not (prompts.is_interactive() and prompts.confirm(f"{clash} Replace it with {self._user}?")):
+            raise Refusal(
+                f"{clash} Nothing was changed. If {self._user} is someone else, pass --name. If it is {self._name}'s, "
+                f"run `taskbell people add {name} {self._user}`, and `taskbell people rm {name} {old}` for the old id."
+            )
 
     async def by_itself(self) -> None:
         greeter = Greeter(self._draft.adapter(), self._settings.rules.timing.command_max_age)
@@ -168,7 +191,7 @@ class Introduction:
                 raise Refusal(f"Discord did not give the application's id: {error}. Run this again.") from None
 
     def _save_user(self, user: Address) -> None:
-        editing.add_id(self._settings.folder.settings, self._name, user)
+        editing.add_id(self._settings.folder.settings, self._name, user, replacing=self._replaced)
         self._settings.reload()
         role = ", the owner" if self._settings.rules.people.owner == self._name else ""
         print(f"✓ {user} is {self._name}{role}")

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from bot.errors import Refusal, SettingsError
+from bot.errors import Refusal
 from bot.settings import editing
 from ledger.addresses import Address
 
@@ -47,10 +47,21 @@ def test_a_person_in_a_table_further_down_can_be_removed(file):
 
 def test_a_change_that_is_refused_leaves_the_file_alone(file):
     file.write_text(STYLES[0])
-    with pytest.raises(SettingsError, match="listed for both"):
+    with pytest.raises(Refusal, match="is me's id, so nothing was changed"):
         editing.set_person(file, "ana", [ME])
     with pytest.raises(Refusal, match="with no id"):
         editing.remove_ids(file, "me", [ME])
     with pytest.raises(Refusal, match="has no id"):
         editing.remove_ids(file, "me", [ANA])
     assert file.read_text() == STYLES[0]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_comments_stay_above_their_tables_and_line_ends_stay_as_they_are(file, line_end):
+    parts = ["# About me.\n[people.me] # Mine.\n", "# About the port,\n# at length.\n[http]\n"]
+    script = "[jobs.check]\ncommand = '''\n# Is it there?\n[ -f x ]\n'''\n"
+    file.write_text(f'{parts[0]}ids = ["telegram:111"]\n{parts[1]}port = 0\n{script}', newline=line_end)
+    editing.set_person(file, "ana", [ANA])
+    editing.set_person(file, "me", [], operator=True)
+    assert [part for part in (*parts, script) if part not in file.read_text()] == []
+    assert file.read_bytes() == file.read_text().replace("\n", line_end).encode()

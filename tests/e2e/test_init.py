@@ -96,11 +96,39 @@ async def test_a_script_adds_a_second_platform_and_everything_else_is_kept(home,
         (("--id", "telegram:111"), 1, "TELEGRAM_BOT_TOKEN"),
         (("--id", "telegram:111", "--token", "1:wrong"), 1, "is refused"),
         (("--id", "slack:user:U1", "--platform", "telegram"), 2, "not an id on telegram"),
+        (("--id", "telegram:111", "--app-token", "x"), 2, "--app-token is only for slack"),
     ],
 )
 async def test_without_a_terminal_it_says_what_is_missing_and_writes_nothing(home, fakes, flags, code, words):
     (await home.cli("init", *flags, *url_flags(fakes["telegram"]))).refused(code, words)
     assert not (home.state / "taskbell.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(("--id", "111"), "Write it like telegram:111"), (("--id", "telegram:111", "--name", "O'Brien"), "A name is")],
+)
+async def test_a_bad_id_or_name_is_refused_before_the_token_is_saved(home, fakes, flags, words):
+    telegram = fakes["telegram"]
+    result = await home.cli(
+        "init", "--platform=telegram", "--token", *tokens_of(telegram), *flags, *url_flags(telegram)
+    )
+    assert (result.code, words in result.err, (home.state / "taskbell.toml").exists()) == (2, True, False)
+
+
+async def test_another_id_on_the_platform_is_replaced_only_on_a_yes(home, fakes):
+    telegram, file = fakes["telegram"], home.state / "taskbell.toml"
+    file.write_text(before := '[people.ana]\nids = ["telegram:222", "slack:user:U2"]\n')
+    command = ("init", "--id", "telegram:111", "--token", *tokens_of(telegram), *url_flags(telegram))
+    (await home.cli(*command)).refused(1, "--name", "people add ana telegram:111", "people rm ana telegram:222")
+    async with shell_at_a_terminal(home) as terminal:
+        for answer, code in (("", 1), ("y", 0)):
+            assert file.read_text() == before
+            terminal.type(f"taskbell {' '.join(command)}\n")
+            await terminal.expect("Replace it with telegram:111")
+            terminal.type(f"{answer}\n")
+            assert await exit_code(terminal) == code
+    assert tomllib.loads(file.read_text())["people"] == {"ana": {"ids": ["slack:user:U2", "telegram:111"]}}
 
 
 async def test_old_messages_get_no_code_and_ctrl_c_keeps_the_token(home, fakes):
@@ -130,7 +158,7 @@ async def test_beside_a_service_on_the_same_bot_it_leaves_the_connection_to_it(h
         await terminal.expect("Your id: ")
         assert "telegram:111" in (await telegram.command("telegram:111", "telegram:111")).text
         terminal.type("111\n")
-        await terminal.expect("not an address")
+        await terminal.expect("Write it like telegram:111")
         terminal.type("telegram:111\n")
         assert await exit_code(terminal) == 0
     await telegram.wait_for_post("telegram:111", "test notice")

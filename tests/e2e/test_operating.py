@@ -36,6 +36,11 @@ async def test_a_running_service_follows_people_add_and_rm(home, fakes):
     (await home.cli("people", "rm", "ana")).refused(1, "no person")
 
 
+async def test_a_new_owner_is_told_what_the_old_one_becomes(home):
+    home.configure(people={"me": {"ids": ["telegram:111"]}})
+    assert "me is now a plain member" in (await home.cli("people", "add", "ana", "telegram:222", "--owner")).out
+
+
 async def test_the_watched_list_follows_a_task(home):
     await home.serve()
     async with shell_at_a_terminal(home) as terminal:
@@ -43,6 +48,8 @@ async def test_the_watched_list_follows_a_task(home):
         await terminal.expect("No tasks")
         task_id = await home.create("Train")
         await terminal.expect(rf"{task_id} +cli +queued")
+        later = await home.complete("Quick")
+        await terminal.expect(rf"{task_id} +cli +queued[^\n]*\n{later} +cli +succeeded")
         await home.post(f"/v1/tasks/{task_id}/finish", status="succeeded")
         await terminal.expect(rf"\x1b\[H\x1b\[J[^\n]*Summary[^\n]*\n{task_id} +cli +succeeded")
         terminal.type("\x03")
