@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ledger import tasks
@@ -108,6 +108,26 @@ async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None
         condition += " AND (created_at, seq) < (:after_at, :after_seq)"
         params |= {"after_at": after[0], "after_seq": after[1]}
     return await tasks.select(tx, f"{condition} {NEWEST_FIRST} LIMIT :limit", limit=limit, **params)
+
+
+async def last_ended(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
+    """As `page`, of the tasks that have ended and by when they did."""
+    condition, params = _where(tx, wanted)
+    condition += f" AND ended_at IS NOT NULL AND NOT {ACTIVE}"
+    if after:
+        condition += " AND (ended_at, seq) < (:after_at, :after_seq)"
+        params |= {"after_at": after[0], "after_seq": after[1]}
+    return await tasks.select(tx, f"{condition} ORDER BY ended_at DESC, seq DESC LIMIT :limit", limit=limit, **params)
+
+
+async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:
+    """The active tasks, and then those that ended last."""
+    if wanted.status:
+        return await (page if wanted.status.is_active else last_ended)(tx, wanted, limit)
+    active = await page(tx, replace(wanted, among=tuple(status for status in Status if status.is_active)), limit)
+    ended = await last_ended(tx, wanted, limit - len(active))
+    # A task that ends between the two reads is in both. Its later state wins.
+    return list({task.task_id: task for task in active + ended}.values())
 
 
 async def count(tx: Tx, wanted: Filter) -> int:

@@ -31,6 +31,7 @@ class Kind(StrEnum):
 
 
 IS_RESULT = "kind IN ('result', 'late_result')"
+_OTHER_THAN_RESULTS = {Kind.APPROVAL: "the question, ", Kind.ALERT: "an alert, ", Kind.LATE_FILE: "a late file, "}
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ async def mark_delivered(tx: Tx, notice: Notice, address: Address) -> None:
     await set_delivery_status(tx, notice, DeliveryStatus.DELIVERED)
     how = "in the agent's reply" if notice.reply else "directly" if notice.path is Path.DIRECT else "by the heartbeat"
     whose = "the requester's DM " if notice.path is Path.REQUESTER_DM else ""
-    await note(tx, [notice], "delivered", f"{how}, to {whose}{address}")
+    what = _OTHER_THAN_RESULTS.get(notice.kind, "")
+    await note(tx, [notice], "delivered", f"{what}{how}, to {whose}{address}")
 
 
 async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, flow_id: str | None = None) -> None:

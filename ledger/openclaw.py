@@ -123,6 +123,9 @@ def _common(tx: Tx, source: Source) -> Source:
 
 
 def _task_row(tx: Tx, source: Source) -> Source:
+    times = {name: _instant(source.get(name)) for name in _TIMES}
+    if not (times["ended_at"] or Status(source["status"]).is_active):  # Ended tasks are listed by their end.
+        times["ended_at"] = times["last_event_at"] or times["started_at"] or _instant(source["created_at"])
     return {
         "task_id": _text(source["task_id"]),
         "runtime": Runtime(source["runtime"]),
@@ -131,7 +134,7 @@ def _task_row(tx: Tx, source: Source) -> Source:
         "task": _text(source["task"]) or "",
         "agent_id": _text(source.get("agent_id")) or "main",
         **{name: _text(source.get(name)) for name in _TEXTS},
-        **{name: _instant(source.get(name)) for name in _TIMES},
+        **times,
     }
 
 

@@ -42,16 +42,20 @@ def scrubbed(tx: Tx, outcome: Outcome) -> Outcome:
 def text_and_output(task: Task, outcome: Outcome) -> tuple[str, str]:
     """Split a result into prose and what a command printed. A command's error is one line of ours, then its own."""
     if not task.is_command:
-        return "\n".join(filter(None, (outcome.error, outcome.summary))), ""
+        return "\n".join(filter(None, (outcome.error, outcome.summary))) or no_answer(task, outcome.status), ""
     text, _, output = (outcome.error or "").partition("\n")
     printed_before = clip_start(last_lines(task.output_tail or "", _LAST_LINES), _LAST_LINES_WIDTH)
     return text, output or outcome.summary or printed_before
 
 
+def no_answer(task: Task, status: Status) -> str:
+    """What stands in for an empty result. Only an agent is expected to say something."""
+    is_expected = task.launched and not task.is_command and not status.is_active
+    return "The agent ended without an answer." if is_expected else ""
+
+
 def facts_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> Facts:
     text, output = text_and_output(task, outcome)
-    if task.launched and not (task.is_command or text):
-        text = "The agent ended without an answer."
     return Facts(
         title=task.title,
         ref=task.task_id,

@@ -147,6 +147,11 @@ class Task:
         return bool(is_ours) and not self.is_live and self.status is not Status.SUCCEEDED
 
     @property
+    def is_agents_work(self) -> bool:
+        """Every task has an `agent_id`, which means something only for these."""
+        return self.runtime in (Runtime.ACP, Runtime.SUBAGENT) or bool(self.launched and not self.is_command)
+
+    @property
     def title(self) -> str:
         return one_line(self.label or self.task.strip().partition("\n")[0], TITLE_WIDTH) or "Untitled task"
 

@@ -68,7 +68,7 @@ def list_tasks(
 
     async def table(tx: Tx) -> Table:
         most = limit or (watching.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
-        found = await listing.page(tx, wanted(tx), most)
+        found = await (listing.active_first if watch else listing.page)(tx, wanted(tx), most)
         total = await listing.count(tx, wanted(tx)) if len(found) == most else len(found)
         return list(map(_row, found)), total, "No tasks." if wanted(tx) == listing.Filter() else "No tasks match."
 

@@ -62,4 +62,6 @@ async def _mirror(tx: Tx, flow: Flow, task: Task) -> None:
             tx, flow, status=FlowStatus.BLOCKED, blocked_task_id=task.task_id, blocked_summary=_NO_RESULT
         )
     elif (status := FlowStatus("failed" if task.status is Status.TIMED_OUT else task.status)) is not flow.status:
-        await records.update(tx, flow, status=status, updated_at=task.ended_at or tx.now, ended_at=task.ended_at)
+        await records.update(
+            tx, flow, status=status, error=task.error, updated_at=task.ended_at or tx.now, ended_at=task.ended_at
+        )

@@ -11,6 +11,7 @@ from ledger.notices import Facts
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
 from tests.support import postgres
+from tests.support.agents import do, tell
 from tests.support.control_ui import Visitor, new_link
 from tests.support.home import PEOPLE
 from tests.support.ledgers import Desk
@@ -137,6 +138,39 @@ async def test_a_tasks_approval_has_a_button_for_each_answer(home, owner):
     assert "already settled" in (await owner.press(buttons[2])).text
 
 
+async def test_an_agents_permissions_and_how_it_ended(home, agents, fakes):
+    chat, me = await agents.serve(fakes["telegram"]), "telegram:111"
+    async with Visitor(home) as owner:
+        await tell(chat, me, me, do(["permit", "delete"]))
+        await chat.wait_for_post(me, "main asks", 60)
+        await owner.sign_in()
+        page = await owner.read("/ui/tasks")
+        assert "rm -r cache" in page
+        allow = re.search(r'action="(/ui/decide/[^"]+)"', page)[1]
+        assert (await owner.press(allow)).headers["location"] == "/ui/tasks"
+        await chat.wait_for_post(me, "permission: allow_once", 60)
+
+        await chat.command(me, me, f"ask agent=codex Tidy\n{do(['permit', 'delete'], ['crash'])}")
+        await chat.wait_for_post(me, "codex asks", 60)
+        task = await home.task_where(agentId="codex")
+        task_page, flow_page = f"/ui/tasks/{task['taskId']}", f"/ui/flows/{task['parentFlowId']}"
+        card = re.search(r'(?s)<section id="approval-.*?</section>', await owner.read(flow_page))[0]
+        assert ("rm -r cache" in card, f'href="{task_page}"' in card) == (True, True)
+        await owner.press(re.search(r'action="([^"]+)"', card)[1])
+        failed = await home.task_where(status="failed", deliveryStatus="delivered")
+        assert re.search(r'(?s)id="result".*?>([^<>]+)</p>', await owner.read(flow_page))[1].strip()
+        assert (await home.api.get(f"/v1/flows/{task['parentFlowId']}")).json()["error"] == failed["error"]
+        page = await owner.read(task_page)
+        assert ("<dt>Agent</dt><dd>codex" in page, page.count("the question, directly")) == (True, 1)
+        session = await owner.read(f"/ui/sessions/{task['childSessionKey']}")
+        assert ("acp · codex" in session, 'class="empty"' in session) == (True, False)
+
+        await chat.command(me, me, f"ask agent=codex Look\n{do(['work', 'Look'])}")
+        silent = await home.task_where(60, agentId="codex", status="succeeded")
+        for path in ("/ui/tasks", f"/ui/tasks/{silent['taskId']}"):
+            assert "The agent ended without an answer." in await owner.read(path)
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def on_each_store(request, home):
     if request.param == "sqlite":
@@ -168,6 +202,11 @@ async def test_every_page_on_each_store(on_each_store, home, owner):
     older = await owner.read(html.unescape(re.search(r'class="more" href="([^"]+)"', first)[1]))
     assert (len(listed(first)), listed(first) + listed(older)) == (50, ids[::-1])
     assert listed(await owner.read("/ui/tasks", status="issues", runtime="cli")) == [lost]
+    for task_id in ids[::-1]:  # The oldest ends last.
+        await home.post(f"/v1/tasks/{task_id}/finish", status="succeeded")
+    first = await owner.read("/ui/tasks", q="row")
+    older = await owner.read(html.unescape(re.search(r'class="more" href="([^"]+)"', first)[1]))
+    assert listed(first) + listed(older) == ids
     assert flow_id in await owner.read("/ui/flows")
     assert "state-only" not in await owner.read(f"/ui/flows/{flow_id}")
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from ledger import audit, maintenance, results, tasks, transitions
+from ledger import audit, listing, maintenance, results, tasks, transitions
 from ledger.addresses import Origin
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import records
@@ -121,3 +121,10 @@ async def test_what_is_no_source_is_named(sqlite_desk, tmp_path):
     ):
         with pytest.raises(error, match=words):
             await import_from(sqlite_desk, path)
+
+
+async def test_an_ended_task_with_no_end_time_is_still_listed(desk, tmp_path):
+    rows = [{"task_id": "undated", "status": "failed"}]
+    with closing(write_source(tmp_path / "openclaw" / "state" / "openclaw.sqlite", desk.clock(), rows)):
+        await import_from(desk, tmp_path / "openclaw")
+    assert [task.task_id for task in await desk.read(listing.last_ended, listing.Filter(), 10)] == ["undated"]

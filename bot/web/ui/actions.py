@@ -8,6 +8,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 
 from bot.chat.requests import named
 from bot.runtimes import retrying
+from bot.web.ui.links import HOME
 from bot.web.ui.rendering import page_of
 from ledger import creation, transitions
 from ledger.errors import Conflict
@@ -21,7 +22,7 @@ from ledger.tasks import SERVICE, Task
 from ledger.transaction import Tx
 
 _BY = "the owner, in the Control UI"
-_Done = tuple[Task | Flow, str]
+_Done = tuple[Task | Flow | None, str]  # A permission in a chat turn belongs to neither.
 
 router = APIRouter()
 
@@ -33,7 +34,9 @@ def is_from_script(request: Request) -> bool:
 async def _act(request: Request, action: Callable[[Tx], Awaitable[_Done]]) -> Response:
     """The page's script stays where it is and shows the message. A plain form goes on to the subject's page."""
     subject, message = await request.app.state.ledger.write(action)
-    return JSONResponse({"message": message}) if is_from_script(request) else RedirectResponse(page_of(subject), 303)
+    if is_from_script(request):
+        return JSONResponse({"message": message})
+    return RedirectResponse(page_of(subject) if subject else HOME, 303)
 
 
 @router.post("/cancel/{ref}")
@@ -71,7 +74,8 @@ async def decide(
         owner = tx.people.owner
         approval = await control.find_approval(tx, approval_id, owner, EVERYTHING)
         approval = await control.decide(tx, approval, owner, kind, number)
-        subject = await find_task_or_flow(tx, approval.flow_id or approval.task_id or "")
+        ref = approval.flow_id or approval.task_id
+        subject = await find_task_or_flow(tx, ref) if ref else None
         return subject, f"{approval.title} was {approval.verdict}."
 
     return await _act(request, decide)

@@ -56,8 +56,14 @@ async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
         steps=steps,
         step_tasks=await ledger.read(_tasks_of, steps),
         page=Page(own),
-        questions=await ledger.read(questions.open_for, flow.flow_id),
+        questions=await ledger.read(_questions_of, flow, own),
     )
+
+
+async def _questions_of(tx: Tx, flow: Flow, own: list[Task]) -> list[questions.Question]:
+    """Its own approval, and the permissions that its agents wait for."""
+    refs = [flow.flow_id, *(task.task_id for task in own if task.is_live)]
+    return [question for ref in refs for question in await questions.open_for(tx, ref)]
 
 
 async def _tasks_of(tx: Tx, steps: list[DrawnStep]) -> dict[str, Task]:

@@ -18,6 +18,7 @@ class Page(Generic[Listed]):
     """Give it up to `ONE_MORE` rows. The last then shows that there is another page."""
 
     found: list[Listed]
+    is_by_end: bool = False
 
     @property
     def shown(self) -> list[Listed]:
@@ -27,4 +28,5 @@ class Page(Generic[Listed]):
     def cursor(self) -> str | None:
         if len(self.found) <= PAGE_SIZE:
             return None
-        return next_cursor(self.shown[-1].created_at, self.shown[-1].seq)["nextCursor"]
+        last = self.shown[-1]
+        return next_cursor((last.ended_at or 0) if self.is_by_end else last.created_at, last.seq)["nextCursor"]

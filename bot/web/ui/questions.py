@@ -22,13 +22,7 @@ async def open_for(tx: Tx, ref: str) -> list[Question]:
     approval = await approvals.find(tx, ref)
     if approval is None or approval.decision or approval.deadline_at <= tx.now:
         return []
-    sent = await notices.select(
-        tx,
-        "(task_id = :task OR flow_id = :flow) AND approval_id = :id LIMIT 1",
-        task=approval.task_id,
-        flow=approval.flow_id,
-        id=approval.approval_id,
-    )
+    sent = await notices.select(tx, "approval_id = :id LIMIT 1", id=approval.approval_id)
     return [
         Question(approval, sent[0].facts if sent else Facts(), approval.approvers.among(tx.people, approval.requester))
     ]

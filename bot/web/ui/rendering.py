@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bot.chat import flow_cards, phrases
 from bot.web.ui.links import link
+from ledger import results
 from ledger.flows.records import Flow
 from ledger.tasks import Task
 from ledger.text import clip, plural
@@ -27,7 +28,9 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(link=link, page_of=page_of, phrases=phrases, flow_cards=flow_cards, plural=plural)
+_templates.globals.update(
+    link=link, page_of=page_of, phrases=phrases, flow_cards=flow_cards, plural=plural, results=results
+)
 _templates.filters.update(
     clip=clip,
     duration=spell_duration,

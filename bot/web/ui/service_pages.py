@@ -35,6 +35,7 @@ async def show_health(request: Request, ledger: TheLedger) -> Response:
         request,
         "health.html",
         service=await ledger.read(views.running_service),
+        nodes=await ledger.read(views.running_services),
         queues=await ledger.read(backlog.queues),
         findings=findings[:PAGE_SIZE],
         has_more=len(findings) > PAGE_SIZE,

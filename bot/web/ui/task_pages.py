@@ -87,14 +87,19 @@ async def _lists(
     tx: Tx, wanted: listing.Filter, status: str = "", after: tuple[int, int] | None = None
 ) -> dict[str, Page[Task]]:
     """The tasks of one choice of status, or else the active and the ended side by side."""
-    found = {
-        choice: await listing.page(tx, replace(wanted, among=_STATUS_CHOICES[choice]), ONE_MORE, after)
-        for choice in ([status] if status else ["active", "ended"])
-    }
-    if not status:  # A task that ends between the two reads is in both.
-        ended = {task.task_id for task in found["ended"]}
-        found["active"] = [task for task in found["active"] if task.task_id not in ended]
-    return {choice: Page(each) for choice, each in found.items()}
+    if status:
+        return {status: await _page(tx, wanted, status, after)}
+    active, ended = [await _page(tx, wanted, choice, after) for choice in ("active", "ended")]
+    ended_ids = {task.task_id for task in ended.found}  # A task that ends between the two reads is in both.
+    return {"active": Page([task for task in active.found if task.task_id not in ended_ids]), "ended": ended}
+
+
+async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, int] | None) -> Page[Task]:
+    """Ended tasks go by their end, or else a long one would drop out of sight just as it ends."""
+    among = _STATUS_CHOICES[choice]
+    is_by_end = not any(status.is_active for status in among)
+    read = listing.last_ended if is_by_end else listing.page
+    return Page(await read(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
 
 
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:

@@ -106,6 +106,7 @@ def create_tasks() -> None:
     index("task_runs", "board_ended", "board_key", "ended_at")
     index("task_runs", "by_requester_session", "requester_session_key", "created_at")
     index("task_runs", "cleanup", "cleanup_after")
+    index("task_runs", "last_ended", "ended_at", "seq", where="ended_at IS NOT NULL")
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
     for column in ("run_id", "child_session_key", "parent_task_id", "parent_flow_id"):
         index("task_runs", f"by_{column}", column, where=f"{column} IS NOT NULL")
@@ -270,6 +271,7 @@ def create_outbox() -> None:
         sqlite_autoincrement=True,
     )
     index_subjects("notices")
+    index("notices", "by_approval", "approval_id", where="approval_id IS NOT NULL")
     index("notices", "by_session", "session_key", "id")
     index("notices", "by_turn", "turn_id", where="turn_id IS NOT NULL")
     index("notices", "addressed", "address", "id", where="state = 'addressed'")
