@@ -1,11 +1,9 @@
 """A block, a function or a loop as a task."""
 
-import dis
 import inspect
 import math
 import os
 import socket
-import sys
 import traceback
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
 from contextlib import suppress
@@ -13,7 +11,6 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import count
 from pathlib import Path
-from types import FrameType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from taskbell_client.file_names import LOG, free_name
@@ -241,28 +238,14 @@ def track(
     items: Iterable[T], title: str, *, total: int | None = None, to: str | None = None, notify: Notify = "done_only"
 ) -> Iterator[T]:
     """Make a loop a task. It cannot see why a loop is left early, so `break` and an exception both cancel it."""
-    task, total, given = _Loop(title, to=to, notify=notify), _total_of(items, total), 0
+    task = _Loop(title, to=to, notify=notify)
     task._begin()  # Not `with`: a generator shares its caller's context, and would become its `current()`.
     try:
-        for item in task.track(items, total):
-            given += 1
-            yield item
-    except GeneratorExit as error:
-        # `zip` stops at its first argument's end, and never comes back to find ours.
-        is_done = given == total and _has_run_out(sys._getframe().f_back)
-        if is_done:
-            task._latest = {"text": f"{total} of {total}"}
-        task._end(None if is_done else error)
-        raise
+        yield from task.track(items, total)
     except BaseException as error:
         task._end(error)
         raise
     task._end(None)
-
-
-def _has_run_out(caller: FrameType | None) -> bool:
-    """Whether a `for` drops its iterator for want of items. Nothing else tells that from an error in the last one."""
-    return caller is not None and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "FOR_ITER"
 
 
 def _total_of(items: object, total: int | None) -> int | None:

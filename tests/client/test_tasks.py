@@ -57,7 +57,7 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
         for letter in tb.track("abc", "left"):
             if letter == "b":
                 break
-        for _ in zip("xyz", tb.track("abc", "zipped")):
+        for _ in zip("xyz", tb.track("abc", "zipped"), strict=True):
             pass
         with suppress(ZeroDivisionError):
             for letter in tb.track("abc", "last item raised"):
