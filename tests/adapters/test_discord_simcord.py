@@ -14,7 +14,9 @@ from tests.adapters.bench import BOARD, NOTICE, RecordingHost, failure_of
 
 def new_client(host):
     attempts = Attempts(classify, "")
-    return ListeningClient("https://discord.example/api/v10", "default", Link("discord", host, attempts), attempts)
+    return ListeningClient(
+        "https://discord.example/api/v10", "default", Link("discord", host, attempts), attempts, False
+    )
 
 
 class World:

@@ -44,7 +44,7 @@ async def test_a_wrong_token_is_said_once_and_leaves_the_other_platforms_working
     await until(lambda: "broken" in home.log)
     (complaint,) = [line for line in home.log.splitlines() if f"{fake.name}@default" in line]
     assert "token" in complaint
-    assert not any(token in home.log for key, token in fake.settings().items() if "token" in key)
+    assert not any(token in home.log for key, token in home.settings[fake.name]["default"].items() if "token" in key)
     assert f"{fake.name}@default: broken" in (await home.cli("status")).out
     assert (await home.show(waiting))["deliveryStatus"] == "pending"
     assert await home.stop() == 0
