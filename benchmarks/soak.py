@@ -35,8 +35,7 @@ class Load:
             assert await fake.command(me, me), f"/tasks got no answer on {fake.name}"
 
     async def run_command(self) -> None:
-        result = await self._rig.home.cli("run", "--to", PLACES["telegram"].me, "--", "seq", 1000)
-        assert result.code == 0, result.err
+        await self._rig.taskbell("run", "--to", PLACES["telegram"].me, "--", "seq", "1000")
         self.tasks_made += 1
 
 
