@@ -32,6 +32,12 @@ class Ledger:
         """All or nothing, alone among writers, and on disk when it returns. The operation awaits only `tx`."""
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw))
 
+    async def write_first(
+        self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs
+    ) -> T:
+        """A write that a person is waiting for. It goes ahead of those that have not begun."""
+        return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
+
     def _tx(self, query: Query) -> Tx:
         return Tx(query, self.clock(), self.rules())
 

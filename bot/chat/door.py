@@ -91,7 +91,7 @@ class ChatDoor:
         except LedgerError as error:
             return say(str(error)) if await self._arrive(inbound) else None
         if action.writes:
-            return await self._ledger.write(_act_once, inbound, action, request)
+            return await self._ledger.write_first(_act_once, inbound, action, request)
         return await self._ledger.read(_act, action, request) if await self._arrive(inbound) else None
 
     async def _hear(self, visitor: Visitor, inbound: Inbound, is_stale: bool) -> Reply | None:
@@ -108,7 +108,7 @@ class ChatDoor:
                 return None
             return await _explained(tx, talking.hear(tx, self._settings, visitor, inbound))
 
-        return await self._ledger.write(hear_once)
+        return await self._ledger.write_first(hear_once)
 
     async def _arrive(self, inbound: Inbound) -> bool:
         """Record the arrival, and say if it is new. A held write lock delays the record, but not the answer."""
@@ -120,7 +120,7 @@ class ChatDoor:
 
     async def _record_arrival(self, inbound: Inbound) -> bool:
         try:
-            return await self._ledger.write(arrivals.accept, inbound.place, inbound.id)
+            return await self._ledger.write_first(arrivals.accept, inbound.place, inbound.id)
         except Unavailable as error:
             logger.warning("The last route of %s was not updated. %s", inbound.place, error)
             return True

@@ -3,7 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -21,14 +21,22 @@ T = TypeVar("T")
 class Row(Protocol):
     def __getitem__(self, key: str | int, /) -> Any: ...
 
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def keys(self) -> Iterable[str]: ...
+
 
 Query = Callable[[str, Mapping[str, Any]], Awaitable[list[Row]]]
 _Write = tuple[Callable[[Query], Awaitable[Any]], asyncio.Future[Any]]
 
 
 class Store(ABC):
+    # There is no need to: the commit does, and a rollback goes to the latest savepoint of the name.
+    _releases_savepoints = False
+
     def __init__(self) -> None:
         self._waiting: deque[_Write] = deque()
+        self._urgent: deque[_Write] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._committed = asyncio.Event()
 
@@ -66,24 +74,24 @@ class Store(ABC):
             await self._writer
         await self._disconnect()
 
-    async def write(self, operation: Callable[[Query], Awaitable[T]]) -> T:
+    async def write(self, operation: Callable[[Query], Awaitable[T]], *, urgent: bool = False) -> T:
         # Only the writer task touches the connection, so a cancelled caller cannot leave a transaction open.
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((operation, done))
+        (self._urgent if urgent else self._waiting).append((operation, done))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all_waiting())
         return await done
 
     async def _write_all_waiting(self) -> None:
-        while self._waiting:
-            batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _WRITES_PER_COMMIT))]
+        while queue := self._urgent or self._waiting:
+            batch = [queue.popleft() for _ in range(min(len(queue), _WRITES_PER_COMMIT))]
             outcomes: list[Any]
             try:
                 async with self._transaction() as query:
                     if len(batch) == 1:
                         outcomes = [await batch[0][0](query)]
                     else:
-                        outcomes = [await _in_savepoint(operation, query) for operation, _ in batch]
+                        outcomes = await self._write_each(batch, query, gives_way=queue is self._waiting)
                 self._committed.set()
             except Exception as error:
                 outcomes = [error] * len(batch)
@@ -95,6 +103,29 @@ class Store(ABC):
                 else:
                     done.set_result(outcome)
 
+    async def _write_each(self, batch: list[_Write], query: Query, *, gives_way: bool) -> list[Any]:
+        """To give way to an urgent write, it moves the rest of `batch` back to the front of the queue."""
+        outcomes: list[Any] = []
+        while len(outcomes) < len(batch):
+            outcomes.append(await self._in_savepoint(batch[len(outcomes)][0], query))
+            while gives_way and self._urgent and len(batch) > len(outcomes):
+                self._waiting.appendleft(batch.pop())
+        return outcomes
+
+    async def _in_savepoint(self, operation: Callable[[Query], Awaitable[T]], query: Query) -> T | Exception:
+        await query("SAVEPOINT one_write", {})
+        outcome: T | Exception
+        try:
+            outcome = await operation(query)
+        except Unavailable:
+            raise
+        except Exception as error:
+            await query("ROLLBACK TO one_write", {})
+            outcome = error
+        if self._releases_savepoints:
+            await query("RELEASE one_write", {})
+        return outcome
+
     async def _wait_for_commit(self, seconds: float) -> bool:
         try:
             async with asyncio.timeout(seconds):
@@ -103,18 +134,6 @@ class Store(ABC):
             return False
         self._committed.clear()
         return True
-
-
-async def _in_savepoint(operation: Callable[[Query], Awaitable[T]], query: Query) -> T | Exception:
-    # Never released: the commit does that, and a rollback goes to the latest savepoint of the name.
-    await query("SAVEPOINT one_write", {})
-    try:
-        return await operation(query)
-    except Unavailable:
-        raise
-    except Exception as error:
-        await query("ROLLBACK TO one_write", {})
-        return error
 
 
 def needs_migration(stored: str | None) -> bool:

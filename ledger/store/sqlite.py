@@ -1,9 +1,14 @@
-"""The default store: a SQLite file in WAL mode, synced at each commit."""
+"""The default store: a SQLite file in WAL mode, synced at each commit.
+
+A trip to a connection's thread costs several times what a typical statement does. So statements run on the event
+loop's own thread, and only those that may wait or take long make the trip.
+"""
 
 import asyncio
 import json
 import re
 import sqlite3
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache, partial
@@ -17,6 +22,10 @@ from ledger.store.base import LOCK_WAIT_SECONDS, Query, Row, Store, needs_migrat
 
 _POLL_SECONDS = 0.1
 _READERS = 2  # So that one long read holds up no board.
+_QUICK_READER = "quick reader"
+_TURN_SECONDS = 0.001
+# These wait for a lock or the disk, or may have any amount to free.
+_SLOW_STATEMENTS = ("BEGIN", "COMMIT", "ROLLBACK", "DELETE")
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "another process holds its write lock",
     sqlite3.SQLITE_FULL: "the disk is full",
@@ -29,15 +38,31 @@ _CAUSES = {
 }
 
 
+class _Connection(aiosqlite.Connection):
+    def __init__(self, path: Path) -> None:
+        self.direct = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        self.direct.row_factory = sqlite3.Row
+        super().__init__(lambda: self.direct, iter_chunk_size=64)
+
+
 class SqliteStore(Store):
+    _releases_savepoints = True  # Open ones keep copies of the pages that change, which soon spill to a file.
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
-        self._connections: dict[str, aiosqlite.Connection] = {}
+        self._connections: dict[str, _Connection] = {}
         self._connecting = asyncio.Lock()
         self._reads_under_way = [0] * _READERS
+        self._turn_ends_at = 0.0
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
+        # A read that finds a lock, or outlasts its turn, is given up and run again in a thread.
+        with suppress(sqlite3.Error):
+            return await self._query_here(await self._connection(_QUICK_READER), sql, params)
+        return await self._read_in_thread(sql, params)
+
+    async def _read_in_thread(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
         reader = self._reads_under_way.index(min(self._reads_under_way))
         self._reads_under_way[reader] += 1
         try:
@@ -48,7 +73,7 @@ class SqliteStore(Store):
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[Query]:
         connection = await self._connection("writer")
-        query = partial(self._query, connection)
+        query = partial(self._query_in_transaction, connection)
         await query("BEGIN IMMEDIATE", {})
         try:
             yield query
@@ -61,9 +86,11 @@ class SqliteStore(Store):
         seen = None
         while True:
             await self._wait_for_commit(_POLL_SECONDS)
-            (row,) = await self._query(await self._connection("watcher"), "PRAGMA data_version", {})
-            if row[0] != seen:
-                seen = row[0]
+            version = None
+            with suppress(sqlite3.Error):  # Counts as a change: whoever then reads waits, or is told what is wrong.
+                ((version,),) = await self._query_here(await self._connection(_QUICK_READER), "PRAGMA data_version", {})
+            if version is None or version != seen:
+                seen = version
                 yield
 
     async def checkpoint(self, *, truncate: bool) -> None:
@@ -71,7 +98,7 @@ class SqliteStore(Store):
         await self._query(await self._connection("checkpointer"), f"PRAGMA wal_checkpoint({mode})", {})
 
     async def damage(self) -> str | None:
-        (row,) = await self.read("PRAGMA quick_check(1)", {})
+        (row,) = await self._read_in_thread("PRAGMA quick_check(1)", {})
         return None if row[0] == "ok" else str(row[0])
 
     async def rest(self) -> None:
@@ -83,12 +110,25 @@ class SqliteStore(Store):
                 await self._connections.popitem()[1].close()
 
     async def _query(self, connection: aiosqlite.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
-        sql, lists = _translate(sql)
-        values = {**params, **{name: json.dumps(list(params[name])) for name in lists}} if lists else params
         with self._explained():
-            return list(await connection.execute_fetchall(sql, values))
+            return list(await connection.execute_fetchall(*_bound(sql, params)))
 
-    async def _connection(self, role: str) -> aiosqlite.Connection:
+    async def _query_in_transaction(self, connection: _Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
+        if sql.startswith(_SLOW_STATEMENTS):
+            return await self._query(connection, sql, params)
+        try:
+            return await self._query_here(connection, sql, params)
+        except sqlite3.Error:
+            with self._explained():
+                raise
+
+    async def _query_here(self, connection: _Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
+        if time.monotonic() > self._turn_ends_at:
+            await asyncio.sleep(0)  # A run of statements must not keep the loop to itself.
+            self._turn_ends_at = time.monotonic() + _TURN_SECONDS
+        return connection.direct.execute(*_bound(sql, params)).fetchall()
+
+    async def _connection(self, role: str) -> _Connection:
         if role not in self._connections:
             # Shielded, because a connection that is dropped half open keeps the process from exiting.
             await asyncio.shield(self._connect(role))
@@ -102,18 +142,24 @@ class SqliteStore(Store):
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with suppress(FileExistsError):
                     self._path.touch(mode=0o600, exist_ok=False)
-                connection = await aiosqlite.connect(self._path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)
+                connection = _Connection(self._path)
+                await connection
                 try:
-                    connection.row_factory = sqlite3.Row
                     await connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
                     if not self._connections and needs_migration(await _stored_revision(connection)):
                         from ledger.store.migrate import migrate_sqlite
 
                         await asyncio.to_thread(migrate_sqlite, self._path)
+                    if role == _QUICK_READER:
+                        await connection.executescript("PRAGMA busy_timeout = 0")
+                        await connection.set_progress_handler(self._has_overrun, 1000)
                 except BaseException:
                     await connection.close()
                     raise
             self._connections[role] = connection
+
+    def _has_overrun(self) -> bool:
+        return time.monotonic() > self._turn_ends_at + _TURN_SECONDS
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -131,6 +177,11 @@ async def _stored_revision(connection: aiosqlite.Connection) -> str | None:
     if not await connection.execute_fetchall("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'"):
         return None
     return next((row[0] for row in await connection.execute_fetchall("SELECT version_num FROM alembic_version")), None)
+
+
+def _bound(sql: str, params: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    sql, lists = _translate(sql)
+    return sql, {**params, **{name: json.dumps(list(params[name])) for name in lists}} if lists else params
 
 
 @lru_cache(maxsize=1024)
