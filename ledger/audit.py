@@ -9,7 +9,7 @@ from ledger import launches, tasks
 from ledger.flows import records as flows
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow
 from ledger.people import People
-from ledger.tasks import ACTIVE, Task
+from ledger.tasks import ACTIVE, UNDELIVERED, Task
 from ledger.transaction import Tx
 
 
@@ -52,7 +52,7 @@ _EXCUSED = f"""((timeout_declared AND coalesce(deadline_at, 0) > :now) OR {launc
     OR EXISTS (SELECT 1 FROM flow_runs AS work WHERE work.source_task_id = task_runs.task_id AND work.{LIVE}))"""
 _QUIET = f"{ACTIVE} AND status = 'running' AND {_LAST_ACTIVE[Of.TASK]} <= :running_since AND NOT {_EXCUSED}"
 _STALE_QUEUED = f"{ACTIVE} AND status = 'queued' AND {_LAST_ACTIVE[Of.TASK]} <= :queued_since AND NOT {_EXCUSED}"
-_UNDELIVERED = f"""delivery_status IN ('pending', 'session_queued') AND NOT {ACTIVE} AND :ended_before >=
+_STUCK = f"""{UNDELIVERED} AND delivery_status <> 'failed' AND :ended_before >=
     coalesce((SELECT max(created_at) FROM notices WHERE task_id = task_runs.task_id), ended_at)"""
 
 
@@ -86,14 +86,14 @@ _TASK_CHECKS = (
     (
         "delivery_failed",
         _WARN,
-        "delivery_status = 'failed' AND NOT (imported AND notify_policy = 'silent')",
+        f"{UNDELIVERED} AND delivery_status = 'failed' AND NOT (imported AND notify_policy = 'silent')",
         "No path was found for its result.",
         _REDELIVER,
     ),
     (
         "delivery_stuck",
         _WARN,
-        _UNDELIVERED,
+        _STUCK,
         "Its result is not delivered. `taskbell doctor` checks the accounts.",
         _REDELIVER,
     ),

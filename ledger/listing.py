@@ -2,18 +2,28 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ledger import tasks
 from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
 from ledger.people import board_key
 from ledger.scrubbing import printable
-from ledger.tasks import ACTIVE, Runtime, Status, Task
+from ledger.tasks import ACTIVE, UNSUCCESSFUL, Runtime, Status, Task
+from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
 BOARD_SIZE = 5
 _ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
+_IN_THREAD = "owner_key = :key AND owner_key <> board_key"
+_COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
+_STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
+# Tasks are counted one by one only in a span of which some may be too old to show.
+_COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup > :now THEN tasks ELSE (
+        SELECT count(*) FROM task_runs WHERE board_key = :board AND {_STILL_SHOWN}
+        AND ended_at >= CASE WHEN ended_from > :since THEN ended_from ELSE :since END
+        AND ended_at < ended_from + {_COUNTED_SPAN}) END)
+    FROM board_counts WHERE board_key = :board AND ended_from > CAST(:since AS BIGINT) - {_COUNTED_SPAN}"""
 _SEARCHED = ("task_id", "run_id", "label", "task", "progress_summary", "terminal_summary", "error")
 _HAS_TEXT = " OR ".join(f"lower({column}) LIKE :pattern ESCAPE '!'" for column in _SEARCHED)
 
@@ -86,6 +96,7 @@ def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
         "status = :status": wanted.status,
         "status IN :among": wanted.among,
         ACTIVE: statuses and all(status.is_active for status in statuses),
+        UNSUCCESSFUL: statuses and not any(status.is_active or status is Status.SUCCEEDED for status in statuses),
         f"(({_ON_BOARD}) OR requester_session_key = :key)": key,
         "created_at >= :since": wanted.since,
         f"({_HAS_TEXT})": wanted.text,
@@ -111,13 +122,19 @@ async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None
 
 
 async def count(tx: Tx, wanted: Filter) -> int:
+    if replace(wanted, status=None, runtime=None) == Filter():
+        return sum(
+            number
+            for status, runtime, number in await groups(tx)
+            if wanted.status in (None, status) and wanted.runtime in (None, runtime)
+        )
     condition, params = _where(tx, wanted)
     return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params))
 
 
 async def groups(tx: Tx) -> list[tuple[str, str, int]]:
     """How many tasks there are of each status and runtime."""
-    rows = await tx.rows("SELECT status, runtime, count(*) FROM task_runs GROUP BY status, runtime")
+    rows = await tx.rows("SELECT status, runtime, tasks FROM task_counts WHERE tasks > 0")
     return [(row[0], row[1], row[2]) for row in rows]
 
 
@@ -138,16 +155,13 @@ async def snapshot(tx: Tx, session_key: str) -> Board:
 async def _board(tx: Tx, key: str, recent_for: int, *, failures_first: bool) -> Board:
     params = {"key": key, "board": board_key(key), "since": tx.now - recent_for}
     is_active = f"{_ON_BOARD} AND {ACTIVE}"
-    is_recent = (
-        f"{_ON_BOARD} AND ended_at >= :since AND NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
-    )
+    is_thread = key != board_key(key)
+    is_recent = f"{_IN_THREAD if is_thread else _ON_BOARD} AND ended_at >= :since AND {_STILL_SHOWN}"
     active = await tasks.select(tx, f"{is_active} {NEWEST_FIRST} LIMIT {BOARD_SIZE}", **params)
     lead = "status IN ('failed', 'timed_out', 'lost') DESC, " if failures_first and not active else ""
     recent = await tasks.select(tx, f"{is_recent} ORDER BY {lead}ended_at DESC, seq DESC LIMIT {BOARD_SIZE}", **params)
     # A task that ends between the two reads is in both. Its later state wins.
     shown = list({task.task_id: task for task in active + recent}.values())[:BOARD_SIZE]
-    active_count, recent_count = [
-        await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params)
-        for condition in (is_active, is_recent)
-    ]
-    return Board(shown, active_count, recent_count)
+    active_count = await tx.value(f"SELECT count(*) FROM task_runs WHERE {is_active}", **params)
+    counting = f"SELECT count(*) FROM task_runs WHERE {is_recent}" if is_thread else _COUNT_RECENT
+    return Board(shown, active_count, int(await tx.value(counting, **params) or 0))

@@ -9,7 +9,7 @@ from ledger.database import Ledger
 from ledger.flows import upkeep as flow_upkeep
 from ledger.flows.records import LIVE
 from ledger.messages import UNSENT
-from ledger.tasks import ACTIVE
+from ledger.tasks import ACTIVE, UNDELIVERED
 from ledger.transaction import Tx
 
 # Small, so that other writers get their turn between batches.
@@ -96,7 +96,9 @@ async def _stamp_cleanup(tx: Tx) -> int:
 
 async def _prune_tasks(tx: Tx) -> int:
     batch = f"SELECT seq FROM task_runs WHERE {_EXPIRED} LIMIT {_BATCH}"
-    return len(await tx.rows(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING 1", **_limits(tx)))
+    flow_ids = await tx.column(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING parent_flow_id", **_limits(tx))
+    await flow_upkeep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
+    return len(flow_ids)
 
 
 async def _prune_messages(tx: Tx) -> int:
@@ -116,10 +118,7 @@ async def _prune_rest(tx: Tx) -> None:
 
 async def _settle_imported(tx: Tx) -> None:
     """Imported rows owe nobody anything, and their times are put in order."""
-    await tx.run(
-        f"""UPDATE task_runs SET delivery_status = 'not_applicable'
-            WHERE delivery_status IN ('pending', 'session_queued', 'failed') AND imported AND NOT {ACTIVE}"""
-    )
+    await tx.run(f"UPDATE task_runs SET delivery_status = 'not_applicable' WHERE {UNDELIVERED} AND imported")
     await flow_upkeep.put_times_in_order(tx)
     for task in await tasks.select(tx, tasks.TIMES_DISAGREE):
         started_at = task.started_at and max(task.started_at, task.created_at)

@@ -84,7 +84,7 @@ async def add(tx: Tx, address: Address, draft: Draft) -> Message:
         unsettled=draft.unsettled or any(notice.unsettled for notice in draft.tells),
     )
     for notice in draft.tells:
-        await tx.insert("message_notices", message_id=row["id"], notice_id=notice.id)
+        await tx.add("message_notices", message_id=row["id"], notice_id=notice.id)
     return _from_row(row)
 
 

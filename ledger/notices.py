@@ -6,7 +6,7 @@ is `queued`, which makes it a system event of its session.
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -130,7 +130,7 @@ async def owe(
         turn_id=turn_id,
         session_key=session_key,
         requester=requester,
-        facts=json.dumps(asdict(facts)),
+        facts=json.dumps(vars(facts)),
         created_at=tx.now,
         unsettled=unsettled,
         state="addressed" if address else "queued",

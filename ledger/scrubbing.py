@@ -27,10 +27,10 @@ class _Shape:
     def __init__(self, pattern: str, *hints: str) -> None:
         self._pattern = re.compile(pattern, re.ASCII)
         # Each starts with a literal, which is found many times faster than the pattern can be ruled out.
-        self._hints = [re.compile(hint, re.ASCII) for hint in hints]
+        self.hints = [re.compile(hint, re.ASCII) for hint in hints]
 
     def mask(self, text: str, lowered: str) -> str:
-        if not any(hint.search(lowered) for hint in self._hints):
+        if not any(hint.search(lowered) for hint in self.hints):
             return text
         return self._pattern.sub(lambda found: (found[1] if found.lastindex else "") + MASK, text)
 
@@ -56,6 +56,9 @@ _SHAPES = (
     ),
     _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
 )
+# In a short text, one search for all the hints is quicker than a search for each.
+_ANY_HINT = re.compile("|".join(hint.pattern for shape in _SHAPES for hint in shape.hints), re.ASCII)
+_SHORT_TEXT = 256
 _TOKEN_START = re.compile(
     rf"(?<![A-Za-z0-9])(?:(?:{'|'.join(_PREFIXES)}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*"
     r"|[\w-]{20,}[\w.-]*|\w+://[^\s/:@]*:[^\s/@]*)\Z"
@@ -77,6 +80,8 @@ class Scrubber:
             if "…" in text:
                 text = _mask_at_cuts(text, secret)
         lowered = text.lower()
+        if len(text) <= _SHORT_TEXT and not _ANY_HINT.search(lowered):
+            return text
         for shape in _SHAPES:
             text = shape.mask(text, lowered)
         return text
@@ -113,6 +118,8 @@ class Scrubber:
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
 
 

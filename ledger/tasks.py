@@ -14,6 +14,8 @@ from ledger.transaction import Tx
 
 # Spelled exactly as in the partial indexes, or SQLite will not use them.
 ACTIVE = "status IN ('queued', 'running')"
+UNSUCCESSFUL = f"status <> 'succeeded' AND NOT {ACTIVE}"
+UNDELIVERED = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
 TIMES_DISAGREE = f"(started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL))"
 MAX_TASK_BYTES = 256 * 1024
 TITLE_WIDTH = 80
@@ -211,14 +213,15 @@ def origin_in(row: Row) -> Origin:
 
 
 def from_row(tx: Tx, row: Row) -> Task:
-    values = {name: row[name] for name in _COLUMNS}
+    stored = dict(zip(row.keys(), row, strict=True))  # By name, sqlite3 would search the row for each column.
+    values = {name: stored[name] for name in _COLUMNS}
     # Text is scrubbed before it is stored, but the process that stored it may have known fewer secrets.
     values |= {name: tx.scrub(values[name]) for name in _SHOWN_TEXT if values[name]}
     values |= {
-        "runtime": Runtime(row["runtime"]),
-        "status": Status(row["status"]),
-        "delivery_status": DeliveryStatus(row["delivery_status"]),
-        "notify_policy": NotifyPolicy(row["notify_policy"]),
+        "runtime": Runtime(stored["runtime"]),
+        "status": Status(stored["status"]),
+        "delivery_status": DeliveryStatus(stored["delivery_status"]),
+        "notify_policy": NotifyPolicy(stored["notify_policy"]),
     }
     return Task(origin=origin_in(row), **values)
 

@@ -34,7 +34,7 @@ async def record(tx: Tx, task_id: str, kind: str, detail: str | None = None, at:
             repeats = last["repeats"] + (kind in _COUNTED)
             await tx.update("task_events", {"id": last["id"]}, at=tx.now, detail=detail, repeats=repeats)
             return
-    await tx.insert("task_events", task_id=task_id, at=at or tx.now, kind=kind, detail=detail)
+    await tx.add("task_events", task_id=task_id, at=at or tx.now, kind=kind, detail=detail)
 
 
 async def of(tx: Tx, task_id: str) -> list[Event]:

@@ -52,6 +52,10 @@ class Tx:
         (row,) = await self.rows(f"{_insert(table, values)} RETURNING *", **values)
         return row
 
+    async def add(self, table: str, /, **values: Any) -> None:
+        """Insert, at half the cost of getting the row back."""
+        await self.rows(_insert(table, values), **values)
+
     async def insert_new(self, table: str, /, **values: Any) -> Row | None:
         """Insert, unless a unique key is taken."""
         return await self.row(f"{_insert(table, values)} ON CONFLICT DO NOTHING RETURNING *", **values)

@@ -72,7 +72,7 @@ async def advance(tx: Tx, task: Task, progress: Progress, at: int | None = None)
     return task
 
 
-async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Task:
+async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None, report: str | None = None) -> Task:
     """The one function that ends a task. The first terminal status stands."""
     if not task.status.is_active:
         return task
@@ -85,6 +85,7 @@ async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Ta
         terminal_summary=outcome.summary,
         error=outcome.error,
         ended_at=at,
+        **{"last_report": report} if report else {},
         last_event_at=at,
         cleanup_after=tx.now + (tx.timing.keep_lost if outcome.status is Status.LOST else tx.timing.keep),
     )
@@ -105,10 +106,10 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
     report = hashlib.sha256(repr(outcome).encode()).hexdigest()[:16]
     if report == task.last_report:
         return task
+    if task.status.is_active:
+        return await end(tx, task, outcome, at, report)
     given_up = task.status is Status.LOST or (task.status is Status.TIMED_OUT and task.last_report is None)
     task = await tasks.update(tx, task, last_report=report)
-    if task.status.is_active:
-        return await end(tx, task, outcome, at)
     told_to_stop = task.status in (Status.CANCELLED, Status.TIMED_OUT)
     if told_to_stop and outcome.status in (Status.CANCELLED, task.status):
         await timeline.record(tx, task.task_id, "stopped", outcome.cause, at=at)

@@ -18,6 +18,8 @@ _HAS_TASK = "EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.fl
 _EXPIRED = f"""CASE sync_mode
     WHEN 'managed' THEN NOT {LIVE} AND coalesce(ended_at, updated_at) <= :ended_before AND NOT {HAS_ACTIVE_TASK}
     ELSE NOT {_HAS_TASK} AND (NOT imported OR updated_at <= :ended_before) END AND NOT {_OWES_A_NOTICE}"""
+# True of every flow that has expired, and unlike `_EXPIRED` it can be looked up in indexes.
+_MAY_HAVE_EXPIRED = "(updated_at <= :ended_before OR ended_at <= :ended_before OR task_pruned_at > 0)"
 
 
 def _limits(tx: Tx) -> dict[str, int]:
@@ -58,6 +60,10 @@ async def put_times_in_order(tx: Tx) -> None:
         await records.update(tx, flow, updated_at=updated_at, ended_at=ended_at)
 
 
+async def note_pruned_tasks(tx: Tx, flow_ids: list[str]) -> None:
+    await tx.run("UPDATE flow_runs SET task_pruned_at = :now WHERE flow_id IN :ids", ids=flow_ids)
+
+
 async def prune(tx: Tx) -> int:
-    batch = f"SELECT seq FROM flow_runs WHERE {_EXPIRED.format(kept='TRUE')} LIMIT {BATCH}"
+    batch = f"SELECT seq FROM flow_runs WHERE {_MAY_HAVE_EXPIRED} AND {_EXPIRED.format(kept='TRUE')} LIMIT {BATCH}"
     return len(await tx.rows(f"DELETE FROM flow_runs WHERE seq IN ({batch}) RETURNING 1", **_limits(tx)))

@@ -11,6 +11,7 @@ down_revision = None
 # Byte order, so that a range on an id finds its prefix on both stores.
 KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 ACTIVE = "status IN ('queued', 'running')"
+LIVE = "status IN ('queued', 'running', 'waiting', 'blocked')"
 
 
 def serial(name: str = "id") -> sa.Column[int]:
@@ -34,8 +35,9 @@ def flag(name: str) -> sa.Column[bool]:
 
 
 def choice(name: str, values: str) -> sa.Column[str]:
-    listed = ", ".join(f"'{value}'" for value in values.split())
-    return text(name, sa.CheckConstraint(f"{name} IN ({listed})", name=f"known_{name}"), required=True)
+    # Not IN: for a list of more than two, SQLite builds a table each time that a statement runs.
+    known = " OR ".join(f"{name} = '{value}'" for value in values.split())
+    return text(name, sa.CheckConstraint(known, name=f"known_{name}"), required=True)
 
 
 def goes_with(column: str) -> sa.ForeignKey:
@@ -45,6 +47,19 @@ def goes_with(column: str) -> sa.ForeignKey:
 def index(table: str, name: str, *columns: str, where: str | None = None, unique: bool = False) -> None:
     only = sa.text(where) if where else None
     op.create_index(f"{table}_{name}", table, list(columns), unique=unique, sqlite_where=only, postgresql_where=only)
+
+
+def follow_tasks(name: str, columns: str, add: str, take_away: str) -> None:
+    """Triggers that run `add` for each new version of a task's `columns`, and `take_away` for each old one."""
+    for event, body in (("INSERT", add), (f"UPDATE OF {columns}", take_away + add), ("DELETE", take_away)):
+        trigger = f"{name}_after_{event.split()[0].lower()}"
+        action = f"BEGIN {body} END"
+        if op.get_bind().dialect.name == "postgresql":
+            op.execute(
+                f"CREATE FUNCTION {trigger}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body} RETURN NULL; END $$"
+            )
+            action = f"EXECUTE FUNCTION {trigger}()"
+        op.execute(f"CREATE TRIGGER {trigger} AFTER {event} ON task_runs FOR EACH ROW {action}")
 
 
 def subject_columns() -> list[sa.Column[str]]:
@@ -73,6 +88,9 @@ def upgrade() -> None:
     create_outbox()
     create_sessions()
     create_agents()
+    create_task_counts()
+    create_board_counts()
+    index_the_unclaimed()
 
 
 def create_tasks() -> None:
@@ -102,8 +120,16 @@ def create_tasks() -> None:
     )
     index("task_runs", "newest", "created_at", "seq")
     index("task_runs", "active", "created_at", where=ACTIVE)
-    index("task_runs", "board_active", "board_key", where=ACTIVE)
+    # It covers the board's count. With no statistics, SQLite would otherwise as soon take the next index.
+    index("task_runs", "board_active", "board_key", "created_at", "seq", "owner_key", "status", where=ACTIVE)
     index("task_runs", "board_ended", "board_key", "ended_at")
+    index("task_runs", "thread_ended", "owner_key", "ended_at", where="owner_key <> board_key")
+    index("task_runs", "unsuccessful", "created_at", where=f"status <> 'succeeded' AND NOT {ACTIVE}")
+    index("task_runs", "lost", "cleanup_after", where="status = 'lost'")
+    undelivered = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
+    index("task_runs", "undelivered", "delivery_status", where=undelivered)
+    disordered = f"started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL)"
+    index("task_runs", "disordered", "seq", where=disordered)
     index("task_runs", "by_requester_session", "requester_session_key", "created_at")
     index("task_runs", "cleanup", "cleanup_after")
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
@@ -127,15 +153,18 @@ def create_flows() -> None:
             text, ("state_json", "wait_json", "plan_json", "signals_json", "idempotency_key", "source_task_id", "pool")
         ),
         *(number(name, required=True) for name in ("revision", "created_at", "updated_at")),
-        *map(number, ("wake_at", "cancel_requested_at", "ended_at")),
+        *map(number, ("wake_at", "cancel_requested_at", "ended_at", "task_pruned_at")),
         flag("asked_in_chat"),
         flag("imported"),
     )
     index("flow_runs", "newest", "created_at", "seq")
     index("flow_runs", "by_board", "board_key", "created_at")
-    index("flow_runs", "live", "board_key", where="status IN ('queued', 'running', 'waiting', 'blocked')")
+    index("flow_runs", "live", "board_key", "created_at", where=LIVE)
+    index("flow_runs", "quietest", "updated_at")
+    disordered = "updated_at < created_at OR ended_at < created_at OR ended_at < updated_at"
+    index("flow_runs", "disordered", "seq", where=f"{disordered} OR ({LIVE} AND ended_at IS NOT NULL)")
     index("flow_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
-    for column in ("wake_at", "source_task_id", "ended_at"):
+    for column in ("wake_at", "source_task_id", "ended_at", "task_pruned_at"):
         index("flow_runs", f"by_{column}", column, where=f"{column} IS NOT NULL")
     op.create_table(
         "approvals",
@@ -150,6 +179,8 @@ def create_flows() -> None:
     )
     index_subjects("approvals")
     index("approvals", "by_turn", "turn_id", where="turn_id IS NOT NULL")
+    index("approvals", "undecided", "deadline_at", where="decision IS NULL")
+    index("approvals", "of_turns", "deadline_at", where="turn_id IS NOT NULL")
 
 
 def create_schedules() -> None:
@@ -273,8 +304,10 @@ def create_outbox() -> None:
     index("notices", "by_session", "session_key", "id")
     index("notices", "by_turn", "turn_id", where="turn_id IS NOT NULL")
     index("notices", "addressed", "address", "id", where="state = 'addressed'")
+    index("notices", "addressed_in_order", "id", where="state = 'addressed'")
     index("notices", "queued", "session_key", "id", where="state = 'queued'")
     index("notices", "owed", "id", where="state <> 'delivered'")
+    index("notices", "standalone", "created_at", where="task_id IS NULL AND flow_id IS NULL")
     op.create_table(
         "messages",
         serial(),
@@ -292,6 +325,7 @@ def create_outbox() -> None:
         sqlite_autoincrement=True,
     )
     index("messages", "unsent", "address", "id", where="state IN ('pending', 'sending')")
+    index("messages", "unsent_in_order", "id", where="state IN ('pending', 'sending')")
     index("messages", "by_platform_id", "platform_id")
     index("messages", "oldest", "created_at")
     op.create_table(
@@ -349,6 +383,8 @@ def create_agents() -> None:
     )
     for column in ("bound_to", "process_mark"):
         index("agent_sessions", f"by_{column}", column, where=f"{column} IS NOT NULL")
+    index("agent_sessions", "open", "kind", where="closed_at IS NULL")
+    index("agent_sessions", "quietest", "updated_at")
     op.create_table(
         "agent_turns",
         serial(),
@@ -365,3 +401,56 @@ def create_agents() -> None:
     )
     index("agent_turns", "open", "session_key", "id", where="state <> 'done'")
     index("agent_turns", "oldest", "created_at")
+
+
+def create_task_counts() -> None:
+    op.create_table(
+        "task_counts",
+        *(text(name, required=True, primary_key=True) for name in ("status", "runtime")),
+        counter("tasks"),
+    )
+    follow_tasks(
+        "task_counts",
+        "status, runtime",
+        add="""INSERT INTO task_counts VALUES (NEW.status, NEW.runtime, 1)
+            ON CONFLICT (status, runtime) DO UPDATE SET tasks = task_counts.tasks + 1;""",
+        take_away="UPDATE task_counts SET tasks = tasks - 1 WHERE status = OLD.status AND runtime = OLD.runtime;",
+    )
+
+
+def create_board_counts() -> None:
+    """How many of a board's tasks ended in each ten minutes. None of them expires before `first_cleanup`."""
+    op.create_table(
+        "board_counts",
+        text("board_key", required=True),
+        *(number(name, required=True) for name in ("ended_from", "first_cleanup")),
+        counter("tasks"),
+        sa.PrimaryKeyConstraint("board_key", "ended_from"),
+        sqlite_with_rowid=False,
+    )
+    span, never = 600_000, 2**62
+    its_row = f"NOT OLD.{ACTIVE} AND board_key = OLD.board_key AND ended_from = OLD.ended_at - OLD.ended_at % {span}"
+    follow_tasks(
+        "board_counts",
+        "status, board_key, ended_at, cleanup_after",
+        add=f"""INSERT INTO board_counts
+            SELECT NEW.board_key, NEW.ended_at - NEW.ended_at % {span}, coalesce(NEW.cleanup_after, {never}), 1
+            WHERE NEW.ended_at IS NOT NULL AND NOT NEW.{ACTIVE}
+            ON CONFLICT (board_key, ended_from) DO UPDATE SET tasks = board_counts.tasks + 1, first_cleanup =
+                CASE WHEN excluded.first_cleanup < board_counts.first_cleanup THEN excluded.first_cleanup
+                ELSE board_counts.first_cleanup END;""",
+        take_away=f"""UPDATE board_counts SET tasks = tasks - 1 WHERE {its_row};
+            DELETE FROM board_counts WHERE {its_row} AND tasks = 0;""",
+    )
+
+
+def index_the_unclaimed() -> None:
+    """Each start hands the owner whatever was made before there was one. These indexes are empty after that."""
+    person, session = "(owner)", "agent:main:direct:(owner)"
+    for table, column, value in (
+        *((table, "requested_by", person) for table in ("task_runs", "flow_runs", "agent_turns")),
+        *((table, "requester", person) for table in ("notices", "approvals")),
+        *((table, "requester_session_key", session) for table in ("flow_runs", "agent_turns")),
+        *((table, "session_key", session) for table in ("audiences", "agent_turns")),
+    ):
+        index(table, f"unclaimed_{column}", column, where=f"{column} = '{value}'")

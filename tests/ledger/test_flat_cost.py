@@ -1,0 +1,111 @@
+"""No everyday operation may read more as history grows. The measure is the steps of SQLite's plans, not time."""
+
+import sqlite3
+from collections import Counter
+from functools import partial
+
+import pytest
+
+from benchmarks import history
+from bot import reports
+from bot.runtimes import clockwork
+from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox
+from ledger.agents import recovery
+from ledger.flows.lookup import idle_on_board
+from ledger.listing import Filter
+from ledger.people import direct_session
+from ledger.store import sqlite
+from ledger.tasks import Status
+from tests.support.ledgers import Desk
+
+MINE = direct_session("me")
+ENDED = tuple(status for status in Status if not status.is_active)
+SMALL, LARGE = 2000, 20_000
+
+
+async def lifecycle(desk):
+    task = await desk.started(to="telegram:111")
+    await desk.write(reports.finish, reports.Caller(), task.task_id, reports.Finish(status="succeeded"))
+    await desk.read(outbox.results_due)
+    await desk.accept_at("telegram:111")
+
+
+async def start_up(desk):
+    await desk.check_in()
+    await desk.write(membership.sync)
+    await desk.write(recovery.end_cut_off)
+
+
+async def sweep(desk):
+    await desk.write(maintenance.settle_deliveries)
+    await maintenance.sweep(desk)
+
+
+def reading(operation, *args):
+    return lambda desk: desk.read(operation, *args)
+
+
+OPERATIONS = {
+    "lifecycle": lifecycle,
+    "start-up": start_up,
+    "sweep": sweep,
+    "timers": reading(clockwork._next_due_at),
+    "board": reading(listing.board, MINE),
+    "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
+    "flows on the board": reading(idle_on_board, MINE),
+    "overdue": reading(liveness.count_overdue),
+    "abandoned": reading(launches.unheard_of),
+    "lookup by run id": reading(lookup.find, "run-3779b1"),
+    "snapshot": reading(listing.snapshot, MINE),
+    "counts": reading(listing.counts),
+    "count of a status": reading(listing.count, Filter(status=Status.FAILED)),
+    "list": reading(listing.page, Filter(), 50),
+    "list of the active": reading(listing.page, Filter(among=(Status.QUEUED, Status.RUNNING)), 50),
+    "list of the ended": reading(listing.page, Filter(among=ENDED), 50),
+    "list of the failed": reading(listing.page, Filter(status=Status.FAILED), 50),
+    "audit": reading(audit.summary),
+    "findings": reading(audit.findings),
+    "queues": reading(backlog.queues),
+}
+
+
+@pytest.fixture(scope="module")
+def ledgers(tmp_path_factory):
+    paths = [tmp_path_factory.mktemp("history") / "ledger.sqlite" for _ in (SMALL, LARGE)]
+    for path, tasks in zip(paths, (SMALL, LARGE), strict=True):
+        history.fill(path, tasks)
+    return paths
+
+
+async def steps_by_statement(path, operation, monkeypatch):
+    steps, running, bound = Counter(), [""], sqlite._bound
+
+    def note_statement(sql, params):
+        running[0] = sql
+        return bound(sql, params)
+
+    class Counting(sqlite3.Connection):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
+            self.set_progress_handler(lambda: steps.update(running), 1)
+
+        def set_progress_handler(self, handler, every):
+            if every == 1:  # Not the store's own, which would take the place of this one.
+                super().set_progress_handler(handler, every)
+
+    async with Desk(path) as desk:
+        await desk.write(membership.sync)  # The first meeting with a person does look through history.
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite, "_bound", note_statement)
+        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Counting))
+        async with Desk(path) as desk:
+            await operation(desk)
+    return steps
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+async def test_ten_times_the_history_takes_no_more_steps(name, ledgers, monkeypatch):
+    small, large = [await steps_by_statement(path, OPERATIONS[name], monkeypatch) for path in ledgers]
+    assert small.total() > 0
+    # A scan of the smallest table that grows would add 1,500 rows, at several steps each.
+    assert {sql: (small[sql], steps) for sql, steps in large.items() if steps > small[sql] + 2000} == {}
