@@ -76,5 +76,5 @@ async def http(run: Run) -> AsyncIterator[Figure]:
             run.rounds(7), partial(_rate, CALLERS, each, reporter), partial(_rate, CALLERS, each, prober)
         )
     yield Figure(
-        f"Lifecycle requests over HTTP, {CALLERS} callers", reported, empty, "`/healthz`", "/s", at_least=1 / 3
+        f"Their requests over HTTP, {CALLERS} callers", reported, empty, "`/healthz`", "/s", at_least=1 / 3
     )

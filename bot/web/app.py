@@ -70,13 +70,16 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
 def listen(settings: HttpSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"Port {settings.port} on {settings.host} is already in use. Stop what holds it, or set another"
         else:
             problem = f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check the host and"
         raise Refusal(f"{problem} port under [http] in the settings.") from None
+    # asyncio leaves this off on a socket that it did not make, and each answer's body then waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server(uvicorn.Server):

@@ -33,11 +33,12 @@ async def lifecycle(desk):
 async def start_up(desk):
     await desk.check_in()
     await desk.write(membership.sync)
-    await desk.write(recovery.end_cut_off)
+    await desk.write(recovery.end_cut_off, "node")
 
 
 async def sweep(desk):
     await desk.write(maintenance.settle_deliveries)
+    await desk.write(liveness.end_on_gone_nodes)
     await maintenance.sweep(desk)
 
 
