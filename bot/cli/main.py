@@ -1,16 +1,14 @@
 """The commands, and how their errors become a sentence and an exit code."""
 
+import gc
 import sys
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from bot.cli import agent, cron, doctor, flows, health, people, running, serving, setup, tasks, tokens, ui
-from bot.cli.common import warn
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
-
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -21,7 +19,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def taskbell(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -30,28 +27,71 @@ def taskbell(
     """Track background work, and be told in chat when it ends."""
 
 
-app.command()(setup.init)
-app.command()(serving.demo)
-app.command()(serving.serve)
-# Whatever follows the command's name is its own, with or without the `--`.
-app.command(context_settings={"allow_interspersed_args": False})(running.run)
-app.command()(running.progress)
-app.command()(running.flush)
-app.command()(serving.event)
-app.command()(agent.agent)
-app.command()(health.status)
-app.command()(doctor.doctor)
-app.command()(ui.ui)
-tasks.app.command("audit")(health.audit_tasks)
-tasks.app.command("maintenance")(health.maintain)
-tasks.app.add_typer(flows.app, name="flow")
-app.add_typer(cron.app, name="cron")
-app.add_typer(people.app, name="people")
-app.add_typer(tasks.app, name="tasks")
-app.add_typer(tokens.app, name="tokens")
+def build_app(words: Sequence[str] = ()) -> typer.Typer:
+    """If `words` call one of the two commands that scripts run most, it is spared the time to load all the others."""
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(taskbell)
+    match words:
+        case ["run", *_]:
+            _add_run(app)
+        case ["tasks", "list", *_]:
+            _add_tasks(app)
+        case _:
+            _add_all(app)
+    return app
+
+
+def _add_run(app: typer.Typer) -> None:
+    from bot.cli import running
+
+    # Whatever follows the command's name is its own, with or without the `--`.
+    app.command(context_settings={"allow_interspersed_args": False})(running.run)
+
+
+def _add_tasks(app: typer.Typer) -> None:
+    from bot.cli import tasks
+
+    app.add_typer(tasks.app, name="tasks")
+
+
+def _add_all(app: typer.Typer) -> None:
+    from bot.cli import agent, cron, doctor, flows, health, people, running, serving, setup, tasks, tokens, ui
+
+    app.command()(setup.init)
+    app.command()(serving.demo)
+    app.command()(serving.serve)
+    _add_run(app)
+    app.command()(running.progress)
+    app.command()(running.flush)
+    app.command()(serving.event)
+    app.command()(agent.agent)
+    app.command()(health.status)
+    app.command()(doctor.doctor)
+    app.command()(ui.ui)
+    tasks.app.command("audit")(health.audit_tasks)
+    tasks.app.command("maintenance")(health.maintain)
+    tasks.app.add_typer(flows.app, name="flow")
+    app.add_typer(cron.app, name="cron")
+    app.add_typer(people.app, name="people")
+    _add_tasks(app)
+    app.add_typer(tokens.app, name="tokens")
 
 
 def main() -> None:
+    # Modules are never garbage, yet searching them for some, as they load and at exit, is an eighth of a short command.
+    gc.disable()
+    app = build_app(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    try:
+        _run(app)
+    finally:
+        gc.freeze()
+
+
+def _run(app: typer.Typer) -> None:
+    from bot.cli.common import warn
+
     try:
         app(prog_name="taskbell")
     except (LedgerError, Refusal, SettingsError) as error:

@@ -13,7 +13,7 @@ import pytest
 import typer
 import yaml
 
-from bot.cli.main import app
+from bot.cli.main import build_app
 from tests.fakes.waiting import until
 from tests.support.home import TASKBELL, finished
 from tests.support.manual import DOCS, block
@@ -148,7 +148,7 @@ def test_each_command_offered_to_openclaws_users_exists():
     offered = re.findall(r"`taskbell ([^`]+)`", (DOCS / "openclaw.md").read_text())
     assert offered
     for line in offered:
-        command, words = typer.main.get_command(app), line.split()
+        command, words = typer.main.get_command(build_app()), line.split()
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         flags = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
