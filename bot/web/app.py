@@ -1,5 +1,6 @@
 """Put the API and the Control UI together, and serve them inside the service's own event loop."""
 
+import asyncio
 import errno
 import socket
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from bot.errors import Refusal
+from bot.loops import wait_for
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
@@ -84,6 +86,7 @@ def listen(settings: HttpSettings) -> socket.socket:
 
 class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
+        self._told_to_exit = asyncio.Event()
         super().__init__(
             uvicorn.Config(
                 app,
@@ -96,6 +99,20 @@ class Server(uvicorn.Server):
             )
         )
         self._changes: Changes = app.state.changes
+
+    @property
+    def should_exit(self) -> bool:
+        return self._told_to_exit.is_set()
+
+    @should_exit.setter
+    def should_exit(self, wanted: bool) -> None:
+        if wanted:
+            self._told_to_exit.set()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. The Date header needs only one of those."""
+        while not await self.on_tick(0):
+            await wait_for(self._told_to_exit, 1)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._changes.close()  # An event stream never ends by itself, and would be waited for.

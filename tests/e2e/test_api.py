@@ -1,10 +1,13 @@
 import asyncio
 import json
+import socket
 
 import httpx
 import pytest
 
+from bot.settings.model import HttpSettings
 from bot.web import answers
+from bot.web.app import listen
 from tests.support.home import PEOPLE
 
 
@@ -152,3 +155,12 @@ async def test_a_reporter_token_reaches_nothing_beyond_its_own(home, api):
     await home.cli("tokens", "rm", "ci")
     assert (await api.get("/v1/tasks", headers=ci)).status_code == 401
     assert (await api.get("/v1/tasks", headers=await bearer("ci"))).json()["tasks"] == []
+
+
+def test_answers_do_not_wait_for_an_acknowledgement():
+    with (
+        listen(HttpSettings(port=0)) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
