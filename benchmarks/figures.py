@@ -45,9 +45,9 @@ def timed(work: Callable[[], Awaitable[object]]) -> Sampler:
 
 
 async def interleaved(rounds: int, *samplers: Sampler) -> list[list[float]]:
-    """They take turns, so that a noisy spell falls on all alike. A first round warms them up, and is dropped."""
-    taken = [[await sample() for sample in samplers] for _ in range(rounds + 1)]
-    return [list(samples) for samples in zip(*taken[1:], strict=True)]
+    """They take turns, so that a noisy spell falls on all alike. Several rounds get one more, to warm up."""
+    taken = [[await sample() for sample in samplers] for _ in range(rounds + (rounds > 1))]
+    return [list(samples) for samples in zip(*taken[-rounds:], strict=True)]
 
 
 async def medians(rounds: int, *samplers: Sampler) -> list[float]:

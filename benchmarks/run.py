@@ -1,5 +1,6 @@
 """What the rows of one run share: its size, a scratch folder, and the two filled ledgers."""
 
+import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +35,7 @@ class Run:
         if not self._filled:
             for tasks in (self.large_ledger, SMALL_LEDGER):
                 rig = await self.stack.enter_async_context(new_rig())
-                history.fill(rig.home.database, tasks)
+                await asyncio.to_thread(history.fill, rig.home.database, tasks)
                 self._filled.append(rig)
             for rig in self._filled:
                 await rig.serve()

@@ -75,6 +75,4 @@ async def http(run: Run) -> AsyncIterator[Figure]:
         reported, empty = await medians(
             run.rounds(7), partial(_rate, CALLERS, each, reporter), partial(_rate, CALLERS, each, prober)
         )
-    yield Figure(
-        f"Their requests over HTTP, {CALLERS} callers", reported, empty, "`/healthz`", "/s", at_least=1 / 3
-    )
+    yield Figure(f"Their requests over HTTP, {CALLERS} callers", reported, empty, "`/healthz`", "/s", at_least=1 / 3)

@@ -23,7 +23,8 @@ from ledger.store.base import LOCK_WAIT_SECONDS, Query, Row, Store, needs_migrat
 _POLL_SECONDS = 0.1
 _READERS = 2  # So that one long read holds up no board.
 _QUICK_READER = "quick reader"
-_TURN_SECONDS = 0.001
+_QUICK_READ_SECONDS = 0.002
+_TURN_SECONDS = 0.0004
 # These wait for a lock or the disk, or may have any amount to free.
 _SLOW_STATEMENTS = ("BEGIN", "COMMIT", "ROLLBACK", "DELETE")
 _CAUSES = {
@@ -57,7 +58,7 @@ class SqliteStore(Store):
         self._turn_ends_at = 0.0
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
-        # A read that finds a lock, or outlasts its turn, is given up and run again in a thread.
+        # A read that finds a lock, or proves slow, is given up and run again in a thread.
         with suppress(sqlite3.Error):
             return await self._query_here(await self._connection(_QUICK_READER), sql, params)
         return await self._read_in_thread(sql, params)
@@ -159,7 +160,7 @@ class SqliteStore(Store):
             self._connections[role] = connection
 
     def _has_overrun(self) -> bool:
-        return time.monotonic() > self._turn_ends_at + _TURN_SECONDS
+        return time.monotonic() > self._turn_ends_at + _QUICK_READ_SECONDS
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -43,6 +43,45 @@ async def test_a_failed_write_leaves_nothing_and_spoils_no_other_in_its_commit(d
     assert await desk.read(lambda tx: tx.rows("SELECT * FROM chat_moves")) == []
 
 
+async def test_an_urgent_write_goes_ahead_of_those_that_have_not_begun(desk):
+    order, urgent = [], []
+
+    async def note(tx, name):
+        order.append(name)
+        await tx.add("chat_moves", old_to=name, new_to="-1")
+        if name == "a":
+            urgent.extend(asyncio.create_task(desk.write_first(note, each)) for each in "XY")
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*(desk.write(note, name) for name in "abc"))
+    await asyncio.gather(*urgent)
+    assert "".join(order) == "aXYbc"
+    assert await desk.read(lambda tx: tx.value("SELECT count(*) FROM chat_moves")) == 5
+
+
+async def test_a_long_read_and_a_long_write_leave_the_event_loop_its_turns(sqlite_desk):
+    counting = """WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < :last)
+        SELECT max(n) FROM numbers"""
+    turns = []
+
+    async def count_in_one_statement():
+        turns.clear()
+        return await sqlite_desk.read(lambda tx: tx.value(counting, last=500_000)), len(turns)
+
+    async def count_in_many(tx):
+        turns.clear()
+        return sum([await tx.value(counting, last=500) for _ in range(1000)]), len(turns)
+
+    await count(sqlite_desk)  # Connecting gives the loop turns too.
+    for counter in (count_in_one_statement(), sqlite_desk.write(count_in_many)):
+        work = asyncio.create_task(counter)
+        while not work.done():
+            turns.append(await asyncio.sleep(0))
+        total, turns_meanwhile = work.result()
+        assert total == 500_000
+        assert turns_meanwhile > 10
+
+
 async def test_a_cancelled_caller_leaves_no_transaction_open(desk):
     writing = asyncio.create_task(desk.new())
     await asyncio.sleep(0)
