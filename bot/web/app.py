@@ -1,5 +1,6 @@
 """Put the API and the Control UI together, and serve them inside the service's own event loop."""
 
+import asyncio
 import errno
 import socket
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from bot.errors import Refusal
+from bot.loops import wait_for
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
@@ -70,17 +72,21 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
 def listen(settings: HttpSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             problem = f"Port {settings.port} on {settings.host} is already in use. Stop what holds it, or set another"
         else:
             problem = f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check the host and"
         raise Refusal(f"{problem} port under [http] in the settings.") from None
+    # asyncio leaves this off on a socket that it did not make, and each answer's body then waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
+        self._told_to_exit = asyncio.Event()
         super().__init__(
             uvicorn.Config(
                 app,
@@ -93,6 +99,20 @@ class Server(uvicorn.Server):
             )
         )
         self._changes: Changes = app.state.changes
+
+    @property
+    def should_exit(self) -> bool:
+        return self._told_to_exit.is_set()
+
+    @should_exit.setter
+    def should_exit(self, wanted: bool) -> None:
+        if wanted:
+            self._told_to_exit.set()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second. The Date header needs only one of those."""
+        while not await self.on_tick(0):
+            await wait_for(self._told_to_exit, 1)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._changes.close()  # An event stream never ends by itself, and would be waited for.
