@@ -65,7 +65,13 @@ class PostgresStore(Store):
                 except Exception:
                     await connection.execute("ROLLBACK")
                     raise
-                await connection.execute(f"NOTIFY {_CHANNEL}; COMMIT")
+                try:
+                    with _explained():
+                        await connection.execute(f"NOTIFY {_CHANNEL}; COMMIT")
+                except Unavailable as error:
+                    raise Unavailable(
+                        f"{error} The change may have been saved, so look before you repeat it."
+                    ) from error
 
     async def changes(self) -> AsyncGenerator[None]:
         with _explained():
