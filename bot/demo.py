@@ -118,7 +118,7 @@ class _Tour:
             self._console.listen_to_keyboard()
             await self._console.keyboard_closed.wait()
             await self._console.enter("")
-        self._narrate("To get this in a real chat, set a bot token and run `taskbell serve`. The README has the steps.")
+        self._narrate("To get this in a real chat, run `taskbell init`, and then `taskbell serve`.")
 
     async def end_commands(self) -> None:
         for label, process in self._commands.items():
