@@ -3,7 +3,8 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query, Request
-from fastapi.security import HTTPBearer
+from fastapi.openapi.models import HTTPBearer
+from fastapi.security.base import SecurityBase
 
 from bot.reports import Caller, Name
 from bot.web import answers
@@ -15,9 +16,15 @@ async def _ledger(request: Request) -> Ledger:
     return ledger
 
 
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.state.caller
-    return caller
+class _BearerCaller(SecurityBase):
+    """The guard has checked the token. As a scheme, this also puts it in the description, at no cost to a request."""
+
+    model = HTTPBearer()
+    scheme_name = "HTTPBearer"
+
+    async def __call__(self, request: Request) -> Caller:
+        caller: Caller = request.state.caller
+        return caller
 
 
 async def _after(
@@ -27,7 +34,7 @@ async def _after(
 
 
 TheLedger = Annotated[Ledger, Depends(_ledger)]
-TheCaller = Annotated[Caller, Depends(_caller)]
+TheCaller = Annotated[Caller, Depends(_BearerCaller())]
 After = Annotated[tuple[int, int] | None, Depends(_after)]
 PageSize = Annotated[int, Query(ge=1, le=500)]
 IdempotencyKey = Annotated[Name | None, Header()]
@@ -38,5 +45,4 @@ def next_cursor(created_at: int, seq: int) -> dict[str, str]:
 
 
 def guarded_router(prefix: str) -> APIRouter:
-    # The guard checks the token. This dependency only puts the scheme in the description.
-    return APIRouter(prefix=prefix, responses=answers.ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    return APIRouter(prefix=prefix, responses=answers.ERRORS)
