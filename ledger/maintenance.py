@@ -14,6 +14,7 @@ from ledger.transaction import Tx
 
 # Small, so that other writers get their turn between batches.
 _BATCH = liveness.BATCH
+_PRUNED_AT_ONCE = 50  # Each task takes rows of many tables and indexes with it.
 
 _UNSTAMPED = f"cleanup_after IS NULL AND NOT {ACTIVE}"
 _STILL_OWED = f"""EXISTS (
@@ -67,7 +68,7 @@ async def sweep(ledger: Ledger) -> Swept:
     flows_reconciled = await in_batches(ledger, flow_upkeep.settle)
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
-    pruned = await in_batches(ledger, _prune_tasks)
+    pruned = await in_batches(ledger, _prune_tasks, _PRUNED_AT_ONCE)
     flows_pruned = await in_batches(ledger, flow_upkeep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
@@ -80,12 +81,12 @@ async def settle_deliveries(tx: Tx) -> None:
     await system_events.fail_overdue(tx)
 
 
-async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]]) -> int:
+async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]], size: int = _BATCH) -> int:
     total = 0
     while True:
         done = await ledger.write(operation)
         total += done
-        if done < _BATCH:
+        if done < size:
             return total
 
 
@@ -95,7 +96,7 @@ async def _stamp_cleanup(tx: Tx) -> int:
 
 
 async def _prune_tasks(tx: Tx) -> int:
-    batch = f"SELECT seq FROM task_runs WHERE {_EXPIRED} LIMIT {_BATCH}"
+    batch = f"SELECT seq FROM task_runs WHERE {_EXPIRED} LIMIT {_PRUNED_AT_ONCE}"
     flow_ids = await tx.column(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING parent_flow_id", **_limits(tx))
     await flow_upkeep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
     return len(flow_ids)
