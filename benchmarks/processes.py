@@ -70,7 +70,11 @@ async def many_commands(run: Run) -> AsyncIterator[Figure]:
         running += await asyncio.gather(*(start() for _ in range(count - 1)))
         each = sum(_memory_with_children(process.pid) for process in running) / count
         await asyncio.gather(*(process.communicate(b"\n") for process in running))
-        assert [task["status"] for task in await rig.home.tasks()] == ["succeeded"] * count
+
+        async def all_succeeded() -> bool:
+            return [task["status"] for task in await rig.home.tasks()] == ["succeeded"] * count
+
+        await until(all_succeeded, 120)  # A result that found the write lock taken arrives by the spool.
     yield Figure(f"Memory for each of {count} commands at once", each, alone, "one alone", "MiB")
 
 
