@@ -121,7 +121,7 @@ async def test_a_bad_url_is_named_without_its_password(home, url):
 
 
 async def test_a_table_that_triggers_keep_comes_out_equal_and_is_kept_afterwards(home, url, monkeypatch):
-    upgrade = copying._upgrade
+    upgrade = copying.upgrade
 
     def with_a_counter(connection):
         upgrade(connection)
@@ -134,7 +134,7 @@ async def test_a_table_that_triggers_keep_comes_out_equal_and_is_kept_afterwards
         ):
             connection.exec_driver_sql(sql)
 
-    monkeypatch.setattr(copying, "_upgrade", with_a_counter)
+    monkeypatch.setattr(copying, "upgrade", with_a_counter)
     in_sqlite(home.database, "CREATE TABLE a_tally AS SELECT 2 AS total")
     in_sqlite(home.database, "INSERT INTO known_ids VALUES ('a', 'me'), ('b', 'me')")
     await copying.copy_to_postgres(home.database, url, lambda: None)
