@@ -84,7 +84,7 @@ async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
 async def _new_run(
     tx: Tx, job: CronJob, run: int, follows: Task | None, launch: tuple[Launch, Pool] | None = None
 ) -> Task:
-    requester = job.requested_by if tx.people.named(job.requested_by) else tx.people.owner
+    requester = job.requester_among(tx.people)
     is_prompt = launch is not None and launch[0].prompt is not None
     new = NewTask(
         job.name,

@@ -34,7 +34,6 @@ class Turn:
     also_in: tuple[Address, ...]
     prompt: str
     task_id: str | None
-    is_running: bool
     created_at: int
 
     @property
@@ -57,7 +56,6 @@ def _from_row(row: Row) -> Turn:
         also_in=tuple(map(Address.parse, json.loads(row["also_in"]))),
         prompt=row["prompt"],
         task_id=row["task_id"],
-        is_running=row["state"] == "running",
         created_at=row["created_at"],
     )
 

@@ -114,7 +114,7 @@ async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
 
 async def _alert(tx: Tx, job: CronJob, text: str) -> None:
     origin = job.failure_to or job.origin
-    requester = job.requested_by if tx.people.named(job.requested_by) else tx.people.owner
+    requester = job.requester_among(tx.people)
     session_key = (await ownership.columns(tx, Asking(origin=origin, requester=requester)))["requester_session_key"]
     facts = Facts(title=job.name, text=text, mentions=[requester])
     await notices.owe(tx, Kind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)

@@ -9,6 +9,7 @@ from ledger import presence, tasks
 from ledger.addresses import Origin
 from ledger.cron.schedule import Schedule
 from ledger.errors import Conflict, Invalid, NotFound
+from ledger.people import People
 from ledger.store.base import Row
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -54,6 +55,10 @@ class CronJob:
     @property
     def watch_key(self) -> str:
         return f"cron {self.job_id}"
+
+    def requester_among(self, people: People) -> str:
+        """The owner stands in for someone who has been removed."""
+        return self.requested_by if people.named(self.requested_by) else people.owner
 
     def to_json(self, tx: Tx) -> dict[str, Any]:
         schedule, payload = self.schedule, self.payload
