@@ -139,10 +139,13 @@ async def test_cancel_asks_first_for_long_work_and_for_a_button_that_has_just_mo
         await dialog.dismiss()
 
     page.on("dialog", decline)
+    await page.evaluate("() => { performance.now = () => 0 }")  # However slow this machine is, it all takes no time.
     await home.create("Long", ageMs=3_600_000)
     await home.create("Aimed at")
+    await expect(page.locator(".row")).to_have_count(2)
     await button(page, "Cancel Long").click()
-    await page.evaluate("performance.now = () => 0")  # However slow this machine is, the click comes straight after.
+    await home.create("Older", ageMs=7_200_000)  # An update while the pointer is still on the first button.
+    await expect(page.locator(".row")).to_have_count(3)
     await button(page, "Cancel Aimed at").hover()
     await home.create("Newcomer")
     await expect(button(page, "Cancel Newcomer")).to_be_visible()

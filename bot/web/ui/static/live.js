@@ -35,8 +35,7 @@ function toast(message, isProblem) {
 
 function rememberAim() {
   const form = main.querySelector("[data-action]:hover");
-  const isHeld = aim && form !== aim.form && performance.now() - aim.at < REACTION_MS;
-  if (form && !isHeld) aim = { form, box: form.getBoundingClientRect(), at: performance.now() };
+  if (form && !hasJustSlidUnderPointer(form)) aim = { form, box: form.getBoundingClientRect(), at: performance.now() };
 }
 
 // An update can slide another task's button under a pointer that is about to click, or to click twice.
