@@ -53,6 +53,9 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     lookup = printable(lookup).strip()
     if not lookup:
         raise NotFound("Say which task: give its id.")
+    for task_id in dict.fromkeys((lookup, lookup.lower())):
+        for task in await tasks.select(tx, f"task_id = :id AND {reach.on_tasks}", id=task_id, **reach.params):
+            return task
     key = tx.people.stored_key(lookup)
     params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "key": key, "board": board_key(key)}
 
@@ -61,8 +64,6 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
             tx, f"({condition}) AND {reach.on_tasks} {NEWEST_FIRST} LIMIT {limit}", **params, **more
         )
 
-    if exact := await matching("task_id IN (:typed, :lower)", 1):
-        return exact[0]
     repeatable = (
         "run_id = :typed OR child_session_key = :typed OR requester_session_key = :key"
         " OR (board_key = :board AND owner_key = :key)"

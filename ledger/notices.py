@@ -119,31 +119,34 @@ async def owe(
     wakes: bool = True,
     unsettled: bool = False,
     is_for_agent: bool = False,
-) -> None:
-    """Send directly to the origin where it can be completed, and otherwise queue for the session's heartbeat."""
+) -> bool:
+    """Send directly to the origin where it can be completed, or else queue for the heartbeat. True if it is queued."""
     address = await routing.direct_address(tx, origin, session_key)
-    row = await tx.insert(
-        "notices",
-        kind=kind,
-        task_id=task_id,
-        flow_id=flow_id,
-        approval_id=approval_id,
-        turn_id=turn_id,
-        session_key=session_key,
-        requester=requester,
-        facts=json.dumps(vars(facts)),
-        created_at=tx.now,
-        unsettled=unsettled,
-        state="addressed" if address else "queued",
-        path=Path.DIRECT if address else None,
-        address=str(address) if address else None,
-        addressed_at=tx.now if address else None,
-    )
-    if address is None:
-        reason = "its origin cannot be completed" if origin else "it has no origin"
-        await queue(tx, _from_row(tx, row), reason, wakes=wakes)
-    elif is_for_agent:
-        await queue(tx, _from_row(tx, row), "the agent that started it may word the reply")
+    columns: dict[str, Any] = {
+        "kind": kind,
+        "task_id": task_id,
+        "flow_id": flow_id,
+        "approval_id": approval_id,
+        "turn_id": turn_id,
+        "session_key": session_key,
+        "requester": requester,
+        "facts": json.dumps(vars(facts)),
+        "created_at": tx.now,
+        "unsettled": unsettled,
+        "state": "addressed" if address else "queued",
+        "path": Path.DIRECT if address else None,
+        "address": str(address) if address else None,
+        "addressed_at": tx.now if address else None,
+    }
+    if address and not is_for_agent:
+        await tx.add("notices", **columns)
+        return False
+    notice = _from_row(tx, await tx.insert("notices", **columns))
+    if address:
+        await queue(tx, notice, "the agent that started it may word the reply")
+    else:
+        await queue(tx, notice, "its origin cannot be completed" if origin else "it has no origin", wakes=wakes)
+    return True
 
 
 async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = None, *, wakes: bool = True) -> None:

@@ -82,9 +82,9 @@ async def tell(
     if task.imported:
         return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
     if task.delivery_status is not DeliveryStatus.PENDING:
-        await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
-    await _owe(tx, task, kind, facts, unsettled=unsettled, instead=instead)
-    return await tasks.get(tx, task.task_id)
+        task = await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
+    is_queued = await _owe(tx, task, kind, facts, unsettled=unsettled, instead=instead)
+    return await tasks.get(tx, task.task_id) if is_queued else task
 
 
 async def redeliver(tx: Tx, task: Task) -> Task:
@@ -122,8 +122,8 @@ async def attach(tx: Tx, task: Task, name: str, source: IO[bytes]) -> files.Stor
 
 async def _owe(
     tx: Tx, task: Task, kind: Kind, facts: Facts, *, unsettled: bool = False, instead: Origin | None = None
-) -> None:
-    await notices.owe(
+) -> bool:
+    return await notices.owe(
         tx,
         kind,
         facts,

@@ -1,9 +1,11 @@
 """The record of one piece of detached work."""
 
 import secrets
-from dataclasses import dataclass, fields
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Any
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from ledger.addresses import Origin
 from ledger.errors import NotFound
@@ -79,8 +81,9 @@ class DeliveryStatus(StrEnum):
     NOT_APPLICABLE = "not_applicable"
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
+    """A tuple, because every operation makes several, and a frozen dataclass of this size is slow to make."""
+
     seq: int
     task_id: str
     runtime: Runtime
@@ -94,7 +97,6 @@ class Task:
     created_by: str
     requester_session_key: str
     owner_key: str
-    origin: Origin
     source_id: str | None
     run_id: str | None
     child_session_key: str | None
@@ -128,6 +130,7 @@ class Task:
     is_command: bool
     launched: bool
     imported: bool
+    origin: Origin
 
     @property
     def ref(self) -> str:
@@ -200,8 +203,15 @@ class Task:
         return {name: value for name, value in values.items() if value is not None}
 
 
-_COLUMNS = tuple(field.name for field in fields(Task) if field.name != "origin")
-_SHOWN_TEXT = ("label", "task", "progress_summary", "output_tail", "terminal_summary", "error")
+_COLUMNS = Task._fields[:-1]
+_CHOICES = [
+    (_COLUMNS.index(name), {choice.value: choice for choice in kind})
+    for name, kind in Task.__annotations__.items()
+    if kind in (Runtime, Status, DeliveryStatus, NotifyPolicy)
+]
+_SHOWN_TEXT = [
+    _COLUMNS.index(name) for name in ("label", "task", "progress_summary", "output_tail", "terminal_summary", "error")
+]
 
 
 def origin_columns(origin: Origin) -> dict[str, str | None]:
@@ -217,18 +227,20 @@ def origin_in(row: Row) -> Origin:
     return Origin(row["origin_channel"], row["origin_to"], row["origin_account_id"], row["origin_thread_id"])
 
 
+@lru_cache
+def _picker(columns: tuple[str, ...]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """By name, sqlite3 would search the row for each column."""
+    return itemgetter(*map(columns.index, (*_COLUMNS, *origin_columns(Origin()))))
+
+
 def from_row(tx: Tx, row: Row) -> Task:
-    stored = dict(zip(row.keys(), row, strict=True))  # By name, sqlite3 would search the row for each column.
-    values = {name: stored[name] for name in _COLUMNS}
+    *values, channel, to, account, thread = _picker(tuple(row.keys()))(tuple(row))
+    for position, choices in _CHOICES:
+        values[position] = choices[values[position]]
     # Text is scrubbed before it is stored, but the process that stored it may have known fewer secrets.
-    values |= {name: tx.scrub(values[name]) for name in _SHOWN_TEXT if values[name]}
-    values |= {
-        "runtime": Runtime(stored["runtime"]),
-        "status": Status(stored["status"]),
-        "delivery_status": DeliveryStatus(stored["delivery_status"]),
-        "notify_policy": NotifyPolicy(stored["notify_policy"]),
-    }
-    return Task(origin=origin_in(row), **values)
+    for position in _SHOWN_TEXT:
+        values[position] = values[position] and tx.scrub(values[position])
+    return Task._make([*values, Origin(channel, to, account, thread)])
 
 
 async def select(tx: Tx, condition: str, /, **params: Any) -> list[Task]:
@@ -243,7 +255,9 @@ async def get(tx: Tx, task_id: str) -> Task:
 
 def new_id(prefix: str = "") -> str:
     """Other kinds of id have a prefix that no task's can start with."""
-    return (prefix or secrets.choice(_ID_LETTERS)) + "".join(secrets.choice(_ID_CHARACTERS) for _ in range(5))
+    first, *rest = secrets.token_bytes(6)
+    start = prefix or _ID_LETTERS[first % len(_ID_LETTERS)]
+    return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in rest)
 
 
 async def insert(tx: Tx, **values: Any) -> Task:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from ledger.people import People
@@ -49,16 +50,16 @@ class Tx:
         return next(iter(await self.column(sql, **params)), None)
 
     async def insert(self, table: str, /, **values: Any) -> Row:
-        (row,) = await self.rows(f"{_insert(table, values)} RETURNING *", **values)
+        (row,) = await self.rows(f"{_insert(table, *values)} RETURNING *", **values)
         return row
 
     async def add(self, table: str, /, **values: Any) -> None:
         """Insert, at half the cost of getting the row back."""
-        await self.rows(_insert(table, values), **values)
+        await self.rows(_insert(table, *values), **values)
 
     async def insert_new(self, table: str, /, **values: Any) -> Row | None:
         """Insert, unless a unique key is taken."""
-        return await self.row(f"{_insert(table, values)} ON CONFLICT DO NOTHING RETURNING *", **values)
+        return await self.row(f"{_insert(table, *values)} ON CONFLICT DO NOTHING RETURNING *", **values)
 
     async def insert_all_new(self, table: str, rows: Sequence[dict[str, Any]]) -> int:
         """Insert those rows whose unique keys are free, and count them."""
@@ -73,14 +74,20 @@ class Tx:
 
     async def upsert(self, table: str, key: str, /, **values: Any) -> None:
         changes = ", ".join(f"{name} = excluded.{name}" for name in values if name != key)
-        await self.run(f"{_insert(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", **values)
+        await self.run(f"{_insert(table, *values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", **values)
 
     async def update(self, table: str, where: dict[str, Any], /, **values: Any) -> Row | None:
-        changes = ", ".join(f"{name} = :{name}" for name in values)
-        tests = " AND ".join(f"{name} = :where_{name}" for name in where)
         keys = {f"where_{name}": value for name, value in where.items()}
-        return await self.row(f"UPDATE {table} SET {changes} WHERE {tests} RETURNING *", **values, **keys)
+        return await self.row(_update(table, tuple(where), tuple(values)), **values, **keys)
 
 
-def _insert(table: str, values: dict[str, Any]) -> str:
-    return f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join(f':{name}' for name in values)})"
+@lru_cache(maxsize=256)
+def _insert(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join(f':{name}' for name in columns)})"
+
+
+@lru_cache(maxsize=256)
+def _update(table: str, keys: tuple[str, ...], columns: tuple[str, ...]) -> str:
+    changes = ", ".join(f"{name} = :{name}" for name in columns)
+    tests = " AND ".join(f"{name} = :where_{name}" for name in keys)
+    return f"UPDATE {table} SET {changes} WHERE {tests} RETURNING *"

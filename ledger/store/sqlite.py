@@ -47,7 +47,7 @@ class _Connection(aiosqlite.Connection):
 
 
 class SqliteStore(Store):
-    _releases_savepoints = True  # Open ones keep copies of the pages that change, which soon spill to a file.
+    _releases_savepoints = True  # Open ones keep copies of the pages that change.
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -151,6 +151,9 @@ class SqliteStore(Store):
                         from ledger.store.migrate import migrate_sqlite
 
                         await asyncio.to_thread(migrate_sqlite, self._path)
+                    if role == "writer":
+                        # A savepoint keeps a copy of each page that changes, and would soon write those to a file.
+                        await connection.executescript("PRAGMA temp_store = MEMORY")
                     if role == _QUICK_READER:
                         await connection.executescript("PRAGMA busy_timeout = 0")
                         await connection.set_progress_handler(self._has_overrun, 1000)
