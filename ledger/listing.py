@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
-from ledger import tasks
+from ledger import newest, tasks
 from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
+from ledger.newest import Time
 from ledger.people import board_key
 from ledger.scrubbing import printable
 from ledger.tasks import ACTIVE, UNSUCCESSFUL, Runtime, Status, Task
@@ -37,6 +38,19 @@ class Filter:
     reach: Reach = EVERYTHING
     among: tuple[Status, ...] = ()
     text: str = ""
+    ended_since: int | None = None
+
+    @property
+    def statuses(self) -> tuple[Status, ...]:
+        return (self.status,) if self.status else self.among or tuple(Status)
+
+    @property
+    def is_only_active(self) -> bool:
+        return all(status.is_active for status in self.statuses)
+
+    @property
+    def is_only_unsuccessful(self) -> bool:
+        return not any(status.is_active or status is Status.SUCCEEDED for status in self.statuses)
 
 
 @dataclass(frozen=True)
@@ -89,21 +103,31 @@ class Board:
 
 def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
     key = tx.people.stored_key(wanted.session or "")
-    statuses = (wanted.status,) if wanted.status else wanted.among
     conditions = {
         wanted.reach.on_tasks: True,
         "runtime = :runtime": wanted.runtime,
         "status = :status": wanted.status,
         "status IN :among": wanted.among,
-        ACTIVE: statuses and all(status.is_active for status in statuses),
-        UNSUCCESSFUL: statuses and not any(status.is_active or status is Status.SUCCEEDED for status in statuses),
-        f"(({_ON_BOARD}) OR requester_session_key = :key)": key,
+        ACTIVE: wanted.is_only_active,
+        UNSUCCESSFUL: wanted.is_only_unsuccessful,
+        newest.IN_SESSION: key,
         "created_at >= :since": wanted.since,
+        "ended_at >= :ended_since": wanted.ended_since,
         f"({_HAS_TEXT})": wanted.text,
     }
-    params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.reach.params}
-    params |= {"key": key, "board": board_key(key), "among": list(wanted.among), "pattern": _containing(wanted.text)}
+    params = {"runtime": wanted.runtime, "status": wanted.status, "among": list(wanted.among), **wanted.reach.params}
+    params |= {
+        "key": key,
+        "since": wanted.since,
+        "ended_since": wanted.ended_since,
+        "pattern": _containing(wanted.text),
+    }
     return " AND ".join(condition for condition, used in conditions.items() if used), params
+
+
+def _parts(wanted: Filter, by: Time) -> tuple[str, ...]:
+    # Active tasks are few, so their own index is the one to read.
+    return newest.IN_SESSION_BY[by] if wanted.session and not wanted.is_only_active else ("TRUE",)
 
 
 def _containing(text: str) -> str:
@@ -114,21 +138,28 @@ def _containing(text: str) -> str:
 
 async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
     """Newest first. `after` is the creation time and `seq` of the last task of the page before."""
-    condition, params = _where(tx, wanted)
-    if after:
-        condition += " AND (created_at, seq) < (:after_at, :after_seq)"
-        params |= {"after_at": after[0], "after_seq": after[1]}
-    return await tasks.select(tx, f"{condition} {NEWEST_FIRST} LIMIT :limit", limit=limit, **params)
+    return await _page_by(tx, "created_at", wanted, limit, after)
 
 
 async def last_ended(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
     """As `page`, of the tasks that have ended and by when they did."""
+    return await _page_by(tx, "ended_at", wanted, limit, after)
+
+
+async def _page_by(tx: Tx, by: Time, wanted: Filter, limit: int, after: tuple[int, int] | None) -> list[Task]:
     condition, params = _where(tx, wanted)
-    condition += f" AND ended_at IS NOT NULL AND NOT {ACTIVE}"
+    if by == "ended_at":
+        condition += f" AND ended_at IS NOT NULL AND NOT {ACTIVE}"
     if after:
-        condition += " AND (ended_at, seq) < (:after_at, :after_seq)"
+        condition += f" AND ({by}, seq) < (:after_at, :after_seq)"
         params |= {"after_at": after[0], "after_seq": after[1]}
-    return await tasks.select(tx, f"{condition} ORDER BY ended_at DESC, seq DESC LIMIT :limit", limit=limit, **params)
+    return await newest.of_any(tx, _parts(wanted, by), condition, by, limit, **params)
+
+
+async def end_of_nth_last(tx: Tx, number: int) -> int | None:
+    """When the task ended that has `number` later ones, if there are so many."""
+    ends = "SELECT ended_at FROM task_runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET :number"
+    return cast(int | None, await tx.value(ends, number=number))
 
 
 async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:
@@ -149,7 +180,8 @@ async def count(tx: Tx, wanted: Filter) -> int:
             if wanted.status in (None, status) and wanted.runtime in (None, runtime)
         )
     condition, params = _where(tx, wanted)
-    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {condition}", **params))
+    parts = " OR ".join(_parts(wanted, "created_at"))
+    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE ({parts}) AND {condition}", **params))
 
 
 async def groups(tx: Tx) -> list[tuple[str, str, int]]:

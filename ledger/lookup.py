@@ -1,9 +1,10 @@
 """Find the task that someone means, among those within their reach."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ledger import tasks
+from ledger import newest, tasks
 from ledger.errors import Ambiguous, NotFound
 from ledger.people import board_key
 from ledger.scrubbing import printable
@@ -56,21 +57,16 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     for task_id in dict.fromkeys((lookup, lookup.lower())):
         for task in await tasks.select(tx, f"task_id = :id AND {reach.on_tasks}", id=task_id, **reach.params):
             return task
-    key = tx.people.stored_key(lookup)
-    params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "key": key, "board": board_key(key)}
+    params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}
 
-    async def matching(condition: str, limit: int, **more: Any) -> list[Task]:
-        return await tasks.select(
-            tx, f"({condition}) AND {reach.on_tasks} {NEWEST_FIRST} LIMIT {limit}", **params, **more
-        )
+    async def matching(parts: Iterable[str], limit: int, **more: Any) -> list[Task]:
+        return await newest.of_any(tx, parts, reach.on_tasks, "created_at", limit, **params, **more)
 
-    repeatable = (
-        "run_id = :typed OR child_session_key = :typed OR requester_session_key = :key"
-        " OR (board_key = :board AND owner_key = :key)"
-    )
-    found = await matching(f"({repeatable}) AND {ACTIVE}", _CANDIDATES) if to_change else []
+    active = f"(:typed IN (run_id, child_session_key) OR {newest.IN_SESSION}) AND {ACTIVE}"
+    repeatable = ("run_id = :typed", "child_session_key = :typed", *newest.IN_SESSION_BY["created_at"])
+    found = await matching([active], _CANDIDATES) if to_change else []
     found = found or await matching(repeatable, 1)
-    found = found or await matching("task_id >= :lower AND task_id < :after", _CANDIDATES, after=lookup.lower() + "~")
+    found = found or await matching(["task_id >= :lower AND task_id < :after"], _CANDIDATES, after=lookup.lower() + "~")
     if not found:
         raise NotFound(f"There is no task {one_line(tx.scrub(lookup), 80)}.")
     if len(found) > 1:

@@ -53,12 +53,13 @@ def _stamp(tx: Tx) -> str:
 
 async def preview(tx: Tx) -> Swept:
     expiring = _EXPIRED.replace("cleanup_after", f"coalesce(cleanup_after, {_stamp(tx)})")
+    may_expire = "(cleanup_after <= :now OR cleanup_after IS NULL)"  # Unlike `expiring`, it has an index.
     return Swept(
         await liveness.count_overdue(tx),
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {_UNSTAMPED}"),
-        await tx.value(f"SELECT count(*) FROM task_runs WHERE {expiring}", **_limits(tx)),
+        await tx.value(f"SELECT count(*) FROM task_runs WHERE {may_expire} AND {expiring}", **_limits(tx)),
         await flow_upkeep.count_unsettled(tx),
-        await flow_upkeep.count_expired(tx, f"NOT coalesce({expiring}, FALSE)"),
+        await flow_upkeep.count_expired(tx, may_expire, f"NOT coalesce({expiring}, FALSE)"),
         await agent_sessions.count_expired(tx),
     )
 

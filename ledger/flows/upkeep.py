@@ -35,10 +35,12 @@ async def count_unsettled(tx: Tx) -> int:
     return int(await tx.value(f"SELECT count(*) FROM flow_runs WHERE {_UNSETTLED}", **_limits(tx)))
 
 
-async def count_expired(tx: Tx, task_is_kept: str) -> int:
-    return int(
-        await tx.value(f"SELECT count(*) FROM flow_runs WHERE {_EXPIRED.format(kept=task_is_kept)}", **_limits(tx))
-    )
+async def count_expired(tx: Tx, task_may_expire: str, task_is_kept: str) -> int:
+    """As it will be once the tasks have been pruned."""
+    candidates = f"""SELECT flow_id FROM flow_runs WHERE {_MAY_HAVE_EXPIRED}
+        UNION ALL SELECT parent_flow_id FROM task_runs WHERE {task_may_expire}"""
+    expired = f"flow_id IN ({candidates}) AND {_EXPIRED.format(kept=task_is_kept)}"
+    return int(await tx.value(f"SELECT count(*) FROM flow_runs WHERE {expired}", **_limits(tx)))
 
 
 async def settle(tx: Tx) -> int:

@@ -16,6 +16,7 @@ from ledger.listing import Filter
 from ledger.people import direct_session
 from ledger.store import sqlite
 from ledger.tasks import Status
+from ledger.timing import DAY, system_clock
 from tests.support.ledgers import Desk
 
 MINE = direct_session("me")
@@ -66,6 +67,13 @@ OPERATIONS = {
     "list of the active, then the ended": reading(listing.active_first, Filter(), 50),
     "list of the last to fail": reading(listing.last_ended, Filter(status=Status.FAILED), 50),
     "list of the failed": reading(listing.page, Filter(status=Status.FAILED), 50),
+    "list of a session": reading(listing.page, Filter(session=MINE), 50),
+    "list of a session, far back": reading(listing.page, Filter(session=MINE), 50, (system_clock() - 3 * DAY, 0)),
+    "list of a session's active, then its ended": reading(listing.active_first, Filter(session=MINE), 50),
+    "list of a new session": reading(listing.active_first, Filter(session="agent:main:slack:channel:C9"), 50),
+    "lookup by session": reading(lookup.find, MINE),
+    "lookup by session, to change": reading(partial(lookup.find, to_change=True), "agent:main:telegram:group:-1007"),
+    "preview of a sweep": reading(maintenance.preview),
     "audit": reading(audit.summary),
     "findings": reading(audit.findings),
     "queues": reading(backlog.queues),

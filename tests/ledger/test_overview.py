@@ -1,6 +1,6 @@
-"""Search, and the figures behind the metrics."""
+"""Lists, search, and the figures behind the metrics."""
 
-from ledger import backlog, listing
+from ledger import backlog, listing, lookup
 from ledger.backlog import Queue
 from ledger.tasks import Status
 from ledger.timing import HOUR, SECOND
@@ -19,6 +19,23 @@ async def test_search_takes_its_text_literally(desk):
     ):
         found = await desk.read(listing.page, listing.Filter(text=text), 10)
         assert [task.task_id for task in found] == [task.task_id for task in expected], text
+
+
+async def test_a_session_lists_what_it_asked_for_what_it_owns_and_its_threads_each_once(desk):
+    channel, thread, child = "agent:main:slack:channel:C1", "agent:main:slack:channel:C1:thread:1.1", "agent:main:acp:x"
+    made = [await desk.new(session_key=key) for key in (channel, thread, "agent:main:slack:channel:C2")]
+    made += [await desk.new(session_key=child, parent=parent) for parent in made]
+    made.append(await desk.new(session_key=channel, parent=made[2]))
+    for task in reversed(made):
+        desk.skip(SECOND)
+        await desk.finish(task)
+    for key, members in ((channel, (0, 1, 3, 4, 6)), (thread, (1, 4)), (child, (3, 4, 5))):
+        wanted, oldest_first = listing.Filter(session=key), [made[number].task_id for number in members]
+        assert [task.task_id for task in await desk.read(listing.page, wanted, 9)] == oldest_first[::-1]
+        assert [task.task_id for task in await desk.read(listing.last_ended, wanted, 9)] == oldest_first
+        assert [task.task_id for task in await desk.read(listing.last_ended, wanted, 2)] == oldest_first[:2]
+        assert await desk.read(listing.count, wanted) == len(members)
+        assert (await desk.read(lookup.find, key)).task_id == oldest_first[-1]
 
 
 async def test_a_result_is_backlog_until_it_is_delivered_and_then_a_delay_for_an_hour(desk):

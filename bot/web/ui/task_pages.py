@@ -19,6 +19,7 @@ from ledger.tasks import Runtime, Status, Task
 from ledger.transaction import Tx
 
 _LOG_BYTES = 64 * 1024
+_SEARCHED_AT_FIRST = 10_000  # A search reads every task until it has filled a page.
 _STATUS_CHOICES = {
     "active": tuple(status for status in Status if status.is_active),
     "ended": tuple(status for status in Status if not status.is_active),
@@ -39,14 +40,18 @@ async def list_tasks(
     status: Typed = "",
     runtime: Typed = "",
     session: Typed = "",
+    everything: bool = False,
 ) -> Response:
     if status not in ("", *_STATUS_CHOICES) or runtime not in ("", *Runtime):
         raise Invalid("There is no such status or kind of task.")
     wanted = listing.Filter(Runtime(runtime) if runtime else None, session=printable(session), text=q.strip())
+    if wanted.text and not everything:
+        wanted = replace(wanted, ended_since=await ledger.read(listing.end_of_nth_last, _SEARCHED_AT_FIRST))
     return render(
         request,
         "tasks.html",
-        filters={"q": q, "status": status, "runtime": runtime, "session": session},
+        filters={"q": q, "status": status, "runtime": runtime, "session": session, "everything": everything},
+        searched_since=wanted.ended_since,
         statuses=_STATUS_CHOICES,
         runtimes=Runtime,
         lists=await ledger.read(_lists, wanted, status, after),
@@ -98,8 +103,9 @@ async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, i
     """Ended tasks go by their end, or else a long one would drop out of sight just as it ends."""
     among = _STATUS_CHOICES[choice]
     is_by_end = not any(status.is_active for status in among)
-    read = listing.last_ended if is_by_end else listing.page
-    return Page(await read(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
+    if is_by_end:
+        return Page(await listing.last_ended(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
+    return Page(await listing.page(tx, replace(wanted, among=among, ended_since=None), ONE_MORE, after))
 
 
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:

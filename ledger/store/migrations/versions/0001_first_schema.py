@@ -131,10 +131,16 @@ def create_tasks() -> None:
     disordered = f"started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL)"
     index("task_runs", "disordered", "seq", where=disordered)
     index("task_runs", "by_requester_session", "requester_session_key", "created_at")
+    index("task_runs", "thread_newest", "board_key", "created_at", where="owner_key <> board_key")
+    asked_elsewhere = "owner_key <> requester_session_key"
+    index("task_runs", "inherited_newest", "owner_key", "created_at", where=asked_elsewhere)
+    index("task_runs", "inherited_ended", "requester_session_key", "ended_at", where=asked_elsewhere)
     index("task_runs", "cleanup", "cleanup_after")
     index("task_runs", "last_ended", "ended_at", "seq", where="ended_at IS NOT NULL")
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
-    for column in ("run_id", "child_session_key", "parent_task_id", "parent_flow_id"):
+    for column in ("run_id", "child_session_key"):
+        index("task_runs", f"by_{column}", column, "created_at", where=f"{column} IS NOT NULL")
+    for column in ("parent_task_id", "parent_flow_id"):
         index("task_runs", f"by_{column}", column, where=f"{column} IS NOT NULL")
 
 
