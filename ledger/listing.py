@@ -16,7 +16,6 @@ from ledger.transaction import Tx
 
 BOARD_SIZE = 5
 _ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
-_IN_THREAD = "owner_key = :key AND owner_key <> board_key"
 _COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
 _STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
 # Tasks are counted one by one only in a span of which some may be too old to show.
@@ -208,7 +207,7 @@ async def _board(tx: Tx, key: str, recent_for: int, *, failures_first: bool) -> 
     params = {"key": key, "board": board_key(key), "since": tx.now - recent_for}
     is_active = f"{_ON_BOARD} AND {ACTIVE}"
     is_thread = key != board_key(key)
-    is_recent = f"{_IN_THREAD if is_thread else _ON_BOARD} AND ended_at >= :since AND {_STILL_SHOWN}"
+    is_recent = f"{newest.IN_THREAD if is_thread else _ON_BOARD} AND ended_at >= :since AND {_STILL_SHOWN}"
     active = await tasks.select(tx, f"{is_active} {NEWEST_FIRST} LIMIT {BOARD_SIZE}", **params)
     lead = "status IN ('failed', 'timed_out', 'lost') DESC, " if failures_first and not active else ""
     recent = await tasks.select(tx, f"{is_recent} ORDER BY {lead}ended_at DESC, seq DESC LIMIT {BOARD_SIZE}", **params)

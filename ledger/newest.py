@@ -10,18 +10,16 @@ from ledger.transaction import Tx
 Time = Literal["created_at", "ended_at"]
 
 IN_SESSION = ":key IN (requester_session_key, owner_key, board_key)"
-# The same, in parts that each have an index in the order of that time.
+# With `<>` in place of `nullif`, PostgreSQL would expect many matches, and scan for them.
+IN_THREAD = "nullif(owner_key, board_key) = :key"
+# The session once more, in parts that each have an index in the order of that time.
 IN_SESSION_BY: dict[Time, tuple[str, ...]] = {
     "created_at": (
         "requester_session_key = :key",
-        "owner_key = :key AND owner_key <> requester_session_key",
-        "board_key = :key AND owner_key <> board_key",
+        "nullif(owner_key, requester_session_key) = :key",
+        "nullif(board_key, owner_key) = :key",
     ),
-    "ended_at": (
-        "board_key = :key",
-        "owner_key = :key AND owner_key <> board_key",
-        "requester_session_key = :key AND owner_key <> requester_session_key",
-    ),
+    "ended_at": ("board_key = :key", IN_THREAD, "nullif(requester_session_key, owner_key) = :key"),
 }
 
 

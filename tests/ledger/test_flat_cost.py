@@ -1,9 +1,10 @@
-"""No everyday operation may read more as history grows. The measure is the steps of SQLite's plans, not time."""
+"""No everyday operation may read more as history grows. The measure is steps or rows, not time."""
 
 import sqlite3
 from collections import Counter
 from functools import partial
 
+import asyncpg
 import pytest
 
 from benchmarks import history
@@ -14,10 +15,11 @@ from ledger.agents import recovery
 from ledger.flows.lookup import idle_on_board
 from ledger.listing import Filter
 from ledger.people import direct_session
-from ledger.store import sqlite
+from ledger.store import copying, postgres, sqlite
 from ledger.tasks import Status
 from ledger.timing import DAY, system_clock
 from tests.support.ledgers import Desk
+from tests.support.postgres import scratch_database
 
 MINE = direct_session("me")
 ENDED = tuple(status for status in Status if not status.is_active)
@@ -120,3 +122,35 @@ async def test_ten_times_the_history_takes_no_more_steps(name, ledgers, monkeypa
     assert small.total() > 0
     # A scan of the smallest table that grows would add 1,500 rows, at several steps each.
     assert {sql: (small[sql], steps) for sql, steps in large.items() if steps > small[sql] + 2000} == {}
+
+
+async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
+    # ANALYZE reads a table of this size whole, so the plans are the same each time.
+    history.fill(tmp_path / "ledger.sqlite", 24_000)
+    so_far = (
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+    )
+    most_rows, query = Counter(), postgres._query
+
+    async def counting(source, sql, params):
+        if isinstance(source, asyncpg.Pool):
+            async with source.acquire() as connection, connection.transaction():
+                return await counting(connection, sql, params)
+        before = await source.fetchval(so_far)
+        rows = await query(source, sql, params)
+        most_rows[sql] = max(most_rows[sql], await source.fetchval(so_far) - before)
+        return rows
+
+    with scratch_database() as url:
+        await copying.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
+        async with Desk(url) as desk:
+            await desk.write(membership.sync)
+        monkeypatch.setattr(postgres, "_query", counting)
+        async with Desk(url) as desk:
+            for name, operation in OPERATIONS.items():
+                # From its sixth run, a prepared statement may get a plan that ignores its parameters.
+                for _ in range(1 if name == "start-up" else 7):
+                    await operation(desk)
+    assert most_rows.total() > 0
+    # The smallest of them has 2,000 rows.
+    assert {sql: rows for sql, rows in most_rows.items() if rows > 1500} == {}

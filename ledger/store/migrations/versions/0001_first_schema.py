@@ -44,7 +44,7 @@ def goes_with(column: str) -> sa.ForeignKey:
     return sa.ForeignKey(column, ondelete="CASCADE")
 
 
-def index(table: str, name: str, *columns: str, where: str | None = None, unique: bool = False) -> None:
+def index(table: str, name: str, *columns: str | sa.TextClause, where: str | None = None, unique: bool = False) -> None:
     only = sa.text(where) if where else None
     op.create_index(f"{table}_{name}", table, list(columns), unique=unique, sqlite_where=only, postgresql_where=only)
 
@@ -123,18 +123,22 @@ def create_tasks() -> None:
     # It covers the board's count. With no statistics, SQLite would otherwise as soon take the next index.
     index("task_runs", "board_active", "board_key", "created_at", "seq", "owner_key", "status", where=ACTIVE)
     index("task_runs", "board_ended", "board_key", "ended_at")
-    index("task_runs", "thread_ended", "owner_key", "ended_at", where="owner_key <> board_key")
-    index("task_runs", "unsuccessful", "created_at", where=f"status <> 'succeeded' AND NOT {ACTIVE}")
+    for time in ("created_at", "ended_at"):
+        index("task_runs", f"unsuccessful_by_{time}", time, where=f"status <> 'succeeded' AND NOT {ACTIVE}")
     index("task_runs", "lost", "cleanup_after", where="status = 'lost'")
     undelivered = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
     index("task_runs", "undelivered", "delivery_status", where=undelivered)
     disordered = f"started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL)"
     index("task_runs", "disordered", "seq", where=disordered)
     index("task_runs", "by_requester_session", "requester_session_key", "created_at")
-    index("task_runs", "thread_newest", "board_key", "created_at", where="owner_key <> board_key")
-    asked_elsewhere = "owner_key <> requester_session_key"
-    index("task_runs", "inherited_newest", "owner_key", "created_at", where=asked_elsewhere)
-    index("task_runs", "inherited_ended", "requester_session_key", "ended_at", where=asked_elsewhere)
+    # A task's three keys are mostly the same, so these are small.
+    for name, key, time in (
+        ("thread_newest", "nullif(board_key, owner_key)", "created_at"),
+        ("thread_ended", "nullif(owner_key, board_key)", "ended_at"),
+        ("inherited_newest", "nullif(owner_key, requester_session_key)", "created_at"),
+        ("inherited_ended", "nullif(requester_session_key, owner_key)", "ended_at"),
+    ):
+        index("task_runs", name, sa.text(key), time, where=f"{key} IS NOT NULL")
     index("task_runs", "cleanup", "cleanup_after")
     index("task_runs", "last_ended", "ended_at", "seq", where="ended_at IS NOT NULL")
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
