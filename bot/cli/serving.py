@@ -1,6 +1,7 @@
 """`taskbell serve`, `demo` and `event`."""
 
 import asyncio
+import gc
 import os
 import signal
 from typing import Annotated
@@ -33,6 +34,7 @@ def serve(
         async with Service(
             settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
         ).running():
+            gc.freeze()  # Or else each full collection walks the SDKs, and holds up every chat meanwhile.
             if uses_console:
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
             await told_to_stop.wait()
