@@ -190,7 +190,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
     configured, source = caller.settings.current.media.get(kind), f"{kind}_generate"
     if configured is None:
         raise Invalid(f"There is no [media.{kind}] in the settings.")
-    own = "source_id = :source AND requester_session_key = :key ORDER BY seq DESC LIMIT 50"
+    own = "launched AND source_id = :source AND requester_session_key = :key ORDER BY seq DESC LIMIT 50"
     earlier = await tasks.select(tx, own, source=source, key=caller.turn.requester_session_key)
     if wants_status:
         return {"tasks": [_brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}

@@ -65,7 +65,7 @@ async def next_wake_at(tx: Tx) -> int | None:
 
 
 async def due(tx: Tx) -> list[str]:
-    return await tx.column("SELECT flow_id FROM flow_runs WHERE wake_at <= :now ORDER BY seq")
+    return await tx.column("SELECT flow_id FROM flow_runs WHERE wake_at <= :now ORDER BY wake_at, seq")
 
 
 async def wake(tx: Tx, flow_id: str) -> Flow:

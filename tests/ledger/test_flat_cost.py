@@ -10,14 +10,18 @@ import pytest
 from benchmarks import history
 from bot import reports
 from bot.runtimes import clockwork
+from bot.service import Service
+from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
 from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox
 from ledger.agents import recovery
 from ledger.flows.lookup import idle_on_board
 from ledger.listing import Filter
 from ledger.people import direct_session
-from ledger.store import copying, postgres, sqlite
+from ledger.store import copying, postgres
 from ledger.tasks import Status
 from ledger.timing import DAY, system_clock
+from tests.support.home import PEOPLE
 from tests.support.ledgers import Desk
 from tests.support.postgres import scratch_database
 
@@ -90,27 +94,41 @@ def ledgers(tmp_path_factory):
     return paths
 
 
-async def steps_by_statement(path, operation, monkeypatch):
-    steps, running, bound = Counter(), [""], sqlite._bound
-
-    def note_statement(sql, params):
-        running[0] = sql
-        return bound(sql, params)
+def count_steps(patch):
+    """Gives the most steps that each statement has taken in one run, on the connections made from now on."""
+    most = Counter()
 
     class Counting(sqlite3.Connection):
+        sql, steps = "", 0
+
         def __init__(self, *args, **options):
             super().__init__(*args, **options)
-            self.set_progress_handler(lambda: steps.update(running), 1)
+            super().set_progress_handler(self.step, 1)
 
-        def set_progress_handler(self, handler, every):
-            if every == 1:  # Not the store's own, which would take the place of this one.
-                super().set_progress_handler(handler, every)
+        def set_progress_handler(self, *_):
+            """The store's own would take the place of ours."""
 
-    async with Desk(path) as desk:
+        def execute(self, sql, *params):
+            self.sql, self.steps = sql, 0
+            return super().execute(sql, *params)
+
+        def step(self):
+            self.steps += 1
+            most[self.sql] = max(most[self.sql], self.steps)
+
+    patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Counting))
+    return most
+
+
+async def meet_people(database):
+    async with Desk(database) as desk:
         await desk.write(membership.sync)  # The first meeting with a person does look through history.
+
+
+async def steps_by_statement(path, operation, monkeypatch):
+    await meet_people(path)
     with monkeypatch.context() as patch:
-        patch.setattr(sqlite, "_bound", note_statement)
-        patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Counting))
+        steps = count_steps(patch)
         async with Desk(path) as desk:
             await operation(desk)
     return steps
@@ -122,6 +140,23 @@ async def test_ten_times_the_history_takes_no_more_steps(name, ledgers, monkeypa
     assert small.total() > 0
     # A scan of the smallest table that grows would add 1,500 rows, at several steps each.
     assert {sql: (small[sql], steps) for sql, steps in large.items() if steps > small[sql] + 2000} == {}
+
+
+async def test_a_service_at_work_scans_no_table_that_grows(home, fakes, monkeypatch):
+    fake, me = fakes["telegram"], "telegram:111"
+    (home.state / "ship.yaml").write_text("steps: [{id: gate, approval: required}, {id: ship, run: echo Shipped}]")
+    home.configure(fake, jobs={"ship": {"flow": "ship.yaml"}}, **PEOPLE)
+    history.fill(home.database, LARGE)
+    await meet_people(home.database)
+    steps = count_steps(monkeypatch)
+    async with Service(SettingsProvider(StateFolder(home.state))).running():
+        await fake.command(me, me, "run ship")
+        await fake.press(await fake.wait_for_post(me, "needs approval"), "Approve", me)
+        await fake.press(await fake.wait_for_post(me, "Shipped", 60), "Details", me)
+        for words in ("", "status", "show b3779b1"):
+            await fake.command(me, me, words)
+    assert len(steps) > 50
+    assert {sql: most for sql, most in steps.items() if most > 3000} == {}
 
 
 async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
@@ -143,8 +178,7 @@ async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
 
     with scratch_database() as url:
         await copying.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
-        async with Desk(url) as desk:
-            await desk.write(membership.sync)
+        await meet_people(url)
         monkeypatch.setattr(postgres, "_query", counting)
         async with Desk(url) as desk:
             for name, operation in OPERATIONS.items():

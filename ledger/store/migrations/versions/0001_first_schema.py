@@ -123,8 +123,6 @@ def create_tasks() -> None:
     # It covers the board's count. With no statistics, SQLite would otherwise as soon take the next index.
     index("task_runs", "board_active", "board_key", "created_at", "seq", "owner_key", "status", where=ACTIVE)
     index("task_runs", "board_ended", "board_key", "ended_at")
-    for time in ("created_at", "ended_at"):
-        index("task_runs", f"unsuccessful_by_{time}", time, where=f"status <> 'succeeded' AND NOT {ACTIVE}")
     index("task_runs", "lost", "cleanup_after", where="status = 'lost'")
     undelivered = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
     index("task_runs", "undelivered", "delivery_status", where=undelivered)
@@ -141,6 +139,10 @@ def create_tasks() -> None:
         index("task_runs", name, sa.text(key), time, where=f"{key} IS NOT NULL")
     index("task_runs", "cleanup", "cleanup_after")
     index("task_runs", "last_ended", "ended_at", "seq", where="ended_at IS NOT NULL")
+    for time in ("created_at", "ended_at"):
+        index("task_runs", f"unsuccessful_by_{time}", time, "seq", where=f"status <> 'succeeded' AND NOT {ACTIVE}")
+    index("task_runs", "launched", "requester_session_key", "source_id", where="launched")
+    index("task_runs", "asked_in_thread", "origin_thread_id", "requested_by", "created_at", where="asked_in_chat")
     index("task_runs", "idempotency", "created_by", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True)
     for column in ("run_id", "child_session_key"):
         index("task_runs", f"by_{column}", column, "created_at", where=f"{column} IS NOT NULL")
@@ -171,6 +173,7 @@ def create_flows() -> None:
     index("flow_runs", "newest", "created_at", "seq")
     index("flow_runs", "by_board", "board_key", "created_at")
     index("flow_runs", "live", "board_key", "created_at", where=LIVE)
+    index("flow_runs", "pooled", "pool", "seq", where=LIVE)
     index("flow_runs", "quietest", "updated_at")
     disordered = "updated_at < created_at OR ended_at < created_at OR ended_at < updated_at"
     index("flow_runs", "disordered", "seq", where=f"{disordered} OR ({LIVE} AND ended_at IS NOT NULL)")
@@ -396,6 +399,7 @@ def create_agents() -> None:
     for column in ("bound_to", "process_mark"):
         index("agent_sessions", f"by_{column}", column, where=f"{column} IS NOT NULL")
     index("agent_sessions", "open", "kind", where="closed_at IS NULL")
+    index("agent_sessions", "unheard", "unheard_beats", where="unheard_beats > 0")
     index("agent_sessions", "quietest", "updated_at")
     op.create_table(
         "agent_turns",
@@ -412,6 +416,7 @@ def create_agents() -> None:
         sqlite_autoincrement=True,
     )
     index("agent_turns", "open", "session_key", "id", where="state <> 'done'")
+    index("agent_turns", "open_in_order", "id", where="state <> 'done'")
     index("agent_turns", "oldest", "created_at")
 
 
