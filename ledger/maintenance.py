@@ -14,7 +14,7 @@ from ledger.transaction import Tx
 
 # Small, so that other writers get their turn between batches.
 _BATCH = liveness.BATCH
-_PRUNED_AT_ONCE = 50  # Each task takes rows of many tables and indexes with it.
+_PRUNED_AT_ONCE = 25  # Each task takes rows of many tables and indexes with it.
 
 _UNSTAMPED = f"cleanup_after IS NULL AND NOT {ACTIVE}"
 _STILL_OWED = f"""EXISTS (
@@ -89,6 +89,8 @@ async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]], 
         total += done
         if done < size:
             return total
+        # Or else a commit would soon do it, and hold up the next writer meanwhile.
+        await ledger.store.checkpoint(truncate=False)
 
 
 async def _stamp_cleanup(tx: Tx) -> int:
