@@ -32,6 +32,9 @@ def read(tmp_path):
         ("""printf %s "it's ${v}"'"'${v}""", "it's {}\"{}"),
         ("""printf %s "$(printf %s '${v}' ${v})"${v}""", "{}{}{}"),
         ("""printf %s "`printf %s ${v}`\"""", "{}"),
+        ("""printf %s "$(case a in b) ;; (c) ;; a) printf %s ${v} '${v}';; esac)"${v}""", "{}{}{}"),
+        ("""printf %s "$(if :; then case a in\na) case b in b) printf %s ${v}; esac esac; fi)${v}\"""", "{}{}"),
+        ("""printf %s "$(printf %s case in ${v})"${v}""", "casein{}{}"),
         ("# it's a comment\nprintf %s \\'${v}", "'{}"),
         ("cat <<EOF\nit's \"${v}\"\nEOF\nprintf %s '${v}'", 'it\'s "{}"\n{}'),
         ("cat <<-'EOF'\n\tit's\n\tEOF\nprintf %s ${v}", "it's\n{}"),
@@ -129,6 +132,7 @@ steps:
         ("{id: b, run: !!python/object x}", "tag"),
         ("{id: b, run: *nope}", "no anchor"),
         ("id: b: c", "not valid YAML"),
+        ("id:\u00a0b: c: d", "non-breaking space"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(read, step, message):

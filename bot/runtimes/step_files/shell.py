@@ -12,7 +12,11 @@ from bot.runtimes.arguments import variable_for
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
 _MODIFIED = re.compile(r"\$\{#?([\w-]+)(?::[-=?+]?|[#%/=?+}])")
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*(?:'([^']*)'|"([^"]*)"|(\\?)([\w.-]+))""")
-_SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT = "'", '"', "`", "(", "((", "<<"
+# These are keywords only where a command could start. Between them, a ) ends a pattern and closes nothing.
+_CASE_OR_ESAC = re.compile(
+    r"(?:\A|[\n;&|(){!`]|\b(?:if|then|elif|else|while|until|do|esac)[ \t])(?=[ \t]*(case|esac)(?![^\s;&|)`<>]))"
+)
+_SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT, _CASE = "'", '"', "`", "(", "((", "<<", "case"
 
 
 class Unfillable(Exception):
@@ -23,10 +27,11 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) 
     written, position = [], 0
     stack = [within]
     heredocs: list[re.Match[str]] = []
+    keywords = {found.start(1): found[1] for found in _CASE_OR_ESAC.finditer(script)}
     while position < len(script):
         inside, character = stack[-1], script[position]
         piece = taken = character
-        is_code = inside in (_PARENTHESIS, _BACKTICK)
+        is_code = inside in (_PARENTHESIS, _BACKTICK, _CASE)
         if (found := PLACEHOLDER.match(script, position)) and found[1] in values:
             taken, piece = found[0], _reference(found[1], values[found[1]], stack)
         elif (found := _MODIFIED.match(script, position)) and found[1] in values and inside != _SINGLE:
@@ -38,6 +43,10 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) 
                 stack.pop()
         elif character == "\\":
             piece = taken = script[position : position + 2]
+        elif is_code and keywords.get(position) == "case":
+            stack.append(_CASE)
+        elif inside == _CASE and keywords.get(position) == "esac":
+            stack.pop()
         elif script.startswith("$((", position) or (is_code and script.startswith("((", position)):
             piece = taken = "$((" if character == "$" else "(("
             stack.append(_ARITHMETIC)

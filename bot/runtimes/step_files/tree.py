@@ -73,9 +73,12 @@ def parse(text: str) -> Node:
         return _build(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        has_tab = "\t" in "".join(text.split("\n")[line - 1 : line])
+        written = "".join(text.split("\n")[line - 1 : line])
         hint = " Put a value that has { } [ ] or , in quotes." if "','" in str(error.problem) else ""
-        hint = " Indent with spaces, not tabs." if has_tab else hint
+        hint = " Indent with spaces, not tabs." if "\t" in written else hint
+        if not hint and "\u00a0" in text:
+            first = text.partition("\u00a0")[0].count("\n") + 1
+            hint = f" Line {first} has a non-breaking space, which YAML does not take for a space."
         raise Mistake(line, f"This is not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Mistake(
