@@ -51,10 +51,6 @@ class Transcript:
         return known
 
     @property
-    def is_silent(self) -> bool:
-        return not self.answer or bool(_ALL_IS_WELL.search(self._text))
-
-    @property
     def exact(self) -> str:
         """The last text as it was written, for a step that reads it."""
         return self._text.strip()

@@ -18,8 +18,8 @@ def narrator_of(settings: SettingsProvider) -> Narrator | None:
     if agent is None:
         return None
 
-    def may_talk(name: str, place: Address) -> bool:
-        return Visitor(name, people.is_operator(name), place, people.session_at(place)).is_allowed(agent.allow)
+    def may_talk(name: str, place: Address, also_in: tuple[Address, ...]) -> bool:
+        return Visitor(name, people.is_operator(name), place, people.session_at(place), also_in).is_allowed(agent.allow)
 
     return Narrator(may_talk, _checklist(settings))
 

@@ -32,17 +32,18 @@ _HELD = "state = 'queued' AND relay_until IS NOT NULL"
 class Narrator:
     """The main agent, as the heartbeat sees it."""
 
-    may_talk: Callable[[str, Address], bool]
+    may_talk: Callable[[str, Address, tuple[Address, ...]], bool]  # A person, a place, and the chats around it.
     checklist: str = ""
 
 
 async def offer(tx: Tx, key: str, narrator: Narrator, placed: Sequence[tuple[Notice, Address, Path]]) -> set[int]:
     """Begin a heartbeat turn on those events that it can have, and give their ids."""
+    also_in = await turns.chats_around(tx, key)
     fresh = [
         (event, address)
         for event, address, path in placed
         if event.kind in _RELAYED and event.turn_id is None and not (event.tried or event.unsettled)
-        if path is not Path.REQUESTER_DM and narrator.may_talk(session_person(key) or event.requester, address)
+        if path is not Path.REQUESTER_DM and narrator.may_talk(session_person(key) or event.requester, address, also_in)
     ]
     if not fresh:
         return set()
@@ -51,7 +52,7 @@ async def offer(tx: Tx, key: str, narrator: Narrator, placed: Sequence[tuple[Not
     events = [event for event, its_address in fresh if (event.requester, its_address) == (first.requester, address)][
         :_EVENTS_PER_TURN
     ]
-    turn = await _begin(tx, key, narrator, session_person(key) or first.requester, address, events)
+    turn = await _begin(tx, key, narrator, session_person(key) or first.requester, address, events, also_in)
     if turn is None:
         return set()
     ids = [event.id for event in events]
@@ -74,7 +75,7 @@ async def check_list(tx: Tx, narrator: Narrator, accounts: Accounts) -> None:
     key = direct_session(tx.people.owner)
     place = await routing.heartbeat_address(tx, key, tx.people.owner, {}, accounts)
     is_pending = await turns.select(tx, f"{turns.OPEN} AND kind = 'heartbeat' AND session_key = :key", key=key)
-    if narrator.checklist and place and not is_pending and narrator.may_talk(tx.people.owner, place[0]):
+    if narrator.checklist and place and not is_pending and narrator.may_talk(tx.people.owner, place[0], ()):
         await _begin(tx, key, narrator, tx.people.owner, place[0], [])
 
 
@@ -156,7 +157,13 @@ def quoted(records: Sequence[dict[str, object]]) -> str:
 
 
 async def _begin(
-    tx: Tx, key: str, narrator: Narrator, requester: str, address: Address, events: Sequence[Notice]
+    tx: Tx,
+    key: str,
+    narrator: Narrator,
+    requester: str,
+    address: Address,
+    events: Sequence[Notice],
+    also_in: tuple[Address, ...] = (),
 ) -> Turn | None:
     session = await sessions.ensure(tx, key, MAIN, sessions.Kind.CHAT)
     lately = await turns.select(
@@ -183,4 +190,5 @@ async def _begin(
         chat_key=key,
         requester=requester,
         origin=Origin.of_address(address),
+        also_in=also_in,
     )

@@ -10,6 +10,7 @@ from ledger.addresses import Address, Origin
 from ledger.agents import sessions
 from ledger.errors import Conflict
 from ledger.notices import Facts
+from ledger.people import session_person
 from ledger.store.base import Row
 from ledger.transaction import Tx
 
@@ -109,6 +110,14 @@ async def running_in(tx: Tx, session_key: str) -> Turn | None:
 async def spoken_in(tx: Tx, chat_key: str) -> list[Turn]:
     """The messages of a chat that an agent has not answered yet."""
     return await select(tx, f"{OPEN} AND kind = 'chat' AND requester_session_key = :key ORDER BY id", key=chat_key)
+
+
+async def chats_around(tx: Tx, chat_key: str) -> tuple[Address, ...]:
+    """Only a message says which channel a Discord thread is in, so this goes by the chat's latest."""
+    if session_person(chat_key):
+        return ()
+    latest = await select(tx, "kind = 'chat' AND requester_session_key = :key ORDER BY id DESC LIMIT 1", key=chat_key)
+    return latest[0].also_in if latest else ()
 
 
 async def has_spoken(tx: Tx, turn: Turn) -> bool:

@@ -80,6 +80,18 @@ async def test_an_event_keeps_its_text_whatever_the_agent_says_and_the_turn_stil
     await chat.wait_for_post(ME, "chat reply", 90)
 
 
+async def test_a_discord_thread_is_allowed_through_its_channel_in_heartbeats_too(home, agents, fakes):
+    thread, channel = "discord:channel:201", "discord:channel:200"
+    jobs = {"a": {"command": "true", "allow": [channel]}}
+    chat = await agents.serve(fakes["discord"], {"allow": [channel]}, jobs=jobs, open_chats=[channel])
+    agents.on("heartbeat", ["tool", "job_run", {"name": "a"}], ["say", "The job is done."])
+    await tell(chat, thread, "discord:user:66", "hello")
+    await chat.wait_for_post(thread, "chat reply", 60)
+    await home.complete(requesterSessionKey=f"agent:main:{thread}")
+    await chat.wait_for_post(thread, "The job is done.", 60)
+    assert agents.heard("tool")[0]["is_error"] is False
+
+
 async def test_in_a_group_the_agent_words_the_result_of_what_it_spawned(home, agents, chat):
     await agents.serve(chat)
     agents.on("heartbeat", ["say", "The research is in."])
@@ -118,7 +130,7 @@ async def test_an_agent_that_is_down_slow_or_silent_never_costs_a_result(home, a
 
 async def test_an_idle_heartbeat_calls_no_model_until_there_is_a_checklist(home, agents, chat):
     (home.state / "HEARTBEAT.md").write_text("# Checklist\n<!-- Add lines -->\n- \n")
-    agents.on("heartbeat", ["say", "All is well. HEARTBEAT_OK"])
+    agents.on("heartbeat", ["say", "HEARTBEAT_OK"])
     await agents.serve(chat, heartbeat={"every": "200ms"})
     await home.cli("event", "--session", "agent:main:slack:channel:C1", "--next-heartbeat", "a tick has passed")
     await chat.wait_for_post(ME, "a tick has passed")
@@ -126,6 +138,13 @@ async def test_an_idle_heartbeat_calls_no_model_until_there_is_a_checklist(home,
     (home.state / "HEARTBEAT.md").write_text("- Is the disk full?\n")
     assert "Is the disk full?" in (await agents.have_heard(2))[0]["prompt"]
     assert len(chat.posts) == 1
+
+
+async def test_what_an_agent_says_beside_heartbeat_ok_is_posted(home, agents, chat):
+    (home.state / "HEARTBEAT.md").write_text("- Are the backups made?\n- Is the disk full?\n")
+    agents.on("heartbeat", ["say", "Backups: HEARTBEAT_OK\nThe disk is full."])
+    await agents.serve(chat, heartbeat={"every": "200ms"})
+    await chat.wait_for_post(ME, "The disk is full.", 60)
 
 
 async def test_tools_reach_no_other_session_even_for_an_operator(home, agents, chat):

@@ -15,7 +15,7 @@ from ledger.timing import DAY, MINUTE, SECOND
 from tests.support.ledgers import ACCOUNTS, ME
 
 DM = "agent:main:direct:me"
-NARRATOR = Narrator(lambda name, place: name == "me")
+NARRATOR = Narrator(lambda name, place, also_in: name == "me")
 
 
 async def heartbeat_turn(desk, key=DM):
