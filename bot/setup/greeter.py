@@ -7,7 +7,7 @@ one whose code is typed at the terminal is the user.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from adapters.contract import Adapter, Card, ConnectError, Inbound, Reply, Suggestion
 from bot.errors import Refusal
@@ -21,10 +21,11 @@ _CONNECT_SECONDS = 30
 class Greeter:
     """The adapter's `Host`."""
 
-    def __init__(self, adapter: Adapter, oldest_message: int) -> None:
+    def __init__(self, adapter: Adapter, oldest_message: int, known: Collection[Address]) -> None:
         self.adapter = adapter
         self.bot_name = ""
         self._oldest_message = oldest_message
+        self._known = known
         self._is_ready = asyncio.Event()
         self._codes: dict[Address, str] = {}
         self._wants_a_user = False
@@ -69,8 +70,9 @@ class Greeter:
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         is_backlog = inbound.sent_at is not None and time.time() * SECOND - inbound.sent_at > self._oldest_message
-        if is_backlog or not self._wants_a_user:
-            return None
+        if is_backlog or not self._wants_a_user or inbound.sender in self._known:
+            # It is for the service, and Telegram keeps what is never handled.
+            await asyncio.Future()
         if not inbound.place.is_direct:
             return None if inbound.command is None else Reply(Card(text="To set me up, send me a direct message."))
         while inbound.sender not in self._codes:

@@ -126,7 +126,9 @@ class Introduction:
             )
 
     async def by_itself(self) -> None:
-        greeter = Greeter(self._draft.adapter(), self._settings.rules.timing.command_max_age)
+        rules = self._settings.rules
+        known = [own for person in rules.people.persons for own in person.ids]
+        greeter = Greeter(self._draft.adapter(), rules.timing.command_max_age, known)
 
         async def meet() -> None:
             if self._user is None:

@@ -147,6 +147,22 @@ async def test_old_messages_get_no_code_and_ctrl_c_keeps_the_token(home, fakes):
     assert tomllib.loads((home.state / "taskbell.toml").read_text()) == {"telegram": {"default": telegram.settings()}}
 
 
+async def test_a_command_that_was_waiting_at_telegram_is_left_for_the_service(home, fakes):
+    telegram, ana = fakes["telegram"], "telegram:222"
+    home.configure(telegram, owner="ana", people={"ana": {"ids": [ana]}})
+    await telegram.command(ana, ana, "here", wait=False)
+    async with shell_at_a_terminal(home) as terminal:
+        terminal.type(f"taskbell init --platform telegram --name ben {url_flags(telegram)[0]}\n")
+        await terminal.expect("keep the present one: ")
+        terminal.type("\n")
+        await terminal.expect("Type the code")
+        terminal.type(await code_given_to(telegram, "telegram:111") + "\n")
+        assert await exit_code(terminal) == 0
+    assert telegram.posts_to(ana) == []
+    await home.serve()
+    await telegram.wait_for_post(ana, "This chat")
+
+
 async def test_beside_a_service_on_the_same_bot_it_leaves_the_connection_to_it(home, fakes):
     telegram = fakes["telegram"]
     home.configure(telegram, people={"me": {"ids": PEOPLE["people"]["me"]["ids"][1:]}})
