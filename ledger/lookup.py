@@ -71,6 +71,7 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     found = await matching(f"({repeatable}) AND {ACTIVE}", _CANDIDATES) if to_change else []
     found = found or await matching(repeatable, 1)
     found = found or await matching("task_id >= :lower AND task_id < :after", _CANDIDATES, after=lookup.lower() + "~")
+    found = found or await matching("task_id = (SELECT task_id FROM approvals WHERE approval_id = :lower)", 1)
     if not found:
         raise NotFound(f"There is no task {one_line(tx.scrub(lookup), 80)}.")
     if len(found) > 1:

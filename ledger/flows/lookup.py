@@ -19,7 +19,7 @@ _OWNED = "board_key = :board AND :key IN (board_key, owner_key)"
 
 
 async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Flow:
-    """Take an id, an owner's session key or the start of an id. A change never guesses among live flows."""
+    """Take an id, its start, an approval's id or an owner's session key. A change never guesses among live flows."""
     lookup = printable(lookup).strip()
     key = tx.people.stored_key(lookup)
     params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "after": lookup.lower() + "~", "key": key}
@@ -31,6 +31,7 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
 
     found = (
         await matching("flow_id IN (:typed, :lower)", 1)
+        or await matching("flow_id = (SELECT flow_id FROM approvals WHERE approval_id = :lower)", 1)
         or await matching(f"{_OWNED} AND {LIVE}", _CANDIDATES if to_change else 1)
         or await matching(_OWNED, 1)
         or await matching("flow_id >= :lower AND flow_id < :after", _CANDIDATES if lookup else 0)

@@ -35,6 +35,9 @@ async def test_an_approval_by_button_with_one_live_card_and_one_result(bot, fake
     question = await fake.wait_for_post(places.thread, "About to ship shop-1.4", 40)
     assert (list(question.buttons), question.pings) == (["Approve", "Reject"], [places.ana.rpartition(":")[2]])
     assert flow_id in (await fake.command(places.thread, places.me)).text
+    show = question.buttons["Approve"].replace("approve", "show")
+    assert flow_id in (await fake.command(places.thread, places.me, show)).text
+    assert "There is no task" in (await fake.command(places.other_chat, places.me, show)).text
     await bot.stop(signal.SIGKILL)
     await bot.serve()
     assert "Only ana can decide" in (await fake.press(question, "Approve", places.me)).text
