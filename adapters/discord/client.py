@@ -51,13 +51,20 @@ class ListeningClient(QuietClient):
         self._link = link
         self._attempts = attempts
         self._fetched_channels: dict[int, object] = {}
+        self._registering: asyncio.Task[None] | None = None
         self.rest = Rest(self, attempts)
 
     async def setup_hook(self) -> None:
         if self.has_endpoint:
             log.warning("%s: %s. %s", self._link.name, ENDPOINT_FINDING, ENDPOINT_FIX)
-        registering = self._link.start(commands.register(self, self._attempts), "register the slash commands")
-        await asyncio.wait([registering], timeout=PREPARE_SECONDS)
+        self._registering = self._link.start(commands.register(self, self._attempts), "register the slash commands")
+        await asyncio.wait([self._registering], timeout=PREPARE_SECONDS)
+
+    async def close(self) -> None:
+        # Or it would go on over a closed session, and blame Discord.
+        if self._registering:
+            self._registering.cancel()
+        await super().close()
 
     async def on_connect(self) -> None:
         self._link.receiving(f"@{self.user.name}" if self.user else self._link.name)

@@ -1,9 +1,12 @@
+import asyncio
+
 import pytest
 
 from adapters.contract import Card, ConnectError, Failure, Suggestion, Upload
 from adapters.discord.gateway import IdentifyBudget
 from tests.adapters.bench import NOTICE, Bench, failure_of, running
 from tests.fakes import discord_objects
+from tests.fakes.discord import FakeDiscord
 from tests.fakes.server import json_response
 from tests.fakes.waiting import until
 
@@ -152,3 +155,18 @@ async def test_errors_are_sorted(bench):
 async def test_a_failure_to_open_a_dm_is_never_unknown(bench):
     bench.fake.can_open_dms = False
     assert (await failure_of(bench.send(bench.user))).failure is Failure.TRANSIENT
+
+
+async def test_a_run_that_ends_while_it_registers_its_commands_leaves_no_complaint(caplog, monkeypatch):
+    async def answered_at_the_worst_moment(client):
+        while client.loop:  # The SDK lets go of it once its connections are closed.
+            await asyncio.sleep(0)
+        return []
+
+    monkeypatch.setattr("adapters.discord.commands._others", answered_at_the_worst_moment)
+    monkeypatch.setattr("adapters.discord.client.PREPARE_SECONDS", 0)
+    async with FakeDiscord() as fake:
+        bench = Bench(fake, message_content=True)
+        with pytest.raises(ConnectError, match="4014"):
+            await bench.adapter.run(bench.host)
+    assert "slash commands" not in caplog.text
