@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import psutil
-
+from bot.processes import is_alive
 from ledger import files, presence, tasks, timeline
 from ledger.flows.records import Flow
 from ledger.listing import Counts
@@ -52,7 +51,7 @@ def readable(log: bytes, scrub: Scrubber) -> Iterator[str]:
 async def running_services(tx: Tx) -> list[Service]:
     """This node comes first. One that was killed never checked out."""
     here = socket.gethostname()
-    alive = [each for each in await presence.checked_in(tx) if each.host != here or _is_running(each.pid)]
+    alive = [each for each in await presence.checked_in(tx) if each.host != here or is_alive(each.pid)]
     return sorted(alive, key=lambda service: service.node != tx.node)
 
 
@@ -63,10 +62,3 @@ async def running_service(tx: Tx) -> Service | None:
     held = [health for health in seen if health.state != presence.STANDBY]
     by_account = {(health.channel, health.account): health for health in seen + held}
     return replace(services[0], accounts=tuple(by_account.values())) if services else None
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

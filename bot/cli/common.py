@@ -20,6 +20,7 @@ from ledger.database import Ledger
 from ledger.flows.records import Flow
 from ledger.tasks import Task
 from ledger.timing import SECOND, spell_duration
+from ledger.transaction import Tx
 
 T = TypeVar("T")
 Listed = TypeVar("Listed", Task, Flow)
@@ -113,17 +114,24 @@ def print_fields(values: Mapping[str, Any], scrub: Callable[[str], str]) -> None
 
 
 async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -> None:
-    service = await ledger.read(views.running_service)
+    if trouble := await ledger.read(obstacle, what, *origins):
+        warn(trouble)
+
+
+async def obstacle(tx: Tx, what: str, *origins: Origin | None) -> str | None:
+    """What, as things stand, would hold something up or keep its notices from these places."""
+    service = await views.running_service(tx)
     if service is None:
-        warn(unserved(what))
-        return
-    served = {account.channel for account in service.accounts}
-    for channel in {origin.channel for origin in origins if origin and origin.channel} - served:
-        warn(f"The service has no {channel} account, so notices for it will wait. See: taskbell status")
-
-
-def unserved(what: str) -> str:
-    return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"
+        return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"
+    if not service.accounts:
+        return "The service has no platform set up, so notices will wait. See: taskbell status"
+    for origin in (origin for origin in origins if origin and origin.channel):
+        names = [each.account for each in service.accounts if each.channel == origin.channel]
+        if not names:
+            return f"The service has no {origin.channel} account, so notices for it will wait. See: taskbell status"
+        if origin.account and origin.account not in names:
+            return f"The service has no account [{origin.channel}.{origin.account}], so notices will go to a DM."
+    return None
 
 
 def warn(message: str) -> None:

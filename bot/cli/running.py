@@ -11,7 +11,6 @@ from typing import Annotated
 
 import typer
 
-from bot import views
 from bot.cli import common
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn
 from bot.errors import Refusal, SettingsError
@@ -153,16 +152,5 @@ async def _prospects(tx: Tx, origin: Origin, session_key: str) -> tuple[str | No
     """Where the result would go as things stand, and what would keep it from getting there."""
     key = tx.people.stored_key(session_key)
     address = await routing.likely_address(tx, origin, key)
-    service = await views.running_service(tx)
-    trouble = None
-    if service is None:
-        trouble = common.unserved("the result")
-    elif not service.accounts:
-        trouble = "The service has no platform set up, so the result will wait. See: taskbell status"
-    elif origin.channel and all(account.channel != origin.channel for account in service.accounts):
-        trouble = f"The service has no {origin.channel} account, so the result will wait. See: taskbell status"
-    elif address and (address.channel, address.account) not in [
-        (each.channel, each.account) for each in service.accounts
-    ]:
-        trouble = f"The service has no account [{address.channel}.{address.account}], so the result will go to a DM."
+    trouble = await common.obstacle(tx, "the result", Origin.of_address(address) if address else origin)
     return str(address) if address else None, trouble

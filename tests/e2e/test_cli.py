@@ -126,3 +126,14 @@ async def test_doctor_names_each_fix_and_posts_nothing(home, fakes):
     home.configure(ownr="me")
     assert "Did you mean owner?" in (await home.cli("doctor")).out
     assert [fake.posts for fake in fakes.values()] == [[], [], []]
+
+
+async def test_each_command_warns_alike_of_an_account_that_the_service_lacks(home, desk):
+    await desk.check_in([("telegram", "default")])
+    (home.path / "flow.yaml").write_text("steps: [{id: a, run: 'true'}]")
+    for words, to, warning in (
+        ("cron add --name a --every 1h --command true", "telegram:111@work", "no account [telegram.work]"),
+        ("tasks flow run flow.yaml", "slack:channel:C1", "no slack account"),
+        ("run", "telegram:111@work -- true", "no account [telegram.work]"),
+    ):
+        assert warning in (await home.cli(*words.split(), "--to", *to.split())).err

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from bot.runtimes.commands.tree import is_alive
+from bot.processes import is_alive
 from ledger.timing import SECOND
 
 _KILL_ROUNDS = 5

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from bot.processes import is_alive
+
 _SET_CHILD_SUBREAPER = 36
 _SECONDS_FOR_KILL_TO_WORK = 5
 
@@ -48,13 +50,6 @@ class TreeStop:
     def _alive(self) -> list[psutil.Process]:
         self._seen.update(psutil.Process().children(recursive=True))
         return [process for process in self._seen if process.pid not in self._spared and is_alive(process)]
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _send(process: psutil.Process, number: int) -> None:
