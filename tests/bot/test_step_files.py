@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -46,6 +47,13 @@ def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, scri
     command = [shutil.which(shell), "-c", fill_in(script, values)]
     ran = subprocess.run(command, env=arguments.environment(values), cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
+
+
+def test_a_here_string_is_no_here_document():
+    """Where /bin/sh is bash."""
+    values = {"v": "a  b"}
+    command = ["bash", "-c", fill_in('cat <<< "${v}"\necho ${v}', values)]
+    assert subprocess.check_output(command, env=arguments.environment(values) | {"PATH": os.defpath}) == b"a  b\n" * 2
 
 
 @pytest.mark.parametrize("script", ["echo $((${v} + 1))", "echo ${v:-x}", "echo ${#v}", "cat <<'EOF'\n${v}\nEOF"])

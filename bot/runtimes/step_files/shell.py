@@ -62,6 +62,8 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) 
             stack.append(character)
         elif is_code and character == "#" and (position == 0 or script[position - 1] in " \t\n;&|("):
             piece = taken = script[position : _line_end(script, position)]
+        elif script.startswith("<<<", position):
+            piece = taken = "<<<"
         elif is_code and _ARITHMETIC not in stack and (found := _HEREDOC.match(script, position)):
             piece = taken = found[0]
             heredocs.append(found)
