@@ -85,6 +85,8 @@ async def spawn(
     name, turn = (agent or MAIN).lower(), caller.turn
     if runtime == Runtime.SUBAGENT and name != MAIN:
         raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
+    if runtime == Runtime.ACP and not agent:
+        raise Invalid(f"Say which agent, as `agent`: {', '.join(caller.settings.current.agents)}.")
     starting.require_agent(caller.visitor, caller.settings, name)
     await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:

@@ -9,7 +9,7 @@ from ledger.addresses import Origin
 from ledger.agents import recovery, relay, sessions, turns
 from ledger.agents.relay import Narrator
 from ledger.creation import Lease
-from ledger.errors import Conflict
+from ledger.errors import Conflict, Invalid
 from ledger.tasks import Runtime, Status, Tells
 from ledger.timing import DAY, MINUTE, SECOND
 from tests.support.ledgers import ACCOUNTS, ME
@@ -68,6 +68,14 @@ async def test_heartbeat_turns_are_limited_by_the_minute_and_by_silence(desk):
     assert await turns_in(1, MINUTE) == [True]
     assert await heartbeat_turn(desk, "agent:main:direct:ana") is None
     assert await desk.notices("state = 'queued'") == []
+
+
+async def test_an_acp_spawn_that_names_no_agent_is_not_given_to_main(desk, tmp_path):
+    settings = SettingsProvider(StateFolder(tmp_path), '[agents.main]\ncommand = ["x"]')
+    await desk.write(turns.begin, await heartbeat_turn(desk))
+    caller = await desk.read(tools.caller_in, settings, DM)
+    with pytest.raises(Invalid, match="`agent`"):
+        await desk.write(tools.spawn, caller, "work", None, "acp", None, False)
 
 
 async def test_a_session_has_five_children_and_eight_subagents_run_at_once(desk, tmp_path):
