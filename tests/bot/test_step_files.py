@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -32,6 +33,9 @@ def read(tmp_path):
         ("""printf %s "it's ${v}"'"'${v}""", "it's {}\"{}"),
         ("""printf %s "$(printf %s '${v}' ${v})"${v}""", "{}{}{}"),
         ("""printf %s "`printf %s ${v}`\"""", "{}"),
+        ("""printf %s "$(case a in b) ;; (c) ;; a) printf %s ${v} '${v}';; esac)"${v}""", "{}{}{}"),
+        ("""printf %s "$(if :; then case a in\na) case b in b) printf %s ${v}; esac esac; fi)${v}\"""", "{}{}"),
+        ("""printf %s "$(printf %s case in ${v})"${v}""", "casein{}{}"),
         ("# it's a comment\nprintf %s \\'${v}", "'{}"),
         ("cat <<EOF\nit's \"${v}\"\nEOF\nprintf %s '${v}'", 'it\'s "{}"\n{}'),
         ("cat <<-'EOF'\n\tit's\n\tEOF\nprintf %s ${v}", "it's\n{}"),
@@ -43,6 +47,13 @@ def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, scri
     command = [shutil.which(shell), "-c", fill_in(script, values)]
     ran = subprocess.run(command, env=arguments.environment(values), cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
+
+
+def test_a_here_string_is_no_here_document():
+    """Where /bin/sh is bash."""
+    values = {"v": "a  b"}
+    command = ["bash", "-c", fill_in('cat <<< "${v}"\necho ${v}', values)]
+    assert subprocess.check_output(command, env=arguments.environment(values) | {"PATH": os.defpath}) == b"a  b\n" * 2
 
 
 @pytest.mark.parametrize("script", ["echo $((${v} + 1))", "echo ${v:-x}", "echo ${#v}", "cat <<'EOF'\n${v}\nEOF"])
@@ -129,6 +140,7 @@ steps:
         ("{id: b, run: !!python/object x}", "tag"),
         ("{id: b, run: *nope}", "no anchor"),
         ("id: b: c", "not valid YAML"),
+        ("id:\u00a0b: c: d", "non-breaking space"),
     ],
 )
 def test_a_mistake_is_named_with_its_line(read, step, message):

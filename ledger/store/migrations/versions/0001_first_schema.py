@@ -417,6 +417,7 @@ def create_agents() -> None:
     )
     index("agent_turns", "open", "session_key", "id", where="state <> 'done'")
     index("agent_turns", "open_in_order", "id", where="state <> 'done'")
+    index("agent_turns", "spoken", "requester_session_key", "id", where="kind = 'chat'")
     index("agent_turns", "oldest", "created_at")
 
 
