@@ -177,7 +177,7 @@ class Task(NamedTuple):
             "requestedBy": None if self.requested_by == UNCLAIMED else self.requested_by,
             "requesterSessionKey": people.public_key(self.requester_session_key),
             "ownerKey": people.public_key(self.owner_key),
-            "childSessionKey": self.child_session_key,
+            "childSessionKey": self.child_session_key and people.public_key(self.child_session_key),
             "parentTaskId": self.parent_task_id,
             "parentFlowId": self.parent_flow_id,
             "continuedAs": self.continued_as,

@@ -70,7 +70,11 @@ def list_tasks(
         most = limit or (watching.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
         found = await (listing.active_first if watch else listing.page)(tx, wanted(tx), most)
         total = await listing.count(tx, wanted(tx)) if len(found) == most else len(found)
-        return list(map(_row, found)), total, "No tasks." if wanted(tx) == listing.Filter() else "No tasks match."
+        return (
+            [_row(tx, task) for task in found],
+            total,
+            "No tasks." if wanted(tx) == listing.Filter() else "No tasks match.",
+        )
 
     def draw(drawn: Table) -> None:
         common.print_listing(_COLUMNS, *drawn)
@@ -226,8 +230,8 @@ def _change(
     print(with_ledger(lambda ledger: ledger.write(write)))
 
 
-def _row(task: Task) -> tuple[str, ...]:
-    run, child = (one_line(text or "-", width) for text, width in ((task.run_id, 9), (task.child_session_key, 36)))
+def _row(tx: Tx, task: Task) -> tuple[str, ...]:
+    run, child = one_line(task.run_id or "-", 9), one_line(tx.people.public_key(task.child_session_key or "-"), 36)
     summary = clip(": ".join(filter(None, (task.title, phrases.latest_word(task)))), 120)
     return one_line(task.task_id, 40), task.runtime, task.status, task.delivery_status, run, child, summary
 

@@ -72,7 +72,9 @@ async def test_permissions_that_need_no_answer_or_get_none(home, agents, chat):
     assert {"PASSED", "NOT_PASSED"} & set(agents.heard("environment")[0]["environment"]) == {"PASSED"}
     assert "may not use the agent main" in (await chat.command("telegram:222", "telegram:222", "ask hello")).text
     assert "Did you mean codex?" in (await chat.command(ME, ME, "ask agent=codx hello")).text
-    assert [(task["runtime"], task["notifyPolicy"]) for task in await home.tasks()] == [("cli", "silent")] * 2
+    made = [(task["runtime"], task["notifyPolicy"], task["childSessionKey"]) for task in await home.tasks()]
+    assert made == [("cli", "silent", "agent:main:main")] * 2
+    assert "direct:me" not in (await home.cli("tasks")).out
 
 
 async def test_an_agent_that_goes_wrong_ends_its_task_with_the_cause_and_leaves_no_process(home, agents, chat):
