@@ -7,8 +7,8 @@ both stores, and none has to lock rows in the right order.
 import asyncio
 import re
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,10 +16,13 @@ import asyncpg
 
 from ledger.errors import Unavailable
 from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
+from ledger.store.silence import SilenceWatch
 
 WRITE_LOCK = int.from_bytes(b"taskbell")
 _CHANNEL = "taskbell_changes"
 _CONNECT_SECONDS = 5
+_FREE_CONNECTION_SECONDS = 10
+_CLOSE_SECONDS = 1
 _STATEMENT_SECONDS = 60
 _APPLICATION = "taskbell"
 _DUTY_LOCKS = int.from_bytes(b"duty")
@@ -48,41 +51,60 @@ class PostgresStore(Store):
         self._url = url
         self._pool: asyncpg.Pool | None = None
         self._connecting = asyncio.Lock()
+        self._silence = SilenceWatch(self._connect)
         self._holder: asyncpg.Connection | None = None
         self._held: set[str] = set()
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
-        return await _query(await self._connected(), sql, params)
+        async with _borrowed(await self._connected()) as connection:
+            return await self._query(connection, sql, params)
 
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[Query]:
-        pool = await self._connected()
+        async with _borrowed(await self._connected()) as connection:
+            await self._begin(connection)
+            try:
+                yield partial(self._query, connection)
+            except Exception:
+                with suppress(Unavailable), _explained():  # The connection is gone, and the first error says why.
+                    await self._execute(connection, "ROLLBACK")
+                raise
+            try:
+                with _explained():
+                    await self._execute(connection, f"NOTIFY {_CHANNEL}; COMMIT")
+            except Unavailable as error:
+                raise Unavailable(f"{error} The change may have been saved, so look before you repeat it.") from error
+
+    async def _begin(self, connection: asyncpg.Connection) -> None:
+        try:
+            await self._execute(connection, _BEGIN)
+        except asyncpg.LockNotAvailableError:
+            await self._execute(connection, "ROLLBACK")
+            if await self._execute(connection, _END_FROZEN_WRITER) == "SELECT 0":
+                raise
+            await self._execute(connection, _BEGIN)
+
+    async def _execute(self, connection: asyncpg.Connection, sql: str) -> str:
+        status: str = await self._silence.answer(connection, connection.execute(sql))
+        return status
+
+    async def _query(self, connection: asyncpg.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
+        sql, names = _translate(sql)
         with _explained():
-            async with pool.acquire() as connection:
-                await _begin(connection)
-                try:
-                    yield partial(_query, connection)
-                except Exception:
-                    await connection.execute("ROLLBACK")
-                    raise
-                try:
-                    with _explained():
-                        await connection.execute(f"NOTIFY {_CHANNEL}; COMMIT")
-                except Unavailable as error:
-                    raise Unavailable(
-                        f"{error} The change may have been saved, so look before you repeat it."
-                    ) from error
+            request: Awaitable[list[Row]] = connection.fetch(sql, *(params[name] for name in names))
+            return await self._silence.answer(connection, request)
 
     async def changes(self) -> AsyncGenerator[None]:
         with _explained():
             listener = await self._connect()
             try:
-                await listener.add_listener(_CHANNEL, lambda *_: self._committed.set())
+                await self._silence.add(listener)
+                await self._silence.answer(listener, listener.add_listener(_CHANNEL, lambda *_: self._committed.set()))
                 while True:
                     yield
                     while not await self._wait_for_commit(1):
-                        if listener.is_closed():
-                            raise ConnectionError("the connection was closed")
+                        # A dead connection is as quiet as an idle ledger.
+                        await self._execute(listener, "SELECT")
             finally:
                 listener.terminate()
 
@@ -130,7 +152,9 @@ class PostgresStore(Store):
         self._let_go()
         if self._pool is not None:
             pool, self._pool = self._pool, None
-            await pool.close()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):  # The pool then drops its connections.
+                    await pool.close()
 
     async def _connect(self) -> asyncpg.Connection:
         return await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS)
@@ -145,12 +169,13 @@ class PostgresStore(Store):
                         max_size=8,
                         timeout=_CONNECT_SECONDS,
                         command_timeout=_STATEMENT_SECONDS,
+                        init=self._silence.add,
                         reset=_keep_session,
                         server_settings={"application_name": _APPLICATION},
                     )
                     try:
                         await _check_url(pool)
-                        if needs_migration(await _stored_revision(pool)):
+                        if needs_migration(await self._stored_revision(pool)):
                             from ledger.store.migrate import migrate_postgres
 
                             await migrate_postgres(self._connect, WRITE_LOCK)
@@ -160,15 +185,24 @@ class PostgresStore(Store):
                 self._pool = pool
             return self._pool
 
+    async def _stored_revision(self, pool: asyncpg.Pool) -> str | None:
+        async with _borrowed(pool) as connection:
+            try:
+                rows = await self._query(connection, "SELECT version_num FROM alembic_version", {})
+            except asyncpg.UndefinedTableError:
+                return None
+        return rows[0][0] if rows else None
 
-async def _begin(connection: asyncpg.Connection) -> None:
-    try:
-        await connection.execute(_BEGIN)
-    except asyncpg.LockNotAvailableError:
-        await connection.execute("ROLLBACK")
-        if await connection.execute(_END_FROZEN_WRITER) == "SELECT 0":
-            raise
-        await connection.execute(_BEGIN)
+
+@asynccontextmanager
+async def _borrowed(pool: asyncpg.Pool) -> AsyncIterator[asyncpg.Connection]:
+    with _explained():
+        async with asyncio.timeout(_FREE_CONNECTION_SECONDS):
+            connection = await pool.acquire()
+        try:
+            yield connection
+        finally:
+            await pool.release(connection)
 
 
 async def _keep_session(_: asyncpg.Connection) -> None:
@@ -183,21 +217,6 @@ async def _check_url(pool: asyncpg.Pool) -> None:
         raise Unavailable(
             "The `database` URL cannot be read. Check its port, and percent-encode its password."
         ) from None
-
-
-async def _stored_revision(pool: asyncpg.Pool) -> str | None:
-    try:
-        revision: str | None = await pool.fetchval("SELECT version_num FROM alembic_version")
-    except asyncpg.UndefinedTableError:
-        return None
-    return revision
-
-
-async def _query(source: asyncpg.Pool | asyncpg.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
-    sql, names = _translate(sql)
-    with _explained():
-        rows: list[Row] = await source.fetch(sql, *(params[name] for name in names))
-    return rows
 
 
 @contextmanager
