@@ -75,15 +75,19 @@ class Fleet:
 
     async def connect(self, held: Collection[str]) -> None:
         """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
-        for duty, key, account in [(duty, key, self.accounts[key]) for duty, key in self.duties.items()]:
+        lost = {}
+        for duty, key in self.duties.items():
+            account = self.accounts[key]
             if duty in held and key not in self._connections:
                 account.stand_by(False)
                 self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
             elif duty not in held:
                 account.stand_by(True)
                 if key in self._connections:
-                    await stop(self._connections.pop(key))
-                    account.stand_by(True)  # Its last moments may have reported something else.
+                    lost[account] = self._connections.pop(key)
+        await asyncio.gather(*map(stop, lost.values()))
+        for account in lost:
+            account.stand_by(True)  # Its last moments may have reported something else.
 
     async def disconnect(self) -> None:
         await asyncio.gather(*map(stop, self._connections.values()))

@@ -112,7 +112,7 @@ class PostgresStore(Store):
         """They are the advisory locks of one connection, which the server ends when it falls silent."""
         try:
             with _explained():
-                async with asyncio.timeout(HELD_FOR_SECONDS / 2):
+                async with asyncio.timeout(HELD_FOR_SECONDS):
                     return await self._renew(names)
         except BaseException:
             self._let_go()
