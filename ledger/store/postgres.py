@@ -17,6 +17,7 @@ import asyncpg
 from ledger.errors import Unavailable
 from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
 from ledger.store.silence import SilenceWatch
+from ledger.timing import SECOND, spell_duration, system_clock
 
 WRITE_LOCK = int.from_bytes(b"taskbell")
 _CHANNEL = "taskbell_changes"
@@ -24,6 +25,7 @@ _CONNECT_SECONDS = 5
 _FREE_CONNECTION_SECONDS = 10
 _CLOSE_SECONDS = 1
 _STATEMENT_SECONDS = 60
+_CLOCK_TOLERANCE = 10 * SECOND
 _APPLICATION = "taskbell"
 _DUTY_LOCKS = int.from_bytes(b"duty")
 # The idle timeout frees the write lock of a process that froze while it held it.
@@ -54,6 +56,8 @@ class PostgresStore(Store):
         self._silence = SilenceWatch(self._connect)
         self._holder: asyncpg.Connection | None = None
         self._held: set[str] = set()
+        self._clock_was_right_at = 0
+        self._clock_trouble: str | None = None
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
         async with _borrowed(await self._connected()) as connection:
@@ -62,6 +66,7 @@ class PostgresStore(Store):
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[Query]:
         async with _borrowed(await self._connected()) as connection:
+            await self._check_clock(connection)
             await self._begin(connection)
             try:
                 yield partial(self._query, connection)
@@ -74,6 +79,21 @@ class PostgresStore(Store):
                     await self._execute(connection, f"NOTIFY {_CHANNEL}; COMMIT")
             except Unavailable as error:
                 raise Unavailable(f"{error} The change may have been saved, so look before you repeat it.") from error
+
+    async def _check_clock(self, connection: asyncpg.Connection) -> None:
+        """Machines judge each other's leases and check-ins, so one with a wrong clock would call live work lost."""
+        before = system_clock()
+        if abs(before - self._clock_was_right_at) < SECOND and not self._clock_trouble:
+            return
+        ((theirs,),) = await self._query(connection, "SELECT (extract(epoch FROM now()) * 1000)::bigint", {})
+        ahead, behind = before - theirs, theirs - system_clock()  # A slow answer counts as neither.
+        if (error := max(ahead, behind)) > _CLOCK_TOLERANCE:
+            self._clock_trouble = (
+                f"The PostgreSQL ledger cannot be written: this machine's clock is {spell_duration(error)} "
+                f"{'ahead of' if ahead > 0 else 'behind'} the database's. Set both clocks right."
+            )
+            raise Unavailable(self._clock_trouble)
+        self._clock_was_right_at, self._clock_trouble = before, None
 
     async def _begin(self, connection: asyncpg.Connection) -> None:
         try:
@@ -110,6 +130,9 @@ class PostgresStore(Store):
 
     async def hold(self, names: Collection[str]) -> frozenset[str]:
         """They are the advisory locks of one connection, which the server ends when it falls silent."""
+        await self._connected()  # It explains a URL that cannot be read.
+        if self._clock_trouble:
+            raise Unavailable(self._clock_trouble)
         try:
             with _explained():
                 async with asyncio.timeout(HELD_FOR_SECONDS):
