@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 
@@ -43,6 +44,10 @@ class Account:
         self._ledger = ledger
         self._changed = changed
         self._refusals = 0
+        self._failing_since: float | None = None
+
+    def has_failed_for(self, seconds: float) -> bool:
+        return self._failing_since is not None and time.monotonic() - self._failing_since >= seconds
 
     @property
     def can_send(self) -> bool:
@@ -89,6 +94,8 @@ class Account:
             complain("Following a group", error)  # The next send to the old id learns of the move again.
 
     def _become(self, state: State, detail: str) -> None:
+        is_failing = state in (State.NOT_RECEIVING, State.DOWN, State.BROKEN)
+        self._failing_since = (self._failing_since or time.monotonic()) if is_failing else None
         health = AccountHealth(self.health.channel, self.health.account, state, self._ledger.rules().scrub(detail))
         if health != self.health:
             self.health = health

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Collection
 
+from bot.errors import Refusal
 from bot.loops import complain
 from ledger.database import Ledger
 from ledger.errors import Unavailable
@@ -15,13 +16,27 @@ from ledger.store.base import HELD_FOR_SECONDS
 
 SCHEDULER = "scheduler"
 _LAPSE_SECONDS = HELD_FOR_SECONDS - 1  # Early, so that a node has let go by the time another can take over.
+_WAIT_FOR_NAME_SECONDS = HELD_FOR_SECONDS + 2  # This node's last run may have left its lock to expire.
 
 
 class Duties:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._node = ledger.rules().node
+        self._own_name = f"node {self._node}"
         self._renewed_at = 0.0
         self.held: frozenset[str] = frozenset()
+
+    async def take_own_name(self) -> None:
+        """Two nodes of one name would each take the other's sends and agents for the remains of its own crash."""
+        deadline = time.monotonic() + _WAIT_FOR_NAME_SECONDS
+        while not await self._ledger.store.hold([self._own_name]):
+            if time.monotonic() > deadline:
+                raise Refusal(
+                    f"Another machine is serving this database as the node {self._node}. "
+                    "Give each machine or container a host name of its own."
+                )
+            await asyncio.sleep(0.5)
 
     def has(self, duty: str) -> bool:
         return duty in self.held and self._seconds_left > 0
@@ -31,7 +46,7 @@ class Duties:
         before, asked_at = self.held, time.monotonic()
         try:
             async with asyncio.timeout(self._seconds_left if self.held else None):
-                self.held, self._renewed_at = await self._ledger.store.hold(wanted), asked_at
+                self.held, self._renewed_at = await self._ledger.store.hold([self._own_name, *wanted]), asked_at
         except TimeoutError:
             self.held = frozenset()
         except Unavailable as error:

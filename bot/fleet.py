@@ -12,6 +12,7 @@ from bot.chat.door import ChatDoor
 from bot.loops import keep_running, stop
 from bot.platforms import AccountKey
 from bot.settings.provider import SettingsProvider
+from ledger import presence
 from ledger.addresses import CONSOLE
 from ledger.database import Ledger
 from ledger.presence import AccountHealth
@@ -19,6 +20,7 @@ from ledger.presence import AccountHealth
 logger = logging.getLogger(__name__)
 
 CONSOLE_KEY = (CONSOLE.channel, CONSOLE.account)
+_STUCK_AFTER_SECONDS = 30
 
 
 class Fleet:
@@ -31,10 +33,12 @@ class Fleet:
         console: Adapter | None,
     ) -> None:
         self._settings = settings
+        self._ledger = ledger
         self._new_account = partial(Account, door=door, ledger=ledger, changed=changed)
         self._changed = changed
         self._tables: dict[AccountKey, object] = {}
         self._tokenless: set[AccountKey] = set()
+        self._passed_on: set[AccountKey] = set()
         self._connections: dict[AccountKey, asyncio.Task[None]] = {}
         # One dictionary for good, since the sender and the heartbeat hold it.
         self.accounts: dict[AccountKey, Account] = (
@@ -69,14 +73,24 @@ class Fleet:
         return True
 
     @property
-    def duties(self) -> dict[str, AccountKey]:
+    def wanted(self) -> list[str]:
+        """The duties to take or keep."""
+        return [duty for duty, key in self._duties.items() if key not in self._passed_on]
+
+    async def pass_on_the_stuck(self) -> None:
+        """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
+        stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
+        self._passed_on = stuck and stuck & await self._ledger.read(presence.accounts_elsewhere, State.STANDBY)
+
+    @property
+    def _duties(self) -> dict[str, AccountKey]:
         """One for each account that has its tokens here."""
         return {"@".join(key): key for key in self.accounts if key not in self._tokenless}
 
     async def connect(self, held: Collection[str]) -> None:
         """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
         lost = {}
-        for duty, key in self.duties.items():
+        for duty, key in self._duties.items():
             account = self.accounts[key]
             if duty in held and key not in self._connections:
                 account.stand_by(False)

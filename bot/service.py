@@ -22,6 +22,7 @@ from bot.duties import SCHEDULER, Duties
 from bot.errors import Refusal, SettingsError
 from bot.fleet import CONSOLE_KEY, Fleet
 from bot.loops import attempt, keep_running, stop, wait_for
+from bot.runtimes import revoking
 from bot.runtimes.agent_desk import AgentDesk
 from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.launcher import Launcher
@@ -37,12 +38,12 @@ from ledger.transaction import Tx
 logger = logging.getLogger(__name__)
 
 _LOOK_AROUND_SECONDS = 0.5
+_PASS_ON_SECONDS = 3  # Time enough for another node to take the account.
 
 
 class Service:
     def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
         self._settings = settings
-        self._node = settings.rules.node
         self.ledger = settings.open_ledger()
         self._duties = Duties(self.ledger)
         is_scheduler = self._is_scheduler = partial(self._duties.has, SCHEDULER)
@@ -71,6 +72,7 @@ class Service:
             is_scheduler,
         )
         self._synced_people = settings.rules.people
+        self._enforced_settings = settings.current
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -82,6 +84,7 @@ class Service:
             self._settings.reload()  # The token is a secret to mask.
             await stack.enter_async_context(self.ledger)
             await self._fleet.take_in_settings()
+            await self._duties.take_own_name()
             await self.ledger.write(self._take_up_post)
             stack.push_async_callback(attempt, "Closing the ledger", self._leave_post)
             self._announce(listener)
@@ -92,6 +95,7 @@ class Service:
             stack.push_async_callback(self._fleet.disconnect)
             await self._take_duties()
             keep("Holding locks", self._take_duties, _LOOK_AROUND_SECONDS)
+            keep("Passing on accounts", self._fleet.pass_on_the_stuck, _PASS_ON_SECONDS)
             stack.push_async_callback(self._sender.finish)
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
@@ -144,16 +148,16 @@ class Service:
 
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
-        service = presence.Service(self._node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        service = presence.Service(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
         await presence.check_in(tx, service)
 
     async def _take_duties(self) -> None:
-        if await self._duties.renew([SCHEDULER, *self._fleet.duties]):
+        if await self._duties.renew([SCHEDULER, *self._fleet.wanted]):
             self._account_changed()
         await self._fleet.connect(self._duties.held)
 
     async def _take_up_post(self, tx: Tx) -> None:
-        others = [other for other in await views.running_services(tx) if other.node != self._node]
+        others = [other for other in await views.running_services(tx) if other.node != tx.node]
         if others and all(other.settings_digest != self._settings.digest for other in others):
             raise Refusal(
                 f"The node {others[0].node} is serving this database with other people, accounts, jobs or agents. "
@@ -161,13 +165,14 @@ class Service:
             )
         await self._check_in(tx)
         await membership.sync(tx)
-        await recovery.end_cut_off(tx, self._node)
+        await recovery.end_cut_off(tx, tx.node)
+        await revoking.cancel_what_is_forbidden(tx, self._settings)
         is_console_only = list(self._accounts) == [CONSOLE_KEY]
         if is_console_only and not await sessions.last_route(tx, direct_session(tx.people.owner)):
             await sessions.set_last_route(tx, CONSOLE)
 
     async def _leave_post(self) -> None:
-        await self.ledger.write(presence.check_out, self._node)
+        await self.ledger.write(presence.check_out)
         await self.ledger.store.checkpoint(truncate=True)
 
     async def _stay_checked_in(self) -> None:
@@ -194,6 +199,9 @@ class Service:
         if (people := self._settings.rules.people) != self._synced_people or has_new_accounts:
             await self.ledger.write(membership.sync)
             self._synced_people = people
+        if (current := self._settings.current) is not self._enforced_settings:
+            await self.ledger.write(revoking.cancel_what_is_forbidden, self._settings)
+            self._enforced_settings = current
 
     async def _end_overdue(self) -> None:
         async def end_overdue(tx: Tx) -> int:

@@ -151,13 +151,17 @@ async def offer(tx: Tx, task_id: str) -> bool:
     )
 
 
+async def waiting(tx: Tx) -> list[Attempt]:
+    return await _in_state(tx, "waiting")
+
+
 async def claimed(tx: Tx) -> list[Attempt]:
-    return list(
-        map(
-            _from_row,
-            await tx.rows(f"SELECT * FROM task_launches WHERE {_OPEN} AND state = 'claimed' ORDER BY position"),
-        )
-    )
+    return await _in_state(tx, "claimed")
+
+
+async def _in_state(tx: Tx, state: str) -> list[Attempt]:
+    rows = await tx.rows(f"SELECT * FROM task_launches WHERE {_OPEN} AND state = '{state}' ORDER BY position")
+    return list(map(_from_row, rows))
 
 
 async def step_aside(tx: Tx, task_id: str) -> None:
@@ -215,7 +219,8 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
     if attempt is None or attempt.number != number or attempt.state == "waiting":
         return False
     retry = attempt.launch.retry
-    if not (task.status.is_active and outcome.status.is_failure and number < retry.attempts):
+    may_still_run = outcome.status is Status.LOST and attempt.node != tx.node  # Only its own node can stop it.
+    if may_still_run or not (task.status.is_active and outcome.status.is_failure and number < retry.attempts):
         await tx.update("task_launches", task.link, state="over")
         return True
     pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")

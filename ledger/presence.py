@@ -65,8 +65,8 @@ async def check_in(tx: Tx, service: Service) -> None:
     )
 
 
-async def check_out(tx: Tx, node: str) -> None:
-    await tx.update("services", {"node": node}, stopped=True)
+async def check_out(tx: Tx) -> None:
+    await tx.update("services", {"node": tx.node}, stopped=True)
 
 
 async def last_seen(tx: Tx) -> int | None:
@@ -92,6 +92,16 @@ async def checked_in(tx: Tx) -> list[Service]:
 
 async def other_nodes(tx: Tx) -> list[str]:
     return [service.node for service in await checked_in(tx) if service.node != tx.node]
+
+
+async def accounts_elsewhere(tx: Tx, state: str | None = None) -> set[tuple[str, str]]:
+    """The channel and name of each account that another node has, in that state or in any."""
+    return {
+        (health.channel, health.account)
+        for service in await checked_in(tx)
+        for health in service.accounts
+        if service.node != tx.node and state in (None, health.state)
+    }
 
 
 async def gone_nodes(tx: Tx) -> list[str]:

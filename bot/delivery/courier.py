@@ -51,9 +51,16 @@ class Courier:
             return
         if card.message_id:
             await self._edit(card, card.message_id)
-        elif message := await self._ledger.write(self._claim_card, card):
+        elif claimed := await self._ledger.write(self._claim_next_card):
+            card, message = claimed
             await self._deliver(message, still_wanted=card.subject.is_live)
             await persist(self._ledger, live_cards.follow_posting, card, message)
+
+    async def _claim_next_card(self, tx: Tx) -> tuple[LiveCard, Message] | None:
+        card = await live_cards.next_at(tx, self._address)  # Again, since another node may have posted it meanwhile.
+        if card and not card.message_id and (message := await self._claim_card(tx, card)):
+            return card, message
+        return None
 
     async def _claim_card(self, tx: Tx, card: LiveCard) -> Message | None:
         if card.being_posted and card.being_posted.doubted_since:

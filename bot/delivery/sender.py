@@ -9,7 +9,7 @@ from adapters.contract import Adapter
 from bot.delivery.courier import Courier
 from bot.delivery.pacing import Pacer, Slot
 from bot.loops import complain, wait_for
-from ledger import live_cards, outbox
+from ledger import live_cards, outbox, presence
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.timing import SECOND
@@ -66,8 +66,7 @@ class Sender:
             if address in self._under_way:
                 continue
             if account is None:
-                # With no account at all for the platform, its tokens are missing, and its notices wait for them.
-                if any(channel == address.channel for channel, _ in self._accounts):
+                if await self._is_unknown(address):
                     reason = f"the settings have no account [{address.channel}.{address.account}]"
                     self._start(address, partial(self._ledger.write, outbox.withdraw, address, reason))
             elif account.can_send:
@@ -81,6 +80,13 @@ class Sender:
                 courier = Courier(self._ledger, account.adapter, account.pacer, address, slot)
                 self._start(address, courier.update_next_card if is_card else courier.send_next_result, slot)
         return pause
+
+    async def _is_unknown(self, address: Address) -> bool:
+        # With no account at all for the platform, its tokens are missing, and its notices wait for them.
+        if not any(channel == address.channel for channel, _ in self._accounts):
+            return False
+        # A new account reaches the nodes' settings one at a time.
+        return (address.channel, address.account) not in await self._ledger.read(presence.accounts_elsewhere)
 
     def _start(self, address: Address, step: Callable[[], Awaitable[None]], slot: Slot | None = None) -> None:
         async def run_step() -> None:

@@ -1,11 +1,12 @@
 """What keeps several nodes safe, whatever their locks say."""
 
 import asyncio
+import time
 from dataclasses import replace
 
 import pytest
 
-from ledger import creation, launches, liveness, outbox, presence
+from ledger import creation, launches, liveness, outbox, presence, transitions
 from ledger.addresses import Origin
 from ledger.agents import recovery, sessions, turns
 from ledger.creation import NewTask
@@ -13,7 +14,7 @@ from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.flows import records, steps
 from ledger.flows.plan import Plan, Step
-from ledger.launches import Launch, Pool, Retry
+from ledger.launches import Launch, Pool, Prompt, Retry
 from ledger.ownership import Asking
 from ledger.results import Outcome
 from ledger.store import postgres as postgres_store
@@ -66,6 +67,28 @@ async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(de
     assert (await desk.read(launches.unheard_of), (await desk.read(launches.of, task.task_id)).state) == ([], "over")
 
 
+async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(desk):
+    await act_as(desk, "a")
+    launch = Launch(prompt=Prompt("main", "x"), retry=Retry(3))
+    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(launch, Pool("x"))))
+    await desk.write(launches.claim, task.task_id, 1, "host")
+    await act_as(desk, "b")
+    await desk.write(recovery.end_cut_off, "a")
+    assert (await desk.fresh(task)).status is Status.LOST
+
+
+async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(desk):
+    await act_as(desk, "a")
+    first, second = [await desk.new(launch=(Launch(["x"]), Pool("x"))) for _ in range(2)]
+    await desk.write(launches.claim, first.task_id, 1, "host")
+    await desk.change(transitions.cancel, first, "me")
+    await serve_alone(desk, "b", 4 * MINUTE)
+    assert await desk.read(launches.ready) == []
+    await serve_alone(desk, "b", 2 * MINUTE)
+    assert [attempt.task_id for attempt in await desk.read(launches.ready)] == [second.task_id]
+    assert (await desk.fresh(first)).status is Status.CANCELLED
+
+
 async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(desk):
     await act_as(desk, "a")
     flow = await desk.write(steps.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Asking())
@@ -109,11 +132,27 @@ async def test_an_outage_of_all_nodes_makes_none_gone(desk):
     assert await desk.read(presence.gone_nodes) == []
 
 
-async def test_each_lock_has_one_holder():
-    with postgres.scratch_database() as url:
-        async with Ledger(url) as one, Ledger(url) as other:
-            assert (await one.store.hold(["a", "b"]), await other.store.hold(["b", "c"])) == ({"a", "b"}, {"c"})
-            assert (await one.store.hold(["a", "c"]), await other.store.hold(["b", "c"])) == ({"a"}, {"b", "c"})
+async def test_each_lock_has_one_holder(shared_postgres):
+    async with Ledger(shared_postgres) as one, Ledger(shared_postgres) as other:
+        assert (await one.store.hold(["a", "b"]), await other.store.hold(["b", "c"])) == ({"a", "b"}, {"c"})
+        assert (await one.store.hold(["a", "c"]), await other.store.hold(["b", "c"])) == ({"a"}, {"b", "c"})
+
+
+@pytest.mark.parametrize(("minutes", "words"), [(10, "ahead of"), (-10, "behind")])
+async def test_a_machine_whose_clock_is_wrong_writes_nothing_and_holds_nothing(
+    shared_postgres, monkeypatch, minutes, words
+):
+    right = time.time_ns
+    async with Ledger(shared_postgres) as ledger:
+        await ledger.write(presence.last_seen)
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time_ns", lambda: right() + minutes * 60 * 10**9)
+            for call in (lambda: ledger.write(presence.last_seen), lambda: ledger.store.hold([words])):
+                with pytest.raises(Unavailable, match=f"clock is .* {words} the database's"):
+                    await call()
+            await ledger.read(presence.last_seen)
+        await ledger.write(presence.last_seen)
+        assert await ledger.store.hold([words]) == {words}
 
 
 @pytest.mark.parametrize("application", ["taskbell", "psql"])

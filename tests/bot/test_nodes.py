@@ -1,0 +1,94 @@
+"""One node's parts in the test's own process, with the other nodes played by the test."""
+
+import pytest
+
+from bot import duties, fleet, platforms
+from bot.delivery.courier import Courier
+from bot.delivery.pacing import Pacer
+from bot.errors import Refusal
+from bot.fleet import Fleet
+from bot.service import Service
+from bot.settings.model import Settings
+from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
+from ledger import live_cards, presence
+from ledger.addresses import Address
+from ledger.tasks import NotifyPolicy
+from ledger.timing import HOUR
+from tests.fakes.waiting import until
+from tests.support import postgres
+from tests.support.home import PEOPLE
+from tests.support.post_office import delivered, post_office
+
+ME = "telegram:111"
+
+
+@pytest.fixture
+def desk(sqlite_desk):
+    return sqlite_desk
+
+
+async def another_node_has(desk, accounts, state):
+    health = tuple(presence.AccountHealth(*account, state, "") for account in accounts)
+    await desk.write(presence.check_in, presence.Service("other", "elsewhere", 1, health))
+
+
+async def test_a_result_for_an_account_that_only_another_node_has_is_left_to_it(desk, fakes):
+    await another_node_has(desk, [("telegram", "work")], "connected")
+    await desk.write(lambda tx: tx.run("UPDATE services SET seen_at = :later", later=tx.now + HOUR))  # However slow.
+    await desk.ended(to=f"{ME}@work")
+    async with post_office(desk, fakes["telegram"]):
+        await delivered(desk, await desk.ended(to=f"{ME}@unknown"))
+    assert await desk.due() == [f"{ME}@work"]
+
+
+async def test_a_node_that_thaws_does_not_post_a_live_card_that_another_has_posted(desk, fakes, monkeypatch):
+    fake, address = fakes["telegram"], Address.parse(ME)
+    (adapter,) = platforms.adapters_for(Settings(telegram={"default": fake.settings()})).values()
+    pacer, read = Pacer(adapter.limits), desk.read
+    task = await desk.started(to=ME, notify_policy=NotifyPolicy.STATE_CHANGES)
+
+    async def read_and_freeze(*given):
+        found = await read(*given)
+        await desk.write(live_cards.record_posted, task.task_id, "1")
+        return found
+
+    monkeypatch.setattr(desk, "read", read_and_freeze)
+    await Courier(desk, adapter, pacer, address, pacer.take(address)).update_next_card()
+    assert await read(lambda tx: tx.rows("SELECT * FROM messages")) == []
+
+
+async def test_an_account_that_does_not_connect_is_let_go_if_another_node_stands_by(desk, home, fakes, monkeypatch):
+    monkeypatch.setattr(fleet, "_STUCK_AFTER_SECONDS", 0)
+    home.configure(fakes["telegram"], fakes["slack"], **PEOPLE)
+    fakes["telegram"].revoke()
+    own = Fleet(SettingsProvider(StateFolder(home.state)), desk, None, lambda: None, None)
+    await own.take_in_settings()
+    await own.connect(both := own.wanted)
+    try:
+        await until(
+            lambda: [account.health.state for _, account in sorted(own.accounts.items())] == ["connected", "broken"]
+        )
+        await own.pass_on_the_stuck()
+        assert own.wanted == both
+        await another_node_has(desk, own.accounts, "standby")
+        await own.pass_on_the_stuck()
+        assert own.wanted == ["slack@default"]
+        await own.connect(own.wanted)
+        await own.pass_on_the_stuck()
+        assert own.wanted == both
+    finally:
+        await own.disconnect()
+
+
+async def test_a_second_machine_with_the_same_host_name_and_folder_is_refused(home, monkeypatch):
+    monkeypatch.setattr(duties, "_WAIT_FOR_NAME_SECONDS", 0)
+    with postgres.scratch_database() as url:
+        home.configure(database=url, **PEOPLE)
+        settings = SettingsProvider(StateFolder(home.state))
+        async with settings.open_ledger() as twin:
+            await twin.store.hold([f"node {settings.rules.node}"])
+            await twin.store._holder.execute("SET idle_session_timeout = 0")  # However slow the test is.
+            with pytest.raises(Refusal, match="host name of its own"):
+                async with Service(settings).running():
+                    pass
