@@ -40,7 +40,15 @@ class NodeChaos(Chaos):
         while (result := await super().cli(work, *arguments, command=command)).code and not command:
             if "PostgreSQL ledger cannot be used" not in result.err:
                 break
+            if "may have been saved" in result.err and work.way == "flow" and await self.has_flow(work):
+                break
         return result
+
+    async def has_flow(self, work):
+        """A second cron job of a name is refused, but a second flow would run."""
+        while (listed := await self.home.cli("tasks", "flow", "list", "--json")).code:
+            assert "PostgreSQL ledger cannot be used" in listed.err, listed.err
+        return any(work.title in flow["goal"] for flow in listed.json["flows"])
 
 
 async def run_on_nodes(*given, **settings):
