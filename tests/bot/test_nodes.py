@@ -1,10 +1,13 @@
 """One node's parts in the test's own process, with the other nodes played by the test."""
 
+import asyncio
+
 import pytest
 
 from bot import duties, fleet, platforms
 from bot.delivery.courier import Courier
 from bot.delivery.pacing import Pacer
+from bot.duties import Duties
 from bot.errors import Refusal
 from bot.fleet import Fleet
 from bot.service import Service
@@ -92,3 +95,12 @@ async def test_a_second_machine_with_the_same_host_name_and_folder_is_refused(ho
             with pytest.raises(Refusal, match="host name of its own"):
                 async with Service(settings).running():
                     pass
+
+
+async def test_duties_are_dropped_when_they_lapse_and_not_when_the_store_gives_up(desk, monkeypatch):
+    own = Duties(desk)
+    await own.renew(["account"])
+    monkeypatch.setattr(duties, "_LAPSE_SECONDS", 0.2)
+    monkeypatch.setattr(desk.store, "hold", lambda _: asyncio.Event().wait())
+    assert await asyncio.wait_for(own.renew(["account"]), 30)
+    assert own.held == frozenset()

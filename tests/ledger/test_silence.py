@@ -5,13 +5,10 @@ from contextlib import aclosing
 
 import pytest
 
-from bot import duties
-from bot.duties import Duties
 from ledger import presence
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.store import silence
-from tests.fakes.waiting import until
 from tests.support.cable import Cable
 
 IN_TIME = 30  # Well under the limit on a statement.
@@ -89,15 +86,3 @@ async def test_neither_a_cancelled_read_nor_closing_waits_for_the_server(cable, 
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(ledger.read(presence.last_seen), 0.1)
         await ledger.store.close()
-
-
-async def test_duties_are_dropped_when_they_lapse_and_not_when_the_store_gives_up(ledger, monkeypatch):
-    async def never_answers(_):
-        await asyncio.Event().wait()
-
-    own = Duties(ledger)
-    await until(lambda: own.renew(["account"]))
-    monkeypatch.setattr(duties, "_LAPSE_SECONDS", 0.2)
-    monkeypatch.setattr(ledger.store, "hold", never_answers)
-    assert await asyncio.wait_for(own.renew(["account"]), IN_TIME)
-    assert own.held == frozenset()
