@@ -5,8 +5,8 @@ with taskbell_client.task("Train model") as t:
 """
 
 from taskbell_client.flows import Flow
+from taskbell_client.outcomes import Cancelled
 from taskbell_client.tasks import Task, current, track
-from taskbell_client.tracking import Cancelled
 
 task = Task
 flow = Flow

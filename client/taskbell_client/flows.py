@@ -6,10 +6,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from taskbell_client.arguments import Notify, check_wait, checked_request
+from taskbell_client.masking import clipped
+from taskbell_client.patience import PATIENCE_SECONDS
+from taskbell_client.problems import warn_once
 from taskbell_client.reporter import STATE_UPDATE, FlowReporter, is_live, state_of
 from taskbell_client.run import Run
 from taskbell_client.tasks import Task
-from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, check_wait, checked_request, clipped, warn_once
+from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Transport
 
 Change = Callable[[Json], Json]  # From the fields of a patch so far, to those that it adds.
@@ -71,7 +75,7 @@ class Flow(Tracked):
         """A task of this flow, which becomes its present step."""
         self.update(step=title)
         to = None if self.id else self._run.request["to"]
-        return Task(title, to=to, notify=notify, timeout=timeout, flow_id=self.id, patience=self._patience)
+        return Task(title, to=to, notify=notify, timeout=timeout, flow_id=self.id, patience=self._patience_seconds)
 
     def wait_for(self, event: str, timeout: float | None = None) -> Any:
         """Block until `taskbell tasks flow signal` or the API gives the event, and return its payload."""

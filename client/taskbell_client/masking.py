@@ -8,6 +8,7 @@ SHORTEST_GUESSED_SECRET = 8
 _SECRET_VARIABLE = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)$")
 _SHORTEST_LINE = 4
 _MASK = "[secret]"
+_TEXT_WIDTH = 8000
 
 
 def secret_values(environment: Mapping[str, str]) -> Iterator[str]:
@@ -25,6 +26,11 @@ def masked(text: str) -> str:
         if len(line) >= _SHORTEST_LINE:
             text = text.replace(line, _MASK)
     return text
+
+
+def clipped(text: object) -> str:
+    """Masked first, since half a secret cannot be recognised."""
+    return masked(str(text))[:_TEXT_WIDTH]
 
 
 def _environment() -> dict[str, str]:

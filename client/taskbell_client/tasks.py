@@ -13,17 +13,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from taskbell_client.arguments import Notify, check_timeout, checked_request
 from taskbell_client.file_names import LOG, free_name
-from taskbell_client.masking import masked
+from taskbell_client.masking import clipped, masked
+from taskbell_client.patience import PATIENCE_SECONDS
+from taskbell_client.problems import warn_once
 from taskbell_client.reporter import ACTIVE, Reporter
 from taskbell_client.run import Run
-from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, checked_request, clipped, warn_once
+from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Refused, Transport
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
 _LEASE_SECONDS = 30
 _MAX_FILE_BYTES = 50 * 1024 * 1024
 
@@ -209,11 +211,6 @@ class Task(Tracked):
     def _deliver(self) -> None:
         for problem in self._reporter.deliver():
             warn_once(problem)
-
-
-def check_timeout(timeout: float) -> None:
-    if not 0.001 <= timeout <= LONGEST_TIMEOUT_SECONDS:
-        raise ValueError("timeout is in seconds, from 0.001 to a year.")
 
 
 def current() -> Task:

@@ -2,103 +2,40 @@
 
 import asyncio
 import atexit
-import logging
 import os
 import threading
 import time
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from types import TracebackType
-from typing import Literal, Self, get_args
+from typing import Self
 
 from taskbell_client import flushing
+from taskbell_client.arguments import check_wait
 from taskbell_client.location import Location
-from taskbell_client.masking import masked
+from taskbell_client.masking import clipped
+from taskbell_client.outcomes import Cancelled, result_of
+from taskbell_client.patience import Patience
+from taskbell_client.problems import warn_once
 from taskbell_client.run import Run, now
 from taskbell_client.slots import Slots
 from taskbell_client.spool import Entry
 from taskbell_client.transport import Json, ReportError, Transport
 
-Notify = Literal["done_only", "state_changes", "silent"]
-
-PATIENCE_SECONDS = 2.0
 _REPORT_EVERY_SECONDS = 2
-_IMPATIENT_SECONDS = 60
-_LONGEST_WAIT_SECONDS = 365 * 24 * 60 * 60
-_TEXT_WIDTH = 8000
 
-logger = logging.getLogger("taskbell_client")
 _open: set["Tracked"] = set()
-_warned_of: set[str] = set()
 _slots = Slots()
-
-
-class Cancelled(Exception):
-    """Someone cancelled the work, or it ran past its timeout. `status` says which."""
-
-    def __init__(self, status: str) -> None:
-        super().__init__(status)
-        self.status = status
-
-    def __str__(self) -> str:
-        return f"Taskbell has ended this work as {self.status}."
-
-
-def warn_once(problem: object) -> None:
-    if (text := str(problem)) not in _warned_of:
-        _warned_of.add(text)
-        logger.warning("taskbell: %s", text)
-
-
-def clipped(text: object) -> str:
-    """Masked first, since half a secret cannot be recognised."""
-    return masked(str(text))[:_TEXT_WIDTH]
-
-
-def check_wait(name: str, seconds: object) -> None:
-    if not (isinstance(seconds, int | float) and 0 <= seconds <= _LONGEST_WAIT_SECONDS):
-        raise ValueError(f"{name} is in seconds, from 0 to a year.")
-
-
-def checked_request(title: str, notify: Notify) -> Json:
-    """A mistake in the program is raised at once. The service would refuse it for ever, with nobody looking."""
-    if not (isinstance(title, str) and title.strip()):
-        raise ValueError('It needs a title, such as "Train model".')
-    if notify not in get_args(Notify):
-        raise ValueError(f"notify must be one of {', '.join(get_args(Notify))}.")
-    return {"notifyPolicy": notify}
-
-
-def result_of(error: BaseException | None) -> Json:
-    match error:
-        case None | SystemExit(code=None | 0):
-            return {"status": "succeeded"}
-        case Cancelled():
-            return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
-        case GeneratorExit():
-            return {"status": "cancelled", "error": "The loop was left early."}
-        case KeyboardInterrupt() | asyncio.CancelledError():
-            return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
-    what = "".join(traceback.format_exception_only(error)).strip()
-    where = [
-        f"at {Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
-        for frame in traceback.extract_tb(error.__traceback__)[-1:]
-    ]
-    return {"status": "failed", "error": "\n".join((clipped(what), *where))}
+_patience = Patience()
 
 
 class Tracked(ABC):
-    # After one wait has run out, the others are skipped for a while, so a hanging service costs a loop one wait.
-    _impatient_until = 0.0
-
     def __init__(self, run: Run, patience: float) -> None:
         check_wait("patience", patience)
         self.summary: str | None = None
         self._run = run
-        self._patience = patience
+        self._patience_seconds = patience
         self._pid: int | None = None
         self._location: Location | None = None
         self._entry: Entry | None = None
@@ -240,10 +177,10 @@ class Tracked(ABC):
                 self._location.retry_in_background()
 
     def _wait_briefly(self, is_done: Callable[[], bool]) -> None:
-        if time.monotonic() >= Tracked._impatient_until:
+        if not _patience.is_spent:
             with self._changed:
-                if not self._changed.wait_for(is_done, self._patience):
-                    Tracked._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+                if not self._changed.wait_for(is_done, self._patience_seconds):
+                    _patience.spend()
 
     def _keep_reporting(self) -> None:
         while not self._ending.is_set():
@@ -265,10 +202,10 @@ class Tracked(ABC):
             return _slots.take(unless=self._ending.is_set)
         if not self._entry:
             return _slots.take()  # This thread has the only copy of the result.
-        if time.monotonic() < Tracked._impatient_until:
+        if _patience.is_spent:
             return _slots.take(timeout=0)
-        if not (is_taken := _slots.take(timeout=self._patience)):
-            Tracked._impatient_until = time.monotonic() + _IMPATIENT_SECONDS
+        if not (is_taken := _slots.take(timeout=self._patience_seconds)):
+            _patience.spend()
         return is_taken
 
     def _attempt(self, call: Callable[[], None]) -> bool:
@@ -282,8 +219,8 @@ class Tracked(ABC):
             warn_once(f"{error} The work goes on.")
         finally:
             _slots.give_back()
-        if not failed and time.monotonic() - began < self._patience:
-            Tracked._impatient_until = 0
+        if not failed and time.monotonic() - began < self._patience_seconds:
+            _patience.restore()
         with self._changed:
             self._is_in_trouble = failed
             self._changed.notify_all()

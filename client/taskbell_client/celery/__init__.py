@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from celery import Celery
 
+from taskbell_client.arguments import Notify
 from taskbell_client.celery.options import Options
 from taskbell_client.celery.sending import Sending
 from taskbell_client.celery.worker import Worker
-from taskbell_client.tracking import Notify
 
 __all__ = ["report_tasks"]
 

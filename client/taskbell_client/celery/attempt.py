@@ -1,13 +1,13 @@
 """One attempt at a Celery task, in the process that runs it."""
 
-import threading
 import time
 from collections.abc import Callable
 from typing import ClassVar
 
+from taskbell_client.masking import clipped
+from taskbell_client.problems import warn_once
 from taskbell_client.run import Run
 from taskbell_client.tasks import Task
-from taskbell_client.tracking import Tracked, clipped, warn_once
 
 _GRACE_SECONDS = 1.5  # Under one round of reports, so a task that does not stop is revoked at the next.
 _SIGN_OF_LIFE_SECONDS = 60
@@ -17,7 +17,6 @@ class Attempt(Task):
     """Unlike a plain task, it may end with no result, and its end waits for nothing."""
 
     unsent: ClassVar[set["Attempt"]] = set()
-    _probing = threading.Lock()
 
     def __init__(self, run: Run, patience: float, revoke: Callable[[], None]) -> None:
         super().__init__(run.request["task"], patience=patience)
@@ -63,14 +62,7 @@ class Attempt(Task):
         self.see_off()
 
     def _attempt(self, call: Callable[[], None]) -> bool:
-        if time.monotonic() >= Tracked._impatient_until:
-            went_through = super()._attempt(call)
-        elif went_through := self._probing.acquire(blocking=False):
-            # One call at a time to a hanging service, or quick tasks would use up the worker's sockets.
-            try:
-                went_through = super()._attempt(call)
-            finally:
-                self._probing.release()
+        went_through = super()._attempt(call)
         return went_through or self._is_set_aside  # A note about a retry is not worth a second try.
 
     def _report(self) -> None:

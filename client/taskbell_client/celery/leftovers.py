@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from taskbell_client.location import Location
+from taskbell_client.problems import warn_once
 from taskbell_client.run import Run, now
-from taskbell_client.tracking import warn_once
 from taskbell_client.transport import Json
 
 

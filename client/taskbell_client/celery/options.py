@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from typing import Any
 
+from taskbell_client.arguments import YEAR_SECONDS, Notify, check_timeout, checked_request
+from taskbell_client.masking import clipped
 from taskbell_client.run import Run
-from taskbell_client.tasks import LONGEST_TIMEOUT_SECONDS, check_timeout
-from taskbell_client.tracking import Notify, checked_request, clipped
 
 # It takes over the id of a task that was replaced by a group. Celery's other tasks are only plumbing.
 _ENDS_A_REPLACED_TASK = "celery.accumulate"
@@ -48,7 +48,7 @@ class Options:
             "runId": task_id if task_id.isprintable() and len(task_id) <= 255 else None,
             "to": self.to,
             "notifyPolicy": self.notify,
-            "timeoutSeconds": min(self.timeout + _seconds_until(headers.get("eta")), LONGEST_TIMEOUT_SECONDS),
+            "timeoutSeconds": min(self.timeout + _seconds_until(headers.get("eta")), YEAR_SECONDS),
         }
         return Run(request, key=f"celery-{hashlib.sha256(task_id.encode(errors='replace')).hexdigest()[:32]}")
 

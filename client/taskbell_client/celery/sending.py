@@ -10,9 +10,9 @@ from celery import Celery, signals
 
 from taskbell_client.celery.options import Options
 from taskbell_client.location import Location
+from taskbell_client.problems import warn_once
 from taskbell_client.reporter import Reporter
 from taskbell_client.run import Run
-from taskbell_client.tracking import warn_once
 from taskbell_client.transport import ReportError
 
 _LONGEST_BACKLOG = 10_000

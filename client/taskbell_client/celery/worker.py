@@ -11,7 +11,7 @@ from celery.utils.saferepr import saferepr
 from taskbell_client.celery import leftovers
 from taskbell_client.celery.attempt import Attempt
 from taskbell_client.celery.options import Options
-from taskbell_client.tracking import Cancelled
+from taskbell_client.outcomes import Cancelled
 from taskbell_client.transport import Json
 
 _REPLACED = "Replaced by new task"  # What `Task.replace` raises `Ignore` with.

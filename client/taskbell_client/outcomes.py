@@ -1,0 +1,37 @@
+"""From the way a block ended to its result."""
+
+import asyncio
+import traceback
+from pathlib import Path
+
+from taskbell_client.masking import clipped
+from taskbell_client.transport import Json
+
+
+class Cancelled(Exception):
+    """Someone cancelled the work, or it ran past its timeout. `status` says which."""
+
+    def __init__(self, status: str) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"Taskbell has ended this work as {self.status}."
+
+
+def result_of(error: BaseException | None) -> Json:
+    match error:
+        case None | SystemExit(code=None | 0):
+            return {"status": "succeeded"}
+        case Cancelled():
+            return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
+        case GeneratorExit():
+            return {"status": "cancelled", "error": "The loop was left early."}
+        case KeyboardInterrupt() | asyncio.CancelledError():
+            return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
+    what = "".join(traceback.format_exception_only(error)).strip()
+    where = [
+        f"at {Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)[-1:]
+    ]
+    return {"status": "failed", "error": "\n".join((clipped(what), *where))}
