@@ -12,6 +12,7 @@ from taskbell_client.patience import PATIENCE_SECONDS
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import STATE_UPDATE, FlowReporter, is_live, state_of
 from taskbell_client.run import Run
+from taskbell_client.signals import Signals
 from taskbell_client.tasks import Task
 from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Transport
@@ -42,6 +43,8 @@ class Flow(Tracked):
         self._pending: list[Change] = []
         self._fields: Json = {"stateJson": {}}  # What is known, with the pending changes on top.
         self._unanswered: tuple[int, int, Json] | None = None  # How many changes, on which revision, giving what.
+        self._signals = Signals()
+        self._has_used_a_signal = False
 
     @property
     def id(self) -> str | None:
@@ -69,7 +72,7 @@ class Flow(Tracked):
             state = {"stateJson": _copied(before | keys), STATE_UPDATE: fields.get(STATE_UPDATE, {}) | keys}
             return state | ({} if step is None else {"currentStep": clipped(step)})
 
-        self._change(change)
+        self._change(change, may_wait=self._awaiting is None)  # An event loop must not be held up at all.
 
     def task(self, title: str, *, notify: Notify = "silent", timeout: float | None = None) -> Task:
         """A task of this flow, which becomes its present step."""
@@ -84,28 +87,44 @@ class Flow(Tracked):
         if not self._is_reporting:
             raise RuntimeError("No signal can arrive: this flow is not being reported.")
         deadline = None if timeout is None else time.monotonic() + timeout
-        self._change(lambda _: {"status": "waiting", "waitJson": {"event": event}})
-        with self._changed:
-            is_over = self._changed.wait_for(
-                lambda: self.cancelled or self._ending.is_set() or not (self._pending or "waitJson" in self._known),
-                deadline and deadline - time.monotonic(),
-            )
-        self.check()
-        if not is_over:
-            self._change(lambda _: {"status": "running", "waitJson": None})
-            raise TimeoutError(f"The event {event} did not come in {timeout} s.")
-        taken = (signal for signal in self._known.get("signals", ()) if signal.get("taken"))
-        return next((signal.get("payload") for signal in taken if signal["event"] == event), None)
+        signals = self._signals
 
-    def _change(self, change: Change) -> None:
+        def unless_signalled(fields: Json) -> Change:
+            return lambda _: {} if signals.has(event) else fields
+
+        def is_wait_over() -> bool:
+            return self.cancelled or self._ending.is_set() or not (self._pending or "waitJson" in self._known)
+
+        is_in_time = True
+        while is_in_time and not signals.has(event):  # Another writer may clear the wait.
+            self._change(unless_signalled({"status": "waiting", "waitJson": {"event": event}}), may_wait=True)
+            with self._changed:
+                is_in_time = self._changed.wait_for(is_wait_over, deadline and deadline - time.monotonic())
+            if self._ending.is_set():
+                raise RuntimeError("No signal can arrive: this flow has ended.")
+        if not is_in_time:
+            # This also finds a signal that came since the last report.
+            self._change(unless_signalled({"status": "running", "waitJson": None}), may_wait=True)
+        self.check()
+        with self._changed:
+            if not signals.has(event):
+                raise TimeoutError(f"The event {event} did not come in {timeout} s.")
+            self._has_used_a_signal = True
+            return signals.pop(event)
+
+    def _change(self, change: Change, *, may_wait: bool) -> None:
         self.check()
         with self._changed:
             self._fields = self._fields | change(self._fields)
             if not self._is_reporting:
                 return
+            if self._has_used_a_signal:
+                # Only now may the service forget it. A program that is killed before this gets it again.
+                self._pending.append(lambda _: {"waitJson": None})
+                self._has_used_a_signal = False
             self._pending.append(change)
         self._nudged.set()
-        if self._awaiting is None:  # An event loop must not be held up at all.
+        if may_wait:
             self._wait_briefly(lambda: self._is_in_trouble or not self._pending)
         self.check()
 
@@ -128,6 +147,7 @@ class Flow(Tracked):
         changes = list(self._pending)
 
         def patch_for(current: Json) -> Json:
+            self._signals.collect(current)
             self._unanswered = len(changes), current["revision"], _applied(changes, current)
             return _without(STATE_UPDATE, self._unanswered[2])
 
@@ -137,6 +157,7 @@ class Flow(Tracked):
         with self._changed:
             if not is_live(flow):
                 self._stop("cancelled" if flow.get("cancelRequestedAt") else flow["status"])
+            self._signals.collect(flow)
             del self._pending[:changes_in_it]
             self._known, self._fields, self._unanswered = flow, _applied(self._pending, flow), None
 

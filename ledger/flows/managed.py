@@ -1,5 +1,6 @@
 """Flows that an outside controller drives, one revision at a time."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ async def patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str
     if flow.cancel_requested_at or not flow.is_live:
         raise Stale(f"Flow {flow.flow_id} has ended or was cancelled, so it cannot be changed.", flow)
     columns = columns_for(tx, changes)
+    if "wait_json" in changes:  # Its controller has seen the signal that ended the last wait.
+        columns["signals_json"] = json.dumps(transitions.untaken_signals(flow))
     status = FlowStatus(changes.get("status") or (FlowStatus.WAITING if changes.get("wait_json") else flow.status))
     if status is FlowStatus.WAITING and not (changes.get("status") or changes.get("wait_json", True)):
         status = FlowStatus.RUNNING

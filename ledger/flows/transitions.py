@@ -80,15 +80,20 @@ async def add_signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flo
     if flow.sync_mode is SyncMode.TASK_MIRRORED or not flow.is_live:
         why = "only mirrors a task" if flow.is_live else f"has ended ({flow.status})"
         raise Conflict(f"Flow {flow.flow_id} {why}, so it takes no signal.")
-    signals = [*flow.signals, {"event": event, "at": tx.now} | ({} if payload is None else {"payload": payload})]
+    at = max([tx.now, *(signal["at"] + 1 for signal in flow.signals)])  # It tells two like signals apart.
+    signals = [*flow.signals, {"event": event, "at": at} | ({} if payload is None else {"payload": payload})]
     if sum(not signal.get("taken") for signal in signals) > MAX_SIGNALS:
         raise TooLarge(f"Flow {flow.flow_id} already has {MAX_SIGNALS} signals that it has not waited for.")
     return await records.update(tx, flow, signals_json=checked_json(signals[-MAX_SIGNALS:], "A flow's list of signals"))
 
 
+def untaken_signals(flow: Flow) -> list[dict[str, Any]]:
+    return [signal for signal in flow.signals if not signal.get("taken")]
+
+
 def with_signal_taken(flow: Flow, event: object) -> str | None:
     """The flow's signals with the oldest untaken one of this name marked as taken. None if there is none."""
-    signals = [signal for signal in flow.signals if not signal.get("taken")]
+    signals = untaken_signals(flow)
     for signal in signals:
         if signal["event"] == event:
             signal["taken"] = True

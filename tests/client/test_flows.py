@@ -82,6 +82,77 @@ async def test_a_killed_program_takes_its_flow_up_again_and_waits_for_a_signal(s
     assert [(task["task"], task["status"]) for task in flow["tasks"]] == [("Build", "succeeded")]
 
 
+async def test_a_signal_that_comes_while_the_program_is_dead_is_returned_until_it_goes_on(served):
+    source = """
+        with tb.flow("Release", key="1.4", patience=60) as f:
+            f.update(step="Approval")
+            print(f.id)
+            try:
+                print(f.wait_for("go", timeout={timeout}))
+            except TimeoutError:
+                print("none")
+            {then}
+            os._exit(9)
+    """
+
+    async def gets(then=""):
+        return (await finished(await start(served, source.format(timeout=0, then=then)))).out.split()[1]
+
+    program = await start(served, source.format(timeout=None, then=""))
+    flow_id = await said(program)
+    await flow_where(served, flow_id, status="waiting")
+    program.kill()
+    await program.wait()
+    await served.post(f"/v1/flows/{flow_id}/signal", event="go", payload="ana")
+    assert [await gets(), await gets("f.update({'approved': True})"), await gets()] == ["ana", "ana", "none"]
+
+
+@pytest.mark.parametrize("mishap", ["the wait times out as it comes", "the answer is lost"])
+async def test_each_signal_is_returned_once(served, mishap):
+    source = f"""
+        from taskbell_client.http_transport import HttpTransport
+        from taskbell_client.transport import Unreachable
+
+        def with_a_mishap(transport, flow_id, body):
+            HttpTransport.patch_flow = patch
+            answer = patch(transport, flow_id, body)
+            for payload in (1, 1, 2):
+                transport._send("POST", f"/v1/flows/{{flow_id}}/signal", {{"event": "go", "payload": payload}}, {{}})
+            if {mishap == "the answer is lost"}:
+                raise Unreachable("The connection was lost.")
+            return answer
+
+        with tb.flow("Release", patience=60) as f:
+            f.update(step="Approval")
+            patch, HttpTransport.patch_flow = HttpTransport.patch_flow, with_a_mishap
+            got = []
+            while 2 not in got:
+                try:
+                    got.append(f.wait_for("go", timeout={None if mishap == "the answer is lost" else 0}))
+                except TimeoutError:
+                    pass
+            print(got)
+    """
+    assert (await finished(await start(served, source))).out == "[1, 1, 2]\n"
+
+
+async def test_a_wait_that_someone_else_clears_is_not_answered_with_an_old_signal(served):
+    source = """
+        with tb.flow("Release", patience=60) as f:
+            print(f.id)
+            print(f.wait_for("go"))
+            print(f.wait_for("go"))
+    """
+    program = await start(served, source)
+    flow_id = await said(program)
+    await served.post(f"/v1/flows/{flow_id}/signal", event="go", payload="first")
+    assert await said(program) == "first"
+    flow = await flow_where(served, flow_id, status="waiting")
+    await served.api.patch(f"/v1/flows/{flow_id}", json={"expectedRevision": flow["revision"], "status": "running"})
+    await served.post(f"/v1/flows/{flow_id}/signal", event="go", payload="second")
+    assert await said(program) == "second"
+
+
 async def test_a_flow_that_ends_in_an_outage_keeps_the_state_that_it_never_read(served):
     source = """
         with tb.flow("Release", key="1.4", patience=60) as f:
