@@ -117,13 +117,13 @@ async def test_a_reporter_token_reaches_nothing_beyond_its_own(home, api):
         return {"Authorization": f"Bearer {made.json['token']}", "Idempotency-Key": "same"}
 
     ci, other = await bearer("ci"), await bearer("other")
-    theirs = (await api.post("/v1/tasks", json={"task": "theirs", "runId": "r"}, headers=other)).json()["taskId"]
-    operators = await home.create(requestedBy="ana", runId="r")
+    theirs = (await api.post("/v1/tasks", json={"task": "theirs", "runId": "run-1"}, headers=other)).json()["taskId"]
+    operators = await home.create(requestedBy="ana", runId="run-1")
     own = (await api.post("/v1/tasks", json={"task": "own"}, headers=ci)).json()
     assert (own["requestedBy"], own["ownerKey"]) == ("ana", "agent:main:direct:ana")
     del ci["Idempotency-Key"]
     assert [task["taskId"] for task in (await api.get("/v1/tasks", headers=ci)).json()["tasks"]] == [own["taskId"]]
-    for name in (theirs, operators, "r"):
+    for name in (theirs, operators, "run-1"):
         for method, call in (
             ("GET", ""),
             ("POST", "/cancel"),
