@@ -108,6 +108,8 @@ class Advance(Dated):
     text: str | None = None
     percent: float | None = Field(None, ge=0, le=100)
     output: str | None = Field(None, description="The end of the log so far.")
+    lease_seconds: Seconds | Literal[0] | None = Field(None, description="The lease from now on. 0 gives it up.")
+    host: Name | None = Field(None, description="The machine that holds that lease.")
 
 
 class Finish(Dated):
@@ -166,8 +168,11 @@ async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
 
 async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     task = await _held(tx, caller, name)
-    if task.status is Status.LOST and task.last_report is None and not (task.imported or task.launched):
+    is_back = task.status is Status.LOST and task.last_report is None and body.lease_seconds != 0
+    if is_back and not (task.imported or task.launched):
         task = await creation.continue_lost(tx, task)
+    if body.lease_seconds is not None:
+        task = await liveness.set_lease(tx, task, round(body.lease_seconds * SECOND), body.host)
     percent = None if body.percent is None else int(body.percent)
     output = clip_start(tx.scrub(body.output), _OUTPUT_WIDTH) if body.output else None
     return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)

@@ -29,6 +29,18 @@ async def _limits(tx: Tx) -> dict[str, int]:
     }
 
 
+async def set_lease(tx: Tx, task: Task, duration: int, host: str | None) -> Task:
+    """For work that nobody holds while it lies in another engine's queue. A duration of 0 gives the lease up."""
+    if task.launched or not task.status.is_active or (task.lease_ms, task.lease_node) == (duration, host):
+        return task
+    if duration:
+        return await tasks.update(tx, task, lease_ms=duration, lease_expires_at=tx.now + duration, lease_node=host)
+    if task.deadline_at is None:  # Something must still end it.
+        timeout = tx.timing.unleased_timeout
+        task = await tasks.update(tx, task, timeout_ms=timeout, deadline_at=tx.now + timeout)
+    return await tasks.update(tx, task, lease_ms=None, lease_expires_at=None, lease_node=None)
+
+
 async def count_overdue(tx: Tx) -> int:
     return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {_OVERDUE}", **await _limits(tx)))
 

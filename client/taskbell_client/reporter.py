@@ -44,6 +44,9 @@ class Reporter:
         assert self._run.result is not None and self._run.ended_at is not None
         self._task_id = None  # The key finds the task, or makes it again if it is gone.
         task_id = self._started()
+        if self._run.is_set_aside:
+            self._transport.report(task_id, "progress", self._run.result)
+            return []
         problems, held_up = [], None
         try:
             for name, path in self._run.files.items():
@@ -73,7 +76,7 @@ class Reporter:
 
     def _register_late(self) -> None:
         request = dict(self._run.request)
-        if self._run.result:
+        if self._run.result and not self._run.is_set_aside:
             request.pop("timeoutSeconds", None)  # It has ended, and must not time out between these calls.
         _create_somewhere(self._create, request)
 

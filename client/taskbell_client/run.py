@@ -32,10 +32,14 @@ class Run:
     began_at: int = field(default_factory=now)
     pid: int | None = None
     ended_at: int | None = None
-    result: Json | None = None
+    result: Json | None = None  # With no status, it is the last progress of a run that another process will go on with.
     files: dict[str, str] = field(default_factory=dict)
     is_flow: bool = False
     outlives_its_process: bool = False  # A broker hands it out again, so its process's death is no result.
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.result is not None and "status" not in self.result
 
     @classmethod
     def from_json(cls, values: Json) -> "Run":

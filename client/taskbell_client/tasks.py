@@ -57,11 +57,11 @@ class Task(Tracked):
             "runId": self._run.key,
             "to": to,
             "parentFlowId": flow_id,
-            "leaseSeconds": _LEASE_SECONDS,
             "timeoutSeconds": timeout and float(timeout),
-            "host": socket.gethostname() or None,
+            **lease(),
         }
         self._another = partial(Task, title, to=to, notify=notify, timeout=timeout, flow_id=flow_id, patience=patience)
+        self._holding: Json = {}  # Sent with each report, for a lease that was not taken at the start.
         self._latest: Json = {}
         self._told = self._latest
         self._needs_registering = True
@@ -71,7 +71,7 @@ class Task(Tracked):
     @property
     def run_id(self) -> str:
         """A lookup for `taskbell tasks show` and the API, known before the service has answered."""
-        return self._run.key
+        return self._run.request["runId"] or self._run.key
 
     def progress(self, text: str | None = None, percent: float | None = None) -> None:
         """Say how it is going, and raise `Cancelled` if it should stop. Only the latest is sent, so call it freely."""
@@ -180,7 +180,7 @@ class Task(Tracked):
         news = {} if latest is self._told else dict(latest)
         if "text" in news:
             news["text"] = clipped(news["text"])  # Only here, since masking is too slow for a tight loop.
-        status = self._reporter.progress(news)["status"]
+        status = self._reporter.progress(news | self._holding)["status"]
         self._told = latest
         if status not in ACTIVE:
             self._stop(status)
@@ -211,6 +211,10 @@ class Task(Tracked):
     def _deliver(self) -> None:
         for problem in self._reporter.deliver():
             warn_once(problem)
+
+
+def lease() -> Json:
+    return {"leaseSeconds": _LEASE_SECONDS, "host": socket.gethostname() or None}
 
 
 def current() -> Task:

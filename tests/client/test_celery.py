@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -67,6 +68,13 @@ class Shop:
         (self.home.path / f"{name}.pid").unlink()
         return pid
 
+    def sql(self, statement, *values):
+        with closing(sqlite3.connect(self.home.database, timeout=60, isolation_level=None)) as ledger:
+            return ledger.execute(statement, values).fetchall()
+
+    def has_a_lease(self, run_id):
+        return self.sql("SELECT lease_ms IS NOT NULL FROM task_runs WHERE run_id = ?", run_id) == [(1,)]
+
     def release(self, name):
         (self.home.path / name).touch()
 
@@ -74,8 +82,7 @@ class Shop:
         """Once nothing is left to send: each task's kinds of notice, by its run id."""
         await until(lambda: not list(self.home.path.glob("elsewhere/spool/*/run.json")), 60)
         sql = "SELECT run_id, group_concat(kind) FROM task_runs LEFT JOIN notices USING (task_id) GROUP BY task_id"
-        with closing(sqlite3.connect(self.home.database)) as ledger:
-            return sorted(ledger.execute(sql))
+        return sorted(self.sql(sql))
 
 
 def once_each(*run_ids):
@@ -87,12 +94,12 @@ async def shop(machine):
     if not shutil.which("redis-server"):
         pytest.skip("needs redis-server")
     with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
-        socket = Path(folder, "redis")
-        options = ("--port", "0", "--unixsocket", socket, "--save", "")
+        path = Path(folder, "redis")
+        options = ("--port", "0", "--unixsocket", path, "--save", "")
         redis = await machine.spawn(*options, program="redis-server", stdout=subprocess.DEVNULL)
         try:
-            await until(socket.exists)
-            yield Shop(machine, socket)
+            await until(path.exists)
+            yield Shop(machine, path)
         finally:
             redis.kill()  # It overwrites its environment, by which the home finds its processes.
 
@@ -109,6 +116,7 @@ async def test_tasks_are_shown_from_the_queue_to_their_result_and_can_be_cancell
     await shop.task(export, status="running", progressSummary="3 of 4", percent=75)
     waiting = "Attempt 1 failed. Retry in 3600s: OSError('the printer is on fire')"
     await shop.task(patient, status="running", progressSummary=waiting)
+    assert (shop.has_a_lease(export), shop.has_a_lease(patient)) == (True, False)
     await shop.celery_says(unwanted, "REVOKED")
     assert not (machine.path / "unwanted").exists()
 
@@ -143,6 +151,7 @@ async def test_work_that_is_killed_is_told_once_unless_it_is_delivered_again(sho
         os.kill(pid, signal.SIGKILL)
     await shop.task(killed, status="lost")
     await shop.pid_of("durable")
+    assert not shop.has_a_lease(durable)
     shop.release("durable")
     await shop.task(durable, status="succeeded", terminalSummary="made it")
 
@@ -151,13 +160,55 @@ async def test_work_that_is_killed_is_told_once_unless_it_is_delivered_again(sho
     await shop.task(slow, status="timed_out", error="It ran past Celery's time limit.")
     await shop.task(expired, status="timed_out", error="It expired in the queue.")
 
-    orphan = await shop.send("deaf.delay('orphan')")
-    pid = await shop.pid_of("orphan")
+    orphan, silent = await shop.send("deaf.delay('orphan')"), await shop.send("deaf.delay('silent')")
+    pids = [await shop.pid_of(name) for name in ("orphan", "silent")]
     os.killpg(shop.worker.pid, signal.SIGKILL)
-    await until(lambda: is_gone(pid))
+    await until(lambda: all(map(is_gone, pids)))
+    # Six minutes on, with no worker started again.
+    shop.sql("UPDATE task_runs SET lease_expires_at = lease_expires_at - 360000 WHERE run_id = ?", silent)
+    await machine.cli("tasks", "maintenance", "--apply")
+    await shop.task(silent, status="lost", error=f"Its reporter on {socket.gethostname()} stopped answering.")
     await shop.start_worker("--pool=solo")
     await shop.task(orphan, status="lost")
-    assert await shop.results_told() == once_each(durable, killed, slow, expired, orphan)
+    assert await shop.results_told() == once_each(durable, killed, slow, expired, orphan, silent)
+
+
+async def test_every_way_to_end_is_told_in_the_threads_pool(shop, machine):
+    shop.env["SHOP_TOKEN"] = "hunter2-hunter2-hunter2"
+    await shop.start_worker("--pool=threads", "--concurrency=4")
+    await asyncio.gather(machine.serve(), shop.ask("1"))
+    chain = await shop.send("(stubborn.s() | touch.si('tail')).delay().parent")
+    await shop.pid_of("stubborn")
+    await machine.post(f"/v1/tasks/{chain}/cancel")
+    expected = {
+        "fanned_out.delay()": ("succeeded", "['touched eagerly', 'touched eagerly']"),
+        "quietly_retried.delay()": ("succeeded", "second"),
+        "leak.delay()": ("succeeded", "x[secret]"),
+        "leaves.delay()": ("failed", "SystemExit(3)"),
+        "unstorable.delay()": ("failed", "the printer is on fire"),
+        "app.send_task('shop.added_since')": ("failed", "does not know this task"),
+    }
+    sent = {await shop.send(call): outcome for call, outcome in expected.items()}
+    for run_id, (status, words) in sent.items():
+        task = await shop.task(run_id, status=status)
+        assert words in task.get("error", task.get("terminalSummary"))
+
+    await shop.celery_says(chain, "REVOKED")
+    assert await shop.results_told() == once_each(chain, *sent)
+    assert not (machine.path / "tail").exists()
+    assert f"finished {chain} anyway" in (await machine.api.get(f"/v1/tasks/{chain}")).text
+
+
+async def test_spawned_processes_report_progress_and_drop_what_was_cancelled(shop, machine):
+    shop.env["START_METHOD"] = "spawn"
+    await asyncio.gather(machine.serve(), shop.ask("1"))
+    unwanted, export = await shop.send("touch.delay('unwanted')"), await shop.send("export.delay('')")
+    await shop.task(unwanted, status="queued")
+    await machine.post(f"/v1/tasks/{unwanted}/cancel")
+    await shop.start_worker("--concurrency=1")
+    await shop.pid_of("export")
+    assert not (machine.path / "unwanted").exists()
+    await shop.task(export, progressSummary="3 of 4")
 
 
 async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwards(shop, machine):
@@ -165,6 +216,8 @@ async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwa
     await shop.start_worker("--max-tasks-per-child=2")
     while_away = await shop.send("touch.delay('away')")
     await shop.celery_says(while_away, "SUCCESS")
+    patient = await shop.send("flaky.delay(3600)")
+    await shop.celery_says(patient, "RETRY")
     await machine.serve()
     machine.service.send_signal(signal.SIGSTOP)
     # Were each to wait for its calls to time out, these would outlast the test's patience.
@@ -173,7 +226,9 @@ async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwa
     machine.service.send_signal(signal.SIGCONT)
     for run_id in (while_away, *while_hanging):
         await shop.task(run_id, status="succeeded")
-    assert await shop.results_told() == once_each(while_away, *while_hanging)
+    assert await shop.results_told() == sorted([*once_each(while_away, *while_hanging), (patient, None)])
+    assert "Attempt 1 failed" in (await shop.task(patient, status="running"))["progressSummary"]
+    assert not shop.has_a_lease(patient)
 
 
 def test_arguments_are_shown_on_request_and_a_delay_adds_to_the_timeout():
@@ -181,6 +236,8 @@ def test_arguments_are_shown_on_request_and_a_delay_adds_to_the_timeout():
     eta = (datetime.now(UTC) + timedelta(days=2)).isoformat()
     request = options.run_of("shop.export", "id", {"argsrepr": "(7,)", "kwargsrepr": "{}", "eta": eta}).request
     assert request["task"] == "shop.export (7,)"
+    cut_by_celery = options.run_of("shop.export", "id", {"argsrepr": "x" * 1010 + "half-a-secret..."}).request
+    assert "half" not in cut_by_celery["task"]
     assert request["timeoutSeconds"] == pytest.approx(2 * 24 * 60 * 60 + 60, abs=30)
 
 

@@ -187,3 +187,18 @@ async def test_a_task_that_came_back_still_takes_its_children_when_cancelled(des
     await desk.write(reports.advance, Caller(), lost.task_id, Advance())
     await desk.write(reports.cancel, Caller(), lost.task_id)
     assert (await desk.fresh(child)).status == "cancelled"
+
+
+async def test_a_lease_can_be_taken_after_the_start_and_given_up(desk):
+    async def report(task, seconds):
+        await desk.write(reports.advance, Caller(), task.task_id, Advance(leaseSeconds=seconds, host="worker"))
+
+    taken, given_up = await desk.started(), await desk.started(lease=LEASE)
+    await report(taken, 30)
+    await report(given_up, 0)
+    await desk.serve_for(6 * MINUTE)
+    assert [await status_after_sweep(desk, task) for task in (taken, given_up)] == ["lost", "running"]
+    await report(taken, 0)  # Whoever lets go has not come back.
+    assert await desk.read(listing.count, listing.Filter()) == 2
+    await desk.serve_for(DAY)
+    assert await status_after_sweep(desk, given_up) == "timed_out"

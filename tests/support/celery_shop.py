@@ -1,15 +1,18 @@
 """A user's Celery app. The tests copy it into a home folder, and steer its tasks through files there."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
-from celery import Celery
+from celery import Celery, group
+from celery.backends.base import DisabledBackend
 
 import taskbell_client
 from taskbell_client.celery import report_tasks
 
 app = Celery("shop", broker=os.environ["REDIS"], backend=os.environ["REDIS"])
+app.conf.worker_pool_start_method = os.environ.get("START_METHOD", "fork")
 report_tasks(app, only="shop.*", patience=float(os.environ["PATIENCE"]))
 
 
@@ -38,6 +41,14 @@ def polite():
 
 
 @app.task
+def stubborn():
+    Path("stubborn.pid").write_text(str(os.getpid()))
+    while not taskbell_client.current().cancelled:
+        time.sleep(0.02)
+    return f"finished {taskbell_client.current().run_id} anyway"
+
+
+@app.task
 def deaf(name):
     wait_for(name)
 
@@ -57,6 +68,36 @@ def touch(name):
 @app.task(bind=True)
 def replaced(self):
     return self.replace(touch.s("replacement"))
+
+
+@app.task(bind=True)
+def fanned_out(self):
+    return self.replace(group(unreported.s(), unreported.s()))
+
+
+@app.task(bind=True)
+def quietly_retried(self):
+    return "second" if self.request.retries else self.retry(countdown=0, throw=False) and "first"
+
+
+@app.task
+def leak():
+    return "x" * 990 + os.environ["SHOP_TOKEN"]
+
+
+@app.task
+def leaves():
+    sys.exit(3)
+
+
+class DownBackend(DisabledBackend):
+    def store_result(self, *args, **kwargs):
+        raise ConnectionError("the backend is down")
+
+
+@app.task(backend=DownBackend(app))
+def unstorable():
+    raise OSError("the printer is on fire")
 
 
 @app.task(name="other.unreported")

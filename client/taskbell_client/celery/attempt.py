@@ -4,13 +4,18 @@ import time
 from collections.abc import Callable
 from typing import ClassVar
 
+from celery.utils.saferepr import saferepr
+
 from taskbell_client.masking import clipped
 from taskbell_client.problems import warn_once
 from taskbell_client.run import Run
-from taskbell_client.tasks import Task
+from taskbell_client.tasks import Task, lease
+from taskbell_client.transport import Json
 
 _GRACE_SECONDS = 1.5  # Under one round of reports, so a task that does not stop is revoked at the next.
 _SIGN_OF_LIFE_SECONDS = 60
+_SUMMARY_WIDTH = 1000
+_LONGEST_REPR = 10 * _SUMMARY_WIDTH
 
 
 class Attempt(Task):
@@ -21,16 +26,23 @@ class Attempt(Task):
     def __init__(self, run: Run, patience: float, revoke: Callable[[], None]) -> None:
         super().__init__(run.request["task"], patience=patience)
         self._run = run
+        self._holding = {} if run.outlives_its_process else lease()
         self._revoke = revoke
         self._revoke_at: float | None = None
         self._has_heard = False
-        self._is_set_aside = False
+        self._parting_note: Json | None = None
         self._told_at = time.monotonic()
 
     def say(self, text: str | None, percent: float | None = None) -> None:
         """As `progress`, for code that does not expect `Cancelled`."""
         if not self.cancelled:
             self._note(text, percent)
+
+    def sum_up(self, value: object) -> None:
+        """A return value is the summary, unless the task gave one. It is masked before it is cut."""
+        if self.summary is None and value is not None:
+            text = value if isinstance(value, str) else saferepr(value, _LONGEST_REPR)
+            self.summary = clipped(text)[:_SUMMARY_WIDTH]
 
     def end(self, error: BaseException | None) -> None:
         if self._is_reporting:
@@ -39,14 +51,8 @@ class Attempt(Task):
 
     def set_aside(self, why: str) -> None:
         """The task goes back to the broker, and a later attempt has its result."""
-        self._leave()
-        self._latest, self._is_set_aside = {"text": clipped(why)}, True
-        if self._entry:
-            self._entry.remove()
-        if self._is_reporting:
-            self.unsent.add(self)
-        self._ending.set()
-        self._nudged.set()
+        self._parting_note = {"text": clipped(why), "leaseSeconds": 0}
+        self.end(None)
 
     def see_off(self) -> None:
         self._see_off()
@@ -61,15 +67,14 @@ class Attempt(Task):
         super()._keep_reporting()
         self.see_off()
 
-    def _attempt(self, call: Callable[[], None]) -> bool:
-        went_through = super()._attempt(call)
-        return went_through or self._is_set_aside  # A note about a retry is not worth a second try.
+    def _completed(self, result: Json, error: BaseException | None) -> Json:
+        return self._parting_note or super()._completed(result, error)
 
     def _report(self) -> None:
         if self._revoke_at is not None and time.monotonic() >= self._revoke_at:
             self._terminate()
         if time.monotonic() - self._told_at > _SIGN_OF_LIFE_SECONDS:
-            # With no lease, only repeated progress tells the audit that this worker is still there.
+            # Some attempts have no lease, and only repeated progress shows that their worker is still there.
             self._told, self._told_at = {}, time.monotonic()
         super()._report()
         self._has_heard = True
@@ -87,9 +92,3 @@ class Attempt(Task):
             warn_once(f"A cancelled task cannot be revoked yet: {error}")
         else:
             self._revoke_at = None
-
-    def _deliver(self) -> None:
-        if self._is_set_aside:
-            self._reporter.progress(self._latest)
-        else:
-            super()._deliver()

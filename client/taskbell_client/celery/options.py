@@ -8,11 +8,10 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from taskbell_client.arguments import YEAR_SECONDS, Notify, check_timeout, checked_request
-from taskbell_client.masking import clipped
+from taskbell_client.masking import clipped, masked
 from taskbell_client.run import Run
 
-# It takes over the id of a task that was replaced by a group. Celery's other tasks are only plumbing.
-_ENDS_A_REPLACED_TASK = "celery.accumulate"
+_ARGUMENTS_WIDTH = 500  # Well short of where Celery cuts them, which may be in the middle of a secret.
 
 
 @dataclass(frozen=True)
@@ -31,18 +30,19 @@ class Options:
             raise ValueError('only takes patterns for task names, such as "shop.reports.*".')
 
     def covers(self, name: str) -> bool:
-        is_plumbing = name.startswith("celery.") and name != _ENDS_A_REPLACED_TASK
+        is_plumbing = name.startswith("celery.")
         return not is_plumbing and any(fnmatchcase(name, pattern) for pattern in self.patterns)
 
     def run_of(self, name: str, task_id: str, headers: Mapping[str, Any]) -> Run:
         """The key comes from Celery's id, so the sender, each attempt and each redelivery all find one task.
 
-        It has no lease: no process could renew one while the task lies in the broker.
+        Only an attempt takes a lease: no process could renew one while the task lies in the broker.
         """
         title = name
         if self.show_arguments:
             given = (headers.get("argsrepr"), headers.get("kwargsrepr"))
-            title = " ".join((name, *(text for text in given if text and text not in ("()", "[]", "{}"))))
+            shown = (masked(text)[:_ARGUMENTS_WIDTH] for text in given if text and text not in ("()", "[]", "{}"))
+            title = " ".join((name, *shown))
         request = {
             "task": clipped(title),
             "runId": task_id if task_id.isprintable() and len(task_id) <= 255 else None,
