@@ -1,6 +1,8 @@
 """`taskbell db backup` and `taskbell db copy`."""
 
 import asyncio
+import re
+import shlex
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -12,6 +14,7 @@ from ledger.errors import Conflict, Unavailable
 from ledger.store import copying
 from tests.support import postgres
 from tests.support.home import PEOPLE, finished
+from tests.support.manual import DOCS, block
 
 FILE = bytes(range(256)) * 5000
 
@@ -99,6 +102,16 @@ async def test_a_ledger_moves_whole_and_goes_on_in_postgres(home, url):
     later = await home.complete("after the move", to="telegram:111")
     assert await in_postgres(url, f"SELECT id FROM notices WHERE task_id = '{later}'") == [(701,)]
     await home.stop()
+
+
+async def test_the_manuals_backup_goes_into_a_container_as_a_private_file(home, url):
+    assert (await home.shell(block("operating.md", "Backup", "sh"))).code == 0
+    (backup,) = (home.path / "backups").iterdir()
+    inside = re.search(r"'(.*db copy postgresql:///taskbell)' < BACKUP", (DOCS / "operating.md").read_text())[1]
+    command = shlex.quote(inside.replace("postgresql:///taskbell", url))
+    copied = await home.shell(f"umask 022; TASKBELL_STATE_DIR=.taskbell sh -c {command} < {backup}")
+    assert "Copied 0 tasks" in copied.out, copied.err
+    assert (home.path / ".taskbell/state/taskbell.sqlite").stat().st_mode & 0o777 == 0o600
 
 
 async def test_a_copy_waits_for_whatever_could_still_write(home, url):
