@@ -98,7 +98,7 @@ class Worker:
             attempt.end(retval)
         elif isinstance(escaping, Exception):  # Celery could not store the state.
             attempt.end(request.get("taskbell_raised", escaping))
-        elif os.getpid() == self._main_pid:  # A pool's own process is being killed, and the main one knows why.
+        elif os.getpid() == self._main_pid:  # A prefork child's death is told by the main process, which knows why.
             if _is_delivered_again(task, escaping):
                 attempt.set_aside("Put back in the queue")
             else:
