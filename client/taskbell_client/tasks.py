@@ -13,17 +13,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
+from taskbell_client.arguments import Notify, check_timeout, checked_request
 from taskbell_client.file_names import LOG, free_name
-from taskbell_client.masking import masked
+from taskbell_client.masking import clipped, masked
+from taskbell_client.patience import PATIENCE_SECONDS
+from taskbell_client.problems import warn_once
 from taskbell_client.reporter import ACTIVE, Reporter
 from taskbell_client.run import Run
-from taskbell_client.tracking import PATIENCE_SECONDS, Notify, Tracked, checked_request, clipped, warn_once
+from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Refused, Transport
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-LONGEST_TIMEOUT_SECONDS = 365 * 24 * 60 * 60
 _LEASE_SECONDS = 30
 _MAX_FILE_BYTES = 50 * 1024 * 1024
 
@@ -55,11 +57,11 @@ class Task(Tracked):
             "runId": self._run.key,
             "to": to,
             "parentFlowId": flow_id,
-            "leaseSeconds": _LEASE_SECONDS,
             "timeoutSeconds": timeout and float(timeout),
-            "host": socket.gethostname() or None,
+            **lease(),
         }
         self._another = partial(Task, title, to=to, notify=notify, timeout=timeout, flow_id=flow_id, patience=patience)
+        self._holding: Json = {}  # Sent with each report, for a lease that was not taken at the start.
         self._latest: Json = {}
         self._told = self._latest
         self._needs_registering = True
@@ -69,7 +71,7 @@ class Task(Tracked):
     @property
     def run_id(self) -> str:
         """A lookup for `taskbell tasks show` and the API, known before the service has answered."""
-        return self._run.key
+        return self._run.request["runId"] or self._run.key
 
     def progress(self, text: str | None = None, percent: float | None = None) -> None:
         """Say how it is going, and raise `Cancelled` if it should stop. Only the latest is sent, so call it freely."""
@@ -178,7 +180,7 @@ class Task(Tracked):
         news = {} if latest is self._told else dict(latest)
         if "text" in news:
             news["text"] = clipped(news["text"])  # Only here, since masking is too slow for a tight loop.
-        status = self._reporter.progress(news)["status"]
+        status = self._reporter.progress(news | self._holding)["status"]
         self._told = latest
         if status not in ACTIVE:
             self._stop(status)
@@ -211,9 +213,8 @@ class Task(Tracked):
             warn_once(problem)
 
 
-def check_timeout(timeout: float) -> None:
-    if not 0.001 <= timeout <= LONGEST_TIMEOUT_SECONDS:
-        raise ValueError("timeout is in seconds, from 0.001 to a year.")
+def lease() -> Json:
+    return {"leaseSeconds": _LEASE_SECONDS, "host": socket.gethostname() or None}
 
 
 def current() -> Task:
