@@ -184,8 +184,11 @@ async def next_retry_at(tx: Tx) -> int | None:
     return at
 
 
-async def claim(tx: Tx, task_id: str, number: int, host: str) -> Attempt | None:
-    """None if it is someone else's, or no longer wanted."""
+async def claim(tx: Tx, task_id: str, number: int, host: str, holder: str | None = None) -> Attempt | None:
+    """None if it is someone else's, or no longer wanted. A `holder` unique to its caller makes it safe to repeat."""
+    if holder and await tasks.select(tx, "task_id = :id AND lease_holder = :holder", id=task_id, holder=holder):
+        own = await of(tx, task_id)
+        return own if own and (own.state, own.number) == ("claimed", number) else None
     row = await tx.row(
         f"""UPDATE task_launches SET state = 'claimed', stepped_aside = FALSE, attempt = :number, node = :node
             WHERE task_id = :id AND (NOT pinned OR node = :node)
@@ -203,7 +206,7 @@ async def claim(tx: Tx, task_id: str, number: int, host: str) -> Attempt | None:
         {"task_id": task_id},
         lease_ms=LEASE,
         lease_expires_at=tx.now + LEASE,
-        lease_holder=f"attempt {attempt.number}",
+        lease_holder=holder,
         lease_node=host,
         last_event_at=tx.now,
         timeout_ms=timeout,

@@ -1,12 +1,13 @@
 """`taskbell agent`."""
 
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from bot import views
-from bot.cli import common
+from bot.cli import common, watching
 from bot.cli.common import AsJson, print_json, warn, with_ledger
 from bot.errors import Refusal
 from ledger import tasks, transitions
@@ -53,9 +54,9 @@ def agent(
     async def ask(ledger: Ledger) -> Task:
         task = await ledger.write(start)
         try:
-            async with aclosing(ledger.store.changes()) as changes:
-                async for _ in changes:
-                    if not (task := await ledger.read(tasks.get, task.task_id)).is_live:
+            async with aclosing(watching.readings(ledger, partial(tasks.get, task_id=task.task_id))) as states:
+                async for task in states:
+                    if not task.is_live:
                         break
         finally:
             await ledger.write(_cancel_if_live, task.task_id)  # At Ctrl-C.

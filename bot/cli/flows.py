@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import typer
 
 from bot import views
 from bot.chat import flow_cards, phrases
-from bot.cli import common
+from bot.cli import common, watching
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
 from bot.runtimes import arguments
 from ledger.database import Ledger
@@ -198,9 +199,8 @@ def _change(lookup: str, change: Callable[[Tx, Flow], Awaitable[Flow]], as_json:
 
 async def _follow(ledger: Ledger, flow: Flow) -> Flow:
     told = None
-    async with aclosing(ledger.store.changes()) as changes:
-        async for _ in changes:
-            flow = await ledger.read(records.get, flow.flow_id)
+    async with aclosing(watching.readings(ledger, partial(records.get, flow_id=flow.flow_id))) as states:
+        async for flow in states:
             if not flow.is_live or flow.status is FlowStatus.BLOCKED:
                 break
             if (flow.current_step, flow.status) != told:

@@ -199,13 +199,16 @@ def wait(
 
     async def wait(ledger: Ledger) -> Task:
         task = await ledger.read(lookups.find, lookup)
+
+        async def as_it_stands(tx: Tx) -> Task:
+            return await creation.continuation(tx, await lookups.find(tx, task.task_id))
+
         try:
             async with (
                 asyncio.timeout(patience / SECOND if patience else None),
-                aclosing(ledger.store.changes()) as changes,
+                aclosing(watching.readings(ledger, as_it_stands)) as states,
             ):
-                async for _ in changes:
-                    task = await ledger.read(creation.continuation, await ledger.read(lookups.find, task.task_id))
+                async for task in states:
                     if not task.status.is_active:
                         break
         except TimeoutError:

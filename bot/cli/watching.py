@@ -1,13 +1,15 @@
-"""Keep something on the screen up to date with the ledger."""
+"""Follow the ledger as it changes."""
 
 import asyncio
 import shutil
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TypeVar
 
+from bot.cli.common import warn
 from ledger.database import Ledger
+from ledger.errors import Unavailable
 from ledger.transaction import Tx
 
 T = TypeVar("T")
@@ -21,14 +23,30 @@ def rows_that_fit(in_a_pipe: int) -> int:
     return max(1, shutil.get_terminal_size().lines - _LINES_AROUND_THE_ROWS) if sys.stdout.isatty() else in_a_pipe
 
 
+async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncGenerator[T]:
+    """Now and after each change. It waits out an outage, which a script would otherwise take for the work's failure."""
+    yield await ledger.read(read)
+    is_out = False
+    while True:
+        try:
+            async with aclosing(ledger.store.changes()) as changes:
+                async for _ in changes:
+                    latest, is_out = await ledger.read(read), False
+                    yield latest
+        except Unavailable as error:
+            if not is_out:
+                warn(f"{error} Still waiting.")
+            is_out = True
+            await asyncio.sleep(1)
+
+
 async def redraw_on_change(ledger: Ledger, read: Callable[[Tx], Awaitable[T]], draw: Callable[[T], None]) -> None:
     """At a terminal each drawing replaces the last. In a pipe they follow each other."""
     drawn = None
-    async with aclosing(ledger.store.changes()) as changes:
-        while True:
-            if (latest := await ledger.read(read)) != drawn:
+    async with aclosing(readings(ledger, read)) as states:
+        async for latest in states:
+            if latest != drawn:
                 print(_CLEAR_SCREEN if sys.stdout.isatty() else "" if drawn is None else "\n", end="")
                 draw(drawn := latest)
                 sys.stdout.flush()
             await asyncio.sleep(_BETWEEN_DRAWS_SECONDS)
-            await anext(changes)

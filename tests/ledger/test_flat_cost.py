@@ -2,9 +2,9 @@
 
 import sqlite3
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
-import asyncpg
 import pytest
 
 from benchmarks import history
@@ -18,7 +18,8 @@ from ledger.agents import recovery
 from ledger.flows.lookup import idle_on_board
 from ledger.listing import Filter
 from ledger.people import direct_session
-from ledger.store import copying, postgres
+from ledger.store import copying
+from ledger.store.postgres import PostgresStore
 from ledger.tasks import Status
 from ledger.timing import DAY, system_clock
 from tests.support.home import PEOPLE
@@ -165,21 +166,20 @@ async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
     so_far = (
         "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace"
     )
-    most_rows, query = Counter(), postgres._query
+    most_rows, query = Counter(), PostgresStore._query
 
-    async def counting(source, sql, params):
-        if isinstance(source, asyncpg.Pool):
-            async with source.acquire() as connection, connection.transaction():
-                return await counting(connection, sql, params)
-        before = await source.fetchval(so_far)
-        rows = await query(source, sql, params)
-        most_rows[sql] = max(most_rows[sql], await source.fetchval(so_far) - before)
+    async def counting(store, connection, sql, params):
+        # The counts start again between transactions.
+        async with nullcontext() if connection.is_in_transaction() else connection.transaction():
+            before = await connection.fetchval(so_far)
+            rows = await query(store, connection, sql, params)
+            most_rows[sql] = max(most_rows[sql], await connection.fetchval(so_far) - before)
         return rows
 
     with scratch_database() as url:
         await copying.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
         await meet_people(url)
-        monkeypatch.setattr(postgres, "_query", counting)
+        monkeypatch.setattr(PostgresStore, "_query", counting)
         async with Desk(url) as desk:
             for name, operation in OPERATIONS.items():
                 # From its sixth run, a prepared statement may get a plan that ignores its parameters.

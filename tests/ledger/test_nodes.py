@@ -2,11 +2,16 @@
 
 import asyncio
 import time
+from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from ledger import creation, launches, liveness, outbox, presence, transitions
+from bot.cli import watching
+from bot.runtimes.commands import attempt
+from ledger import creation, launches, liveness, outbox, presence, tasks, transitions
 from ledger.addresses import Origin
 from ledger.agents import recovery, sessions, turns
 from ledger.creation import NewTask
@@ -20,7 +25,9 @@ from ledger.results import Outcome
 from ledger.store import postgres as postgres_store
 from ledger.tasks import Status
 from ledger.timing import MINUTE, SECOND
+from taskbell_client.transport import Unreachable
 from tests.support import postgres
+from tests.support.ledgers import Desk
 
 ME = "telegram:111"
 
@@ -65,6 +72,39 @@ async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(de
     await serve_alone(desk, "a", 2 * MINUTE)
     assert (await desk.fresh(task)).error == "The node b stopped answering. It may still be running there."
     assert (await desk.read(launches.unheard_of), (await desk.read(launches.of, task.task_id)).state) == ([], "over")
+
+
+async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_attempt(desk):
+    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(Launch(["x"]), Pool("x"))))
+    loop, losses = asyncio.get_running_loop(), [Unreachable("The change may have been saved.")]
+
+    def write(*call):
+        answer = asyncio.run_coroutine_threadsafe(desk.write(*call), loop).result()
+        if losses:
+            raise losses.pop()
+        return answer
+
+    def claim():
+        return asyncio.to_thread(attempt._claim, SimpleNamespace(write=write), task.task_id, 1, MINUTE)
+
+    assert (await claim()).number == 1
+    assert await claim() is None
+
+
+async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
+    with postgres.own_server() as (url, crash):
+        async with Desk(url) as desk, Ledger(url) as waiter:
+            task = await desk.started()
+            async with aclosing(watching.readings(waiter, partial(tasks.get, task_id=task.task_id))) as states:
+                assert [(await anext(states)).status for _ in range(2)] == [Status.RUNNING] * 2
+                await asyncio.to_thread(crash)
+                await desk.store.rest()
+                await desk.finish(task)
+                said = ""
+                while "Still waiting" not in said:
+                    latest = await anext(states)
+                    said += capfd.readouterr().err
+                assert latest.status is Status.SUCCEEDED
 
 
 async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(desk):

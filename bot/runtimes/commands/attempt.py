@@ -6,6 +6,8 @@ import socket
 import sys
 import sysconfig
 import tempfile
+import time
+import uuid
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -23,7 +25,7 @@ from bot.state_folder import StateFolder
 from ledger import files, launches
 from ledger.launches import Launch
 from ledger.tasks import Status
-from ledger.transaction import Tx
+from ledger.timing import SECOND
 from taskbell_client.run import Run
 from taskbell_client.transport import Unreachable
 
@@ -113,21 +115,25 @@ def _is_json(path: Path) -> bool:
     return True
 
 
+def _claim(ledger: LedgerTransport, task_id: str, number: int, patience: int) -> launches.Attempt | None:
+    """A claim may be saved although its answer is lost, and then the attempt is offered to nobody else."""
+    holder, give_up_at = uuid.uuid4().hex, time.monotonic() + patience / SECOND
+    while time.monotonic() < give_up_at:
+        try:
+            return ledger.write(launches.claim, task_id, number, socket.gethostname(), holder)
+        except Unreachable:
+            time.sleep(1)
+    return None
+
+
 def _main() -> None:
     # The service hands over the settings that it has in force, since the file may be in the middle of an edit.
     settings = SettingsProvider(StateFolder.from_environment(), json.load(sys.stdin))
     with Path(os.devnull).open() as nothing:
         os.dup2(nothing.fileno(), STDIN)
     task_id, number = os.environ["TASKBELL_TASK_ID"], int(os.environ["TASKBELL_ATTEMPT"])
-
-    async def claim(tx: Tx) -> launches.Attempt | None:
-        return await launches.claim(tx, task_id, number, socket.gethostname())
-
     with closing(LedgerTransport(settings)) as ledger:
-        try:
-            attempt = ledger.write(claim)
-        except Unreachable:
-            return  # It is offered again.
+        attempt = _claim(ledger, task_id, number, settings.rules.timing.lost_after)
     if attempt:
         _Attempt(settings, task_id, number, attempt.launch).run()
 
