@@ -186,7 +186,10 @@ async def next_retry_at(tx: Tx) -> int | None:
 
 async def claim(tx: Tx, task_id: str, number: int, host: str, holder: str | None = None) -> Attempt | None:
     """None if it is someone else's, or no longer wanted. A `holder` unique to its caller makes it safe to repeat."""
-    if holder and await tasks.select(tx, "task_id = :id AND lease_holder = :holder", id=task_id, holder=holder):
+    held = holder and await tasks.select(tx, "task_id = :id AND lease_holder = :holder", id=task_id, holder=holder)
+    if held:
+        if not held[0].status.is_active:  # Nothing has started, so its place is free at once.
+            await tx.update("task_launches", {"task_id": task_id}, state="over")
         own = await of(tx, task_id)
         return own if own and (own.state, own.number) == ("claimed", number) else None
     row = await tx.row(

@@ -91,6 +91,14 @@ async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_atte
     assert await claim() is None
 
 
+async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(desk):
+    task = await desk.new(launch=(Launch(["x"]), Pool("x")))
+    await desk.write(launches.claim, task.task_id, 1, "host", "holder")
+    await desk.change(transitions.cancel, task, "me")
+    assert await desk.write(launches.claim, task.task_id, 1, "host", "holder") is None
+    assert await desk.read(launches.claimed) == []
+
+
 async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
     with postgres.own_server() as (url, crash):
         async with Desk(url) as desk, Ledger(url) as waiter:
