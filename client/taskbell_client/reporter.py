@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from taskbell_client.run import Run, age_of
+from taskbell_client.run import Run, age_of, now
 from taskbell_client.transport import Json, Refused, Transport, Unreachable
 
 ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes on when it is heard from.
@@ -11,6 +11,7 @@ ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes 
 # In a flow's spooled result, the keys to set in whatever state the ledger has by then. The API has no such field.
 STATE_UPDATE = "stateUpdate"
 
+_NOTE_KEEPS_MS = 24 * 60 * 60 * 1000
 _UNAUTHORIZED = 401
 _NOT_FOUND = 404
 _CONFLICT = 409
@@ -42,6 +43,8 @@ class Reporter:
     def deliver(self) -> list[str]:
         """Send the files and then the result. Returns what was wrong with files that can never be sent."""
         assert self._run.result is not None and self._run.ended_at is not None
+        if self._run.is_set_aside and now() - self._run.ended_at > _NOTE_KEEPS_MS:
+            return []  # Its task may have ended and been pruned since, and would be made again only to time out.
         self._task_id = None  # The key finds the task, or makes it again if it is gone.
         task_id = self._started()
         if self._run.is_set_aside:

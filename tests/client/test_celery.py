@@ -17,8 +17,11 @@ from pathlib import Path
 import pytest
 from celery import Celery
 
+from ledger.timing import DAY
 from taskbell_client.celery import report_tasks
 from taskbell_client.celery.options import Options
+from taskbell_client.run import Service, now
+from taskbell_client.spool import Spool
 from tests.fakes.waiting import until
 from tests.support.home import finished, is_gone
 from tests.support.programs import elsewhere, said, start
@@ -229,6 +232,16 @@ async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwa
     assert await shop.results_told() == sorted([*once_each(while_away, *while_hanging), (patient, None)])
     assert "Attempt 1 failed" in (await shop.task(patient, status="running"))["progressSummary"]
     assert not shop.has_a_lease(patient)
+
+
+async def test_a_retry_that_lay_in_the_spool_for_a_week_does_not_bring_its_pruned_task_back(served):
+    run = Options(("*",), None, "done_only", show_arguments=False, timeout=3600, patience=1).run_of("shop.a", "id", {})
+    run.began_at = run.ended_at = now() - 8 * DAY
+    run.service, run.result = Service(served.url, served.token), {"text": "Attempt 1 failed.", "leaseSeconds": 0}
+    spool = Spool(served.state / "spool")
+    spool.reserve(run).release()
+    assert (await served.cli("flush")).code == 0
+    assert (await served.tasks(), list(spool.runs())) == ([], [])
 
 
 def test_arguments_are_shown_on_request_and_a_delay_adds_to_the_timeout():
