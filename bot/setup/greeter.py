@@ -26,6 +26,7 @@ class Greeter:
         self.bot_name = ""
         self._oldest_message = oldest_message
         self._known = known
+        self._passed_over: set[Address] = set()
         self._is_ready = asyncio.Event()
         self._codes: dict[Address, str] = {}
         self._wants_a_user = False
@@ -70,7 +71,11 @@ class Greeter:
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         is_backlog = inbound.sent_at is not None and time.time() * SECOND - inbound.sent_at > self._oldest_message
-        if is_backlog or not self._wants_a_user or inbound.sender in self._known:
+        is_known = inbound.sender in self._known
+        if is_known and self._wants_a_user and not is_backlog and inbound.sender not in self._passed_over:
+            self._passed_over.add(inbound.sender)
+            print(f"\n! {inbound.sender} is in the settings already, so it gets no code.", flush=True)
+        if is_backlog or not self._wants_a_user or is_known:
             # It is for the service, and Telegram keeps what is never handled.
             await asyncio.Future()
         if not inbound.place.is_direct:

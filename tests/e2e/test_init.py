@@ -159,6 +159,7 @@ async def test_a_command_that_was_waiting_at_telegram_is_left_for_the_service(ho
         terminal.type(await code_given_to(telegram, "telegram:111") + "\n")
         assert await exit_code(terminal) == 0
     assert telegram.posts_to(ana) == []
+    assert terminal.screen.count(f"{ana} is in the settings already") == 1
     await home.serve()
     await telegram.wait_for_post(ana, "This chat")
 
