@@ -12,6 +12,7 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
 from rich.console import Console
 
 from adapters.console import ConsoleAdapter
@@ -72,6 +73,8 @@ async def run_demo(told_to_stop: asyncio.Event) -> None:
             await tour.end_commands()
             with suppress(asyncio.CancelledError):
                 await showing
+        # The last step's supervisor outlives its result, and still writes in the folder.
+        await asyncio.to_thread(psutil.wait_procs, psutil.Process().children(), _PATIENCE_SECONDS)
 
 
 class _Tour:

@@ -62,8 +62,8 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     async def matching(parts: Iterable[str], limit: int, **more: Any) -> list[Task]:
         return await newest.of_any(tx, parts, reach.on_tasks, "created_at", limit, **params, **more)
 
-    active = f"(:typed IN (run_id, child_session_key) OR {newest.IN_SESSION}) AND {ACTIVE}"
-    repeatable = ("run_id = :typed", "child_session_key = :typed", *newest.IN_SESSION_BY["created_at"])
+    active = f"(:typed IN (run_id, child_session_key) OR :key IN (requester_session_key, owner_key)) AND {ACTIVE}"
+    repeatable = ("run_id = :typed", "child_session_key = :typed", *newest.ASKED_FOR_OR_OWNED)
     found = await matching([active], _CANDIDATES) if to_change else []
     found = found or await matching(repeatable, 1)
     found = found or await matching(["task_id >= :lower AND task_id < :after"], _CANDIDATES, after=lookup.lower() + "~")

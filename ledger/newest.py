@@ -12,13 +12,10 @@ Time = Literal["created_at", "ended_at"]
 IN_SESSION = ":key IN (requester_session_key, owner_key, board_key)"
 # With `<>` in place of `nullif`, PostgreSQL would expect many matches, and scan for them.
 IN_THREAD = "nullif(owner_key, board_key) = :key"
+ASKED_FOR_OR_OWNED = ("requester_session_key = :key", "nullif(owner_key, requester_session_key) = :key")
 # The session once more, in parts that each have an index in the order of that time.
 IN_SESSION_BY: dict[Time, tuple[str, ...]] = {
-    "created_at": (
-        "requester_session_key = :key",
-        "nullif(owner_key, requester_session_key) = :key",
-        "nullif(board_key, owner_key) = :key",
-    ),
+    "created_at": (*ASKED_FOR_OR_OWNED, "nullif(board_key, owner_key) = :key"),
     "ended_at": ("board_key = :key", IN_THREAD, "nullif(requester_session_key, owner_key) = :key"),
 }
 

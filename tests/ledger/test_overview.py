@@ -38,6 +38,14 @@ async def test_a_session_lists_what_it_asked_for_what_it_owns_and_its_threads_ea
         assert (await desk.read(lookup.find, key)).task_id == oldest_first[-1]
 
 
+async def test_a_channels_key_does_not_name_a_task_of_its_thread(desk):
+    channel = "agent:main:slack:channel:C1"
+    own = await desk.new(session_key=channel)
+    await desk.new(session_key=f"{channel}:thread:1.1")
+    for to_change in (False, True):
+        assert await desk.read(lookup.find, channel, to_change=to_change) == own
+
+
 async def test_a_result_is_backlog_until_it_is_delivered_and_then_a_delay_for_an_hour(desk):
     await desk.ended(to="telegram:111")
     desk.skip(7 * SECOND)
