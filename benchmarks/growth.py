@@ -55,4 +55,4 @@ async def page(run: Run) -> AsyncIterator[Figure]:
         readers.append(partial(visitor.read, "/ui/tasks"))
     yield await _compare(run, "The Tasks page", 30, [timed(read) for read in readers])
     searches = [timed(partial(read, q="no such words")) for read in readers]
-    yield await _compare(run, "A search there that finds nothing", 1, searches, at_most=None)
+    yield await _compare(run, "A search there that finds nothing", 9, searches, at_most=None)

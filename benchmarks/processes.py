@@ -31,7 +31,7 @@ async def launch(run: Run) -> AsyncIterator[Figure]:
 
     commands = ("tasks list", "run -- true")
     bare, *ours = await medians(
-        run.rounds(9), timed(import_libraries), *(timed(partial(rig.taskbell, *each.split())) for each in commands)
+        run.rounds(31), timed(import_libraries), *(timed(partial(rig.taskbell, *each.split())) for each in commands)
     )
     for command, seconds in zip(commands, ours, strict=True):
         yield Figure(f"`{command}`, as a process", seconds, bare, "importing its libraries", "ms", at_most=1.5)

@@ -42,7 +42,7 @@ async def lifecycles(run: Run) -> AsyncIterator[Figure]:
             return asyncio.to_thread(baselines.bare_lifecycles_a_second, run.folder / "bare.db", commits, per_commit)
 
         many, huey, bare_many, one, bare_one = await medians(
-            run.rounds(7),
+            run.rounds(15),
             partial(_rate, CALLERS, each, caller),
             partial(asyncio.to_thread, baselines.huey_tasks_a_second, run.folder / "huey.db", CALLERS * each),
             partial(bare, each, CALLERS),
@@ -73,6 +73,6 @@ async def http(run: Run) -> AsyncIterator[Figure]:
 
         each = 3 * run.rounds(6)
         reported, empty = await medians(
-            run.rounds(7), partial(_rate, CALLERS, each, reporter), partial(_rate, CALLERS, each, prober)
+            run.rounds(15), partial(_rate, CALLERS, each, reporter), partial(_rate, CALLERS, each, prober)
         )
     yield Figure(f"Their requests over HTTP, {CALLERS} callers", reported, empty, "`/healthz`", "/s", at_least=1 / 3)
