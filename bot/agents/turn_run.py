@@ -16,7 +16,7 @@ from bot.agents.transcript import Transcript
 from bot.loops import complain, persist
 from ledger import files, launches, liveness, results, tasks, transitions
 from ledger.agents import recovery, relay, sessions, turns
-from ledger.agents.turns import Turn
+from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
 from ledger.launches import Attempt
@@ -94,7 +94,7 @@ class TurnRun:
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
         self._transcript = Transcript()
         await conversation.prompt(prompt, self._transcript, self._permit)
-        return self._transcript.answer
+        return "" if self._turn.kind is Kind.HEARTBEAT and self._transcript.is_all_clear else self._transcript.answer
 
     async def _reason_to_stop(self) -> Outcome | None:
         return self._overtime() if await self._ledger.read(turns.is_open, self._turn) else Outcome(Status.CANCELLED)

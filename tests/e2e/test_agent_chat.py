@@ -130,7 +130,7 @@ async def test_an_agent_that_is_down_slow_or_silent_never_costs_a_result(home, a
 
 async def test_an_idle_heartbeat_calls_no_model_until_there_is_a_checklist(home, agents, chat):
     (home.state / "HEARTBEAT.md").write_text("# Checklist\n<!-- Add lines -->\n- \n")
-    agents.on("heartbeat", ["say", "HEARTBEAT_OK"])
+    agents.on("heartbeat", ["say", "All is well. HEARTBEAT_OK"])
     await agents.serve(chat, heartbeat={"every": "200ms"})
     await home.cli("event", "--session", "agent:main:slack:channel:C1", "--next-heartbeat", "a tick has passed")
     await chat.wait_for_post(ME, "a tick has passed")
@@ -142,7 +142,7 @@ async def test_an_idle_heartbeat_calls_no_model_until_there_is_a_checklist(home,
 
 async def test_what_an_agent_says_beside_heartbeat_ok_is_posted(home, agents, chat):
     (home.state / "HEARTBEAT.md").write_text("- Are the backups made?\n- Is the disk full?\n")
-    agents.on("heartbeat", ["say", "Backups: HEARTBEAT_OK\nThe disk is full."])
+    agents.on("heartbeat", ["say", "The disk is full.\nBackups: HEARTBEAT_OK"])
     await agents.serve(chat, heartbeat={"every": "200ms"})
     await chat.wait_for_post(ME, "The disk is full.", 60)
 
