@@ -96,8 +96,8 @@ def ledgers(tmp_path_factory):
 
 
 def count_steps(patch):
-    """Gives the most steps that each statement has taken in one run, on the connections made from now on."""
-    most = Counter()
+    """Gives each statement's steps, in all and in its longest run, on the connections made from now on."""
+    in_all, most = Counter(), Counter()
 
     class Counting(sqlite3.Connection):
         sql, steps = "", 0
@@ -115,10 +115,11 @@ def count_steps(patch):
 
         def step(self):
             self.steps += 1
+            in_all[self.sql] += 1
             most[self.sql] = max(most[self.sql], self.steps)
 
     patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Counting))
-    return most
+    return in_all, most
 
 
 async def meet_people(database):
@@ -129,7 +130,7 @@ async def meet_people(database):
 async def steps_by_statement(path, operation, monkeypatch):
     await meet_people(path)
     with monkeypatch.context() as patch:
-        steps = count_steps(patch)
+        steps, _ = count_steps(patch)
         async with Desk(path) as desk:
             await operation(desk)
     return steps
@@ -149,7 +150,7 @@ async def test_a_service_at_work_scans_no_table_that_grows(home, fakes, monkeypa
     home.configure(fake, jobs={"ship": {"flow": "ship.yaml"}}, **PEOPLE)
     history.fill(home.database, LARGE)
     await meet_people(home.database)
-    steps = count_steps(monkeypatch)
+    _, steps = count_steps(monkeypatch)
     async with Service(SettingsProvider(StateFolder(home.state))).running():
         await fake.command(me, me, "run ship")
         await fake.press(await fake.wait_for_post(me, "needs approval"), "Approve", me)
