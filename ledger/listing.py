@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from ledger import newest, tasks
 from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
@@ -37,7 +37,7 @@ class Filter:
     reach: Reach = EVERYTHING
     among: tuple[Status, ...] = ()
     text: str = ""
-    ended_since: int | None = None
+    ended_since: int | None = None  # Bounds `last_ended` alone.
 
     @property
     def statuses(self) -> tuple[Status, ...]:
@@ -111,16 +111,10 @@ def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
         UNSUCCESSFUL: wanted.is_only_unsuccessful,
         newest.IN_SESSION: key,
         "created_at >= :since": wanted.since,
-        "ended_at >= :ended_since": wanted.ended_since,
         f"({_HAS_TEXT})": wanted.text,
     }
-    params = {"runtime": wanted.runtime, "status": wanted.status, "among": list(wanted.among), **wanted.reach.params}
-    params |= {
-        "key": key,
-        "since": wanted.since,
-        "ended_since": wanted.ended_since,
-        "pattern": _containing(wanted.text),
-    }
+    params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.reach.params}
+    params |= {"key": key, "among": list(wanted.among), "pattern": _containing(wanted.text)}
     return " AND ".join(condition for condition, used in conditions.items() if used), params
 
 
@@ -149,6 +143,9 @@ async def _page_by(tx: Tx, by: Time, wanted: Filter, limit: int, after: tuple[in
     condition, params = _where(tx, wanted)
     if by == "ended_at":
         condition += f" AND ended_at IS NOT NULL AND NOT {ACTIVE}"
+        if wanted.ended_since:
+            condition += " AND ended_at >= :ended_since"
+            params["ended_since"] = wanted.ended_since
     if after:
         condition += f" AND ({by}, seq) < (:after_at, :after_seq)"
         params |= {"after_at": after[0], "after_seq": after[1]}
@@ -158,7 +155,8 @@ async def _page_by(tx: Tx, by: Time, wanted: Filter, limit: int, after: tuple[in
 async def end_of_nth_last(tx: Tx, number: int) -> int | None:
     """When the task ended that has `number` later ones, if there are so many."""
     ends = "SELECT ended_at FROM task_runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET :number"
-    return cast(int | None, await tx.value(ends, number=number))
+    at: int | None = await tx.value(ends, number=number)
+    return at
 
 
 async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:

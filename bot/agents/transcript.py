@@ -12,8 +12,8 @@ from ledger.transitions import Progress
 _MARKS = "[*_`]{0,3}"
 # Each counts only as a word by itself, and NO_REPLY only at either end, since it may also be what the text is about.
 _ALL_IS_WELL = re.compile(rf"(?<!\S){_MARKS}HEARTBEAT_OK{_MARKS}[.!,]?(?!\S)")
-_ALL_CLEAR = re.compile(rf"(?s).{{0,300}}(?:[.!]\s|\n)\s*{_MARKS}HEARTBEAT_OK{_MARKS}[.!]?")
 _NO_REPLY = re.compile(rf"\A{_MARKS}NO_REPLY{_MARKS}\.?(?!\S)|(?<!\S){_MARKS}NO_REPLY{_MARKS}\.?\Z")
+_REMARK_AND_VERDICT = re.compile(rf"(?s).{{0,300}}(?:[.!]\s|\n)\s*{_MARKS}HEARTBEAT_OK{_MARKS}[.!]?")
 _MAX_TEXT = 1024 * 1024
 _LOG_LINES = 200
 
@@ -54,7 +54,7 @@ class Transcript:
     @property
     def is_all_clear(self) -> bool:
         """A short remark that ends on the token as its verdict. Posting it would ring the owner at every tick."""
-        return bool(_ALL_CLEAR.fullmatch(self.exact))
+        return bool(_REMARK_AND_VERDICT.fullmatch(self.exact))
 
     @property
     def exact(self) -> str:

@@ -7,12 +7,13 @@ one whose code is typed at the terminal is the user.
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from adapters.contract import Adapter, Card, ConnectError, Inbound, Reply, Suggestion
 from bot.errors import Refusal
 from bot.setup import prompts
 from ledger.addresses import Address
+from ledger.people import People
 from ledger.timing import SECOND
 
 _CONNECT_SECONDS = 30
@@ -21,11 +22,11 @@ _CONNECT_SECONDS = 30
 class Greeter:
     """The adapter's `Host`."""
 
-    def __init__(self, adapter: Adapter, oldest_message: int, known: Collection[Address]) -> None:
+    def __init__(self, adapter: Adapter, oldest_message: int, people: People) -> None:
         self.adapter = adapter
         self.bot_name = ""
         self._oldest_message = oldest_message
-        self._known = known
+        self._people = people
         self._passed_over: set[Address] = set()
         self._is_ready = asyncio.Event()
         self._codes: dict[Address, str] = {}
@@ -71,7 +72,7 @@ class Greeter:
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         is_backlog = inbound.sent_at is not None and time.time() * SECOND - inbound.sent_at > self._oldest_message
-        is_known = inbound.sender in self._known
+        is_known = self._people.at(inbound.sender) is not None
         if is_known and self._wants_a_user and not is_backlog and inbound.sender not in self._passed_over:
             self._passed_over.add(inbound.sender)
             print(f"\n! {inbound.sender} is in the settings already, so it gets no code.", flush=True)

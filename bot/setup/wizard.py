@@ -127,8 +127,7 @@ class Introduction:
 
     async def by_itself(self) -> None:
         rules = self._settings.rules
-        known = [own for person in rules.people.persons for own in person.ids]
-        greeter = Greeter(self._draft.adapter(), rules.timing.command_max_age, known)
+        greeter = Greeter(self._draft.adapter(), rules.timing.command_max_age, rules.people)
 
         async def meet() -> None:
             if self._user is None:

@@ -82,7 +82,7 @@ async def add_signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flo
         raise Conflict(f"Flow {flow.flow_id} {why}, so it takes no signal.")
     at = max([tx.now, *(signal["at"] + 1 for signal in flow.signals)])  # It tells two like signals apart.
     signals = [*flow.signals, {"event": event, "at": at} | ({} if payload is None else {"payload": payload})]
-    if sum(not signal.get("taken") for signal in signals) > MAX_SIGNALS:
+    if len(untaken_signals(flow)) >= MAX_SIGNALS:
         raise TooLarge(f"Flow {flow.flow_id} already has {MAX_SIGNALS} signals that it has not waited for.")
     return await records.update(tx, flow, signals_json=checked_json(signals[-MAX_SIGNALS:], "A flow's list of signals"))
 

@@ -103,9 +103,8 @@ async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, i
     """Ended tasks go by their end, or else a long one would drop out of sight just as it ends."""
     among = _STATUS_CHOICES[choice]
     is_by_end = not any(status.is_active for status in among)
-    if is_by_end:
-        return Page(await listing.last_ended(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
-    return Page(await listing.page(tx, replace(wanted, among=among, ended_since=None), ONE_MORE, after))
+    read = listing.last_ended if is_by_end else listing.page
+    return Page(await read(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
 
 
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
