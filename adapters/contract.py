@@ -1,9 +1,10 @@
 """What the application and a chat platform agree on: cards out, inbound events in, and classified errors."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import IO, Protocol
 
 from ledger.addresses import Address
 
@@ -62,9 +63,19 @@ class Card:
 
 @dataclass(frozen=True)
 class Upload:
+    """A file to post. Its caller opens and closes `file`, and an adapter reads it from the start."""
+
     name: str
-    data: bytes
+    file: IO[bytes]
     caption: str
+
+    @property
+    def size(self) -> int:
+        return self.file.seek(0, os.SEEK_END)
+
+    def rewound(self) -> IO[bytes]:
+        self.file.seek(0)
+        return self.file
 
 
 @dataclass(frozen=True)

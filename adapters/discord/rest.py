@@ -32,7 +32,7 @@ class Rest:
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
         payload = _keyed(Card(text=upload.caption or upload.name), key)
         payload["attachments"] = [{"id": 0, "filename": upload.name}]
-        file = discord.File(io.BytesIO(upload.data), upload.name)
+        file = discord.File(io.BytesIO(upload.rewound().read()), upload.name)
         form = [
             {"name": "payload_json", "value": json.dumps(payload)},
             {"name": "files[0]", "value": file.fp, "filename": upload.name, "content_type": "application/octet-stream"},

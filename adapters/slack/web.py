@@ -91,8 +91,8 @@ class Web:
         async with web_client(self._token, self._api_url) as client:
             # Only the last of the three calls shows the file.
             async with self.attempts.asking(UPLOAD_SECONDS):
-                slot = await client.files_getUploadURLExternal(filename=upload.name, length=len(upload.data))
-                await _post_to(slot["upload_url"], data=io.BytesIO(upload.data))
+                slot = await client.files_getUploadURLExternal(filename=upload.name, length=upload.size)
+                await _post_to(slot["upload_url"], data=io.BytesIO(upload.rewound().read()))
             async with self.attempts.posting():
                 await client.files_completeUploadExternal(
                     files=[{"id": slot["file_id"], "title": upload.name}],

@@ -72,7 +72,7 @@ class TelegramAdapter:
         async with self._attempts.posting(UPLOAD_SECONDS):
             message = await self._bot.send_document(
                 int(address.to),
-                upload.data,
+                upload.rewound().read(),
                 filename=upload.name,
                 caption=render.caption_html(upload.caption) or None,
                 parse_mode=ParseMode.HTML,

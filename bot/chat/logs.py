@@ -1,6 +1,7 @@
 """Send a task's log to the one who asked for it, and to nobody else."""
 
 import asyncio
+import io
 import secrets
 
 from adapters.contract import Adapter, Card, Inbound, Reply, SendError, Upload
@@ -42,4 +43,4 @@ async def answer(ledger: Ledger, adapter: Adapter, inbound: Inbound, task: Task)
 def _log_file(task: Task, log: str, limit: int) -> Upload:
     data = f"{log}\n".encode()
     what = "The log" if len(data) <= limit else "The end of the log"
-    return Upload(f"{task.task_id}.log", data[-limit:], f"{what} of {task.title} ({task.task_id})")
+    return Upload(f"{task.task_id}.log", io.BytesIO(data[-limit:]), f"{what} of {task.title} ({task.task_id})")

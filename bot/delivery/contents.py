@@ -1,5 +1,6 @@
 """A message's contents as they are frozen in the ledger. This is a stored format: change it only by migration."""
 
+import io
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -39,7 +40,9 @@ async def upload_of(tx: Tx, message: Message) -> Upload:
         data = await files.contents(tx, await files.require(tx, file.task_id or "", file.name))
     else:
         data = file.text.encode()
-    return Upload(tx.scrub(file.name), data, joined(file.caption, REPEAT_LABEL if message.unsettled else ""))
+    return Upload(
+        tx.scrub(file.name), io.BytesIO(data), joined(file.caption, REPEAT_LABEL if message.unsettled else "")
+    )
 
 
 def _buttons(stored: dict[str, Any]) -> tuple[Button, ...]:

@@ -137,10 +137,10 @@ class Courier:
             raise SendError(
                 Failure.PERMANENT if isinstance(error, NotFound) else Failure.TRANSIENT, str(error)
             ) from None
-        if not 0 < len(upload.data) <= self._limits.upload_bytes:
+        if not 0 < upload.size <= self._limits.upload_bytes:
             limit = f"it is over the platform's limit of {self._limits.upload_bytes // 1024**2} MiB"
-            raise SendError(Failure.PERMANENT, limit if upload.data else "it is empty")
-        more_time = 20 + len(upload.data) / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+            raise SendError(Failure.PERMANENT, limit if upload.size else "it is empty")
+        more_time = 20 + upload.size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
         return await self._call(self._adapter.upload(self._address, upload, message.key), more_time)
 
     async def _record_failure(self, message: Message, error: SendError, was_in_doubt: bool) -> None:

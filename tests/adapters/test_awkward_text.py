@@ -1,5 +1,6 @@
 """Text stays text on every platform, and the largest cards are accepted."""
 
+import io
 import json
 
 from adapters.contract import (
@@ -46,7 +47,9 @@ async def test_awkward_text_reads_as_written_in_every_field(bench):
 
 async def test_awkward_text_reads_as_written_in_a_caption(bench):
     for number, text in enumerate(AWKWARD):
-        await bench.adapter.upload(bench.address(bench.chat), Upload("log.txt", b"log", text), f"key{number}")
+        await bench.adapter.upload(
+            bench.address(bench.chat), Upload("log.txt", io.BytesIO(b"log"), text), f"key{number}"
+        )
         post = bench.fake.posts[-1]
         assert (text in post.text, post.pings, post.markup) == (True, [], []), post.text
 

@@ -1,4 +1,5 @@
 import asyncio
+import io
 
 import pytest
 
@@ -77,7 +78,7 @@ async def test_a_repeated_key_posts_once_even_if_the_first_copy_was_deleted(benc
 
 async def test_an_upload_is_found(bench):
     address = bench.address(bench.user)
-    message_id = await bench.adapter.upload(address, Upload("log.txt", b"log", ""), "key")
+    message_id = await bench.adapter.upload(address, Upload("log.txt", io.BytesIO(b"log"), ""), "key")
     assert await bench.adapter.find(address, "key", 0) == message_id
 
 

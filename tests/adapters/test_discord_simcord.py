@@ -1,5 +1,7 @@
 """A second opinion: the Discord client against simcord, which other people wrote from the same documentation."""
 
+import io
+
 import discord
 import simcord
 
@@ -88,7 +90,7 @@ async def test_a_button_works_after_a_restart(world):
 @simulated
 async def test_a_message_is_sent_found_and_edited_and_a_file_follows(world):
     message_id = await world.rest.post(world.address, NOTICE, "first")
-    upload_id = await world.rest.upload(world.address, Upload("log.txt", b"41 passed", "the log"), "second")
+    upload_id = await world.rest.upload(world.address, Upload("log.txt", io.BytesIO(b"41 passed"), "the log"), "second")
     assert [await world.rest.find(world.address, key, 0) for key in ("first", "second", "third")] == [
         message_id,
         upload_id,

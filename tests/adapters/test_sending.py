@@ -1,6 +1,7 @@
 """What every adapter promises about posting."""
 
 import asyncio
+import io
 import time
 
 import pytest
@@ -10,7 +11,7 @@ from tests.adapters.bench import BOARD, NOTICE, Bench, failure_of
 from tests.fakes.platform import Exchange
 from tests.fakes.waiting import until
 
-LOG = Upload("log.txt", b"line 1\n\x00\xff", "make test · k3x9ab")
+LOG = Upload("log.txt", io.BytesIO(b"line 1\n\x00\xff"), "make test · k3x9ab")
 
 
 async def test_a_card_arrives_whole_in_a_dm_a_chat_and_a_thread(bench):
@@ -50,7 +51,7 @@ async def test_an_upload_keeps_its_place_bytes_and_caption(bench):
     for number, place in enumerate((bench.user, bench.thread)):
         await bench.adapter.upload(bench.address(place), LOG, f"key{number}")
         (post,) = bench.fake.posts_to(place)
-        assert post.file == (LOG.name, LOG.data)
+        assert post.file == (LOG.name, LOG.file.getvalue())
         assert LOG.caption in post.text
 
 

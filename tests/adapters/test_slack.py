@@ -1,3 +1,5 @@
+import io
+
 import pytest
 from slack_sdk.models.blocks import Block
 
@@ -134,7 +136,9 @@ def test_the_manifest_asks_for_what_the_check_expects():
 async def test_a_missing_scope_is_named_and_stops_only_its_own_call(bench):
     bench.fake.scopes.remove("files:write")
     (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
-    error = await failure_of(bench.adapter.upload(bench.address(bench.chat), Upload("a.txt", b"a", ""), "key"))
+    error = await failure_of(
+        bench.adapter.upload(bench.address(bench.chat), Upload("a.txt", io.BytesIO(b"a"), ""), "key")
+    )
     assert "files:write" in problem.fix
     assert (error.failure, "files:write" in str(error)) == (Failure.PERMANENT, True)
     assert await bench.fake.command(bench.thread, bench.user)
