@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from ledger.limits import Limits
 from ledger.people import People
 from ledger.scrubbing import Scrubber
 from ledger.store.base import Query, Row
@@ -20,6 +21,7 @@ class Rules:
     people: People = field(default_factory=People)
     timing: Timing = field(default_factory=Timing)
     scrub: Scrubber = field(default_factory=Scrubber)
+    limits: Limits = field(default_factory=Limits)
     node: str = ""  # Which machine and state folder this is. Empty on SQLite, where there is only one.
 
 
@@ -32,6 +34,7 @@ class Tx:
         self.people = rules.people
         self.timing = rules.timing
         self.scrub = rules.scrub
+        self.limits = rules.limits
         self.node = rules.node
 
     async def rows(self, sql: str, /, **params: Any) -> list[Row]:

@@ -19,6 +19,7 @@ from bot.settings.agents import AgentSettings, MediaKind, MediaSettings
 from bot.settings.jobs import JobName, JobSettings
 from bot.settings.tables import Duration, Table, matching
 from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
+from ledger.limits import Limits
 from ledger.people import UNCLAIMED, People, Person
 from ledger.timing import MINUTE, Timing
 
@@ -118,8 +119,13 @@ class DiscordSettings(Table):
 
 
 if TYPE_CHECKING:
-    TimingSettings = Table
+    LimitsSettings = TimingSettings = Table
 else:
+    LimitsSettings = create_model(
+        "LimitsSettings",
+        __base__=Table,
+        **{name: (int, Field(default, gt=0)) for name, default in asdict(Limits()).items()},
+    )
     TimingSettings = create_model(
         "TimingSettings",
         __base__=Table,
@@ -135,6 +141,7 @@ class Settings(Table):
     people: dict[PersonName, PersonSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
     heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
+    limits: LimitsSettings = Field(default_factory=LimitsSettings)
     timing: TimingSettings = Field(default_factory=TimingSettings)
     telegram: dict[AccountName, TelegramSettings] = Field(default_factory=dict)
     slack: dict[AccountName, SlackSettings] = Field(default_factory=dict)

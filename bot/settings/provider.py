@@ -10,6 +10,7 @@ from bot.errors import SettingsError
 from bot.settings import loading
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
+from ledger.limits import Limits
 from ledger.scrubbing import Scrubber
 from ledger.timing import Timing
 from ledger.transaction import Rules
@@ -28,7 +29,11 @@ class SettingsProvider:
         self.current, self.text = loading.parse(text, self.folder.settings), text
         secrets = [*loading.secrets_in(self.current, os.environ), self.folder.stored_token() or ""]
         self.rules = Rules(
-            self.current.known_people(), Timing(**dict(self.current.timing)), Scrubber(secrets), self._node
+            self.current.known_people(),
+            Timing(**dict(self.current.timing)),
+            Scrubber(secrets),
+            Limits(**dict(self.current.limits)),
+            self._node,
         )
 
     @cached_property

@@ -1,0 +1,8 @@
+"""Schema changes for approvals."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass
