@@ -119,7 +119,8 @@ class DiscordSettings(Table):
 
 
 if TYPE_CHECKING:
-    LimitsSettings = TimingSettings = Table
+    LimitsSettings = Table
+    TimingSettings = Table
 else:
     LimitsSettings = create_model(
         "LimitsSettings",
