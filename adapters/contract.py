@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import IO, Protocol
@@ -93,6 +94,7 @@ class Inbound:
     is_to_bot: bool = False  # It is in the bot's DM, mentions it, or is a reply to it.
     reply_to: str | None = None  # The id, as `send` gave it, of the message that it answers.
     is_text_withheld: bool = False
+    is_anonymous: bool = False  # A command sent in a group's or a channel's name. `sender` is then the chat itself.
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,7 @@ class Checkup:
     finding: str
     fix: str | None = None
     failed_token: str | None = None  # Such as "bot token", when that one did not sign in.
+    about_agents_in_groups: bool = False  # It matters only where people talk to an agent in a shared chat.
 
 
 class Host(Protocol):
@@ -180,6 +183,13 @@ class Host(Protocol):
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         """Act, and give the answer if one is due. Never raises, but may outlast a platform's reply deadline."""
+
+    def paced(self, place: Address) -> AbstractAsyncContextManager[None]:
+        """Guard one attempt to post or edit an answer. Entering waits for the chat's pace and for any hold on it.
+
+        A `SendError` with `retry_after` that passes through starts a hold. Entering raises a permanent `SendError`
+        if too many answers already wait for that chat.
+        """
 
     async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
         """Complete the last word of `inbound.command`, which is empty after a trailing space."""

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from adapters.contract import Adapter, Card, ConnectError, Inbound, Reply, Suggestion
 from bot.errors import Refusal
@@ -86,6 +87,9 @@ class Greeter:
                 self._codes[inbound.sender] = code
         code = self._codes[inbound.sender]
         return Reply(Card(text=f"If you are running taskbell init, type this code there: {code[:4]} {code[4:]}"))
+
+    def paced(self, place: Address) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
         return ()
