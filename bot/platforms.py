@@ -1,6 +1,8 @@
 """Make an adapter for each account in the settings. An SDK is imported only if its platform is used."""
 
-from adapters.contract import Adapter
+from collections.abc import Iterable, Iterator
+
+from adapters.contract import Adapter, Checkup
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.model import Settings
 from ledger.addresses import DEFAULT_ACCOUNT
@@ -34,3 +36,16 @@ def adapters_for(settings: Settings) -> dict[AccountKey, Adapter]:
 
         adapters["discord", name] = DiscordAdapter(name, **dict(discord))
     return adapters
+
+
+def relevant(checkups: Iterable[Checkup], settings: Settings, key: AccountKey) -> Iterator[Checkup]:
+    """An account's checkups that matter with these settings.
+
+    One about agents in groups is a problem only if the settings name a group there: the bot may be used in DMs alone.
+    """
+    has_group = any(chat.channel == key[0] for chat in settings.open_chats)
+    for checkup in checkups:
+        if not checkup.about_agents_in_groups or (settings.agents and has_group):
+            yield checkup
+        elif settings.agents:
+            yield Checkup(f"{checkup.finding}. If you need that: {checkup.fix}")

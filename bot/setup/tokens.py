@@ -55,7 +55,7 @@ def settle_tokens(draft: Draft) -> None:
     checkups: Sequence[Checkup] = ()
     for guide in GUIDES[draft.platform].tokens:
         checkups = _settle(draft, guide)
-    for checkup in checkups:
+    for checkup in platforms.relevant(checkups, draft.settings, (draft.platform, draft.account)):
         print(_shown(checkup))
 
 
