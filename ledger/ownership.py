@@ -1,10 +1,11 @@
 """Whose a new task or flow is, and where its result belongs."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
 from ledger import chat_moves, tasks
-from ledger.addresses import Origin
+from ledger.addresses import Address, Origin
 from ledger.flows.records import Flow
 from ledger.people import board_key, direct_session
 from ledger.tasks import OPERATOR, Task
@@ -21,6 +22,7 @@ class Asking:
     created_by: str = OPERATOR
     idempotency_key: str | None = None
     asked_in_chat: bool = False
+    also_in: tuple[Address, ...] = ()  # The chats around the origin, which an `allow` may name.
 
     @property
     def names_a_place(self) -> bool:
@@ -37,7 +39,10 @@ async def columns(tx: Tx, asking: Asking, parent: Task | Flow | None = None) -> 
     else:
         session_key = parent.requester_session_key if parent else direct_session(requester)
     owner_key = parent.owner_key if parent else session_key
+    inherits_origin = parent and not asking.names_a_place
+    also_in = await chats_around(tx, parent) if parent and inherits_origin and asking.asked_in_chat else asking.also_in
     return {
+        "also_in": json.dumps(list(map(str, also_in))) if also_in else None,
         "requested_by": requester,
         "created_by": asking.created_by,
         "idempotency_key": asking.idempotency_key,
@@ -45,5 +50,12 @@ async def columns(tx: Tx, asking: Asking, parent: Task | Flow | None = None) -> 
         "requester_session_key": session_key,
         "owner_key": owner_key,
         "board_key": board_key(owner_key),
-        **tasks.origin_columns(parent.origin if parent and not asking.names_a_place else origin),
+        **tasks.origin_columns(parent.origin if parent and inherits_origin else origin),
     }
+
+
+async def chats_around(tx: Tx, subject: Task | Flow) -> tuple[Address, ...]:
+    """Read the `also_in` that a task or flow was asked for with."""
+    table = "task_runs" if isinstance(subject, Task) else "flow_runs"
+    stored = await tx.value(f"SELECT also_in FROM {table} WHERE seq = :seq", seq=subject.seq)
+    return tuple(map(Address.parse, json.loads(stored or "[]")))

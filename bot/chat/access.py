@@ -37,7 +37,11 @@ class Visitor:
 
     def asking(self, created_by: str) -> Asking:
         return Asking(
-            origin=Origin.of_address(self.place), requester=self.name, created_by=created_by, asked_in_chat=True
+            origin=Origin.of_address(self.place),
+            requester=self.name,
+            created_by=created_by,
+            asked_in_chat=True,
+            also_in=self.also_in,
         )
 
     def require_control(self, subject: Task | Flow, doing: str) -> None:

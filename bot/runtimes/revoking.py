@@ -2,8 +2,8 @@
 
 from bot.chat.access import Visitor
 from bot.settings.provider import SettingsProvider
-from ledger import chat_moves, launches, tasks, transitions
-from ledger.addresses import CONSOLE, Address
+from ledger import chat_moves, launches, ownership, tasks, transitions
+from ledger.addresses import CONSOLE
 from ledger.flows import records
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
@@ -31,10 +31,7 @@ async def _objection(tx: Tx, settings: SettingsProvider, subject: Task | Flow, n
     if job is None:
         return f"The job {name} was removed from the settings."
     place = subject.origin.as_address() if subject.origin.names_a_place else CONSOLE
-    also_in = [await chat_moves.former_address(tx, place)]
-    if place.channel == "discord" and not place.is_direct:
-        # The ledger does not know which channel a thread is in, so it may be any of these.
-        also_in += [Address.parse(entry) for entry in job.allow or () if entry.startswith("discord:")]
+    also_in = (await chat_moves.former_address(tx, place), *await ownership.chats_around(tx, subject))
     visitor = Visitor(
         asker, tx.people.is_operator(asker), place, subject.requester_session_key, tuple(filter(None, also_in))
     )

@@ -1,8 +1,12 @@
 """Schema changes for restore."""
 
+from alembic import op
+
+from ledger.store.migrations.columns import flag
+
 revision = "0009"
 down_revision = "0008"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("reporter_tokens", flag("unconfirmed"))
