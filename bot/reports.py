@@ -8,9 +8,10 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.durations import LONGEST
-from ledger import creation, errors, files, liveness, lookup, results, tokens, transitions
+from ledger import creation, errors, files, liveness, lookup, results, tokens, transfers, transitions
 from ledger.addresses import AddressError, Origin
 from ledger.creation import Lease, NewTask
+from ledger.database import Ledger
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow, SyncMode
@@ -192,6 +193,12 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
 
 async def attach(tx: Tx, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
     return await results.attach(tx, await _held(tx, caller, name), file_name, source)
+
+
+async def store_file(ledger: Ledger, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
+    """Store a log, an attachment or a step's piped output, over many short commits."""
+    task = await ledger.read(_held, caller, name)
+    return await transfers.store(ledger, task.task_id, file_name, source)
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Task:

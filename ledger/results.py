@@ -108,16 +108,25 @@ async def redeliver(tx: Tx, task: Task) -> Task:
     return await tell(tx, task, facts_of(task, Outcome.of(task), task.ended_at or tx.now))
 
 
-async def attach(tx: Tx, task: Task, name: str, source: IO[bytes]) -> files.StoredFile:
-    """Store a log or an attachment. An attachment that missed the result's message follows it."""
-    earlier = None if name == files.LOG else await files.find(tx, task.task_id, name)
-    before = await files.contents(tx, earlier) if earlier else None
-    stored = await files.put(tx, task.task_id, name, source)
-    is_new = name != files.LOG and (before is None or before != await files.contents(tx, stored))
+async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[files.StoredFile, files.StoredFile | None]:
+    """As `files.publish`. An attachment that missed the result's message follows it."""
+    stored, earlier = await files.publish(tx, staged, name)
+    is_new = name not in (files.LOG, files.PIPED) and (earlier is None or earlier.digest != stored.digest)
     left = f"task_id = :id AND {notices.IS_RESULT} AND state IN ('composed', 'delivered')"
-    if is_new and await notices.select(tx, left, id=task.task_id):
+    if is_new and await notices.select(tx, left, id=stored.task_id):
+        task = await tasks.get(tx, stored.task_id)
         await _owe(tx, task, Kind.LATE_FILE, Facts(title=task.title, ref=task.task_id, file=name))
-    return stored
+    return stored, earlier
+
+
+async def attach(tx: Tx, task: Task, name: str, source: IO[bytes]) -> files.StoredFile:
+    import hashlib
+    import io
+
+    data = source.read()
+    staged = await files.stage(tx, task.task_id, name, len(data), hashlib.sha256(data).hexdigest())
+    await files.add_chunks(tx, staged, range(staged.chunks), io.BytesIO(data))
+    return (await publish_file(tx, staged, name))[0]
 
 
 async def _owe(

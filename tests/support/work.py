@@ -1,6 +1,5 @@
 """Play the service and its supervisors on a ledger, without any process."""
 
-import io
 from functools import partial
 
 import pytest
@@ -49,8 +48,7 @@ class Workshop:
 
     async def end(self, attempt, status=Status.SUCCEEDED, printed=None):
         if printed is not None:
-            stored = await self.desk.write(files.make_room, attempt.task_id, files.PIPED, len(printed))
-            await self.desk.write(files.add_chunks, stored, range(stored.chunks), io.BytesIO(printed))
+            await self.desk.write(files.put_piped, attempt.task_id, printed)
         outcome = Outcome(status, error=None if status is Status.SUCCEEDED else "It broke.")
         return await self.desk.change(partial(liveness.end_attempt, number=attempt.number, outcome=outcome), attempt)
 
