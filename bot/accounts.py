@@ -4,10 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from enum import StrEnum
 
 from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
 from bot.chat.door import ChatDoor
+from bot.delivery.answers import Answers, PacedAdapter
 from bot.delivery.pacing import Pacer
 from bot.loops import complain
 from ledger import chat_moves, presence
@@ -40,6 +42,7 @@ class Account:
         self.adapter = adapter
         self.pacer = Pacer(adapter.limits)
         self.health = AccountHealth(channel, name, State.CONNECTING, "")
+        self._answers = Answers(self.pacer)
         self._door = door
         self._ledger = ledger
         self._changed = changed
@@ -78,11 +81,10 @@ class Account:
         self._become(State.NOT_RECEIVING, reason)
 
     async def handle(self, inbound: Inbound) -> Reply | None:
-        reply = await self._door.handle(self.adapter, inbound)
-        if reply:
-            # A reply waits for nothing, but it uses up the chat's allowance.
-            self.pacer.take(inbound.place).spend()
-        return reply
+        return await self._door.handle(PacedAdapter(self.adapter, self._answers), inbound)
+
+    def paced(self, place: Address) -> AbstractAsyncContextManager[None]:
+        return self._answers.paced(place)
 
     async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
         return await self._door.suggest(inbound)

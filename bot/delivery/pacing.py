@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from adapters.contract import Limits, Rate
 from ledger.addresses import Address
 
+# Text does not wait for an upload, so one that is under way counts only for this long, and again when it ends.
+_UPLOAD_COUNTS_SECONDS = 0.5
+
 
 @dataclass(eq=False)
 class Slot:
     """One request's place in the allowance. It counts from its end, since it may reach the platform that late."""
 
     clock: Callable[[], float]
+    counts_until: float = float("inf")
     ended_at: float | None = None
 
     def spend(self) -> None:
@@ -21,6 +25,9 @@ class Slot:
     def give_back_if_unspent(self) -> None:
         if self.ended_at is None:
             self.ended_at = float("-inf")
+
+    def counts_from(self, now: float) -> float:
+        return min(now, self.counts_until) if self.ended_at is None else self.ended_at
 
 
 class Pacer:
@@ -32,22 +39,22 @@ class Pacer:
         self._slots: dict[tuple[str, Rate], list[Slot]] = {}
         self._held_until: dict[str, float] = {}
 
-    def seconds_until_free(self, address: Address, *, editing: bool = False) -> float:
+    def seconds_until_free(self, address: Address, *, editing: bool = False, uploading: bool = False) -> float:
         now = self._clock()
         free_at = self._held_until.get(address.chat, now)
         for scope, rate in self._allowances(address, editing):
-            ends = sorted(
-                now if slot.ended_at is None else slot.ended_at for slot in self._slots.get((scope, rate), ())
-            )
-            # Live cards leave half of each allowance, so that a result never waits for progress to be paid off.
-            count = max(1, rate.count // 2) if editing and scope != "edits" else rate.count
+            ends = sorted(slot.counts_from(now) for slot in self._slots.get((scope, rate), ()))
+            # Live cards and files leave half of each allowance, so that a result never waits for them to be paid off.
+            count = max(1, rate.count // 2) if (editing or uploading) and scope != "edits" else rate.count
             if len(ends) >= count:
                 free_at = max(free_at, ends[-count] + rate.seconds)
+            elif scope.startswith("shared"):
+                free_at = max(free_at, _spread_out([end for end in ends if end > now - rate.seconds], rate))
         return max(0, free_at - now)
 
-    def take(self, address: Address, *, editing: bool = False) -> Slot:
+    def take(self, address: Address, *, editing: bool = False, uploading: bool = False) -> Slot:
         self._forget_the_past()
-        slot = Slot(self._clock)
+        slot = Slot(self._clock, self._clock() + _UPLOAD_COUNTS_SECONDS) if uploading else Slot(self._clock)
         for allowance in self._allowances(address, editing):
             self._slots.setdefault(allowance, []).append(slot)
         return slot
@@ -70,3 +77,11 @@ class Pacer:
             for (scope, rate), slots in self._slots.items()
             if (recent := [slot for slot in slots if slot.ended_at is None or slot.ended_at > now - rate.seconds])
         }
+
+
+def _spread_out(ends: list[float], rate: Rate) -> float:
+    """When the next slot is free. The last quarter of an allowance is spaced evenly, so that no wait is long."""
+    left = rate.count - len(ends)
+    if left > rate.count // 4:
+        return 0
+    return ends[-1] + (ends[0] + rate.seconds - ends[-1]) / (left + 1)
