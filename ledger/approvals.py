@@ -5,19 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ledger import notices, routing, tasks
+from ledger import notices, routing, tasks, timeline
 from ledger.addresses import Origin
 from ledger.agents.turns import Turn
 from ledger.errors import Conflict, Forbidden, Invalid
+from ledger.flows import records
 from ledger.flows.records import Flow
 from ledger.notices import Facts, Kind
 from ledger.people import UNCLAIMED, People, direct_session
 from ledger.store.base import Row
-from ledger.timing import spell_duration
+from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
 
 EXPIRED = "(expired)"
+NEVER_SHOWN = "(never shown)"
 WITHDRAWN = "(withdrawn)"
+_UNANSWERED = {
+    EXPIRED: "not answered in time",
+    NEVER_SHOWN: "not answered: the question could not be shown in any chat",
+    WITHDRAWN: "no longer needed",
+}
 _ID_PREFIX = "a"
 
 
@@ -50,12 +57,19 @@ class Approval:
     task_id: str | None
     flow_id: str | None
     title: str
+    prompt: str
+    preview: str
     requester: str
     approvers: Approvers
     options: tuple[Option, ...]
-    deadline_at: int
+    timeout: int
+    created_at: int
+    shown_at: int | None
+    deadline_at: int  # Until the question is shown, this is only when to look at it again.
     decision: str | None
     decided_by: str | None
+    on_behalf: bool  # Someone at the terminal decided in the name of `decided_by`.
+    decided_at: int | None
 
     @property
     def chosen(self) -> Option | None:
@@ -66,43 +80,59 @@ class Approval:
         return self.chosen is not None and self.chosen.kind == "approve"
 
     @property
+    def has_expired(self) -> bool:
+        return self.decision in (EXPIRED, NEVER_SHOWN)
+
+    @property
     def verdict(self) -> str:
         if self.chosen is None:
-            return {EXPIRED: "not answered in time", WITHDRAWN: "no longer needed"}.get(self.decision or "", "waiting")
+            return _UNANSWERED.get(self.decision or "", "waiting")
+        who = f"at the terminal, on behalf of {self.decided_by}" if self.on_behalf else f"by {self.decided_by}"
         which = "" if self.chosen in APPROVE_OR_REJECT else f" ({self.chosen.label})"
-        return f"{'approved' if self.is_approved else 'rejected'} by {self.decided_by}{which}"
+        return f"{'approved' if self.is_approved else 'rejected'} {who}{which}"
 
 
-def _from_row(row: Row) -> Approval:
+def _from_row(tx: Tx, row: Row) -> Approval:
+    question = json.loads(row["question"] or "{}")
     return Approval(
         approval_id=row["approval_id"],
         task_id=row["task_id"],
         flow_id=row["flow_id"],
         title=row["title"],
+        prompt=tx.scrub(question.get("text", "")),
+        preview=tx.scrub(question.get("output", "")),
         requester=row["requester"],
         approvers=Approvers(row["approvers"] and json.loads(row["approvers"]), bool(row["self_approve"])),
         options=tuple(Option(*option) for option in json.loads(row["options"])),
+        timeout=row["timeout_ms"] or 0,
+        created_at=row["created_at"],
+        shown_at=row["shown_at"],
         deadline_at=row["deadline_at"],
         decision=row["decision"],
         decided_by=row["decided_by"],
+        on_behalf=bool(row["on_behalf"]),
+        decided_at=row["decided_at"],
     )
+
+
+async def select(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
+    return [_from_row(tx, row) for row in await tx.rows(f"SELECT * FROM approvals WHERE {condition}", **params)]
 
 
 async def find(tx: Tx, ref: str) -> Approval | None:
     """By its own id, or the latest of the flow or task with that id."""
-    row = await tx.row(
-        """SELECT * FROM approvals WHERE approval_id = :ref OR flow_id = :ref OR task_id = :ref
-           ORDER BY decision IS NULL DESC, created_at DESC LIMIT 1""",
-        ref=ref,
-    )
-    return _from_row(row) if row else None
+    latest = "approval_id = :ref OR flow_id = :ref OR task_id = :ref ORDER BY decision IS NULL DESC, created_at DESC"
+    return next(iter(await select(tx, f"{latest} LIMIT 1", ref=ref)), None)
 
 
 async def has_a_forerunner(tx: Tx, approval: Approval) -> bool:
+    """Whether its flow or task has asked something else. A step that asks again after a retry asks the same."""
     return bool(
         await tx.value(
-            "SELECT 1 FROM approvals WHERE (flow_id = :flow OR task_id = :task) AND approval_id <> :id LIMIT 1",
+            """SELECT 1 FROM approvals
+               WHERE (flow_id = :flow AND title <> :title) OR (task_id = :task AND approval_id <> :id) LIMIT 1""",
             flow=approval.flow_id,
+            title=approval.title,
             task=approval.task_id,
             id=approval.approval_id,
         )
@@ -114,7 +144,7 @@ async def ask(
     subject: Flow | Turn,
     question: Facts,
     approvers: Approvers,
-    patience: int,
+    timeout_ms: int,
     options: Sequence[Option] = APPROVE_OR_REJECT,
     *,
     asks_all: bool = True,
@@ -127,17 +157,19 @@ async def ask(
             approval_id=tasks.new_id(_ID_PREFIX),
             **subject.link,
             title=question.title,
+            question=json.dumps({"text": question.text, "output": question.output}),
             requester=subject.requested_by,
             approvers=None if approvers.names is None else json.dumps(approvers.names),
             self_approve=approvers.self_approve,
             options=json.dumps(options),
             created_at=tx.now,
-            deadline_at=tx.now + patience,
+            timeout_ms=timeout_ms,
+            deadline_at=tx.now + timeout_ms,
         )
-    approval, names = _from_row(row), approvers.among(tx.people, subject.requested_by)
+    approval, names = _from_row(tx, row), approvers.among(tx.people, subject.requested_by)
     names = names if asks_all else names[:1]
     asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {subject.requested_by}. "
-    remark = f"{asker}It expires in {spell_duration(patience)}."
+    remark = f"{asker}It expires in {spell_duration(timeout_ms)}."
     facts = Facts(
         question.title,
         approval.approval_id,
@@ -164,19 +196,33 @@ async def ask(
             flow_id=approval.flow_id,
             approval_id=approval.approval_id,
         )
+    await _note(tx, approval, "asked", "\n".join(filter(None, (approval.title, approval.prompt, approval.preview))))
     return approval
+
+
+async def mark_shown(tx: Tx, approval_id: str) -> None:
+    """Start the time for an answer, since a copy of the question has been posted. Only the first call counts."""
+    for flow_id in await tx.column(
+        """UPDATE approvals SET shown_at = :now, deadline_at = :now + timeout_ms
+           WHERE approval_id = :id AND shown_at IS NULL AND decision IS NULL RETURNING flow_id""",
+        id=approval_id,
+    ):
+        if flow_id:
+            await records.wake(tx, flow_id, tx.now)
 
 
 def may_decide(tx: Tx, approval: Approval, name: str) -> bool:
     return name in approval.approvers.among(tx.people, approval.requester)
 
 
-async def decide(tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None) -> Approval:
+async def decide(
+    tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
+) -> Approval:
     """Take the option with this number, or else the first of this kind."""
     if not may_decide(tx, approval, name):
         allowed = approval.approvers.among(tx.people, approval.requester)
         raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.title}.")
-    if approval.decision or tx.now >= approval.deadline_at:
+    if approval.decision or await is_overdue(tx, approval):
         raise Conflict(
             f"{approval.title} was already settled: {approval.verdict if approval.decision else 'it expired'}."
         )
@@ -185,29 +231,61 @@ async def decide(tx: Tx, approval: Approval, name: str, kind: str, number: int |
     ]
     if not options:
         raise Invalid(f"{approval.title} has no such answer.")
-    return await _settle(tx, approval, options[0].id, "the owner" if name == UNCLAIMED else name)
+    return await _settle(tx, approval, options[0].id, "the owner" if name == UNCLAIMED else name, on_behalf=on_behalf)
+
+
+async def is_overdue(tx: Tx, approval: Approval) -> bool:
+    """Whether its time is up. A question that is still being delivered has not begun to use its time."""
+    if tx.now < approval.deadline_at:
+        return False
+    if approval.shown_at is not None or tx.now >= _last_chance(tx, approval):
+        return True
+    return not await tx.value(
+        """SELECT 1 FROM notices WHERE approval_id = :id AND state <> 'delivered'
+           AND NOT (state = 'queued' AND stranded AND NOT wakes) LIMIT 1""",
+        id=approval.approval_id,
+    )
+
+
+def _last_chance(tx: Tx, approval: Approval) -> int:
+    """When to stop waiting for delivery: a chat is tried for `retry_for`, and then another place may take it."""
+    return approval.created_at + tx.timing.retry_for + approval.timeout
 
 
 async def expire_if_due(tx: Tx, approval: Approval) -> Approval:
-    return (
-        await _settle(tx, approval, EXPIRED) if not approval.decision and tx.now >= approval.deadline_at else approval
-    )
+    """End it if its time is up, or else move its deadline on while the question is being delivered."""
+    if approval.decision or tx.now < approval.deadline_at:
+        return approval
+    if await is_overdue(tx, approval):
+        return await _settle(tx, approval, NEVER_SHOWN if approval.shown_at is None else EXPIRED)
+    return await _update(tx, approval, deadline_at=min(tx.now + MINUTE, _last_chance(tx, approval)))
 
 
 async def withdraw(tx: Tx, link: Mapping[str, object]) -> None:
     """The task or flow has ended."""
     ((column, ref),) = link.items()
-    for row in await tx.rows(f"SELECT * FROM approvals WHERE {column} = :ref AND decision IS NULL", ref=ref):
-        await _settle(tx, _from_row(row), WITHDRAWN)
+    for approval in await select(tx, f"{column} = :ref AND decision IS NULL", ref=ref):
+        await _settle(tx, approval, WITHDRAWN)
 
 
-async def _settle(tx: Tx, approval: Approval, decision: str, by: str | None = None) -> Approval:
-    row = await tx.update(
-        "approvals", {"approval_id": approval.approval_id}, decision=decision, decided_by=by, decided_at=tx.now
-    )
-    assert row is not None
+async def _settle(
+    tx: Tx, approval: Approval, decision: str, by: str | None = None, *, on_behalf: bool = False
+) -> Approval:
+    approval = await _update(tx, approval, decision=decision, decided_by=by, on_behalf=on_behalf, decided_at=tx.now)
     await tx.run(
         "DELETE FROM notices WHERE state <> 'delivered' AND state <> 'composed' AND approval_id = :id",
         id=approval.approval_id,
     )
-    return _from_row(row)
+    await _note(tx, approval, "answered" if approval.chosen else "unanswered", f"{approval.title}: {approval.verdict}")
+    return approval
+
+
+async def _update(tx: Tx, approval: Approval, **values: object) -> Approval:
+    row = await tx.update("approvals", {"approval_id": approval.approval_id}, **values)
+    assert row is not None
+    return _from_row(tx, row)
+
+
+async def _note(tx: Tx, approval: Approval, kind: str, detail: str) -> None:
+    if approval.task_id:
+        await timeline.record(tx, approval.task_id, kind, detail)

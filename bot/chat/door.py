@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ARRIVAL_PATIENCE_SECONDS = 0.5
+# All of a group's anonymous admins share one sender, so they may only look.
+_OPEN_TO_ANONYMOUS = ("list", "status", "help")
+_ANONYMOUS = "You are posting anonymously, so I cannot tell what you may do. Send that as yourself, here or in a DM."
 
 
 class ChatDoor:
@@ -71,7 +74,7 @@ class ChatDoor:
             return await self._hear(visitor, inbound, is_stale) if visitor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
         name = name.lower().rstrip(".")
-        if name == "claim" and not is_stale and await self._claim.attempt(inbound, words):
+        if name == "claim" and not (is_stale or inbound.is_anonymous) and await self._claim.attempt(inbound, words):
             return say(f"You are now the owner. Try it: taskbell run --to {inbound.sender} -- echo hello")
         if visitor is None:
             return self._turn_away(inbound, tried_to_claim=name == "claim")
@@ -81,6 +84,8 @@ class ChatDoor:
             return say(
                 f"That command is too old: it was sent {spell_duration(age)} ago, so it changed nothing. Send it again."
             )
+        if inbound.is_anonymous and name not in _OPEN_TO_ANONYMOUS:
+            return say(_ANONYMOUS) if await self._arrive(inbound) else None
         if name == "claim":
             return say("That code is not valid." if self._claim.is_open else "This bot already has an owner.")
         request = Request(
@@ -132,6 +137,8 @@ class ChatDoor:
         if who in self._strangers_told_at:
             return None
         self._strangers_told_at[who] = now
+        if inbound.is_anonymous:
+            return say(_ANONYMOUS)
         if not self._claim.is_open:
             return say(f"You have no access here. To be added, give your id {who} to this bot's operator.")
         opening = "That code is not valid." if tried_to_claim else "This bot has no owner yet."

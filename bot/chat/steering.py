@@ -1,7 +1,7 @@
 """The actions that change work which exists: cancel, notify, approve and reject."""
 
-from adapters.contract import Card, Reply, Tone
-from bot.chat import cards, flow_cards, looking, phrases
+from adapters.contract import Reply
+from bot.chat import approval_cards, cards, flow_cards, looking, phrases
 from bot.chat.requests import Request, named, say, subject_of
 from ledger import transitions
 from ledger.errors import Conflict, Invalid
@@ -68,16 +68,9 @@ async def decide(tx: Tx, request: Request, *, kind: str) -> Reply:
     visitor = request.visitor
     approval = await control.find_approval(tx, typed, visitor.name, visitor.reach)
     # A press on a question that is settled takes its buttons away.
-    is_late = request.pressed and approval.decision is not None
-    if not is_late:
+    if not (request.pressed and approval.decision):
         option = int(number) if number.isdecimal() and len(number) < 3 else None
         approval = await control.decide(tx, approval, visitor.name, kind, option)
-    icon, tone = ("✅", Tone.GOOD) if approval.is_approved else ("🚫", Tone.NEUTRAL)
-    card = Card(
-        f"{icon} {approval.title}",
-        approval.flow_id or approval.task_id or "",
-        approval.verdict,
-        "It was already settled." if is_late else "",
-        tone=tone,
-    )
-    return Reply(card, replaces_pressed=request.pressed)
+    if request.pressed:
+        return Reply(approval_cards.settled(approval), replaces_pressed=True)
+    return Reply(approval_cards.decision(approval))

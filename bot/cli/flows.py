@@ -177,7 +177,8 @@ def reject(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> N
 def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
     async def decide(tx: Tx) -> str:
         name = tx.people.require(person or tx.people.owner).name
-        approval = await control.decide(tx, await control.find_approval(tx, lookup, name, EVERYTHING), name, kind)
+        approval = await control.find_approval(tx, lookup, name, EVERYTHING)
+        approval = await control.decide(tx, approval, name, kind, on_behalf=name != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
         return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."

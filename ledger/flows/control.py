@@ -52,8 +52,10 @@ async def _reach_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approv
     raise Conflict(f"{subject.title} ({subject.ref}) is not waiting for an approval.")
 
 
-async def decide(tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None) -> Approval:
-    approval = await approvals.decide(tx, approval, name, kind, number)
+async def decide(
+    tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
+) -> Approval:
+    approval = await approvals.decide(tx, approval, name, kind, number, on_behalf=on_behalf)
     if approval.flow_id:
         await steps.advance(tx, await records.get(tx, approval.flow_id))
     return approval

@@ -120,7 +120,7 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
     for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
         # Nobody chose an expiry, so for a cron job it is a failure to tell.
         question = await approvals.find(tx, flow.flow_id)
-        has_expired = question is not None and question.decision == approvals.EXPIRED
+        has_expired = question is not None and question.has_expired
         run_outcome = replace(outcome, status=Status.TIMED_OUT) if has_expired else outcome
         await transitions.end(tx, await tasks.update(tx, run, is_command=True), run_outcome)
     if flow.notify_policy is NotifyPolicy.SILENT or flow.imported or flow.source_task_id:

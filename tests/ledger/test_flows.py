@@ -201,6 +201,7 @@ async def test_a_flow_that_nobody_could_approve_does_not_start(shop):
 
 async def test_an_expired_approval_cancels_the_flow_and_cannot_be_given_late(desk, shop):
     flow = await at_the_gate(shop, "{approvers: [ana], timeout: 1h}")
+    await desk.write(approvals.mark_shown, flow.wait["approvalId"])
     desk.skip(HOUR)
     with pytest.raises(Conflict, match="it expired"):
         await decide(desk, flow.flow_id, "ana", "approve")
