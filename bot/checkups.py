@@ -84,7 +84,8 @@ async def _accounts(settings: SettingsProvider) -> list[Checkup]:
                 found = [Checkup("It cannot start.", missing[key])] if key in missing else await adapter.check()
         except TimeoutError:
             found = [Checkup("It does not answer.", "Check the network, and the account's api_url.")]
-        return [Checkup(f"{'@'.join(key)}: {checkup.finding}", checkup.fix) for checkup in found]
+        relevant = platforms.relevant(found, settings.current, key)
+        return [Checkup(f"{'@'.join(key)}: {checkup.finding}", checkup.fix) for checkup in relevant]
 
     checked = await asyncio.gather(*(check(*account) for account in platforms.adapters_for(settings.current).items()))
     return [checkup for account in checked for checkup in account] or [

@@ -190,7 +190,7 @@ class Service:
     async def _follow_settings(self) -> None:
         try:
             if self._settings.has_settled_change():
-                self._settings.reload()
+                await asyncio.to_thread(self._settings.reload)
                 logger.info("The settings were read again. [http], [heartbeat] and the database need a restart.")
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)

@@ -39,6 +39,11 @@ class StateFolder:
         return self.path / "spool"
 
     @property
+    def clock(self) -> Path:
+        """The service's latest reading of the time, for processes that start while the system clock is wrong."""
+        return self.path / "clock"
+
+    @property
     def token_file(self) -> Path:
         return self.path / "operator-token"
 

@@ -45,6 +45,8 @@ class NewTask:
     tells: Tells | None = None
     only_failures: bool = False
     expect_every: int | None = None
+    host: str | None = None  # The machine that does the work, if the lease does not name it.
+    ephemeral_host: bool = False  # It has another name at the next run, as a CI runner does.
     at: int | None = None
 
 
@@ -97,7 +99,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
         lease_ms=lease.duration or None,
         lease_expires_at=tx.now + lease.duration if lease.duration else None,
         lease_holder=lease.holder,
-        lease_node=lease.node,
+        lease_node=lease.node or new.host,
         pid=lease.pid,
         is_command=bool(lease.pid or (new.launch and new.launch[0].command)),
         launched=new.launch is not None,

@@ -1,16 +1,15 @@
 """Time in the ledger: instants are epoch milliseconds, and durations are milliseconds."""
 
-import time
 from dataclasses import dataclass
+
+from ledger.clock import SteadyClock
 
 SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-
-def system_clock() -> int:
-    return time.time_ns() // 1_000_000
+system_clock = SteadyClock()
 
 
 @dataclass(frozen=True)
