@@ -19,6 +19,8 @@ class AccountHealth:
     account: str
     state: str
     detail: str
+    failing_since: int | None = None  # When the sends that still fail began to.
+    failure: str = ""  # Why the latest of them failed.
 
     def __str__(self) -> str:
         how = f"connected as {self.detail}" if self.state == "connected" else self.state.replace("_", " ")
