@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-MASK = "[secret]"
-SHORTEST_SECRET = 4
+from ledger import labelled_secrets
+from taskbell_client.masking import MASK, SHORTEST_SECRET, spellings
+
 _SHORTEST_PART = 6
 _BLOCK = 256 * 1024
 _LONGEST_KEY = 16 * 1024
+_AROUND_CUT = 1024
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)")
 # Bidirectional overrides are in here because they can make text read as something else.
@@ -50,14 +52,20 @@ _SHAPES = (
     ),
     _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?=@)", "://"),
     _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
+    _Shape(r"(\bcurl\b[^\n]{0,200}? (?:-u ?|--user[ =])[\"']?[^\s:]{0,64}:)(?!\$)[^\s\"']+", "curl "),
+    _Shape(r"(\b(?:mysql|mariadb)[a-z-]{0,8} (?:[^\n|;&]{0,200}? )?-p)(?!\$)\S+", "mysql", "mariadb"),
     _Shape(
-        r"(?i)((?:password|passwd|secret|token|api[_-]?key|access[_-]?key)=[\"']?)(?!\[secret\])[^\s\"'&]{6,}",
-        *("passw", "secret=", "token=", "key="),
+        r"(\b(?:sshpass -p ?|(?:docker|podman|az) login (?:[^\n|;&]{0,200}? )?-p |redis-cli (?:[^\n|;&]{0,200}? )?-a ))"
+        r"(?!\$)(?:'[^'\n]*'|\S+)",
+        *("sshpass ", "login -", "login [^\n ]{1,80} -", "redis-cli "),
     ),
+    _Shape(r"(?i)(\bidentified by ')[^'\n]+", "identified by"),
+    _Shape(r"(?i)([?&](?:sig|x-amz-signature|x-goog-signature)=)[\w%+/=-]{16,}", "sig=", "signature="),
     _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
 )
 # In a short text, one search for all the hints is quicker than a search for each.
-_ANY_HINT = re.compile("|".join(hint.pattern for shape in _SHAPES for hint in shape.hints), re.ASCII)
+_HINTS = (*(hint for shape in _SHAPES for hint in shape.hints), *labelled_secrets.LABELS)
+_ANY_HINT = re.compile("|".join(hint.pattern for hint in _HINTS), re.ASCII)
 _SHORT_TEXT = 256
 _TOKEN_START = re.compile(
     rf"(?<![A-Za-z0-9])(?:(?:{'|'.join(_PREFIXES)}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*"
@@ -67,9 +75,12 @@ _TOKEN_START = re.compile(
 
 class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        # Line by line, because a terminal changes the line ends within a secret.
-        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-        self._secrets = sorted((line for line in lines if len(line) >= SHORTEST_SECRET), key=len, reverse=True)
+        self._given = tuple(secrets)
+        self._secrets = spellings(self._given)
+
+    def including(self, secrets: Iterable[str]) -> "Scrubber":
+        """A scrubber that masks these secrets too."""
+        return Scrubber((*self._given, *secrets))
 
     def __call__(self, text: str) -> str:
         text = printable(text)
@@ -79,12 +90,13 @@ class Scrubber:
             text = text.replace(secret, MASK)
             if "…" in text:
                 text = _mask_at_cuts(text, secret)
-        lowered = text.lower()
+        lowered = _lowered(text)
         if len(text) <= _SHORT_TEXT and not _ANY_HINT.search(lowered):
             return text
+        before = text
         for shape in _SHAPES:
             text = shape.mask(text, lowered)
-        return text
+        return labelled_secrets.mask(text, lowered if text is before else _lowered(text))
 
     def optional(self, text: str | None) -> str | None:
         return self(text) or None if text else None
@@ -106,7 +118,7 @@ class Scrubber:
         carried = ""
         while block := source.read(_BLOCK):
             text = carried + block
-            cut = text.rfind("\n") + 1 or text.rfind("\r") + 1 or text.rfind(" ") + 1
+            cut = self._cut_in(text)
             if (key_start := text.rfind("-----BEGIN", max(0, cut - _LONGEST_KEY))) >= 0:
                 cut = min(cut, key_start)
             if cut == 0 and len(text) > 4 * _BLOCK:
@@ -116,11 +128,25 @@ class Scrubber:
             carried = text[cut:]
         yield self(carried)
 
+    def _cut_in(self, text: str) -> int:
+        """The end of a late line or word that is not inside a secret, nor between a secret and its label."""
+        cut = next((at + 1 for end in "\n\r " if (at := text.rfind(end, 0, -_AROUND_CUT)) >= 0), 0)
+        start = max(0, cut - _AROUND_CUT)
+        around = text[start : cut + _AROUND_CUT]
+        spans = [(found.label, found.end) for found in labelled_secrets.find(around, _lowered(around))]
+        spans += [found.span() for secret in self._secrets for found in re.finditer(re.escape(secret), around)]
+        return min((start + begin for begin, end in spans if begin < cut - start < end), default=cut)
+
 
 def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+
+
+def _lowered(text: str) -> str:
+    """Lower only ASCII letters, since lowering some others changes the length."""
+    return text.encode(errors="replace").lower().decode()
 
 
 def _mask_at_cuts(text: str, secret: str) -> str:
