@@ -68,6 +68,8 @@ class Launch:
     makes_files: bool = False  # It runs in an empty folder, and what it leaves there is attached.
     prompt: Prompt | None = None
     node: str = ""  # The only node that has its files.
+    env_templates: list[list[str]] = field(default_factory=list)  # A step file's `env`: names and templates, in order.
+    secrets: list[str] = field(default_factory=list)  # Those of the whole flow, since one step may print another's.
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Launch":
