@@ -62,29 +62,18 @@ class Attempts:
             raise
 
 
-async def patiently(reply: Callable[[], Awaitable[T]]) -> T:
+async def patiently(reply: Callable[[], Awaitable[T]], longest_wait: float = _LONGEST_REPLY_WAIT) -> T:
     """Repeat a reply that certainly did not arrive. Replies have no outbox to do that for them."""
     for _ in range(_REPLY_RETRIES):
         try:
             return await reply()
         except SendError as error:
             wait = error.retry_after or 1
-            hopeless = isinstance(error, TokenRefused | ChatMoved) or wait > _LONGEST_REPLY_WAIT
+            hopeless = isinstance(error, TokenRefused | ChatMoved) or wait > longest_wait
             if error.failure is not Failure.TRANSIENT or hopeless:
                 raise
             await asyncio.sleep(wait)
     return await reply()
-
-
-async def unless_refused(reply: Callable[[], Awaitable[object]]) -> bool:
-    """Reply patiently. False means refused for good, so that another way to reply cannot duplicate it."""
-    try:
-        await patiently(reply)
-    except SendError as error:
-        if error.failure is not Failure.PERMANENT:
-            raise
-        return False
-    return True
 
 
 def failed_checkup(token_name: str, error: SendError) -> Checkup:

@@ -160,6 +160,7 @@ class Limits:
     repeat_safe_seconds: float = 0  # For this long, sending a key again cannot post twice.
     finds_messages: bool = False
     finds_uploads: bool = False
+    holds_uploads_apart: bool = False  # A 429 on an upload says nothing about text.
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from adapters.attempts import Attempts, TokenRefused
-from adapters.contract import ConnectError, Host, SendError
+from adapters.attempts import Attempts, TokenRefused, patiently
+from adapters.contract import ConnectError, Failure, Host, SendError
+from ledger.addresses import Address
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 ACK_SECONDS = 1.5  # Half of what Slack and Discord allow, since the network takes its share.
 _PAUSES = (0.25, 1, 2, 4, 5)
 _STEADY_SECONDS = 30
+_LONGEST_HOLD_SECONDS = 3600
 _LONGEST_REDELIVERY_SECONDS = 2 * 24 * 3600
 
 
@@ -66,6 +68,25 @@ class Link:
         if not task.cancelled() and (error := task.exception()):
             reason = error if isinstance(error, SendError) else repr(error)
             log.warning("%s: could not %s: %s", self.name, task.get_name(), reason)
+
+    async def answer(self, place: Address, post: Callable[[], Awaitable[object]]) -> None:
+        """Post an answer at the chat's pace, and again after a rate limit."""
+
+        async def attempt() -> None:
+            async with self.host.paced(place):
+                await post()
+
+        await patiently(attempt, _LONGEST_HOLD_SECONDS)
+
+    async def answer_unless_refused(self, place: Address, post: Callable[[], Awaitable[object]]) -> bool:
+        """Answer. False means refused for good, so that another way to answer cannot duplicate it."""
+        try:
+            await self.answer(place, post)
+        except SendError as error:
+            if error.failure is not Failure.PERMANENT:
+                raise
+            return False
+        return True
 
     def receiving(self, bot_name: str) -> None:
         if not self.is_receiving:

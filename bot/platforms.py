@@ -48,4 +48,4 @@ def relevant(checkups: Iterable[Checkup], settings: Settings, key: AccountKey) -
         if not checkup.about_agents_in_groups or (settings.agents and has_group):
             yield checkup
         elif settings.agents:
-            yield Checkup(f"{checkup.finding}. If you need that: {checkup.fix}")
+            yield Checkup(f"{checkup.finding}. To change that: {checkup.fix}")

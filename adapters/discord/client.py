@@ -7,7 +7,7 @@ from functools import partial
 
 import discord
 
-from adapters.attempts import PREPARE_SECONDS, Attempts, patiently
+from adapters.attempts import PREPARE_SECONDS, Attempts
 from adapters.contract import SendError
 from adapters.discord import commands
 from adapters.discord.errors import single_attempts
@@ -84,7 +84,7 @@ class ListeningClient(QuietClient):
             message, self._account, await self._whole_channel(message), self.user.id if self.user else 0
         )
         if reply := await self._link.host.handle(inbound):
-            await patiently(partial(self.rest.post, inbound.place, reply.card))
+            await self._link.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
 
     async def _whole_channel(self, message: discord.Message) -> object:
         """A thread that was archived is missing from the cache, and only Discord knows its parent."""

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 import discord
+from discord.http import Route
 
 from adapters.attempts import Attempts
 from adapters.contract import Failure, SendError, Suggestion
@@ -48,8 +49,10 @@ async def register(client: discord.Client, attempts: Attempts) -> None:
 
 
 async def _others(client: discord.Client) -> list[Json]:
+    route = Route("GET", "/applications/{application_id}/commands", application_id=client.application_id or 0)
     try:
-        listed = await client.http.get_global_commands(client.application_id or 0)
+        # The SDK's own call leaves out the translations, and registering would then erase them.
+        listed = await client.http.request(route, params={"with_localizations": "true"})
     except discord.HTTPException as error:
         if error.status in (404, 405):
             return []

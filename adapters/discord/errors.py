@@ -16,7 +16,22 @@ TOKEN_FIX = (
 )
 UNKNOWN_MESSAGE = 10008
 _EXPIRED_INTERACTION = 50027  # A 401 that says nothing about the bot token.
-_NOT_NOW = {20016, 20028, 30046, 40003, 130000}  # Slow mode, write rate, edits of old messages, DM rate, overload.
+_NOT_NOW = {
+    20016,  # Slow mode.
+    20022,  # The rate of edits to announcements.
+    20028,  # The channel's write rate.
+    20029,  # The server's write rate.
+    30034,  # The day's new commands.
+    30046,  # The rate of edits to old messages.
+    40003,  # The rate of new DMs.
+    40004,  # Sending is switched off for a while.
+    40006,  # A feature is switched off for a while.
+    40062,  # A service's own rate.
+    40333,  # Cloudflare blocked the request.
+    110001,  # The application is not available yet.
+    130000,  # Overload.
+    160006,  # Too many threads are active to reopen this one.
+}
 _RESETS_THAT_THE_SDK_REPEATS = (54, 10054)
 
 

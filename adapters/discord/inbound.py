@@ -27,8 +27,11 @@ def read_interaction(interaction: discord.Interaction, account: str, command: st
 
 def read_message(message: discord.Message, account: str, channel: object, bot_id: int) -> Inbound:
     sender, is_direct = _user(message.author.id, account), isinstance(message.channel, discord.DMChannel)
-    text, mentions = re.subn(rf"<@!?{bot_id}>[,:]?", "", message.content)
-    is_to_bot = is_direct or bool(mentions) or any(user.id == bot_id for user in message.mentions)
+    # The bot has a role of its own name, and Discord's picker often inserts that in its place.
+    role = message.guild.self_role if message.guild else None
+    names = f"!?{bot_id}|&{role.id}" if role else f"!?{bot_id}"
+    text, mentions = re.subn(rf"<@(?:{names})>[,:]?", "", message.content)
+    is_always_shown = is_direct or any(user.id == bot_id for user in message.mentions)
     return Inbound(
         id=str(message.id),
         place=sender if is_direct else _channel(message.channel.id, account),
@@ -37,10 +40,10 @@ def read_message(message: discord.Message, account: str, channel: object, bot_id
         sent_at=time_in_id(message.created_at.timestamp()),
         parent=_parent(channel, account),
         text=text.strip(),
-        is_to_bot=is_to_bot,
+        is_to_bot=is_always_shown or bool(mentions) or role in message.role_mentions,
         reply_to=str(message.reference.message_id) if message.reference else None,
-        # Without the Message Content intent, a message that is not to the bot arrives empty.
-        is_text_withheld=not (is_to_bot or message.content or message.attachments or message.stickers),
+        # Without the Message Content intent, other messages arrive empty, even one that mentions the bot's role.
+        is_text_withheld=not (is_always_shown or message.content or message.attachments or message.stickers),
     )
 
 

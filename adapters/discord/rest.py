@@ -2,7 +2,8 @@
 
 import io
 import json
-from typing import Any
+from contextlib import closing
+from typing import Any, cast
 
 import discord
 from discord.http import Route
@@ -12,6 +13,7 @@ from adapters.contract import Card, Upload
 from adapters.discord import render
 from adapters.discord.errors import UNKNOWN_MESSAGE
 from adapters.discord.render import Json
+from adapters.network import UploadBody
 from adapters.readback import MAX_PAGES, long_before, will_not_tell
 from ledger.addresses import Address
 
@@ -32,12 +34,13 @@ class Rest:
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
         payload = _keyed(Card(text=upload.caption or upload.name), key)
         payload["attachments"] = [{"id": 0, "filename": upload.name}]
-        file = discord.File(io.BytesIO(upload.rewound().read()), upload.name)
         form = [
             {"name": "payload_json", "value": json.dumps(payload)},
-            {"name": "files[0]", "value": file.fp, "filename": upload.name, "content_type": "application/octet-stream"},
+            {"name": "files[0]", "value": UploadBody(upload), "filename": upload.name},
         ]
-        return await self._create(address, UPLOAD_SECONDS, files=[file], form=form)
+        with closing(discord.File(cast(io.BufferedIOBase, upload.rewound()), upload.name)) as file:
+            # Until it knows a route's limit, the SDK makes one request at a time, and text must not wait for a file.
+            return await self._create(address, UPLOAD_SECONDS, queue="files", files=[file], form=form)
 
     async def edit(self, address: Address, message_id: str, card: Card) -> None:
         channel = await self._channel(address)
@@ -67,11 +70,11 @@ class Rest:
         is_own = self._client.user is not None and int(message["author"]["id"]) == self._client.user.id
         return is_own and any(footer.endswith(render.marker(key)) for footer in footers)
 
-    async def _create(self, address: Address, seconds: float, **body: Any) -> str:
-        channel = await self._channel(address)
+    async def _create(self, address: Address, seconds: float, queue: str | None = None, **body: Any) -> str:
+        route = Route("POST", _MESSAGES, channel_id=await self._channel(address), metadata=queue)
         async with self._attempts.posting(seconds):
             try:
-                message = await self._client.http.request(Route("POST", _MESSAGES, channel_id=channel), **body)
+                message = await self._client.http.request(route, **body)
             except discord.HTTPException as error:
                 if error.code == UNKNOWN_MESSAGE:
                     return _DELETED  # The nonce matched a first copy that someone has since deleted.

@@ -26,7 +26,9 @@ SCOPES = {
 
 
 class SlackAdapter:
-    limits = Limits(per_chat=(Rate(1, 1),), edits_per_account=(Rate(50, 60),), finds_messages=True)
+    limits = Limits(
+        per_chat=(Rate(1, 1),), edits_per_account=(Rate(50, 60),), finds_messages=True, holds_uploads_apart=True
+    )
 
     def __init__(
         self,

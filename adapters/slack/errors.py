@@ -27,8 +27,17 @@ _BAD_TOKEN = {
     "token_revoked",
 }
 _RATE_LIMITED = {"ratelimited", "rate_limited"}
-_NOT_NOW = {"accesslimited", "org_login_required", "request_timeout", "service_unavailable", "team_added_to_org"}
-_MAYBE_POSTED = {"fatal_error", "internal_error"}
+_NOT_NOW = {
+    "accesslimited",
+    "external_channel_migrating",
+    "message_limit_exceeded",
+    "org_login_required",
+    "request_timeout",
+    "service_unavailable",
+    "team_added_to_org",
+    "update_failed",
+}
+_MAYBE_POSTED = {"fatal_error", "file_update_failed", "internal_error"}
 
 
 def classify(error: Exception) -> SendError:

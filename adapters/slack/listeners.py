@@ -10,7 +10,6 @@ from typing import Any
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 
-from adapters.attempts import patiently, unless_refused
 from adapters.link import ACK_SECONDS, Link
 from adapters.slack.inbound import Reader, pressed_channel
 from adapters.slack.render import ACTION_PREFIX, Json
@@ -59,8 +58,10 @@ class Listeners:
         await ack()
 
     async def _answer_slash_command(self, body: Json, envelope_id: str) -> None:
-        if reply := await self._link.host.handle(self._reader.slash_command(body, envelope_id)):
-            await patiently(partial(self._web.respond, body["response_url"], None, reply.card, replace=False))
+        inbound = self._reader.slash_command(body, envelope_id)
+        if reply := await self._link.host.handle(inbound):
+            respond = partial(self._web.respond, body["response_url"], None, reply.card, replace=False)
+            await self._link.answer(inbound.place, respond)
 
     async def _answer_press(self, body: Json, envelope_id: str) -> None:
         inbound = self._reader.press(body, envelope_id)
@@ -70,12 +71,11 @@ class Listeners:
         if thread and not reply.replaces_pressed:
             # Only this method is documented to put an ephemeral message in a thread, but it needs membership.
             whisper = partial(self._web.whisper, pressed_channel(body), thread, inbound.sender.platform_id, reply.card)
-            if await unless_refused(whisper):
+            if await self._link.answer_unless_refused(inbound.place, whisper):
                 return
-        await patiently(
-            partial(self._web.respond, body["response_url"], thread, reply.card, replace=reply.replaces_pressed)
-        )
+        respond = partial(self._web.respond, body["response_url"], thread, reply.card, replace=reply.replaces_pressed)
+        await self._link.answer(inbound.place, respond)
 
     async def _answer_message(self, body: Json) -> None:
         if (inbound := self._reader.message(body)) and (reply := await self._link.host.handle(inbound)):
-            await patiently(partial(self._web.post, inbound.place, reply.card))
+            await self._link.answer(inbound.place, partial(self._web.post, inbound.place, reply.card))

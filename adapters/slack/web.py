@@ -1,6 +1,5 @@
 """Slack's Web API: everything that the bot posts or reads."""
 
-import io
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from adapters.attempts import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
 from adapters.contract import Card, Upload
-from adapters.network import FreshConnector, proxy_for
+from adapters.network import FreshConnector, UploadBody, proxy_for
 from adapters.readback import MAX_PAGES, long_before, will_not_tell
 from adapters.slack import render
 from adapters.slack.errors import classify
@@ -75,7 +74,7 @@ class Web:
     async def whisper(self, channel: str, thread: str, user: str, card: Card) -> None:
         async with self.attempts.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_postEphemeral(
-                channel=channel, thread_ts=thread, user=user, **render.message(card, thread), **_AS_PLAIN_TEXT
+                channel=channel, thread_ts=thread, user=user, **render.message(card, thread), **_AS_WRITTEN
             )
 
     async def respond(self, response_url: str, thread: str | None, card: Card, *, replace: bool) -> None:
@@ -92,7 +91,7 @@ class Web:
             # Only the last of the three calls shows the file.
             async with self.attempts.asking(UPLOAD_SECONDS):
                 slot = await client.files_getUploadURLExternal(filename=upload.name, length=upload.size)
-                await _post_to(slot["upload_url"], data=io.BytesIO(upload.rewound().read()))
+                await _post_to(slot["upload_url"], data=UploadBody(upload))
             async with self.attempts.posting():
                 await client.files_completeUploadExternal(
                     files=[{"id": slot["file_id"], "title": upload.name}],

@@ -5,22 +5,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
-import httpx
-from telegram import Bot, CallbackQuery, LinkPreviewOptions, Message, Update
+from telegram import Bot, CallbackQuery, InputFile, LinkPreviewOptions, Message, Update
 from telegram.constants import ParseMode
 from telegram.error import BadRequest
-from telegram.request import HTTPXRequest
 
 from adapters.attempts import (
-    CALL_SECONDS,
-    CONNECT_SECONDS,
     PREPARE_SECONDS,
     UPLOAD_SECONDS,
     Attempts,
     TokenRefused,
     failed_checkup,
-    patiently,
-    unless_refused,
 )
 from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
 from adapters.link import Link
@@ -29,9 +23,15 @@ from adapters.telegram import render
 from adapters.telegram.errors import classify
 from adapters.telegram.inbound import MENU, read_message, read_move, read_press
 from adapters.telegram.polling import poll
+from adapters.telegram.transport import new_request
 from ledger.addresses import Address
 
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+_PRIVACY_MODE = Checkup(
+    "Privacy mode is on, so an agent hears no @mention in a group, unless the bot is an admin there",
+    "Send /setprivacy to @BotFather and choose Disable. Then remove the bot from each group, and add it again.",
+    about_agents_in_groups=True,
+)
 
 
 class TelegramAdapter:
@@ -72,8 +72,7 @@ class TelegramAdapter:
         async with self._attempts.posting(UPLOAD_SECONDS):
             message = await self._bot.send_document(
                 int(address.to),
-                upload.rewound().read(),
-                filename=upload.name,
+                InputFile(upload.rewound(), upload.name, read_file_handle=False),
                 caption=render.caption_html(upload.caption) or None,
                 parse_mode=ParseMode.HTML,
                 message_thread_id=_topic(address),
@@ -95,6 +94,8 @@ class TelegramAdapter:
         if webhook.url:
             fix = "Stop the program that sets it, or give Taskbell a bot of its own. `taskbell serve` removes it."
             checkups.append(Checkup("A webhook is set, and takes the bot's commands", fix))
+        if not bot.bot.can_read_all_group_messages:
+            checkups.append(_PRIVACY_MODE)
         return checkups
 
     @property
@@ -105,13 +106,7 @@ class TelegramAdapter:
 
     @asynccontextmanager
     async def _signed_in(self) -> AsyncIterator[Bot]:
-        request = HTTPXRequest(
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=CALL_SECONDS,
-            write_timeout=CALL_SECONDS,
-            # A kept connection that died unnoticed would look like a lost answer, which Telegram cannot settle.
-            httpx_kwargs={"limits": httpx.Limits(max_connections=None, max_keepalive_connections=0)},
-        )
+        request = new_request()
         try:
             async with self._attempts.asking():
                 bot = Bot(self._token, f"{self._api_url}/bot", request=request, get_updates_request=request)
@@ -126,7 +121,7 @@ class TelegramAdapter:
             try:
                 await asyncio.wait([link.start(self._optionally(bot.delete_webhook), "remove the webhook")])
                 link.start(self._optionally(partial(bot.set_my_commands, MENU)), "set the command menu")
-                await poll(bot, link, self._attempts, partial(self._handle, link.host))
+                await poll(bot, link, self._attempts, partial(self._handle, link))
             finally:
                 self._running_bot = None
 
@@ -138,30 +133,30 @@ class TelegramAdapter:
         except TokenRefused:
             raise SendError(Failure.PERMANENT, "the server does not offer that") from None
 
-    async def _handle(self, host: Host, update: Update) -> None:
+    async def _handle(self, link: Link, update: Update) -> None:
         if update.message:
-            await self._answer_message(host, update.message)
+            await self._answer_message(link, update.message)
         elif update.callback_query:
-            await self._answer_press(host, update.callback_query)
+            await self._answer_press(link, update.callback_query)
 
-    async def _answer_message(self, host: Host, message: Message) -> None:
+    async def _answer_message(self, link: Link, message: Message) -> None:
         if move := read_move(message, self._account):
-            await host.chat_moved(*move)
+            await link.host.chat_moved(*move)
         elif (inbound := read_message(message, self._account, self._bot.username)) and (
-            reply := await host.handle(inbound)
+            reply := await link.host.handle(inbound)
         ):
-            await self._reply(inbound.place, reply.card)
+            await self._reply(link, inbound.place, reply.card)
 
-    async def _answer_press(self, host: Host, press: CallbackQuery) -> None:
+    async def _answer_press(self, link: Link, press: CallbackQuery) -> None:
         inbound = read_press(press, self._account)
-        reply = await host.handle(inbound) if inbound else None
+        reply = await link.host.handle(inbound) if inbound else None
         toast = render.toast(reply.card) if reply and not reply.replaces_pressed else None
         acknowledged = await self._acknowledge(press, toast)
         if not (inbound and reply and press.message) or (toast and acknowledged):
             return
         replace = partial(self.edit, inbound.place, str(press.message.message_id), reply.card)
-        if not (reply.replaces_pressed and await unless_refused(replace)):
-            await self._reply(inbound.place, reply.card)
+        if not (reply.replaces_pressed and await link.answer_unless_refused(inbound.place, replace)):
+            await self._reply(link, inbound.place, reply.card)
 
     async def _acknowledge(self, press: CallbackQuery, toast: str | None) -> bool:
         """Stop the button's spinner. Telegram refuses when the answer comes late."""
@@ -172,9 +167,9 @@ class TelegramAdapter:
             return False
         return True
 
-    async def _reply(self, place: Address, card: Card) -> None:
+    async def _reply(self, link: Link, place: Address, card: Card) -> None:
         # Whoever asked is looking at the chat, so only results ring.
-        await patiently(partial(self._post, place, card, silently=True))
+        await link.answer(place, partial(self._post, place, card, silently=True))
 
     async def _post(self, address: Address, card: Card, *, silently: bool) -> str:
         async with self._attempts.posting():

@@ -7,6 +7,7 @@ from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, Invali
 
 from adapters.attempts import TokenRefused
 from adapters.contract import ChatMoved, Failure, SendError
+from adapters.tls import why_unreachable
 
 _TOKEN_FIX = (
     "Telegram refused the bot token: get one from @BotFather with /token, "
@@ -36,7 +37,7 @@ def classify(error: Exception) -> SendError:
     if isinstance(error, Conflict):
         return SendError(Failure.TRANSIENT, "another program, or a webhook, is receiving with this Telegram token")
     if isinstance(cause, _NEVER_LEFT):
-        return SendError(Failure.TRANSIENT, f"cannot reach Telegram ({type(cause).__name__})")
+        return SendError(Failure.TRANSIENT, f"cannot reach Telegram ({why_unreachable(cause)})")
     if isinstance(error, TelegramError) and not isinstance(cause, httpx.HTTPError):
         return SendError(Failure.UNKNOWN, f"Telegram failed: {str(error).partition('. ')[0]}")
     return SendError(Failure.UNKNOWN, f"no answer from Telegram ({type(cause or error).__name__})")

@@ -15,9 +15,9 @@ _GENERAL_TOPIC = 1
 
 
 def read_message(message: Message, account: str, bot_name: str) -> Inbound | None:
-    user = message.from_user
     # With `sender_chat`, an anonymous admin or a channel is speaking, and `from_user` is a placeholder.
-    if user is None or user.is_bot or message.sender_chat or not (message.text or message.effective_attachment):
+    user, is_anonymous = message.from_user, message.sender_chat is not None
+    if user is None or (user.is_bot and not is_anonymous) or not (message.text or message.effective_attachment):
         return None
     command = None
     # Forwarding someone's command is not giving it.
@@ -26,6 +26,8 @@ def read_message(message: Message, account: str, bot_name: str) -> Inbound | Non
             return None
         name = typed["name"].lower()
         command = (typed["rest"] or "").strip() if name == "tasks" else _SHORTCUTS.get(name)
+    if is_anonymous and command is None:
+        return None
     text, mentions = re.subn(rf"(?i)(?<!\w)@{re.escape(bot_name)}\b[,:]?", "", message.text or message.caption or "")
     # In a topic, every message counts as a reply to the one that opened it.
     answered = (
@@ -37,12 +39,13 @@ def read_message(message: Message, account: str, bot_name: str) -> Inbound | Non
     return Inbound(
         id=f"{message.chat.id}:{message.message_id}",
         place=_place(message, account),
-        sender=_address(user.id, account),
+        sender=_address(message.chat.id if is_anonymous else user.id, account),
         command=command,
         sent_at=int(message.date.timestamp() * 1000),
         text=text.strip(),
         is_to_bot=message.chat.id > 0 or bool(mentions) or answers_bot,
         reply_to=str(answered.message_id) if answered else None,
+        is_anonymous=is_anonymous,
     )
 
 

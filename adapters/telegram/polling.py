@@ -15,6 +15,7 @@ from adapters.link import Link
 _POLL_SECONDS = 10
 _BATCH = 100
 _BUSY_POLL_SECONDS = 0.3
+_REPEAT_SECONDS = 0.55  # Telegram gives only one update to a poll that repeats an offset within half a second.
 _BLOCKING_SECONDS = 5
 
 
@@ -47,8 +48,10 @@ async def poll(bot: Bot, link: Link, attempts: Attempts, handle: Callable[[Updat
             if update.update_id not in unconfirmed:
                 unconfirmed[update.update_id] = _Handling(link.start(handle(update)))
         if unconfirmed:
-            # Telegram answers at once while anything is unconfirmed, so this wait also paces the loop.
+            # Telegram answers at once while anything is unconfirmed, so these waits also pace the loop.
             await asyncio.wait([handling.task for handling in unconfirmed.values()], timeout=_BUSY_POLL_SECONDS)
+            if offset in unconfirmed:
+                await asyncio.wait([unconfirmed[offset].task], timeout=_REPEAT_SECONDS - _BUSY_POLL_SECONDS)
             offset = _first_to_keep(unconfirmed, batch_is_full=len(updates) >= _BATCH)
             unconfirmed = {number: handling for number, handling in unconfirmed.items() if number >= offset}
         elif hold:

@@ -65,6 +65,7 @@ class RecordingHost:
         self.states = []
         self.heard = []
         self.moves = []
+        self.paced_attempts = []  # Each is (place, the wait that the platform asked for).
         self.reply = Reply(BOARD)
         self.suggestions = []
         self.release = asyncio.Event()  # The command "slow" waits for this.
@@ -80,6 +81,15 @@ class RecordingHost:
         if inbound.command == "slow":
             await self.release.wait()
         return None if inbound.command is None else self.reply
+
+    @asynccontextmanager
+    async def paced(self, place):
+        try:
+            yield
+        except SendError as error:
+            self.paced_attempts.append((str(place), error.retry_after))
+            raise
+        self.paced_attempts.append((str(place), None))
 
     async def suggest(self, inbound):
         self.heard.append(inbound)

@@ -79,6 +79,25 @@ async def test_an_answer_waits_out_a_rate_limit(bench):
     assert await bench.fake.command(bench.user, bench.user) is bench.fake.posts[0]
 
 
+async def test_each_attempt_at_an_answer_in_the_chat_is_paced_and_the_host_sees_its_rate_limit(bench):
+    bench.fake.fail_next("429")
+    if bench.fake.name == "discord":  # Only a message is answered in the chat. An interaction has limits of its own.
+        bench.host.handle = lambda inbound: asyncio.sleep(0, Reply(BOARD))
+        await bench.fake.say(bench.user, bench.user, "hello")
+    else:
+        await bench.fake.command(bench.user, bench.user)
+    await until(lambda: len(bench.host.paced_attempts) == 2)
+    assert bench.host.paced_attempts == [(bench.user, 1), (bench.user, None)]
+
+
+@pytest.mark.parametrize("bench", ["telegram", "slack"], indirect=True)
+@pytest.mark.parametrize("replaces", [True, False])
+async def test_the_answer_to_a_press_is_paced(bench, replaces):
+    bench.host.reply = Reply(BOARD, replaces_pressed=replaces)
+    await bench.fake.press(await bench.send(bench.thread), "Details", bench.user)
+    assert await until(lambda: bench.host.paced_attempts) == [(bench.thread, None)]
+
+
 async def test_an_answer_with_a_doubtful_outcome_is_not_repeated(bench, caplog):
     bench.fake.fail_next("500_after_accept")
     await bench.fake.command(bench.user, bench.user)

@@ -8,6 +8,7 @@ from adapters.discord.gateway import IdentifyBudget
 from tests.adapters.bench import NOTICE, Bench, failure_of, running
 from tests.fakes import discord_objects
 from tests.fakes.discord import FakeDiscord
+from tests.fakes.discord_objects import BOT_ROLE_ID, OTHER_ROLE_ID
 from tests.fakes.server import json_response
 from tests.fakes.waiting import until
 
@@ -66,6 +67,29 @@ async def test_the_applications_other_commands_are_kept(bench):
     bench.fake.commands["work"] = [{"name": "weather", "type": 1}, {"name": "tasks", "type": 1}]
     async with Bench(bench.fake, "work"):
         assert [command["name"] for command in bench.fake.commands["work"]] == ["weather", "tasks", "status"]
+
+
+async def test_the_translations_of_the_applications_other_commands_are_kept(bench):
+    option = {"type": 3, "name": "city", "description_localizations": {"de": "Stadt"}}
+    weather = {"name": "weather", "type": 1, "name_localizations": {"de": "wetter"}, "options": [option]}
+    bench.fake.commands["work"] = [weather]
+    async with Bench(bench.fake, "work"):
+        await until(lambda: len(bench.fake.commands["work"]) == 3)
+    assert bench.fake.commands["work"][0] == weather
+
+
+@pytest.mark.parametrize(
+    ("role", "content", "heard_as"),
+    [
+        (BOT_ROLE_ID, f"<@&{BOT_ROLE_ID}>, hello", (True, "hello", False)),
+        (BOT_ROLE_ID, "", (True, "", True)),  # Without the Message Content intent.
+        (OTHER_ROLE_ID, f"<@&{OTHER_ROLE_ID}> hello", (False, f"<@&{OTHER_ROLE_ID}> hello", False)),
+    ],
+)
+async def test_a_mention_of_the_bots_own_role_is_to_the_bot(bench, role, content, heard_as):
+    await bench.deliver(bench.chat, lambda each: bench.fake.message_event(each, content, mention_roles=[role]))
+    (heard,) = await until(lambda: bench.host.heard)
+    assert (heard.is_to_bot, heard.text, heard.is_text_withheld) == heard_as
 
 
 async def test_a_repeated_key_posts_once_even_if_the_first_copy_was_deleted(bench):
@@ -140,8 +164,9 @@ async def test_the_check_finds_an_interactions_endpoint(bench):
 
 
 async def test_errors_are_sorted(bench):
+    temporary = (20022, 20029, 30034, 30046, 40003, 40004, 40006, 40062, 110001, 160006)
     answers = {
-        Failure.TRANSIENT: [(429, 20028), (400, 30046), (503, 130000), (400, 40003)],
+        Failure.TRANSIENT: [(429, 20028), (503, 130000), (403, 40333), *((400, code) for code in temporary)],
         Failure.PERMANENT: [(404, 10003), (403, 50013), (403, 160005), (400, 50008), (413, 40005), (400, 200000)],
         Failure.UNKNOWN: [(500, 0), (502, 0), (503, 0), (504, 0), (524, 0)],
     }

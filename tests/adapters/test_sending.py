@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+import os
+import threading
 import time
 
 import pytest
@@ -53,6 +55,33 @@ async def test_an_upload_keeps_its_place_bytes_and_caption(bench):
         (post,) = bench.fake.posts_to(place)
         assert post.file == (LOG.name, LOG.file.getvalue())
         assert LOG.caption in post.text
+
+
+async def test_an_upload_is_read_in_pieces_off_the_event_loop_and_can_be_sent_again(bench):
+    reads = []
+
+    class WatchedFile(io.BytesIO):
+        def read(self, size=-1):
+            piece = super().read(size)
+            reads.append((threading.current_thread(), len(piece)))
+            return piece
+
+    data = os.urandom(3 * 1024**2 + 1)
+    upload = Upload("big.bin", WatchedFile(data), "")
+    for key in ("first", "second"):
+        await bench.adapter.upload(bench.address(bench.chat), upload, key)
+    assert [post.file == ("big.bin", data) for post in bench.fake.posts] == [True, True]
+    assert max(size for _, size in reads) <= 256 * 1024
+    assert threading.current_thread() not in {thread for thread, _ in reads}
+
+
+async def test_a_hanging_upload_holds_up_no_text_in_its_chat(bench):
+    bench.fake.fail_next("hang_after_accept")
+    hanging = asyncio.create_task(bench.adapter.upload(bench.address(bench.chat), LOG, "file"))
+    await until(lambda: bench.fake.posts)
+    assert (await bench.send(bench.chat)).file is None
+    assert not hanging.done()
+    hanging.cancel()
 
 
 async def test_a_refusal_is_permanent(bench):

@@ -155,9 +155,10 @@ async def test_swapped_tokens_need_a_fix(bench):
 
 async def test_errors_are_sorted(bench):
     codes = {
-        Failure.TRANSIENT: "ratelimited rate_limited service_unavailable request_timeout team_added_to_org",
+        Failure.TRANSIENT: "ratelimited rate_limited service_unavailable request_timeout team_added_to_org "
+        "external_channel_migrating update_failed message_limit_exceeded",
         Failure.PERMANENT: "channel_not_found is_archived restricted_action messages_tab_disabled invalid_blocks",
-        Failure.UNKNOWN: "fatal_error internal_error",
+        Failure.UNKNOWN: "fatal_error internal_error file_update_failed",
     }
     for failure, names in codes.items():
         for code in names.split():

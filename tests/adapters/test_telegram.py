@@ -30,13 +30,22 @@ async def test_what_counts_as_a_command(bench):
     assert [inbound.command for inbound in await bench.heard_so_far()] == list(commands.values())
 
 
-async def test_bots_anonymous_admins_edits_and_channel_posts_are_ignored(bench):
-    event = bench.fake.message_event
-    for fields in (
-        {"from": {"id": 9, "is_bot": True, "first_name": "Bot"}},
-        {"sender_chat": {"id": -1, "type": "group"}},
+@pytest.mark.parametrize("as_channel", [False, True])
+async def test_an_anonymous_command_comes_from_the_chat_itself(bench, as_channel):
+    assert (await bench.fake.command_anonymously(bench.thread, "status", as_channel=as_channel)).address == bench.thread
+    (heard,) = bench.host.heard
+    assert (heard.command, heard.is_anonymous, str(heard.sender)) == ("status", True, bench.chat)
+
+
+async def test_bots_anonymous_talk_edits_and_channel_posts_are_ignored(bench):
+    event, channel = bench.fake.message_event, {"id": -1, "type": "channel"}
+    origin = {"type": "channel", "date": 1, "chat": channel, "message_id": 1}
+    for text, fields in (
+        ("/tasks", {"from": {"id": 9, "is_bot": True, "first_name": "Bot"}}),
+        (f"@{BOT_NAME} hello", {"sender_chat": {"id": -1, "type": "group"}}),
+        ("/tasks", {"sender_chat": channel, "is_automatic_forward": True, "forward_origin": origin}),
     ):
-        await bench.deliver(bench.chat, lambda exchange, fields=fields: event(exchange, "/tasks", **fields))
+        await bench.deliver(bench.chat, lambda exchange, text=text, fields=fields: event(exchange, text, **fields))
     for kind in ("edited_message", "channel_post"):
         await bench.deliver(bench.chat, lambda exchange, kind=kind: {kind: event(exchange, "/tasks")["message"]})
     assert await bench.heard_so_far() == []
@@ -63,6 +72,25 @@ async def test_a_command_cut_off_by_a_stop_is_heard_again(bench):
     async with Bench(bench.fake) as restarted:
         await until(lambda: restarted.host.heard)
         assert restarted.host.heard[0] == bench.host.heard[0]
+
+
+async def test_others_are_heard_for_as_long_as_a_command_is_slow_and_it_stays_unconfirmed(bench):
+    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
+    for number in range(4):
+        assert await bench.fake.command(f"telegram:{200 + number}", bench.user)
+    assert bench.fake.unconfirmed["default"][0][1]["message"]["text"] == "/tasks slow"
+    assert [inbound.command for inbound in bench.host.heard] == ["slow", "", "", "", ""]
+
+
+async def test_privacy_mode_hides_a_mention_in_a_group_and_the_check_says_so(bench):
+    assert not [checkup for checkup in await bench.adapter.check() if checkup.fix]
+    bench.fake.privacy_mode = True
+    for text in (f"@{BOT_NAME} hello", "/status"):
+        await bench.fake.say(bench.chat, bench.user, text)
+    assert [inbound.command for inbound in await bench.heard_so_far()] == ["status"]
+    (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
+    assert problem.about_agents_in_groups
+    assert "/setprivacy" in problem.fix
 
 
 async def test_a_stuck_command_does_not_hide_those_a_whole_batch_later(bench, monkeypatch):

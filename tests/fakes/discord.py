@@ -26,6 +26,12 @@ def _error(status, code, message):
     return json_response({"code": code, "message": message}, status)
 
 
+def _untranslated(value):
+    if isinstance(value, dict):
+        return {key: _untranslated(each) for key, each in value.items() if not key.endswith("_localizations")}
+    return [_untranslated(each) for each in value] if isinstance(value, list) else value
+
+
 class FakeDiscord(FakePlatform):
     name = "discord"
 
@@ -160,7 +166,8 @@ class FakeDiscord(FakePlatform):
         account = self._account(request)
         if request.method == "PUT":
             self.commands[account] = await request.json()
-        return json_response(self.commands[account])
+        is_whole = request.method == "PUT" or request.query.get("with_localizations") == "true"
+        return json_response(self.commands[account] if is_whole else _untranslated(self.commands[account]))
 
     async def _open_dm(self, request):
         user = Address("discord", f"user:{(await request.json())['recipient_id']}", self._account(request))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from tests.fakes import discord_objects as objects
+
 _DISPATCH, _HEARTBEAT, _IDENTIFY, _RESUME, _INVALID_SESSION, _HELLO, _HEARTBEAT_ACK = 0, 1, 2, 6, 9, 10, 11
 _PRIVILEGED_INTENTS = 1 << 1 | 1 << 8 | 1 << 15
 
@@ -67,8 +69,10 @@ class FakeGateway:
             self.identifies += 1
             session = self.sessions[account] = _Session(f"session-{self.identifies}")
             self.sockets[account].append(socket)
-            ready = {"user": self._platform.bot_user(account), "guilds": [], "resume_gateway_url": self.url}
-            await self.dispatch(account, "READY", ready | {"session_id": session.id})
+            bot, guilds = self._platform.bot_user(account), [{"id": objects.GUILD_ID, "unavailable": True}]
+            ready = {"user": bot, "guilds": guilds, "resume_gateway_url": self.url, "session_id": session.id}
+            await self.dispatch(account, "READY", ready)
+            await self.dispatch(account, "GUILD_CREATE", objects.guild(bot))
         elif session and session.id == data["session_id"]:
             for frame in session.frames[data["seq"] :]:
                 await socket.send_json(frame)

@@ -1,6 +1,7 @@
 """Discord's JSON objects, with the fields that discord.py insists on."""
 
 GUILD_ID = "9000"
+BOT_ROLE_ID, OTHER_ROLE_ID = "9001", "9002"
 _LONG_AGO = "2024-01-01T00:00:00+00:00"
 
 
@@ -10,6 +11,16 @@ def user(user_id, name=None, **fields):
 
 def member(user_id):
     return {"user": user(user_id), "roles": [], "joined_at": _LONG_AGO, "flags": 0}
+
+
+def guild(bot):
+    """The server, with the role that Discord makes for a bot that joins it."""
+    roles = [
+        {"id": GUILD_ID, "name": "@everyone"},
+        {"id": BOT_ROLE_ID, "name": bot["username"], "managed": True, "tags": {"bot_id": bot["id"]}},
+        {"id": OTHER_ROLE_ID, "name": "another bot", "managed": True, "tags": {"bot_id": "77"}},
+    ]
+    return {"id": GUILD_ID, "name": "Server", "unavailable": False, "roles": roles}
 
 
 def application(application_id, endpoint):

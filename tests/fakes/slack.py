@@ -22,6 +22,7 @@ from tests.fakes.waiting import until
 BOT_USER = "UBOT"
 MANIFEST = Path(__file__).parents[2] / "config" / "slack-manifest.yaml"
 _SCOPE_OF = {"chat": "chat:write", "files": "files:write", "conversations.open": "im:write"}
+_EPHEMERAL_ARGUMENTS = {"attachments", "blocks", "channel", "link_names", "parse", "text", "thread_ts", "user"}
 
 
 def manifest_scopes():
@@ -215,7 +216,9 @@ class FakeSlack(FakePlatform):
     def _post(self, place, fields):
         self._check_place(place)
         shown, ts, metadata = self.checked(slack_messages.read, fields), self._next_ts(), fields.get("metadata")
-        if fields.get("unfurl_links", True) or fields.get("unfurl_media", True):
+        if "user" in fields:
+            self.checked(require, fields.keys() <= _EPHEMERAL_ARGUMENTS, "invalid_arguments")
+        elif fields.get("unfurl_links", True) or fields.get("unfurl_media", True):
             shown.markup += re.findall(r"https?://\S+", shown.text)
         post = self.show(place, ts, shown, fields, is_reply=not metadata, private="user" in fields)
         if post.private:

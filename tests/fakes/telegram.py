@@ -34,6 +34,12 @@ def _user(user_id):
     return {"id": int(user_id), "is_bot": False, "first_name": f"User {user_id}"}
 
 
+def _is_private(message):
+    """Privacy mode lets through commands, replies to the bot and service messages, but no mention."""
+    answers_bot = message.get("reply_to_message", {}).get("from", {}).get("username") == BOT_NAME
+    return bool(message.get("text")) and not (message["text"].startswith("/") or answers_bot)
+
+
 class FakeTelegram(FakePlatform):
     """Updates wait here until a poll confirms them, so commands survive the bot's absence."""
 
@@ -43,12 +49,14 @@ class FakeTelegram(FakePlatform):
         super().__init__()
         self.webhook_url = ""
         self.menu = None
+        self.privacy_mode = False  # As for a bot that was set up for agents. A new bot has it on.
         self.unknown_methods = set()
         self.presses_expire = False
         self.unconfirmed = defaultdict(list)  # Account to (exchange, update).
         self._presses = {}
         self._moves = {}
         self._messages = {}
+        self._last_polls = {}  # Account to (offset, start).
         self._polls_seen = Counter()
         self._polls_open = Counter()
         self._news = defaultdict(asyncio.Event)
@@ -73,6 +81,14 @@ class FakeTelegram(FakePlatform):
             exchange = Exchange(Address("telegram", str(old_id), account), "1")
             self._queue(exchange, self.message_event(exchange, None, migrate_to_chat_id=int(new_id)))
 
+    async def command_anonymously(self, place, text="", *, as_channel=False):
+        """Give a command as an anonymous admin, or in the name of one's channel."""
+        exchange = await self._begin(place, "telegram:1087968824", "default", wait=True)
+        message = self.command_event(exchange, text, 0)["message"]
+        message["from"] |= {"is_bot": True, "username": "Channel_Bot" if as_channel else "GroupAnonymousBot"}
+        message["sender_chat"] = {"id": -100999, "type": "channel"} if as_channel else message["chat"]
+        return await self._finish(exchange, {"message": message})
+
     def command_event(self, exchange, text, age):
         return self.message_event(exchange, f"/tasks {text}".strip(), date=int(time.time() - age))
 
@@ -90,7 +106,10 @@ class FakeTelegram(FakePlatform):
         return {"callback_query": press}
 
     async def deliver(self, exchange, event):
-        self._queue(exchange, event)
+        if self.privacy_mode and not exchange.place.is_direct and _is_private(event.get("message", {})):
+            exchange.settled = True
+        else:
+            self._queue(exchange, event)
 
     def routes(self):
         return [web.route("*", "/bot{token}/{method}", self._call)]
@@ -126,7 +145,8 @@ class FakeTelegram(FakePlatform):
         match "" if method in self.unknown_methods else method:
             case "getMe":
                 bot_id = int(request.match_info["token"].partition(":")[0])
-                return _ok({"id": bot_id, "is_bot": True, "first_name": "Taskbell", "username": BOT_NAME})
+                bot = {"id": bot_id, "is_bot": True, "first_name": "Taskbell", "username": BOT_NAME}
+                return _ok(bot | {"can_read_all_group_messages": not self.privacy_mode})
             case "getUpdates":
                 return await self._poll(request, account, fields)
             case "getWebhookInfo":
@@ -151,8 +171,11 @@ class FakeTelegram(FakePlatform):
         return [(chat, 3, 3), (place.account, 30, 1)] + ([] if place.is_direct else [(chat, 20, 60)])
 
     async def _poll(self, request, account, fields):
-        queue = self.unconfirmed[account]
-        while queue and queue[0][1]["update_id"] < int(fields.get("offset", 0)):
+        queue, offset, now = self.unconfirmed[account], int(fields.get("offset", 0)), time.monotonic()
+        last_offset, last_start = self._last_polls.get(account, (None, 0))
+        self._last_polls[account] = (offset, now)
+        limit = 1 if offset == last_offset and now < last_start + 0.5 else int(fields.get("limit", 100))
+        while queue and queue[0][1]["update_id"] < offset:
             queue.pop(0)[0].settled = True
         self._polls_seen[account] += 1
         if not queue and not self.webhook_url:
@@ -166,7 +189,7 @@ class FakeTelegram(FakePlatform):
         self._account(request)
         if self.webhook_url:
             return _error(409, "Conflict: can't use getUpdates method while webhook is active")
-        return _ok([update for _, update in queue[: int(fields.get("limit", 100))]])
+        return _ok([update for _, update in queue[:limit]])
 
     def _answer_press(self, fields):
         exchange = self._presses.pop(fields["callback_query_id"], None)
