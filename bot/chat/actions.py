@@ -6,7 +6,7 @@ from functools import partial
 from adapters.contract import Card, Reply, Suggestion
 from bot.chat import looking, starting, steering, talking
 from bot.chat.access import Visitor
-from bot.chat.requests import Action, Request
+from bot.chat.requests import Action, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.settings.provider import SettingsProvider
 from ledger import listing
@@ -18,7 +18,7 @@ from ledger.text import one_line
 from ledger.transaction import Tx
 
 
-def find(name: str, words: Sequence[str]) -> Action:
+def find(name: str, words: Sequence[str]) -> Action | PreparedAction:
     action = ACTIONS.get(name)
     if action is None:
         hint = did_you_mean(name, (known for known, action in ACTIONS.items() if action.summary))
@@ -42,7 +42,9 @@ async def suggest(tx: Tx, settings: SettingsProvider, visitor: Visitor, words: S
     else:
         values = list(NotifyPolicy) if wanted[:1] == ["POLICY"] else list(jobs) if before == ["run"] else []
         if before[0] == "run" and before[1:] and (job := jobs.get(before[1])):
-            values = [f"{name}={choice}" for name, each in job.params.items() for choice in each.choices or [""]]
+            values = [
+                f"{name}={choice}" for name, each in job.params.items() for choice in each.shown_choices(name) or [""]
+            ]
         choices = [Suggestion(value, value) for value in values]
     return [choice for choice in choices if choice.value.lower().startswith(typed)]
 
@@ -56,16 +58,16 @@ async def _help(tx: Tx, request: Request) -> Reply:
     return Reply(Card("Taskbell", text="\n".join(lines), footer=f"Policies: {', '.join(NotifyPolicy)}"))
 
 
-ACTIONS = {
+ACTIONS: dict[str, Action | PreparedAction] = {
     "list": Action(looking.board, summary="this chat's tasks (or just /tasks)"),
     "status": Action(looking.status, summary="what is going on right now"),
     "show": Action(looking.show, "ID", "a task's or flow's details"),
-    "run": Action(starting.run, "JOB [name=value]", "start a job, or list them", writes=True),
+    "run": PreparedAction(starting.run, "JOB [name=value]", "start a job, or list them"),
     "ask": Action(talking.ask, "[agent=NAME] TEXT", "give an agent a task", writes=True),
     "stop": Action(talking.stop, summary="end the agent's present answer", writes=True),
     "release": Action(talking.release, summary="unbind an agent from this thread", writes=True),
     "cancel": Action(steering.cancel, "ID", "stop a task or flow", writes=True),
-    "retry": Action(starting.retry, "ID", "start it again", writes=True),
+    "retry": PreparedAction(starting.retry, "ID", "start it again"),
     "approve": Action(partial(steering.decide, kind="approve"), "ID", "let it go on", writes=True),
     "reject": Action(partial(steering.decide, kind="reject"), "ID", "refuse to", writes=True),
     "notify": Action(steering.notify, "ID POLICY", "change what it tells you", writes=True),

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from adapters.contract import Adapter, Inbound, Reply, Suggestion
@@ -10,7 +10,7 @@ from bot.chat import access, actions, logs, talking
 from bot.chat.access import Visitor
 from bot.chat.cards import TEXT_WIDTH
 from bot.chat.claim import Claim
-from bot.chat.requests import Action, Answer, LogWanted, Request, say
+from bot.chat.requests import Answer, LogWanted, PreparedAction, Request, say
 from bot.errors import SettingsError
 from bot.settings.provider import SettingsProvider
 from ledger import inbound as arrivals
@@ -91,13 +91,20 @@ class ChatDoor:
         request = Request(
             visitor, words, "".join(inbound.command.split(maxsplit=1)[1:]), inbound.pressed, self._settings
         )
-        try:
-            action = actions.find(name, words)
-        except LedgerError as error:
-            return say(str(error)) if await self._arrive(inbound) else None
+        return await self._unless_refused(inbound, self._act(inbound, name, request))
+
+    async def _act(self, inbound: Inbound, name: str, request: Request) -> Answer | None:
+        action = actions.find(name, request.words)
+        if isinstance(action, PreparedAction):
+            return await self._write_once(inbound, await action.prepare(self._ledger, request))
         if action.writes:
-            return await self._ledger.write_first(_act_once, inbound, action, request)
-        return await self._ledger.read(_act, action, request) if await self._arrive(inbound) else None
+            return await self._write_once(inbound, lambda tx: action.run(tx, request))
+        if not await self._arrive(inbound):
+            return None
+        try:
+            return await self._ledger.read(action.run, request)
+        except LedgerError as error:
+            return self._refusal(error)
 
     async def _hear(self, visitor: Visitor, inbound: Inbound, is_stale: bool) -> Reply | None:
         if not self._settings.current.agents:
@@ -107,13 +114,29 @@ class ChatDoor:
         if is_stale:
             is_new = inbound.is_to_bot and not await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id)
             return say("That message is too old, so no agent was given it. Send it again.") if is_new else None
+        hearing = self._write_once(inbound, lambda tx: talking.hear(tx, self._settings, visitor, inbound))
+        return await self._unless_refused(inbound, hearing)
 
-        async def hear_once(tx: Tx) -> Reply | None:
-            if not await arrivals.accept(tx, inbound.place, inbound.id):
-                return None
-            return await _explained(tx, talking.hear(tx, self._settings, visitor, inbound))
+    async def _write_once(self, inbound: Inbound, operation: Callable[[Tx], Awaitable[T]]) -> T | None:
+        """Record the arrival together with its effect. None if it has arrived before."""
 
-        return await self._ledger.write_first(hear_once)
+        async def write(tx: Tx) -> T | None:
+            return await operation(tx) if await arrivals.accept(tx, inbound.place, inbound.id) else None
+
+        return await self._ledger.write_first(write)
+
+    async def _unless_refused(self, inbound: Inbound, acting: Awaitable[T]) -> T | Reply | None:
+        """A refusal undoes the whole write, so the arrival is then recorded by itself."""
+        try:
+            return await acting
+        except LedgerError as error:
+            refusal = self._refusal(error)
+        return refusal if await self._arrive(inbound) else None
+
+    def _refusal(self, error: LedgerError) -> Reply:
+        if isinstance(error, Unavailable):
+            raise error
+        return say(clip(self._ledger.rules().scrub(str(error)), TEXT_WIDTH))
 
     async def _arrive(self, inbound: Inbound) -> bool:
         """Record the arrival, and say if it is new. A held write lock delays the record, but not the answer."""
@@ -143,20 +166,3 @@ class ChatDoor:
             return say(f"You have no access here. To be added, give your id {who} to this bot's operator.")
         opening = "That code is not valid." if tried_to_claim else "This bot has no owner yet."
         return say(f"{opening} Your id is {who}. Send /tasks claim CODE, with the code that taskbell serve printed.")
-
-
-async def _act(tx: Tx, action: Action, request: Request) -> Answer:
-    return await _explained(tx, action.run(tx, request))
-
-
-async def _explained(tx: Tx, acting: Awaitable[T]) -> T | Reply:
-    try:
-        return await acting
-    except Unavailable:
-        raise
-    except LedgerError as error:
-        return say(clip(tx.scrub(str(error)), TEXT_WIDTH))
-
-
-async def _act_once(tx: Tx, inbound: Inbound, action: Action, request: Request) -> Answer | None:
-    return await _act(tx, action, request) if await arrivals.accept(tx, inbound.place, inbound.id) else None

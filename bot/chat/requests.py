@@ -7,6 +7,7 @@ from adapters.contract import Card, Reply
 from bot.chat.access import Visitor
 from bot.settings.provider import SettingsProvider
 from ledger import creation
+from ledger.database import Ledger
 from ledger.flows import lookup
 from ledger.flows.records import Flow
 from ledger.tasks import Task
@@ -43,6 +44,18 @@ class Action:
     arguments: str = ""  # With a [bracketed] part, the action checks them itself.
     summary: str = ""  # Actions without one belong to buttons, and stay out of the help.
     writes: bool = False
+
+
+Operation = Callable[[Tx], Awaitable[Answer]]
+
+
+@dataclass(frozen=True)
+class PreparedAction:
+    """An action that reads a file or checks a pattern. It does that first, and gives the operation to write."""
+
+    prepare: Callable[[Ledger, Request], Awaitable[Operation]]
+    arguments: str
+    summary: str
 
 
 def say(text: str, *, replaces_pressed: bool = False) -> Reply:

@@ -1,15 +1,18 @@
 """The actions that start work. Chat never supplies a command: only a job's name, and values for its parameters."""
 
+from functools import partial
+
 from adapters.contract import MAX_ENTRIES, Card, Entry, Reply
 from bot.chat import cards
 from bot.chat.access import Visitor
-from bot.chat.requests import Request, named, say, subject_of
+from bot.chat.requests import Operation, Request, named, say, subject_of
 from bot.errors import did_you_mean
 from bot.runtimes import arguments, jobs, retrying
 from bot.runtimes.asking import agent_named
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger.creation import NewTask
+from ledger.database import Ledger
 from ledger.errors import Forbidden, NotFound
 from ledger.flows.records import Flow
 from ledger.ownership import Asking
@@ -35,18 +38,39 @@ def require_job(visitor: Visitor, settings: SettingsProvider, name: str) -> None
         raise NotFound(f"There is no job {one_line(name, 40)}.{did_you_mean(name, allowed)} /tasks run lists yours.")
 
 
-async def run(tx: Tx, request: Request) -> Reply:
+async def run(ledger: Ledger, request: Request) -> Operation:
     if not request.words:
-        return _job_list(request)
+        return partial(_job_list, request=request)
     _, *typed = request.exact.split(maxsplit=1)
     name = request.words[0].lower().rstrip(".")
     require_job(request.visitor, request.settings, name)
-    like = NewTask(name, request.visitor.asking(SERVICE))
-    return started("Starting", await jobs.start(tx, request.settings, name, arguments.from_chat("".join(typed)), like))
+    job = await jobs.prepare(request.settings, name, arguments.from_chat("".join(typed)))
+
+    async def submit(tx: Tx) -> Reply:
+        require_job(request.visitor, request.settings, name)  # The settings may have changed meanwhile.
+        return started("Starting", await jobs.submit(tx, job, NewTask(name, request.visitor.asking(SERVICE))))
+
+    return submit
 
 
-async def retry(tx: Tx, request: Request) -> Reply:
-    subject = await retrying.what_to_retry(tx, await subject_of(tx, request, to_change=True))
+async def retry(ledger: Ledger, request: Request) -> Operation:
+    visitor = request.visitor
+    subject = await ledger.read(retrying.what_to_retry, await ledger.read(subject_of, request, to_change=True))
+    await ledger.read(_require_rights, request, subject)
+    prepared = await retrying.prepare(ledger, request.settings, subject)
+
+    async def submit(tx: Tx) -> Reply:
+        rights = await _require_rights(tx, request, subject)
+        asking = Asking(requester=visitor.name, created_by=SERVICE, asked_in_chat=True)
+        is_cron = rights.cron_requester or (isinstance(subject, Flow) and subject.source_task_id)
+        is_elsewhere = subject.requester_session_key != visitor.session_key and not is_cron
+        remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
+        return started("Retrying", await retrying.submit(tx, prepared, asking), remark)
+
+    return submit
+
+
+async def _require_rights(tx: Tx, request: Request, subject: Task | Flow) -> retrying.Rights:
     request.visitor.require_control(subject, "retry it")
     visitor, rights = request.visitor, await retrying.rights_for(tx, subject)
     if not (visitor.operator or rights.cron_requester in (None, visitor.name)):
@@ -55,11 +79,7 @@ async def retry(tx: Tx, request: Request) -> Reply:
         require_job(visitor, request.settings, rights.job)
     if rights.agent:
         require_agent(visitor, request.settings, rights.agent)
-    asking = Asking(requester=visitor.name, created_by=SERVICE, asked_in_chat=True)
-    is_cron = rights.cron_requester or (isinstance(subject, Flow) and subject.source_task_id)
-    is_elsewhere = subject.requester_session_key != visitor.session_key and not is_cron
-    remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
-    return started("Retrying", await retrying.retry(tx, request.settings, subject, asking), remark)
+    return rights
 
 
 def started(verb: str, subject: Task | Flow, remark: str = "") -> Reply:
@@ -68,10 +88,10 @@ def started(verb: str, subject: Task | Flow, remark: str = "") -> Reply:
 
 
 def describe_job(job: JobSettings) -> str:
-    return " ".join(f"{name}={'|'.join(each.choices) or '…'}" for name, each in job.params.items())
+    return " ".join(f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())
 
 
-def _job_list(request: Request) -> Reply:
+async def _job_list(tx: Tx, request: Request) -> Reply:
     allowed = jobs_for(request.visitor, request.settings)
     if not allowed:
         return say("There is no job that you may run here.")

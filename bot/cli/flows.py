@@ -1,5 +1,6 @@
 """`taskbell tasks flow`."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -101,11 +102,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Check a step file, and have the service run it."""
-    from bot.runtimes.step_files.reading import read_plan
+    from bot.runtimes.step_files.loading import load_plan
 
     settings, origin = common.settings(), common.origin(channel, to)
     people = settings.rules.people
-    plan = read_plan(file.absolute(), arguments.from_options(arg or ()), people, Path.cwd(), settings.current.agents)
+    plan = asyncio.run(load_plan(settings, file.absolute(), arguments.from_options(arg or ()), Path.cwd()))
     requester = people.require(person).name if person else people.owner
     if check:
         steps.check_approvers(plan, people, requester)
@@ -153,7 +154,14 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
     from bot.runtimes import retrying
 
     settings = common.settings()
-    _change(lookup, lambda tx, flow: retrying.retry_flow(tx, settings, flow), as_json)
+
+    async def retry(ledger: Ledger) -> str:
+        prepared = await retrying.prepare(ledger, settings, await ledger.read(lookups.find, lookup, to_change=True))
+        flow = await ledger.write(retrying.submit, prepared, Asking(created_by=SERVICE))
+        assert isinstance(flow, Flow)
+        return await ledger.read(_changed, flow, as_json)
+
+    print(with_ledger(retry, settings))
 
 
 @app.command()
@@ -188,14 +196,15 @@ def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
 
 def _change(lookup: str, change: Callable[[Tx, Flow], Awaitable[Flow]], as_json: bool) -> None:
     async def write(tx: Tx) -> str:
-        flow = await change(tx, await lookups.find(tx, lookup, to_change=True))
-        return (
-            json.dumps(await views.flow_in_full(tx, flow), indent=2)
-            if as_json
-            else f"{flow.flow_id} ({flow.title}) is {flow.status}."
-        )
+        return await _changed(tx, await change(tx, await lookups.find(tx, lookup, to_change=True)), as_json)
 
     print(with_ledger(lambda ledger: ledger.write(write)))
+
+
+async def _changed(tx: Tx, flow: Flow, as_json: bool) -> str:
+    if as_json:
+        return json.dumps(await views.flow_in_full(tx, flow), indent=2)
+    return f"{flow.flow_id} ({flow.title}) is {flow.status}."
 
 
 async def _follow(ledger: Ledger, flow: Flow) -> Flow:

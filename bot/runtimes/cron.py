@@ -1,11 +1,11 @@
 """Turn a cron job's slot into one task."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.runtimes import arguments, asking, jobs
 from bot.runtimes.jobs import Work
-from bot.runtimes.step_files.reading import read_plan
+from bot.runtimes.step_files.loading import load_plan
 from bot.settings.provider import SettingsProvider
 from ledger import creation, notices, transitions
 from ledger.agents import sessions
@@ -13,7 +13,8 @@ from ledger.agents.sessions import MAIN
 from ledger.creation import NewTask
 from ledger.cron import history
 from ledger.cron import jobs as cron_jobs
-from ledger.cron.jobs import CronJob, PayloadKind
+from ledger.cron.jobs import CronJob, Payload, PayloadKind
+from ledger.database import Ledger
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import records, steps
 from ledger.flows import transitions as flow_transitions
@@ -27,8 +28,18 @@ from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
 
 
-def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
-    """Read afresh for each run, so that an edited job or step file counts. None for an event."""
+@dataclass(frozen=True)
+class PreparedRun:
+    """A run's work, or why there is none. An event has neither."""
+
+    job_id: str
+    payload: Payload
+    work: Work | None = None
+    problem: str | None = None
+
+
+async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
+    """Read afresh for each run, so that an edited job or step file counts. None for an event. Never in a write."""
     payload, own_pool = job.payload, Pool(f"cron {job.job_id}")
     work: Work
     match payload.kind:
@@ -38,18 +49,10 @@ def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
                 own_pool,
             )
         case PayloadKind.JOB:
-            work = jobs.work_of(settings, payload.value, payload.arguments)
+            work = (await jobs.prepare(settings, payload.value, payload.arguments)).work
         case PayloadKind.FLOW:
-            work = replace(
-                read_plan(
-                    Path(payload.value),
-                    payload.arguments,
-                    settings.rules.people,
-                    Path(payload.cwd),
-                    settings.current.agents,
-                ),
-                pool=own_pool,
-            )
+            plan = await load_plan(settings, Path(payload.value), payload.arguments, Path(payload.cwd))
+            work = replace(plan, pool=own_pool)
         case PayloadKind.MESSAGE:
             work = asking.work_of(settings, MAIN, payload.value, own_pool)
         case PayloadKind.SYSTEM_EVENT:
@@ -59,15 +62,32 @@ def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
     return replace(work[0], timeout=payload.timeout or work[0].timeout, node=payload.node), work[1]
 
 
-async def fire_if_due(tx: Tx, settings: SettingsProvider, job_id: str) -> None:
-    job = await cron_jobs.with_id(tx, job_id)
-    if job and (run := await history.claim_slot(tx, job)):
-        await _start(tx, settings, job, run)
+async def prepare(settings: SettingsProvider, job: CronJob) -> PreparedRun:
+    """Work that cannot be loaded still makes a run, which fails and says why."""
+    try:
+        return PreparedRun(job.job_id, job.payload, await load_work(settings, job))
+    except (Invalid, NotFound) as error:
+        return PreparedRun(job.job_id, job.payload, problem=str(error))
 
 
-async def run_by_hand(tx: Tx, settings: SettingsProvider, job: CronJob, follows: Task | None = None) -> Task:
-    """This leaves the schedule alone. A retry tells its result, since somebody is waiting for it."""
-    return await _start(tx, settings, job, await history.claim_by_hand(tx, job), follows)
+async def fire(ledger: Ledger, settings: SettingsProvider, job: CronJob) -> None:
+    """Start the job's run if a slot is due."""
+    await ledger.write(_start_if_due, await prepare(settings, job))
+
+
+async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
+    """A job that was edited since it was prepared stays due, and is prepared again."""
+    job = await cron_jobs.with_id(tx, prepared.job_id)
+    if job and job.payload == prepared.payload and (run := await history.claim_slot(tx, job)):
+        await _start(tx, job, prepared, run)
+
+
+async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) -> Task:
+    """Start a run, and leave the schedule alone. A retry tells its result, since somebody is waiting for it."""
+    job = await cron_jobs.with_id(tx, prepared.job_id)
+    if job is None or job.payload != prepared.payload:
+        raise Conflict("The cron job was changed or removed just now, so nothing was started.")
+    return await _start(tx, job, prepared, await history.claim_by_hand(tx, job), follows)
 
 
 async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
@@ -102,12 +122,8 @@ async def _new_run(
     return task
 
 
-async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, follows: Task | None = None) -> Task:
-    problem = None
-    try:
-        work = work_of(settings, job)
-    except (Invalid, NotFound) as error:
-        work, problem = None, error
+async def _start(tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows: Task | None = None) -> Task:
+    work, problem = prepared.work, prepared.problem
     await cancel_blocked_flows(tx, job, "A later run has taken its place.")
     task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None)
     if isinstance(work, tuple):
@@ -120,7 +136,7 @@ async def _start(tx: Tx, settings: SettingsProvider, job: CronJob, run: int, fol
             return await transitions.end(tx, task, Outcome(Status.FAILED, error=str(error)))
         return task
     if problem:
-        return await transitions.end(tx, task, Outcome(Status.FAILED, error=str(problem)))
+        return await transitions.end(tx, task, Outcome(Status.FAILED, error=problem))
     facts = Facts(title=job.name, text=tx.scrub(job.payload.value))
     await notices.owe(
         tx, Kind.EVENT, facts, session_key=task.requester_session_key, requester=task.requested_by, origin=task.origin

@@ -1,17 +1,18 @@
-"""Start a named job, or start the service's own work again."""
+"""Start a named job: prepare it outside any transaction, and then submit it in one."""
 
-from dataclasses import replace
+import asyncio
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.errors import did_you_mean
 from bot.runtimes import arguments
-from bot.runtimes.step_files.reading import read_plan
+from bot.runtimes.step_files.loading import load_plan
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger import creation, launches
 from ledger.creation import NewTask
 from ledger.errors import NotFound
-from ledger.flows import steps
+from ledger.flows import environment, steps
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.launches import Launch, Pool, Retry
@@ -21,6 +22,14 @@ from ledger.text import one_line
 from ledger.transaction import Tx
 
 Work = tuple[Launch, Pool] | Plan
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    name: str
+    title: str
+    work: Work
+    notify: NotifyPolicy
 
 
 def named(settings: SettingsProvider, name: str) -> JobSettings:
@@ -33,17 +42,17 @@ def as_command(configured: str | tuple[str, ...]) -> list[str]:
     return ["/bin/sh", "-c", configured] if isinstance(configured, str) else list(configured)
 
 
-def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Work:
-    """What the job is as the settings stand. Relative paths start at the settings' folder."""
+async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) -> PreparedJob:
+    """Check the values and read the step file, as the settings stand. Relative paths start at the settings' folder."""
     job, folder = named(settings, name), settings.folder.path
-    values, pool = job.values_from(given, name), Pool(f"job {name}", job.concurrency)
+    values, pool = await asyncio.to_thread(job.values_from, given, name), Pool(f"job {name}", job.concurrency)
     cwd = folder / typed_path(job.cwd) if job.cwd else None
+    title = _title(name, values)
     if job.flow:
         path = folder / typed_path(job.flow)
-        plan = read_plan(path, values, settings.rules.people, cwd or path.parent, settings.current.agents)
-        return replace(
-            plan, name=_title(name, values), job=name, arguments=values, pool=pool, timeout=job.timeout or None
-        )
+        plan = await load_plan(settings, path, values, cwd or path.parent)
+        plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
+        return PreparedJob(name, title, plan, job.notify)
     launch = Launch(
         as_command(job.command),
         str(cwd or Path.home()),
@@ -53,19 +62,19 @@ def work_of(settings: SettingsProvider, name: str, given: dict[str, str]) -> Wor
         job=name,
         arguments=values,
     )
-    return launch, pool
+    return PreparedJob(name, title, (launch, pool), job.notify)
 
 
-async def start(tx: Tx, settings: SettingsProvider, name: str, given: dict[str, str], like: NewTask) -> Task | Flow:
+async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     """`like` says who asks, and where. A flow always reports for itself, since it may wait a day for an approval."""
-    work, policy = work_of(settings, name, given), named(settings, name).notify
-    if isinstance(work, Plan):
-        return await steps.start(tx, work, like.asking, shows_card=policy is not NotifyPolicy.SILENT)
-    await launches.check_room(tx, work[1])
+    if isinstance(job.work, Plan):
+        return await steps.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
+    await launches.check_room(tx, job.work[1])
     return await creation.create(
-        tx, replace(like, task=_title(name, work[0].arguments), notify_policy=policy, source_id=name, launch=work)
+        tx, replace(like, task=job.title, notify_policy=job.notify, source_id=job.name, launch=job.work)
     )
 
 
 def _title(name: str, values: dict[str, str]) -> str:
-    return " ".join([name, *(f"{key}={' '.join(value.split())}" for key, value in values.items() if value)])
+    shown = environment.shown(values)
+    return " ".join([name, *(f"{key}={' '.join(value.split())}" for key, value in shown.items() if value)])

@@ -1,5 +1,6 @@
-"""Start again what the service itself started."""
+"""Start again what the service itself started: prepare it outside any transaction, and then submit it in one."""
 
+import asyncio
 from dataclasses import dataclass, replace
 
 from bot.runtimes import cron, jobs
@@ -7,14 +8,16 @@ from bot.settings.provider import SettingsProvider
 from ledger import creation, launches, tasks, timeline
 from ledger.agents.sessions import MAIN
 from ledger.cron import jobs as cron_jobs
-from ledger.cron.jobs import PayloadKind
+from ledger.cron.jobs import CronJob, PayloadKind
+from ledger.database import Ledger
 from ledger.errors import Conflict
 from ledger.flows import records, steps
+from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.launches import Launch
 from ledger.ownership import Asking
-from ledger.tasks import Runtime, Task, Tells
+from ledger.tasks import SERVICE, Runtime, Task, Tells
 from ledger.transaction import Tx
 
 
@@ -54,44 +57,46 @@ async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
     return Rights(launch.job, launch.prompt.agent if launch.prompt else MAIN if launch.makes_files else None)
 
 
-async def retry_flow(tx: Tx, settings: SettingsProvider, flow: Flow) -> Flow:
-    """The flow of a cron run goes on as a new run of that job, which then tells what the job tells."""
-    if not (flow.can_be_retried and flow.plan_json and flow.is_readable):
-        return await steps.retry(tx, flow)  # Which says why not.
-    plan = Plan.from_json(flow.plan_json)
-    if plan.job:
-        jobs.named(settings, plan.job).values_from(plan.arguments, plan.job)
-    for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
-        if job := await cron_jobs.with_id(tx, run.source_id):
-            later = await cron.resume(tx, job, run)
-            await _link(tx, run, later)
-            return await steps.retry(tx, flow, later)
-    return await steps.retry(tx, flow)
+@dataclass(frozen=True)
+class PreparedRetry:
+    """With no `work`, the subject goes on, or runs again, as it is stored."""
+
+    subject: Task | Flow
+    work: jobs.PreparedJob | cron.PreparedRun | None = None
 
 
-async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking: Asking) -> Task | Flow:
-    """One new, linked task, however often it is asked for. A flow goes on as itself."""
+async def retry_as_operator(ledger: Ledger, settings: SettingsProvider, lookup: str) -> Task | Flow:
+    subject = await ledger.read(what_to_retry, await ledger.read(find_task_or_flow, lookup, to_change=True))
+    return await ledger.write(submit, await prepare(ledger, settings, subject), Asking(created_by=SERVICE))
+
+
+async def prepare(ledger: Ledger, settings: SettingsProvider, subject: Task | Flow) -> PreparedRetry:
+    """Check the subject's values against its job as that is now, and read what it would run."""
     if isinstance(subject, Flow):
-        return await retry_flow(tx, settings, subject)
-    about = f"{subject.title} ({subject.task_id})"
-    if subject.retried_as:
-        raise Conflict(f"{about} was already retried, as {subject.retried_as}.")
-    if not subject.can_be_retried:
-        is_ours = subject.launched or subject.runtime is Runtime.CRON
-        why = f"its status is {subject.status}" if is_ours and not subject.imported else "Taskbell did not start it"
-        raise Conflict(f"{about} cannot be retried: {why}.")
-    attempt = await launches.of(tx, subject.task_id)
-    if attempt and attempt.state == "claimed":
-        raise Conflict(f"{about} is still being stopped. Try again in a moment.")
-    if subject.runtime is Runtime.CRON:
-        job = await cron_jobs.with_id(tx, subject.source_id)
-        if job is None:
-            raise Conflict(f"{about} cannot be retried: its cron job was removed.")
-        task = await cron.run_by_hand(tx, settings, job, follows=subject)
+        if subject.can_be_retried and subject.plan_json and subject.is_readable:
+            plan = Plan.from_json(subject.plan_json)
+            if plan.job:
+                await asyncio.to_thread(jobs.named(settings, plan.job).values_from, plan.arguments, plan.job)
+        return PreparedRetry(subject)
+    source = await ledger.read(_source_of, subject)
+    if isinstance(source, CronJob):
+        return PreparedRetry(subject, await cron.prepare(settings, source))
+    launch = source.launch
+    return PreparedRetry(subject, await jobs.prepare(settings, launch.job, launch.arguments) if launch.job else None)
+
+
+async def submit(tx: Tx, prepared: PreparedRetry, asking: Asking) -> Task | Flow:
+    """One new, linked task, however often it is asked for. A flow goes on as itself."""
+    if isinstance(prepared.subject, Flow):
+        return await _resume_flow(tx, await records.get(tx, prepared.subject.flow_id))
+    subject = await tasks.get(tx, prepared.subject.task_id)
+    source = await _source_of(tx, subject)
+    if isinstance(prepared.work, cron.PreparedRun):
+        task = await cron.run_now(tx, prepared.work, follows=subject)
     else:
-        assert attempt is not None
-        launch = attempt.launch
-        work = jobs.work_of(settings, launch.job, launch.arguments) if launch.job else (launch, attempt.pool)
+        assert isinstance(source, launches.Attempt)
+        launch = source.launch
+        work = prepared.work.work if prepared.work else (launch, source.pool)
         if isinstance(work, Plan):
             raise Conflict(f"The job {launch.job} has become a flow. Start it afresh with /tasks run.")
         # A prompt acts with its author's rights, and never with those of whoever pressed Retry.
@@ -101,6 +106,38 @@ async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking
         )
     await _link(tx, subject, task)
     return task
+
+
+async def _source_of(tx: Tx, task: Task) -> CronJob | launches.Attempt:
+    """What a retry would start from. Raises `Conflict` if there can be none."""
+    about = f"{task.title} ({task.task_id})"
+    if task.retried_as:
+        raise Conflict(f"{about} was already retried, as {task.retried_as}.")
+    if not task.can_be_retried:
+        is_ours = task.launched or task.runtime is Runtime.CRON
+        why = f"its status is {task.status}" if is_ours and not task.imported else "Taskbell did not start it"
+        raise Conflict(f"{about} cannot be retried: {why}.")
+    attempt = await launches.of(tx, task.task_id)
+    if attempt and attempt.state == "claimed":
+        raise Conflict(f"{about} is still being stopped. Try again in a moment.")
+    if task.runtime is not Runtime.CRON:
+        assert attempt is not None
+        return attempt
+    if job := await cron_jobs.with_id(tx, task.source_id):
+        return job
+    raise Conflict(f"{about} cannot be retried: its cron job was removed.")
+
+
+async def _resume_flow(tx: Tx, flow: Flow) -> Flow:
+    """The flow of a cron run goes on as a new run of that job, which then tells what the job tells."""
+    if not (flow.can_be_retried and flow.is_readable):
+        return await steps.retry(tx, flow)  # Which says why not.
+    for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
+        if job := await cron_jobs.with_id(tx, run.source_id):
+            later = await cron.resume(tx, job, run)
+            await _link(tx, run, later)
+            return await steps.retry(tx, flow, later)
+    return await steps.retry(tx, flow)
 
 
 async def _link(tx: Tx, earlier: Task, later: Task) -> None:

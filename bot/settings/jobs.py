@@ -1,13 +1,13 @@
 """The `[jobs.NAME]` tables: the only work that chat can start."""
 
-import re
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from bot.runtimes import arguments
+from bot.runtimes import arguments, patterns
 from bot.settings.tables import Duration, Table, matching
 from ledger.errors import Invalid
+from ledger.flows.environment import shown
 from ledger.tasks import NotifyPolicy
 
 JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 40 small letters, digits, - and _.")]
@@ -22,26 +22,32 @@ class Parameter(Table):
     def _check(self) -> Self:
         if bool(self.choices) == (self.pattern is not None):
             raise ValueError("A parameter has either `choices` or a `pattern`.")
+        if problem := patterns.problem_with(self.pattern or ""):
+            raise ValueError(problem)
         try:
-            re.compile(self.pattern or "")
             if self.default is not None:
                 self.accepted("The default", self.default)
-        except re.error as error:
-            raise ValueError(f"The pattern is not a regular expression: {error}.") from None
         except Invalid as error:
             raise ValueError(str(error)) from None
         return self
 
     def accepted(self, name: str, value: str) -> str:
         if self.pattern is not None:
-            if re.fullmatch(self.pattern, value, re.DOTALL):
-                return value
+            try:
+                if patterns.matches(self.pattern, value):
+                    return value
+            except TimeoutError:
+                raise Invalid(f"{name} was refused: checking it against {self.pattern} took too long.") from None
             raise Invalid(f"{name} must match the pattern {self.pattern}")
         # A phone may have added a capital.
         alike = [choice for choice in self.choices if choice.casefold() == value.casefold()]
         if value in alike or len(alike) == 1:
             return value if value in alike else alike[0]
-        raise Invalid(f"{name} must be one of {', '.join(self.choices)}.")
+        raise Invalid(f"{name} must be one of {', '.join(self.shown_choices(name)) or 'its choices'}.")
+
+    def shown_choices(self, name: str) -> tuple[str, ...]:
+        """None of them, if they are secrets."""
+        return self.choices if all(shown({name: each})[name] == each for each in self.choices) else ()
 
 
 class JobSettings(Table):
@@ -68,5 +74,6 @@ class JobSettings(Table):
         return self
 
     def values_from(self, given: dict[str, str], job_name: str) -> dict[str, str]:
+        """Every parameter's checked value. Patterns take time, so the service calls this in a thread."""
         values = arguments.checked(given, {name: each.default for name, each in self.params.items()}, job_name)
         return {name: self.params[name].accepted(name, value) for name, value in values.items()}

@@ -1,16 +1,32 @@
-"""Fill in a step file's `env` from the variables that its commands get.
+"""The variables and arguments of a job or flow: fill in `env` templates, and tell which values are secret.
 
-A template has `${NAME}`, `${NAME:-default}`, and `$$` for a dollar sign. What is filled in is never read again.
+A template has `${NAME}`, `${NAME-default}` and `${NAME:-default}` as a shell does, and `$$` for a dollar sign. What is
+filled in is never read again.
 """
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from ledger.errors import Invalid
+from taskbell_client.masking import MASK, secret_values
+from taskbell_client.secret_names import Kind, kind_of
 
 MAX_VALUE = 100_000  # The kernel takes no variable over 128 KiB.
 MAX_TOTAL = 1024 * 1024
-_PART = re.compile(r"\$\$|\$\{([^{}:]+)(?::-([^{}]*))?\}")
+_PART = re.compile(r"\$\$|\$\{(\w+)(?:(:?)-([^{}]*))?\}")
+
+
+def secrets_in(values: Mapping[str, str]) -> list[str]:
+    return list(filter(None, secret_values(values)))
+
+
+def shown(values: Mapping[str, str]) -> dict[str, str]:
+    """The values, with the secret ones masked. A password is masked even if it is too plain to look for in output."""
+    secrets = set(secret_values(values))
+    return {
+        name: MASK if value and (value in secrets or kind_of(name) is Kind.PASSWORD) else value
+        for name, value in values.items()
+    }
 
 
 def literal(text: str) -> str:
@@ -38,13 +54,14 @@ def expanded(
 def _filled(name: str, template: str, variables: Mapping[str, str], room: int) -> str:
     pieces, position = [], 0
     for found in _PART.finditer(template):
-        used, default = found.groups()
+        used, colon, default = found.groups()
         if used and default is None and used not in variables:
             raise Invalid(
                 f"In `env`, {name} uses the variable {used}, which is not set. "
                 "A flow's commands get the service's environment, and not your shell's."
             )
-        pieces += [template[position : found.start()], (variables.get(used) or default or "") if used else "$"]
+        value = variables.get(used, default) if used else "$"
+        pieces += [template[position : found.start()], default if colon and not value else value]
         position = found.end()
     pieces.append(template[position:])
     if sum(map(len, pieces)) > room:

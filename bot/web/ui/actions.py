@@ -17,8 +17,7 @@ from ledger.flows import transitions as flow_transitions
 from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.records import Flow
 from ledger.lookup import EVERYTHING
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Task
+from ledger.tasks import Task
 from ledger.transaction import Tx
 
 _BY = "the owner, in the Control UI"
@@ -32,8 +31,11 @@ def is_from_script(request: Request) -> bool:
 
 
 async def _act(request: Request, action: Callable[[Tx], Awaitable[_Done]]) -> Response:
+    return _answer(request, *await request.app.state.ledger.write(action))
+
+
+def _answer(request: Request, subject: Task | Flow | None, message: str) -> Response:
     """The page's script stays where it is and shows the message. A plain form goes on to the subject's page."""
-    subject, message = await request.app.state.ledger.write(action)
     if is_from_script(request):
         return JSONResponse({"message": message})
     return RedirectResponse(page_of(subject) if subject else HOME, 303)
@@ -58,12 +60,8 @@ async def cancel(request: Request, ref: str) -> Response:
 
 @router.post("/retry/{ref}")
 async def retry(request: Request, ref: str) -> Response:
-    async def retry(tx: Tx) -> _Done:
-        subject = await retrying.what_to_retry(tx, await find_task_or_flow(tx, ref, to_change=True))
-        started = await retrying.retry(tx, request.app.state.settings, subject, Asking(created_by=SERVICE))
-        return started, f"Retrying {named(started)}."
-
-    return await _act(request, retry)
+    started = await retrying.retry_as_operator(request.app.state.ledger, request.app.state.settings, ref)
+    return _answer(request, started, f"Retrying {named(started)}.")
 
 
 @router.post("/decide/{approval_id}/{kind}/{number}")
