@@ -31,6 +31,7 @@ class FakeServer:
     def __init__(self):
         self.fault = lambda: None
         self.enforce_rates = False
+        self.tls = None  # A server's SSL context, set before the start.
         self.rate_limited = 0
         self._next_faults = deque()
         self._recent_calls = defaultdict(deque)
@@ -48,7 +49,7 @@ class FakeServer:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self._port}"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self._port}"
 
     async def go_down(self):
         if self._runner is None:
@@ -70,7 +71,7 @@ class FakeServer:
         app.add_routes(self.routes())
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
         await self._runner.setup()
-        await web.SockSite(self._runner, self._socket, backlog=1024).start()
+        await web.SockSite(self._runner, self._socket, backlog=1024, ssl_context=self.tls).start()
 
     def fail_next(self, *faults):
         """Each fault is one of `FAULTS`, or a function that gives the response."""
