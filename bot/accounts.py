@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import StrEnum
 
 from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
@@ -17,9 +19,12 @@ from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.presence import AccountHealth
+from ledger.text import one_line
+from ledger.timing import SECOND
 
 logger = logging.getLogger(__name__)
 
+_REASON_WIDTH = 200
 _RETRY_SECONDS = 3
 _RETRY_WHEN_BROKEN_SECONDS = 300
 
@@ -28,9 +33,21 @@ class State(StrEnum):
     STANDBY = presence.STANDBY
     CONNECTING = "connecting"
     CONNECTED = "connected"
+    SENDS_FAILING = "sends_failing"
     NOT_RECEIVING = "not_receiving"
     DOWN = "down"
     BROKEN = "broken"
+
+
+@dataclass(frozen=True)
+class _SendFailure:
+    what: str
+    since: int
+    reason: str
+
+    def __str__(self) -> str:
+        since = datetime.fromtimestamp(self.since / SECOND, UTC)
+        return f"{self.what} have failed since {since:%Y-%m-%d %H:%M:%S} UTC: {self.reason}"
 
 
 class Account:
@@ -48,13 +65,30 @@ class Account:
         self._changed = changed
         self._refusals = 0
         self._failing_since: float | None = None
+        self._connection = self.health
+        self._send_failures: dict[Hashable, _SendFailure] = {}
 
     def has_failed_for(self, seconds: float) -> bool:
         return self._failing_since is not None and time.monotonic() - self._failing_since >= seconds
 
     @property
     def can_send(self) -> bool:
-        return self.health.state in (State.CONNECTED, State.NOT_RECEIVING)
+        return self.health.state in (State.CONNECTED, State.SENDS_FAILING, State.NOT_RECEIVING)
+
+    def record_send(self, lane: Hashable, what: str, failure: str | None) -> None:
+        """A lane counts as failing until one of its own sends works, so another chat's success hides nothing."""
+        if failure:
+            now, earlier = self._ledger.clock(), self._send_failures.get(lane)
+            reason = one_line(self._ledger.rules().scrub(failure), _REASON_WIDTH)
+            self._send_failures[lane] = _SendFailure(what, min(earlier.since, now) if earlier else now, reason)
+            self._publish_health()
+        elif self._send_failures.pop(lane, None):
+            self._publish_health()
+
+    def forget_failures_except(self, lanes: Collection[Hashable]) -> None:
+        """Only these lanes still have something to send."""
+        for lane in [lane for lane in self._send_failures if lane not in lanes]:
+            self.record_send(lane, "", None)
 
     async def run(self) -> None:
         while True:
@@ -98,8 +132,21 @@ class Account:
     def _become(self, state: State, detail: str) -> None:
         is_failing = state in (State.NOT_RECEIVING, State.DOWN, State.BROKEN)
         self._failing_since = (self._failing_since or time.monotonic()) if is_failing else None
-        health = AccountHealth(self.health.channel, self.health.account, state, self._ledger.rules().scrub(detail))
+        self._connection = replace(self._connection, state=state, detail=self._ledger.rules().scrub(detail))
+        if state is State.STANDBY:
+            self._send_failures.clear()
+        self._publish_health()
+
+    def _publish_health(self) -> None:
+        health = self._connection
+        if failure := min(self._send_failures.values(), key=lambda each: each.since, default=None):
+            health = replace(health, failing_since=failure.since, failure=failure.reason)
+            if health.state == State.CONNECTED:
+                health = replace(health, state=State.SENDS_FAILING, detail=str(failure))
+            elif health.detail:
+                health = replace(health, detail=f"{health.detail.rstrip('.')}. {failure}")
         if health != self.health:
             self.health = health
-            logger.log(logging.WARNING if detail and state is not State.CONNECTED else logging.INFO, "%s", health)
+            is_trouble = health.detail and health.state != State.CONNECTED
+            logger.log(logging.WARNING if is_trouble else logging.INFO, "%s", health)
             self._changed()

@@ -10,6 +10,7 @@ from ledger.addresses import Address
 from ledger.flows import records as flows
 from ledger.flows.records import Flow
 from ledger.messages import UNSENT, Message
+from ledger.rewinding import LONGEST_BACKOFF
 from ledger.tasks import NotifyPolicy, Task
 from ledger.transaction import Tx
 
@@ -79,13 +80,16 @@ async def record_posted(tx: Tx, ref: str, message_id: str) -> None:
     await tx.update("task_delivery_state", {"ref": ref}, card_message_id=message_id)
 
 
-async def follow_posting(tx: Tx, card: LiveCard, message: Message) -> None:
+async def follow_posting(tx: Tx, card: LiveCard, message: Message, *, is_placeholder: bool) -> None:
     """Set the card's next turn by how its post went. One that was frozen in an earlier turn is out of date."""
     (posting,) = await tx.rows("SELECT state, not_before FROM messages WHERE id = :id", id=message.id)
-    if posting["state"] == "sent" and not (card.being_posted and card.being_posted.id == message.id):
-        await record_shown(tx, card)
+    if posting["state"] != "sent":
+        retry_at = min(posting["not_before"], tx.now + LONGEST_BACKOFF)
+        await postpone(tx, card, max(retry_at, tx.now + tx.timing.card_every))
+    elif is_placeholder or (card.being_posted and card.being_posted.id == message.id):
+        await postpone(tx, card, tx.now)
     else:
-        await postpone(tx, card, max(posting["not_before"], tx.now + tx.timing.card_every))
+        await record_shown(tx, card)
 
 
 async def record_shown(tx: Tx, card: LiveCard) -> None:

@@ -47,6 +47,10 @@ class Message:
     not_before: int
     doubted_since: int | None  # The start of the first attempt that may have been posted, and is not yet settled.
     unsettled: bool  # An attempt could not be settled, so every later copy says that it may be a repeat.
+    platform_id: str | None
+    is_dropped: bool
+    is_outdated: bool  # It asks a question that has been settled.
+    is_overdue: bool  # A file that has failed for too long.
 
 
 def _from_row(row: Row) -> Message:
@@ -63,6 +67,10 @@ def _from_row(row: Row) -> Message:
         not_before=row["not_before"],
         doubted_since=row["doubted_since"],
         unsettled=bool(row["unsettled"]),
+        platform_id=row["platform_id"],
+        is_dropped=row["state"] == "dropped",
+        is_outdated=row["edit_due_at"] is not None,
+        is_overdue=bool(row["overdue"]),
     )
 
 
@@ -70,7 +78,7 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Message]:
     return [_from_row(row) for row in await tx.rows(f"SELECT * FROM messages WHERE {condition}", **params)]
 
 
-async def add(tx: Tx, address: Address, draft: Draft) -> Message:
+async def add(tx: Tx, address: Address, draft: Draft, sender: str = "") -> Message:
     row = await tx.insert(
         "messages",
         key=secrets.token_hex(10),
@@ -79,6 +87,7 @@ async def add(tx: Tx, address: Address, draft: Draft) -> Message:
         address=str(address),
         contents=json.dumps(draft.contents),
         card_ref=draft.card_ref,
+        sender=sender,
         created_at=tx.now,
         waiting_since=min((notice.addressed_at or tx.now for notice in draft.tells), default=tx.now),
         unsettled=draft.unsettled or any(notice.unsettled for notice in draft.tells),
@@ -95,6 +104,14 @@ async def update_unsent(tx: Tx, message: Message, **values: Any) -> Message | No
         return None
     row = await tx.update("messages", {"id": message.id}, **values)
     return _from_row(row) if row else None
+
+
+async def drop_unsent_about(tx: Tx, notice_ids: Sequence[int]) -> None:
+    await tx.run(
+        f"""UPDATE messages SET state = 'dropped' WHERE {UNSENT}
+            AND id IN (SELECT message_id FROM message_notices WHERE notice_id IN :ids)""",
+        ids=list(notice_ids),
+    )
 
 
 async def told_by(tx: Tx, message: Message) -> list[Notice]:

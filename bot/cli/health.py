@@ -1,6 +1,5 @@
 """`taskbell status`, and the audit and maintenance of tasks."""
 
-from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
@@ -13,6 +12,7 @@ from bot.errors import did_you_mean
 from ledger import audit, listing
 from ledger.audit import Finding, Of, Severity
 from ledger.database import Ledger
+from ledger.presence import AccountHealth
 from ledger.tasks import Status
 from ledger.text import one_line, plural
 from ledger.transaction import Tx
@@ -28,7 +28,7 @@ def status(as_json: AsJson = False) -> None:
         counts, summary, service = await listing.counts(tx), await audit.summary(tx), await views.running_service(tx)
         nodes = await views.running_services(tx)
         if as_json:
-            accounts = [asdict(account) for account in service.accounts] if service else []
+            accounts = [_account_json(account) for account in service.accounts] if service else []
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
             parts["nodes"] = [{"node": node.node, "host": node.host, "pid": node.pid} for node in nodes]
@@ -111,6 +111,16 @@ def maintain(
     report = with_ledger(run, settings)
     if as_json:
         print_json(report)
+
+
+def _account_json(health: AccountHealth) -> dict[str, Any]:
+    failing = {"failingSince": health.failing_since, "failure": health.failure} if health.failing_since else {}
+    return {
+        "channel": health.channel,
+        "account": health.account,
+        "state": health.state,
+        "detail": health.detail,
+    } | failing
 
 
 def _verdict(summary: audit.Summary) -> str:

@@ -174,7 +174,8 @@ def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
 
 def _note(notice: Notice) -> str:
     facts = notice.facts
-    return one_line(f"{facts.text} {last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
+    cut = "… " if "\n" in facts.output.strip() else ""
+    return one_line(f"{facts.text} {cut}{last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
 
 
 def _title(notice: Notice) -> str:

@@ -1,14 +1,16 @@
 """A message's contents as they are frozen in the ledger. This is a stored format: change it only by migration."""
 
 import io
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from adapters.contract import Button, Card, Entry, Tone, Upload
 from bot.chat.phrases import joined
-from ledger import files
+from ledger import transfers
+from ledger.database import Ledger
 from ledger.messages import Message
-from ledger.transaction import Tx
 
 REPEAT_LABEL = "This may be a repeat."
 
@@ -31,18 +33,23 @@ def card_of(message: Message) -> Card:
     stored = message.contents
     entries = tuple(Entry(**entry | {"buttons": _buttons(entry)}) for entry in stored["entries"])
     card = replace(Card(**stored), entries=entries, buttons=_buttons(stored), tone=Tone(stored["tone"]))
+    return labelled(card, message)
+
+
+def labelled(card: Card, message: Message) -> Card:
     return replace(card, footer=joined(card.footer, REPEAT_LABEL)) if message.unsettled else card
 
 
-async def upload_of(tx: Tx, message: Message) -> Upload:
+@asynccontextmanager
+async def upload_of(ledger: Ledger, message: Message) -> AsyncIterator[Upload]:
     file = FileContents(**message.contents)
-    if file.text is None:
-        data = await files.contents(tx, await files.require(tx, file.task_id or "", file.name))
-    else:
-        data = file.text.encode()
-    return Upload(
-        tx.scrub(file.name), io.BytesIO(data), joined(file.caption, REPEAT_LABEL if message.unsettled else "")
-    )
+    caption = joined(file.caption, REPEAT_LABEL if message.unsettled else "")
+    async with (
+        transfers.opened(ledger, file.task_id or "", file.name)
+        if file.text is None
+        else nullcontext(io.BytesIO(file.text.encode()))
+    ) as source:
+        yield Upload(ledger.rules().scrub(file.name), source, caption)
 
 
 def _buttons(stored: dict[str, Any]) -> tuple[Button, ...]:

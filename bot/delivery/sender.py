@@ -1,7 +1,10 @@
-"""The one sender. It starts a courier for each address that is due, so a stuck address delays no other."""
+"""The one sender. It starts a courier for each lane that is due, so a stuck address or file delays no other."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from typing import Protocol
 
@@ -9,13 +12,16 @@ from adapters.contract import Adapter
 from bot.delivery.courier import Courier
 from bot.delivery.pacing import Pacer, Slot
 from bot.loops import complain, wait_for
-from ledger import live_cards, outbox, presence
+from ledger import live_cards, outbox, presence, question_copies, rewinding
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.timing import SECOND
+from ledger.transaction import Tx
 
+MAX_UPLOADS_AT_ONCE = 16  # For one account. Each has a temporary copy on disk.
 _LONGEST_PAUSE_SECONDS = 1.0
-_IDLE_PAUSE_SECONDS = 30.0
+_IDLE_PAUSE_SECONDS = 5.0
+_CHECK_CLOCK_SECONDS = 2.0
 
 
 class SendingAccount(Protocol):
@@ -25,13 +31,34 @@ class SendingAccount(Protocol):
     @property
     def can_send(self) -> bool: ...
 
+    def record_send(self, lane: Hashable, what: str, failure: str | None) -> None: ...
+
+    def forget_failures_except(self, lanes: Collection[Hashable]) -> None: ...
+
+
+class _Work(IntEnum):
+    TEXT = 1
+    SETTLED_QUESTION = 2
+    LIVE_CARD = 3
+    FILE = 4
+
+
+@dataclass(frozen=True)
+class _Lane:
+    """What is done one step at a time: an address's text and edits, or one sender's files for that address."""
+
+    address: Address
+    files_of: str | None = None
+
 
 class Sender:
     def __init__(self, ledger: Ledger, accounts: Mapping[tuple[str, str], SendingAccount]) -> None:
         self._ledger = ledger
         self._accounts = accounts
         self._woken = asyncio.Event()
-        self._under_way: dict[Address, asyncio.Task[None]] = {}
+        self._under_way: dict[_Lane, asyncio.Task[None]] = {}
+        self._last_turn: dict[_Lane, float] = {}
+        self._clock_checked_at = float("-inf")
 
     def wake(self) -> None:
         self._woken.set()
@@ -39,6 +66,7 @@ class Sender:
     async def run(self) -> None:
         while True:
             self._woken.clear()
+            await self._follow_the_clock()
             await wait_for(self._woken, await self._dispatch())
 
     async def finish(self) -> None:
@@ -49,37 +77,60 @@ class Sender:
                 step.cancel()
             await asyncio.wait(steps)
 
+    async def _follow_the_clock(self) -> None:
+        if time.monotonic() - self._clock_checked_at >= _CHECK_CLOCK_SECONDS:
+            self._clock_checked_at = time.monotonic()
+            if await self._ledger.read(rewinding.is_needed):
+                await self._ledger.write(rewinding.rewind)
+
     async def _dispatch(self) -> float:
         """Start what is due, and say how long until more may be."""
-        results = await self._ledger.read(outbox.results_due)
-        cards = await self._ledger.read(live_cards.due)
-        due = [(written, at, False) for written, at in results.items()]
-        due += [
-            (written, at, True)
-            for written, at in sorted(cards.items(), key=lambda card: card[1])
-            if written not in results
-        ]
+        due = await self._ledger.read(_due)
+        self._last_turn = {lane: self._last_turn.get(lane, 0) for lane in due}
+        for each in self._accounts.values():
+            each.forget_failures_except(due)
         pause = _LONGEST_PAUSE_SECONDS if due else _IDLE_PAUSE_SECONDS
-        for written, at, is_card in due:
-            address = Address.parse(written)
+        owed_text = {lane.address for lane, (work, _) in due.items() if work is _Work.TEXT}
+        # Text goes first, and then settled questions. Among the rest, the lane that has waited longest has its turn.
+        for lane in sorted(due, key=lambda lane: (min(due[lane][0], _Work.LIVE_CARD), self._last_turn[lane])):
+            address, (work, at) = lane.address, due[lane]
             account = self._accounts.get((address.channel, address.account))
-            if address in self._under_way:
+            if lane in self._under_way:
                 continue
             if account is None:
                 if await self._is_unknown(address):
                     reason = f"the settings have no account [{address.channel}.{address.account}]"
-                    self._start(address, partial(self._ledger.write, outbox.withdraw, address, reason))
-            elif account.can_send:
-                wait = max(
-                    (at - self._ledger.clock()) / SECOND, account.pacer.seconds_until_free(address, editing=is_card)
-                )
+                    self._start(lane, partial(self._ledger.write, outbox.withdraw, address, reason))
+            elif account.can_send and (work is not _Work.FILE or self._may_upload(address, owed_text)):
+                use = {"editing": work in (_Work.SETTLED_QUESTION, _Work.LIVE_CARD), "uploading": work is _Work.FILE}
+                wait = max((at - self._ledger.clock()) / SECOND, account.pacer.seconds_until_free(address, **use))
                 if wait > 0:
                     pause = min(pause, wait)
                     continue
-                slot = account.pacer.take(address, editing=is_card)
-                courier = Courier(self._ledger, account.adapter, account.pacer, address, slot)
-                self._start(address, courier.update_next_card if is_card else courier.send_next_result, slot)
+                slot = account.pacer.take(address, **use)
+                self._start(lane, partial(self._take_step, account, lane, work, slot), slot)
         return pause
+
+    def _may_upload(self, address: Address, owed_text: Collection[Address]) -> bool:
+        uploads = [
+            lane
+            for lane in self._under_way
+            if lane.files_of is not None
+            and (lane.address.channel, lane.address.account) == (address.channel, address.account)
+        ]
+        return address not in owed_text and len(uploads) < MAX_UPLOADS_AT_ONCE
+
+    async def _take_step(self, account: SendingAccount, lane: _Lane, work: _Work, slot: Slot) -> None:
+        report = partial(account.record_send, lane, "Uploads" if work is _Work.FILE else "Sends")
+        courier = Courier(self._ledger, account.adapter, account.pacer, lane.address, slot, report)
+        if lane.files_of is not None:
+            await courier.send_next_file(lane.files_of)
+        elif work is _Work.SETTLED_QUESTION:
+            await courier.update_next_question()
+        elif work is _Work.LIVE_CARD:
+            await courier.update_next_card()
+        else:
+            await courier.send_next_result()
 
     async def _is_unknown(self, address: Address) -> bool:
         # With no account at all for the platform, its tokens are missing, and its notices wait for them.
@@ -88,17 +139,34 @@ class Sender:
         # A new account reaches the nodes' settings one at a time.
         return (address.channel, address.account) not in await self._ledger.read(presence.accounts_elsewhere)
 
-    def _start(self, address: Address, step: Callable[[], Awaitable[None]], slot: Slot | None = None) -> None:
+    def _start(self, lane: _Lane, step: Callable[[], Awaitable[None]], slot: Slot | None = None) -> None:
         async def run_step() -> None:
             try:
                 await step()
             except Exception as error:
-                complain(f"Delivery to {address}", error)
+                complain(f"Delivery to {lane.address}", error)
                 await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             finally:
                 if slot:
                     slot.give_back_if_unspent()
-                del self._under_way[address]
+                del self._under_way[lane]
                 self.wake()
 
-        self._under_way[address] = asyncio.create_task(run_step())
+        self._last_turn[lane] = time.monotonic()
+        self._under_way[lane] = asyncio.create_task(run_step())
+
+
+async def _due(tx: Tx) -> dict[_Lane, tuple[_Work, int]]:
+    """The next work of each lane that has any, and its earliest time."""
+    cards, questions = await live_cards.due(tx), await question_copies.due(tx)
+    work = {written: (_Work.LIVE_CARD, at) for written, at in cards.items()}
+    work |= {
+        written: (_Work.SETTLED_QUESTION, at)
+        for written, at in questions.items()
+        if at <= max(tx.now, cards.get(written, at))
+    }
+    work |= {written: (_Work.TEXT, at) for written, at in (await outbox.results_due(tx)).items()}
+    return {_Lane(Address.parse(written)): next_work for written, next_work in work.items()} | {
+        _Lane(Address.parse(written), sender): (_Work.FILE, at)
+        for (written, sender), at in (await outbox.files_due(tx)).items()
+    }

@@ -42,7 +42,7 @@ async def metrics(ledger: TheLedger, caller: TheCaller) -> Response:
 
 
 async def _scrape(tx: Tx) -> _Scrape:
-    return _Scrape([await _tasks(tx), *await _outbox(tx), await _delivery_delay(tx), await _accounts(tx)])
+    return _Scrape([await _tasks(tx), *await _outbox(tx), await _delivery_delay(tx), *await _accounts(tx)])
 
 
 async def _tasks(tx: Tx) -> Metric:
@@ -71,11 +71,19 @@ async def _delivery_delay(tx: Tx) -> Metric:
     return family
 
 
-async def _accounts(tx: Tx) -> Metric:
+async def _accounts(tx: Tx) -> tuple[Metric, Metric]:
     family = GaugeMetricFamily(
         "taskbell_account_state", "1 for the state that a bot account is in.", labels=("platform", "account", "state")
     )
+    failing = GaugeMetricFamily(
+        "taskbell_sends_failing_since_seconds",
+        "The Unix time since which an account's sends fail. Absent while they work.",
+        labels=("platform", "account", "reason"),
+    )
     service = await views.running_service(tx)
-    for health, state in product(service.accounts if service else (), State):
-        family.add_metric((health.channel, health.account, state), health.state == state)
-    return family
+    for health in service.accounts if service else ():
+        for state in State:
+            family.add_metric((health.channel, health.account, state), health.state == state)
+        if health.failing_since:
+            failing.add_metric((health.channel, health.account, health.failure), health.failing_since / SECOND)
+    return family, failing

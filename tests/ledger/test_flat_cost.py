@@ -9,11 +9,12 @@ import pytest
 
 from benchmarks import history
 from bot import reports
+from bot.delivery import sender
 from bot.runtimes import clockwork
 from bot.service import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox
+from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox, rewinding
 from ledger.agents import recovery
 from ledger.flows.lookup import idle_on_board
 from ledger.listing import Filter
@@ -84,6 +85,8 @@ OPERATIONS = {
     "audit": reading(audit.summary),
     "findings": reading(audit.findings),
     "queues": reading(backlog.queues),
+    "what the sender looks for": reading(sender._due),
+    "times ahead of the clock": reading(rewinding.is_needed),
 }
 
 

@@ -37,7 +37,7 @@ async def post_office(desk, *fakes, heartbeat=None, **timing):
     delivering = [asyncio.create_task(loop) for loop in (sender.run(), follow())]
     connections = [asyncio.create_task(account.run()) for account in accounts.values()]
     try:
-        await until(lambda: all(account.health.state == "connected" for account in accounts.values()))
+        await until(lambda: all(account.can_send for account in accounts.values()))
         yield beat
     finally:
         scheduler.shutdown()
