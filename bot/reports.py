@@ -8,34 +8,39 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.durations import LONGEST
-from ledger import creation, errors, files, liveness, lookup, results, tokens, transfers, transitions
+from ledger import creation, errors, files, liveness, lookup, quotas, tokens, transfers, transitions
 from ledger.addresses import AddressError, Origin
+from ledger.agents import sessions as agent_sessions
 from ledger.creation import Lease, NewTask
 from ledger.database import Ledger
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow, SyncMode
-from ledger.lookup import EVERYTHING, Reach
+from ledger.lookup import OPERATOR_AS_REPORTER, Reach
 from ledger.ownership import Asking
 from ledger.results import Outcome
 from ledger.tasks import OPERATOR, NotifyPolicy, Runtime, Status, Task
-from ledger.text import clip_start
+from ledger.text import clip, clip_start
 from ledger.timing import SECOND
 from ledger.tokens import ReporterToken
 from ledger.transaction import Tx
 from ledger.transitions import Progress
 
 _OUTPUT_WIDTH = 8000
+_WIDTH_PAST_QUOTA = 1000
 _HTTP_STATUSES = (
     (errors.TooLarge, 413),
     (errors.Invalid, 400),
     (errors.Forbidden, 403),
     (errors.NotFound, 404),
+    (errors.TooSlow, 408),
     (errors.Conflict, 409),
+    (errors.TooMany, 429),
     (errors.Unavailable, 503),
 )
 
 Name = Annotated[str, Field(min_length=1, max_length=255, pattern=r"^[^\x00-\x1f\x7f]+$")]
+AgentId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Seconds = Annotated[float, Field(ge=0.001, le=LONGEST // SECOND)]
 
 
@@ -55,7 +60,7 @@ class Caller:
 
     @property
     def reach(self) -> Reach:
-        return Reach.of_creator(self.creator) if self.token else EVERYTHING
+        return Reach.of_creator(self.creator) if self.token else OPERATOR_AS_REPORTER
 
     @property
     def description(self) -> str:
@@ -89,6 +94,7 @@ class Create(Dated, Placed):
     label: str | None = None
     runtime: Runtime = Runtime.CLI
     run_id: Name | None = None
+    agent_id: AgentId | None = Field(None, description="The agent that the task is counted for. `main` by default.")
     source_id: Name | None = Field(None, description="Ties the runs of recurring work together, in place of the label.")
     parent_flow_id: Name | None = None
     only_failures: bool = Field(False, description="Tell only failures, ever more rarely, and the recovery.")
@@ -98,7 +104,8 @@ class Create(Dated, Placed):
     notify_policy: NotifyPolicy | None = None
     lease_seconds: Seconds | None = Field(None, description="A promise to report progress at least this often.")
     timeout_seconds: Seconds | None = Field(None, description="24 hours by default, and none for work with a lease.")
-    host: Name | None = Field(None, description="The machine that holds the lease.")
+    host: Name | None = Field(None, description="The machine that does the work.")
+    ephemeral_host: bool = Field(False, description="The host gets a new name each run, as a CI runner does.")
 
 
 class Start(Dated):
@@ -125,6 +132,8 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
     if earlier := await creation.with_key(tx, caller.creator, key):
         return earlier, False
     asking = await asking_of(tx, caller, body, key)
+    if caller.token and body.child_session_key and await agent_sessions.find(tx, body.child_session_key):
+        raise Forbidden("A reporter token cannot put a task in the session of one of the service's agents.")
     lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
     new = NewTask(
         body.task,
@@ -136,11 +145,14 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
         flow=await _open_flow(tx, caller, body.parent_flow_id) if body.parent_flow_id else None,
         source_id=body.source_id,
         run_id=body.run_id,
+        agent_id=body.agent_id or NewTask.agent_id,
         child_session_key=body.child_session_key,
         lease=lease,
         timeout=round(body.timeout_seconds * SECOND) if body.timeout_seconds else None,
         only_failures=body.only_failures,
         expect_every=None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND),
+        host=body.host,
+        ephemeral_host=body.ephemeral_host,
         at=tx.now - body.age_ms,
     )
     return await creation.create(tx, new), True
@@ -154,6 +166,7 @@ async def asking_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> As
         if requester not in (None, caller.token.person):
             raise Forbidden(f"This token reports only for {caller.token.person}.")
         requester = caller.token.person
+        await quotas.require_room_for_text(tx, caller.creator)
     return Asking(
         origin=origin,
         session_key=tx.people.checked_key(session_key) if session_key else None,
@@ -170,18 +183,24 @@ async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
 async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     task = await _held(tx, caller, name)
     is_back = task.status is Status.LOST and task.last_report is None and body.lease_seconds != 0
-    if is_back and not (task.imported or task.launched):
+    has_room = await _has_room(tx, caller)
+    if is_back and has_room and not (task.imported or task.launched):
         task = await creation.continue_lost(tx, task)
     if body.lease_seconds is not None:
         task = await liveness.set_lease(tx, task, round(body.lease_seconds * SECOND), body.host)
     percent = None if body.percent is None else int(body.percent)
-    output = clip_start(tx.scrub(body.output), _OUTPUT_WIDTH) if body.output else None
+    width = _OUTPUT_WIDTH if has_room else _WIDTH_PAST_QUOTA
+    output = clip_start(tx.scrub(body.output), width) if body.output else None
     return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)
 
 
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
     task, at = await _held(tx, caller, name), tx.now - body.age_ms
+    if not await _has_room(tx, caller):
+        if task.last_report:
+            return task  # A repeat, or one more result for a task that has had one.
+        outcome = Outcome(outcome.status, _shortened(tx, body.summary), _shortened(tx, body.error))
     if task.launched and body.attempt:
         return await liveness.end_attempt(tx, task, body.attempt, outcome, at)
     return await transitions.finish(tx, task, outcome, at)
@@ -191,14 +210,20 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
     return await transitions.cancel(tx, await _held(tx, caller, name), caller.description)
 
 
-async def attach(tx: Tx, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
-    return await results.attach(tx, await _held(tx, caller, name), file_name, source)
-
-
 async def store_file(ledger: Ledger, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
     """Store a log, an attachment or a step's piped output, over many short commits."""
     task = await ledger.read(_held, caller, name)
     return await transfers.store(ledger, task.task_id, file_name, source)
+
+
+async def _has_room(tx: Tx, caller: Caller) -> bool:
+    return caller.token is None or await quotas.has_room_for_text(tx, caller.creator)
+
+
+def _shortened(tx: Tx, text: str | None) -> str | None:
+    if text is None or len(text) <= _WIDTH_PAST_QUOTA:
+        return text
+    return f"{clip(tx.scrub(text), _WIDTH_PAST_QUOTA)}\n(Cut, because the token's storage quota is used up.)"
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Task:

@@ -4,7 +4,7 @@ import io
 import socket
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 from bot.processes import is_alive
 from ledger import files, presence, tasks, timeline
@@ -44,8 +44,22 @@ async def stored_log(tx: Tx, task: Task) -> bytes:
     return await files.contents(tx, file) if file else (task.output_tail or "").encode()
 
 
-def readable(log: bytes, scrub: Scrubber) -> Iterator[str]:
-    return scrub.blocks(io.TextIOWrapper(io.BytesIO(log), encoding="utf-8", errors="replace", newline=""))
+async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
+    """The text of the log's last `limit` bytes, and whether more came before it."""
+    file = await files.find(tx, task.task_id, files.LOG)
+    if file is None:
+        return tx.scrub(task.output_tail or ""), False
+    last_chunks = range(max(0, file.size - limit) // files.CHUNK_BYTES, file.chunks)
+    end = b"".join([await files.chunk(tx, file, position) for position in last_chunks])[-limit:]
+    if is_cut := file.size > limit:
+        end = end.partition(b"\n")[2]  # Half a line may hold half a secret, which could not be recognised.
+    return "".join(readable(end, tx.scrub)), is_cut
+
+
+def readable(log: bytes | IO[bytes], scrub: Scrubber) -> Iterator[str]:
+    source = io.BytesIO(log) if isinstance(log, bytes) else log
+    with io.TextIOWrapper(source, encoding="utf-8", errors="replace", newline="") as text:
+        yield from scrub.blocks(text)
 
 
 async def running_services(tx: Tx) -> list[Service]:

@@ -33,5 +33,17 @@ class Ambiguous(Conflict):
         self.candidates = candidates
 
 
+class TooSlow(LedgerError):
+    """The request stopped arriving."""
+
+
+class TooMany(LedgerError):
+    """The caller is past its rate. The same request will do after `retry_after` seconds."""
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Unavailable(LedgerError):
     """The database cannot be used right now."""

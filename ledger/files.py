@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
-from ledger import tasks
+from ledger import quotas, tasks
 from ledger.errors import Invalid, NotFound, TooLarge, Unavailable
 from ledger.store.base import Row
 from ledger.timing import MINUTE
@@ -62,12 +62,11 @@ async def check_limits(tx: Tx, task_id: str, name: str, size: int) -> None:
 
 async def stage(tx: Tx, task_id: str, name: str, size: int, digest: str) -> StoredFile:
     """Begin a file. It stays hidden, under a name of its own, until `publish`."""
-    await tasks.get(tx, task_id)
+    task, earlier = await tasks.get(tx, task_id), await named(tx, task_id, name)
     await check_limits(tx, task_id, name, size)
-    row = await tx.insert(
-        "task_files", task_id=task_id, name=_hidden_name(), size=size, digest=digest, hidden_at=tx.now
-    )
-    return _from_row(row)
+    await quotas.require_room_for_file(tx, task.created_by, size - earlier.size if earlier else size)
+    hidden = {"name": _hidden_name(), "hidden_at": tx.now}
+    return _from_row(await tx.insert("task_files", task_id=task_id, size=size, digest=digest, **hidden))
 
 
 async def write_chunks(tx: Tx, staged: StoredFile, first: int, chunks: Sequence[bytes]) -> None:
@@ -106,7 +105,7 @@ async def discard(tx: Tx, hidden: StoredFile) -> bool:
 
 
 async def take_abandoned(tx: Tx) -> list[StoredFile]:
-    """The hidden files that a crash left behind. Each is renamed, so that a writer that only froze cannot publish it."""
+    """The hidden files that a crash left. Each is renamed, so that a writer that only froze cannot publish it."""
     rows = await tx.rows(
         "UPDATE task_files SET name = :prefix || id WHERE hidden_at < :before RETURNING *",
         prefix=_hidden_name(),

@@ -90,6 +90,13 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class AgentCounts:
+    agent_id: str
+    active: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
 class Board:
     shown: list[Task]
     active: int
@@ -189,6 +196,13 @@ async def groups(tx: Tx) -> list[tuple[str, str, int]]:
 
 async def counts(tx: Tx) -> Counts:
     return Counts.of(await groups(tx))
+
+
+async def agent_counts(tx: Tx, session_key: str) -> AgentCounts:
+    """The tasks, in any session, of the agent that a key of the form `agent:ID:…` names."""
+    agent_id = session_key.split(":")[1]
+    row = await tx.row("SELECT active, total FROM agent_counts WHERE agent_id = :id", id=agent_id)
+    return AgentCounts(agent_id, *row or ())
 
 
 async def board(tx: Tx, session_key: str) -> Board:

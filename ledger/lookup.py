@@ -14,6 +14,7 @@ from ledger.transaction import Tx
 
 NEWEST_FIRST = "ORDER BY created_at DESC, seq DESC"
 _CANDIDATES = 6
+NOT_A_TOKENS = "substr(created_by, 1, 6) <> 'token:'"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Reach:
 
     condition: str = "TRUE"
     params: dict[str, Any] = field(default_factory=dict)
+    own_first: bool = False  # A session key means a reporter token's work only if the session has no other.
 
     @property
     def on_tasks(self) -> str:
@@ -47,10 +49,14 @@ class Reach:
 
 
 EVERYTHING = Reach()
+OPERATOR_AS_REPORTER = Reach(own_first=True)
 
 
 async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Task:
-    """Take an id, a run id, a session key or the start of an id. A change never guesses among active tasks."""
+    """Take an id, a run id, a session key or the start of an id. A change never guesses among active tasks.
+
+    A reporter token chooses its own run ids and keys, so for the operator they never hide another task.
+    """
     lookup = printable(lookup).strip()
     if not lookup:
         raise NotFound("Say which task: give its id.")
@@ -58,15 +64,24 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
         for task in await tasks.select(tx, f"task_id = :id AND {reach.on_tasks}", id=task_id, **reach.params):
             return task
     params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}
+    params["after"] = lookup.lower() + "~"
 
-    async def matching(parts: Iterable[str], limit: int, **more: Any) -> list[Task]:
-        return await newest.of_any(tx, parts, reach.on_tasks, "created_at", limit, **params, **more)
+    async def matching(parts: Iterable[str], limit: int, among: str = "TRUE") -> list[Task]:
+        return await newest.of_any(tx, parts, f"{reach.on_tasks} AND {among}", "created_at", limit, **params)
 
-    active = f"(:typed IN (run_id, child_session_key) OR :key IN (requester_session_key, owner_key)) AND {ACTIVE}"
-    repeatable = ("run_id = :typed", "child_session_key = :typed", *newest.ASKED_FOR_OR_OWNED)
-    found = await matching([active], _CANDIDATES) if to_change else []
-    found = found or await matching(repeatable, 1)
-    found = found or await matching(["task_id >= :lower AND task_id < :after"], _CANDIDATES, after=lookup.lower() + "~")
+    async def named(among: str = "TRUE", *, by_session: bool = True) -> list[Task]:
+        in_session = ":key IN (requester_session_key, owner_key)" if by_session else "FALSE"
+        active = f"(:typed IN (run_id, child_session_key) OR {in_session}) AND {ACTIVE}"
+        parts = ("run_id = :typed", "child_session_key = :typed", *(newest.ASKED_FOR_OR_OWNED if by_session else ()))
+        found = await matching([active], _CANDIDATES, among) if to_change else []
+        return found or await matching(parts, 1, among)
+
+    by_start = ["task_id >= :lower AND task_id < :after"]
+    is_operators = reach.condition == EVERYTHING.condition
+    found = await named(NOT_A_TOKENS, by_session=reach.own_first) if is_operators else []
+    if not found and (found := await named()) and is_operators and to_change:
+        found += [task for task in await matching(by_start, _CANDIDATES, NOT_A_TOKENS) if task not in found]
+    found = found or await matching(by_start, _CANDIDATES)
     found = found or await matching(["task_id = (SELECT task_id FROM approvals WHERE approval_id = :lower)"], 1)
     if not found:
         raise NotFound(f"There is no task {one_line(tx.scrub(lookup), 80)}.")

@@ -44,8 +44,13 @@ def text_and_output(task: Task, outcome: Outcome) -> tuple[str, str]:
     if not task.is_command:
         return "\n".join(filter(None, (outcome.error, outcome.summary))) or no_answer(task, outcome.status), ""
     text, _, output = (outcome.error or "").partition("\n")
-    printed_before = clip_start(last_lines(task.output_tail or "", _LAST_LINES), _LAST_LINES_WIDTH)
-    return text, output or outcome.summary or printed_before
+    return text, output or outcome.summary or _last_lines_printed(task.output_tail or "")
+
+
+def _last_lines_printed(output: str) -> str:
+    shown = last_lines(output, _LAST_LINES)
+    is_cut = shown != last_lines(output, _LAST_LINES + 1)
+    return clip_start(f"…\n{shown}" if is_cut else shown, _LAST_LINES_WIDTH)
 
 
 def no_answer(task: Task, status: Status) -> str:

@@ -22,6 +22,7 @@ class ReporterToken:
     person: str
     addresses: tuple[str, ...]
     created_at: int
+    unconfirmed: bool = False  # It came back with a backup, and may have been removed since that was made.
 
     @property
     def creator(self) -> str:
@@ -39,7 +40,9 @@ def digest_of(secret: str) -> str:
 
 def _from_row(row: Row) -> ReporterToken:
     addresses = tuple(json.loads(row["addresses"]))
-    return ReporterToken(row["name"], row["digest"], row["person"], addresses, row["created_at"])
+    return ReporterToken(
+        row["name"], row["digest"], row["person"], addresses, row["created_at"], bool(row["unconfirmed"])
+    )
 
 
 async def add(tx: Tx, name: str, person: str, addresses: Sequence[str]) -> str:
@@ -66,14 +69,20 @@ async def remove(tx: Tx, name: str) -> None:
         raise NotFound(f"There is no token {name}.")
 
 
+async def confirm(tx: Tx, name: str) -> None:
+    """Let a token that came back with a backup work again."""
+    if not await tx.update("reporter_tokens", {"name": name}, unconfirmed=False):
+        raise NotFound(f"There is no token {name}.")
+
+
 async def every(tx: Tx) -> list[ReporterToken]:
     return [_from_row(row) for row in await tx.rows("SELECT * FROM reporter_tokens ORDER BY name")]
 
 
 async def identify(tx: Tx, secret: str) -> ReporterToken | None:
-    """A token stops working when its person is removed."""
+    """A token stops working when its person is removed, and after a restore until it is confirmed."""
     row = await tx.row("SELECT * FROM reporter_tokens WHERE digest = :digest", digest=digest_of(secret))
-    return _from_row(row) if row and tx.people.named(row["person"]) else None
+    return _from_row(row) if row and not row["unconfirmed"] and tx.people.named(row["person"]) else None
 
 
 async def confine(tx: Tx, token: ReporterToken, origin: Origin, session_key: str | None) -> Origin:

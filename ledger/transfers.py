@@ -19,7 +19,7 @@ _turns: WeakKeyDictionary[Ledger, asyncio.Lock] = WeakKeyDictionary()
 
 
 async def store(ledger: Ledger, task_id: str, name: str, source: IO[bytes]) -> StoredFile:
-    """Store a file in place of any of that name. It appears whole or not at all, and a repeat writes nothing."""
+    """Store a file in place of any of that name. It appears whole or not at all. A repeat writes nothing."""
     size = source.seek(0, 2)
     await ledger.read(files.check_limits, task_id, name, size)
     digest = await asyncio.to_thread(_digest, source, size)
@@ -30,9 +30,9 @@ async def store(ledger: Ledger, task_id: str, name: str, source: IO[bytes]) -> S
     try:
         for first in range(0, staged.chunks, CHUNKS_PER_COMMIT):
             async with _turns.setdefault(ledger, asyncio.Lock()):
-                await ledger.write(
-                    files.write_chunks, staged, first, await asyncio.to_thread(_read, source, first, size)
-                )
+                chunks = await asyncio.to_thread(_read, source, first, size)
+                await ledger.write(files.write_chunks, staged, first, chunks)
+                chunks.clear()  # Or each upload that waits for its turn would keep these.
                 if first:
                     await ledger.store.checkpoint(truncate=False)  # Also lets another process take the write lock.
         stored, replaced = await ledger.write(results.publish_file, staged, name)
@@ -52,16 +52,22 @@ async def clear_abandoned(ledger: Ledger) -> None:
 
 @asynccontextmanager
 async def opened(ledger: Ledger, task_id: str, name: str) -> AsyncIterator[IO[bytes]]:
-    """A temporary copy of a log or an attachment, at its start. Raises `NotFound` if there is none."""
-    with temporary_file() as copy:
-        while True:
-            with suppress(files.Changed):  # Begin again, with whatever has the name now.
-                await ledger.read(copy_to, await ledger.read(files.require, task_id, name), copy)
-                break
-            copy.seek(0)
-            copy.truncate()
-        copy.seek(0)
+    """`temporary_copy`, closed on leaving."""
+    with await temporary_copy(ledger, task_id, name) as copy:
         yield copy
+
+
+async def temporary_copy(ledger: Ledger, task_id: str, name: str) -> IO[bytes]:
+    """A log or an attachment, at its start, for the caller to close. Raises `NotFound` if there is none."""
+    while True:
+        file = await ledger.read(files.require, task_id, name)
+        try:
+            with filled() as copy:
+                await ledger.read(copy_to, file, copy)
+                return copy
+        except files.Changed:
+            if await ledger.read(files.find, task_id, name) == file:
+                raise  # It was not replaced, so a part of it is missing.
 
 
 async def copy_to(tx: Tx, file: StoredFile, target: IO[bytes]) -> None:
@@ -74,6 +80,19 @@ def temporary_file() -> IO[bytes]:
     """A file with no name, so that a crash leaves nothing behind."""
     with temporary_space():
         return tempfile.TemporaryFile()
+
+
+@contextmanager
+def filled() -> Iterator[IO[bytes]]:
+    """A temporary file to write. It is then left open at its start, or closed if the writing fails."""
+    file = temporary_file()
+    try:
+        yield file
+        file.seek(0)
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        raise
 
 
 async def write(target: IO[bytes], data: bytes) -> None:

@@ -8,7 +8,7 @@ from bot.chat import phrases
 from bot.chat.phrases import joined
 from ledger import results
 from ledger.files import StoredFile
-from ledger.listing import Board, Counts
+from ledger.listing import AgentCounts, Board
 from ledger.people import UNCLAIMED
 from ledger.tasks import Task
 from ledger.text import clip, clip_start, one_line, plural
@@ -34,7 +34,7 @@ def retry_button(ref: str) -> Button:
 def board(
     found: Board,
     flows: Sequence[Entry],
-    everywhere: Counts | None,
+    everywhere: AgentCounts | None,
     now: int,
     *,
     title: str,
@@ -44,7 +44,7 @@ def board(
     """`flows` are those with no active task. `everywhere` is given when the session has nothing to show."""
     buttons = (Button("Refresh", refresh),)
     if everywhere:
-        totals = f"In all chats: {everywhere.active} active · {everywhere.total} total"
+        totals = f"In all chats: {everywhere.active} active · {everywhere.total} total (agent {everywhere.agent_id})"
         return Card(title, text="Nothing is running or has ended lately in this chat.", footer=totals, buttons=buttons)
     active, ended = (
         [_entry(task, now) for task in found.shown if task.is_live is is_live] for is_live in (True, False)

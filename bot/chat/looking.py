@@ -16,7 +16,8 @@ async def _board_reply(tx: Tx, request: Request, found: Board, title: str, refre
     flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.visitor.session_key)]
     if spoken := await turns.spoken_in(tx, request.visitor.session_key):
         text = f"{text}\nThe agent is answering {plural(len(spoken), 'message')}. /tasks stop ends that.".strip()
-    everywhere = None if found.shown or flows or spoken else await listing.counts(tx)
+    is_empty = not (found.shown or flows or spoken)
+    everywhere = await listing.agent_counts(tx, request.visitor.session_key) if is_empty else None
     return Reply(
         cards.board(found, flows, everywhere, tx.now, title=title, refresh=refresh, text=text), request.pressed
     )

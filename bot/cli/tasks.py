@@ -1,16 +1,18 @@
 """`taskbell tasks`: look at tasks and act on them, with the service up or down."""
 
 import asyncio
+import codecs
 import json
+import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Annotated
+from typing import IO, Annotated
 
 import typer
 
-from bot import views
+from bot import task_logs, views
 from bot.chat import phrases
 from bot.cli import common, watching
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
@@ -168,22 +170,26 @@ def log(
     if as_json and file != files.LOG:
         raise typer.BadParameter("An attachment is printed as it is, so leave out --json.", param_hint="--file")
 
-    async def print_log(tx: Tx) -> None:
-        task = await lookups.find(tx, lookup)
-        if file != files.LOG:
-            sys.stdout.buffer.write(await files.contents(tx, await files.require(tx, task.task_id, file)))
-            return
-        stored = await views.stored_log(tx, task)
-        if as_json:
-            print_json(
-                {"taskId": task.task_id, "status": task.status, "log": "".join(views.readable(stored, tx.scrub))}
-            )
-        elif stored:
-            sys.stdout.buffer.writelines(map(str.encode, views.readable(stored, tx.scrub)))
-        else:
-            common.warn(f"Task {task.task_id} has no log{' yet' if task.status.is_active else ''}.")
+    async def print_log(ledger: Ledger) -> None:
+        task = await ledger.read(lookups.find, lookup)
+        with await task_logs.shown_copy(ledger, task, file) as copy:
+            if as_json:
+                _print_log_as_json(task, copy)
+            elif file != files.LOG or task_logs.size_of(copy):
+                shutil.copyfileobj(copy, sys.stdout.buffer)
+            else:
+                common.warn(f"Task {task.task_id} has no log{' yet' if task.status.is_active else ''}.")
 
-    with_ledger(lambda ledger: ledger.read(print_log))
+    with_ledger(print_log)
+
+
+def _print_log_as_json(task: Task, log: IO[bytes]) -> None:
+    """As `print_json` would, without the whole log in memory."""
+    before, _, after = json.dumps({"taskId": task.task_id, "status": task.status, "log": ""}, indent=2).rpartition('"')
+    print(before, end="")
+    for text in codecs.iterdecode(iter(partial(log.read, files.CHUNK_BYTES), b""), "utf-8"):
+        print(json.dumps(text)[1:-1], end="")
+    print(f'"{after}')
 
 
 @app.command()

@@ -119,8 +119,10 @@ _ERRORS: dict[int | str, str] = {
     401: "No valid token.",
     403: "Beyond what the token may do.",
     404: "Nothing of that name is within the token's reach.",
+    408: "The body stopped arriving. Repeat the call.",
     409: "The lookup matches several tasks, or the request does not fit the present state.",
     413: "Past a limit.",
+    429: "Past the token's rate. Repeat the call after `Retry-After` seconds.",
     503: "The ledger cannot be used right now. Repeat the call.",
     "4XX": "Any other refusal.",
 }

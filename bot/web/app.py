@@ -5,21 +5,24 @@ import errno
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from bot.errors import Refusal
-from bot.loops import wait_for
+from bot.loops import keep_running, stop, wait_for
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
 from bot.web import flow_routes, metrics, task_routes
+from bot.web.connections import Connections
 from bot.web.guard import UI_ROOT, Guard, refusal
+from bot.web.readiness import Readiness
 from bot.web.ui.app import create_ui
 from bot.web.ui.changes import Changes
 from bot.web.ui.links import HOME
@@ -50,7 +53,17 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
 
     @app.get("/healthz")
     async def health() -> dict[str, bool]:
+        """The process answers. It does not ask the ledger."""
         return {"ok": True}
+
+    readiness = Readiness(ledger)
+
+    @app.get("/readyz", responses={503: {"description": "The ledger cannot be written."}})
+    async def ready(response: Response) -> dict[str, bool]:
+        """This node can write to its ledger."""
+        is_ready = await readiness.check()
+        response.status_code = 200 if is_ready else 503
+        return {"ok": is_ready}
 
     @app.exception_handler(LedgerError)
     async def refused(_: Request, error: LedgerError) -> JSONResponse:
@@ -99,6 +112,14 @@ class Server(uvicorn.Server):
             )
         )
         self._changes: Changes = app.state.changes
+        self._accepting: list[asyncio.Task[None]] = []
+        self._connections = Connections(self)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])  # asyncio would accept connections until no file could be opened.
+        for listener in sockets or ():
+            accept = partial(self._connections.accept, listener)
+            self._accepting.append(asyncio.create_task(keep_running("Accepting connections", accept)))
 
     @property
     def should_exit(self) -> bool:
@@ -112,9 +133,12 @@ class Server(uvicorn.Server):
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second. The Date header needs only one of those."""
         while not await self.on_tick(0):
+            self._connections.close_overdue()
             await wait_for(self._told_to_exit, 1)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for task in self._accepting:
+            await stop(task)
         await self._changes.close()  # An event stream never ends by itself, and would be waited for.
         await super().shutdown(sockets)
 

@@ -6,10 +6,11 @@ from fastapi import Path, Response
 from fastapi.responses import JSONResponse
 
 from bot import flow_reports, views
-from bot.reports import Caller
+from bot.reports import Body, Caller
 from bot.web import answers
 from bot.web.answers import answering
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
+from ledger import quotas
 from ledger.database import Ledger
 from ledger.flows import lookup as lookups
 from ledger.flows.managed import Stale
@@ -17,11 +18,19 @@ from ledger.flows.records import Flow, FlowStatus
 
 Lookup = Annotated[str, Path(max_length=255, description="A flow id, its start, or its owner's session key.")]
 
+_SMALL_CHANGE = 2048
+
 router = guarded_router("/v1/flows")
 
 
 async def _answer(ledger: Ledger, caller: Caller, flow: Flow, status: int = 200, **more: str) -> Response:
     return JSONResponse(await ledger.read(views.flow_in_full, flow, caller.reach) | more, status)
+
+
+async def _check_quota(ledger: Ledger, caller: Caller, body: Body) -> None:
+    """A small change always goes through, so that a token at its quota can end its flows."""
+    if caller.token and len(body.model_dump_json()) > _SMALL_CHANGE:
+        await ledger.read(quotas.require_room_for_text, caller.creator)
 
 
 @router.post("", status_code=201, responses=answering(answers.Flow, 201) | answering(answers.Flow))
@@ -51,6 +60,7 @@ async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Res
 @router.patch("/{lookup}", responses=answering(answers.Flow))
 async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.PatchFlow) -> Response:
     """A stale revision gets 409 with the current flow, whose `error` then says why."""
+    await _check_quota(ledger, caller, body)
     try:
         return await _answer(ledger, caller, await ledger.write(flow_reports.patch, caller, lookup, body))
     except Stale as stale:
@@ -65,4 +75,5 @@ async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> R
 @router.post("/{lookup}/signal", responses=answering(answers.Flow))
 async def signal_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.Signal) -> Response:
     """A signal that comes before its wait is kept for it."""
+    await _check_quota(ledger, caller, body)
     return await _answer(ledger, caller, await ledger.write(flow_reports.signal, caller, lookup, body))

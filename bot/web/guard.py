@@ -1,8 +1,9 @@
 """What every request passes before it reaches a route: the token, then the limits."""
 
+import asyncio
 import json
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from fastapi import Request
@@ -11,35 +12,50 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from bot.reports import Caller, http_status
+from bot.web.connections import Deadline
+from bot.web.throttle import Throttle
 from ledger import tokens
 from ledger.database import Ledger
-from ledger.errors import Ambiguous, Invalid, LedgerError, TooLarge
+from ledger.errors import Ambiguous, Invalid, LedgerError, TooLarge, TooMany, TooSlow
 
 MAX_JSON_BYTES = 1024 * 1024
 MAX_JSON_DEPTH = 64
+BODY_SECONDS = 10
 UI_ROOT = "/ui"
 
 
 def refusal(error: LedgerError) -> JSONResponse:
     more = {"candidates": error.candidates} if isinstance(error, Ambiguous) else {}
-    return JSONResponse({"error": str(error), **more}, http_status(error))
+    headers = {"Retry-After": str(error.retry_after)} if isinstance(error, TooMany) else None
+    return JSONResponse({"error": str(error), **more}, http_status(error), headers)
 
 
-async def read_body(request: Request, limit: int, complaint: str, keep: Callable[[bytes], object]) -> None:
-    """Refuse a body that is too large before reading it, where it declares its size."""
+async def body_of(request: Request, limit: int, complaint: str, seconds: float) -> AsyncIterator[bytes]:
+    """The body in pieces. One that is too large is refused unread, where it declares its size."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise TooLarge(complaint)
-    size = 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > limit:
+    size, deadline, pieces = 0, Deadline(seconds), request.stream()
+    while True:
+        try:
+            async with asyncio.timeout_at(deadline.at):
+                piece = await anext(pieces, None)
+        except TimeoutError:
+            raise TooSlow("The body stopped arriving, or came at less than 1 KiB a second.") from None
+        if piece is None:
+            return
+        if (size := size + len(piece)) > limit:
             raise TooLarge(complaint)
-        keep(chunk)
+        deadline.extend(len(piece))
+        yield piece
+
+
+async def read_body(request: Request, limit: int, complaint: str) -> bytes:
+    return b"".join([piece async for piece in body_of(request, limit, complaint, BODY_SECONDS)])
 
 
 def _needs_token(path: str) -> bool:
     """The Control UI has a sign-in of its own."""
-    return path not in ("/healthz", UI_ROOT) and not path.startswith(f"{UI_ROOT}/")
+    return path not in ("/healthz", "/readyz", UI_ROOT) and not path.startswith(f"{UI_ROOT}/")
 
 
 class Guard:
@@ -47,24 +63,30 @@ class Guard:
         self._app = app
         self._ledger = ledger
         self._operator_token = operator_token.encode()
+        self._throttle = Throttle(lambda: ledger.rules().limits.token_calls_per_second)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._app
         try:
             if scope["type"] == "http" and _needs_token(scope["path"]):
-                request = Request(scope, receive)
-                if caller := await self._identify(request.headers.get("authorization", "")):
-                    request.state.caller = caller
-                    if request.method in ("POST", "PATCH"):
-                        receive = await _checked_json(request)
-                else:
-                    message = "This needs a valid token, as `Authorization: Bearer TOKEN`."
-                    answer = JSONResponse({"error": message}, 401, {"WWW-Authenticate": "Bearer"})
-            await answer(scope, receive, send)
+                await self._check_and_call(Request(scope, receive), send)
+            else:
+                await self._app(scope, receive, send)
         except LedgerError as error:
             await refusal(error)(scope, receive, send)
         except ClientDisconnect:
             pass
+
+    async def _check_and_call(self, request: Request, send: Send) -> None:
+        caller = await self._identify(request.headers.get("authorization", ""))
+        if caller is None:
+            message = "This needs a valid token, as `Authorization: Bearer TOKEN`."
+            answer = JSONResponse({"error": message}, 401, {"WWW-Authenticate": "Bearer"})
+            await answer(request.scope, request.receive, send)
+            return
+        request.state.caller = caller
+        async with self._throttle.admit(caller, moves_a_file="/files/" in request.scope["path"]):
+            receive = await _checked_json(request) if request.method in ("POST", "PATCH") else request.receive
+            await self._app(request.scope, receive, send)
 
     async def _identify(self, authorization: str) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")
@@ -78,9 +100,7 @@ class Guard:
 
 async def _checked_json(request: Request) -> Callable[[], Awaitable[Message]]:
     """Take the body as JSON whatever its declared type, since `curl -d` declares a form."""
-    chunks: list[bytes] = []
-    await read_body(request, MAX_JSON_BYTES, "A JSON request is limited to 1 MiB.", chunks.append)
-    body = b"".join(chunks).strip() or b"{}"
+    body = (await read_body(request, MAX_JSON_BYTES, "A JSON request is limited to 1 MiB.")).strip() or b"{}"
     too_deep = TooLarge(f"JSON is limited to {MAX_JSON_DEPTH} levels of nesting.")
     try:
         value = json.loads(body)

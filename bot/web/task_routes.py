@@ -1,26 +1,27 @@
 """The task calls of the HTTP API."""
 
-import io
+from contextlib import ExitStack
 from typing import Annotated
 
 from fastapi import Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from bot import reports, views
+from bot import reports, task_logs, views
 from bot.durations import parse_duration
 from bot.reports import Name
 from bot.web import answers
 from bot.web.answers import answering
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
-from bot.web.downloads import download, scrubbed_log
-from bot.web.guard import read_body
-from ledger import files, listing
+from bot.web.downloads import download
+from bot.web.guard import body_of
+from ledger import files, listing, transfers
 from ledger import lookup as lookups
 from ledger.database import Ledger
 from ledger.errors import Invalid
 from ledger.tasks import Runtime, Status, Task
 
 Lookup = Annotated[str, Path(max_length=255, description="A task id, its start, a run id or a session key.")]
+_UPLOAD_SECONDS = 60
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = guarded_router("/v1/tasks")
@@ -97,11 +98,14 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
     """Up to 50 MiB. The file named `log` is the task's log. Any other is sent with its result."""
     files.check_name(name)
     await ledger.read(lookups.find, lookup, caller.reach, to_change=True)
-    data = io.BytesIO()
-    await read_body(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", data.write)
-    if name == files.LOG:
-        data = io.BytesIO((await scrubbed_log(ledger, data.getvalue()))[-files.MAX_FILE_BYTES :])
-    stored = await ledger.write(reports.attach, caller, lookup, name, data)
+    with ExitStack() as stack:
+        data = stack.enter_context(transfers.temporary_file())
+        async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
+            await transfers.write(data, piece)
+        if name == files.LOG:
+            data = stack.enter_context(await task_logs.scrubbed(data, ledger.rules().scrub))
+            await task_logs.keep_end(data, files.MAX_FILE_BYTES)  # Masks can make it longer.
+        stored = await reports.store_file(ledger, caller, lookup, name, data)
     return JSONResponse({"taskId": stored.task_id, "name": stored.name, "size": stored.size})
 
 

@@ -52,9 +52,11 @@ async def test_lists_come_in_pages_and_a_write_never_guesses(home, api):
     assert (ambiguous.status_code, ambiguous.json()["candidates"]) == (409, ids[::-1])
 
 
-async def test_only_healthz_works_without_a_token_and_the_description_names_every_call(home, api):
+async def test_only_the_health_checks_work_without_a_token_and_the_description_names_every_call(home, api):
     paths = (await api.get("/openapi.json")).json()["paths"]
-    calls = [(method, path) for path, methods in paths.items() for method in methods if path != "/healthz"]
+    calls = [
+        (method, path) for path, methods in paths.items() for method in methods if path not in ("/healthz", "/readyz")
+    ]
     assert ("post", "/v1/tasks/{lookup}/finish") in calls
     assert all(paths[path][method]["security"] for method, path in calls)
     async with httpx.AsyncClient(base_url=home.url) as anonymous:
@@ -64,6 +66,7 @@ async def test_only_healthz_works_without_a_token_and_the_description_names_ever
                     await anonymous.request(method, path, headers={"Authorization": authorization})
                 ).status_code == 401
         assert (await anonymous.get("/healthz")).json() == {"ok": True}
+        assert (await anonymous.get("/readyz")).json() == {"ok": True}
 
 
 async def test_bad_requests_get_one_sentence_and_store_nothing(home, api):

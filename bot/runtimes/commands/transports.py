@@ -1,10 +1,9 @@
 """Reach the ledger that a run belongs to: over HTTP, or straight in its database."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -25,7 +24,6 @@ from taskbell_client.transport import Action, Json, Refused, Transport, Unreacha
 T = TypeVar("T")
 
 _OPERATOR = Caller()
-_CHUNKS_PER_COMMIT = 16
 _RENEW_AFTER = 10 * SECOND
 
 
@@ -70,10 +68,8 @@ class LedgerTransport:
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
         with path.open("rb") as file:
-            if name == files.PIPED:
-                self._call(self._store_piped(task_id, file))
-            else:
-                self.write(reports.attach, _OPERATOR, task_id, name, file)
+            if name != files.PIPED or self.read(tasks.get, task_id).is_live:
+                self._call(reports.store_file(self._ledger, _OPERATOR, task_id, name, file))
 
     def create_flow(self, body: Json, key: str) -> Json:
         async def create(tx: Tx) -> Json:
@@ -98,15 +94,6 @@ class LedgerTransport:
     def close(self) -> None:
         self._loop.run_until_complete(self._ledger.store.close())
         self._loop.close()
-
-    async def _store_piped(self, task_id: str, file: IO[bytes]) -> None:
-        """It has no limit, so it goes in over many commits. Nothing reads it until the task has ended."""
-        if (await self._ledger.read(tasks.get, task_id)).is_live:
-            stored = await self._ledger.write(files.make_room, task_id, files.PIPED, os.fstat(file.fileno()).st_size)
-            for first in range(0, stored.chunks, _CHUNKS_PER_COMMIT):
-                await self._ledger.write(
-                    files.add_chunks, stored, range(stored.chunks)[first : first + _CHUNKS_PER_COMMIT], file
-                )
 
     def _call(self, call: Awaitable[T]) -> T:
         self._settings.reload_if_changed()

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
+from bot.reports import Caller
 from bot.web.common import TheLedger
 from bot.web.guard import UI_ROOT, read_body
 from bot.web.ui.links import HOME, SIGN_IN
@@ -32,6 +33,7 @@ async def require_session(request: Request, ledger: TheLedger) -> None:
     secret = session_secret(request)
     if not await ledger.read(sign_ins.is_signed_in, secret):
         raise SignedOut("You are not signed in.")
+    request.state.caller = Caller()  # The server then keeps the connection open.
     request.state.csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
 
 
@@ -46,8 +48,7 @@ def _is_from_our_own_page(request: Request) -> bool:
 async def _own_form(request: Request) -> dict[str, str]:
     if not _is_from_our_own_page(request):
         raise Forbidden("That request did not come from Taskbell's own page, so nothing was done.")
-    body = bytearray()
-    await read_body(request, _MAX_FORM_BYTES, "That form is too large.", body.extend)
+    body = await read_body(request, _MAX_FORM_BYTES, "That form is too large.")
     return dict(parse_qsl(body.decode(errors="replace")))
 
 

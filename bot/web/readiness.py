@@ -1,0 +1,41 @@
+"""Whether this node could take a report now."""
+
+import asyncio
+from contextlib import suppress
+
+from ledger.database import Ledger
+from ledger.errors import Unavailable
+from ledger.transaction import Tx
+
+_ANSWER_SECONDS = 2
+_PAUSE_SECONDS = 0.1
+
+
+class Readiness:
+    """Anyone may ask, so those who ask together share one probe, and probes are spaced out."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._probe: asyncio.Task[bool] | None = None
+        self._next_probe_at = 0.0
+
+    async def check(self) -> bool:
+        if self._probe is None or self._probe.done():
+            self._probe = asyncio.create_task(self._can_write())
+        probe = self._probe
+        await asyncio.wait([probe], timeout=_ANSWER_SECONDS)
+        return probe.done() and probe.result()
+
+    async def _can_write(self) -> bool:
+        """An empty write meets what a real one would: a database that is away, locked, or newer than the service."""
+        loop = asyncio.get_running_loop()
+        await asyncio.sleep(self._next_probe_at - loop.time())
+        self._next_probe_at = loop.time() + _PAUSE_SECONDS
+        with suppress(Unavailable):
+            await self._ledger.write_first(_nothing)
+            return True
+        return False
+
+
+async def _nothing(tx: Tx) -> None:
+    pass

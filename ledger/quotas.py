@@ -1,0 +1,38 @@
+"""A reporter token's storage quota. Triggers keep the count, in `token_storage`, of its files and its text.
+
+Files may fill the quota. Text may go a tenth further, so that a token whose files have filled it is still heard.
+"""
+
+from ledger.errors import TooLarge
+from ledger.transaction import Tx
+
+_MIB = 1024 * 1024
+_TEXT_RESERVE = 0.1
+
+
+async def used(tx: Tx, creator: str) -> int:
+    """In bytes. It is 0 for any creator but a token."""
+    return await tx.value("SELECT bytes FROM token_storage WHERE creator = :creator", creator=creator) or 0
+
+
+async def has_room_for_text(tx: Tx, creator: str) -> bool:
+    return await used(tx, creator) < tx.limits.token_storage_mib * _MIB * (1 + _TEXT_RESERVE)
+
+
+async def require_room_for_text(tx: Tx, creator: str) -> None:
+    if not await has_room_for_text(tx, creator):
+        raise _refusal(tx)
+
+
+async def require_room_for_file(tx: Tx, creator: str, growth: int) -> None:
+    """`growth` is the file's size, less that of the file that it replaces."""
+    so_far = await used(tx, creator)
+    if so_far and growth >= 0 and so_far + growth > tx.limits.token_storage_mib * _MIB:
+        raise _refusal(tx)
+
+
+def _refusal(tx: Tx) -> TooLarge:
+    return TooLarge(
+        f"That is past this token's storage quota of {tx.limits.token_storage_mib} MiB. Room comes back as its old "
+        "tasks are pruned, or the operator can raise `token_storage_mib` under [limits]."
+    )
