@@ -20,10 +20,7 @@ from bot.errors import Refusal
 from ledger import creation, files, listing, results, timeline, transitions
 from ledger import lookup as lookups
 from ledger.database import Ledger
-from ledger.flows.lookup import find_task_or_flow
-from ledger.flows.records import Flow
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks import NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
@@ -134,12 +131,8 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
 
     settings = common.settings()
 
-    async def retry(tx: Tx) -> Task | Flow:
-        subject = await retrying.what_to_retry(tx, await find_task_or_flow(tx, lookup, to_change=True))
-        return await retrying.retry(tx, settings, subject, Asking(created_by=SERVICE))
-
     async def start(ledger: Ledger) -> None:
-        started = await ledger.write(retry)
+        started = await retrying.retry_as_operator(ledger, settings, lookup)
         if as_json:
             print_json(started.to_json(settings.rules.people))
         else:

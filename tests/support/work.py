@@ -35,7 +35,7 @@ class Workshop:
 
     async def tick(self):
         for job in await self.desk.read(jobs.due):
-            await self.desk.write(cron.fire_if_due, self.settings, job.job_id)
+            await cron.fire(self.desk, self.settings, job)
         for flow_id in await self.desk.read(control.due):
             await self.desk.write(control.wake, flow_id)
 
