@@ -4,9 +4,7 @@ import json
 import re
 from typing import Any
 
-import jsonschema
-from referencing import Registry
-from referencing.exceptions import Unresolvable
+from bot.agents import bounded
 
 
 def request_for(schema: Any) -> str:
@@ -14,8 +12,21 @@ def request_for(schema: Any) -> str:
     return f"Answer with one JSON value and nothing else{fitting or '.'}"
 
 
-def as_json(answer: str, schema: Any) -> str:
+async def as_json(answer: str, schema: Any) -> str:
     """Raises ValueError, with what is wrong."""
+    try:
+        return await bounded.call(_checked, answer, schema)
+    except bounded.TooCostly:
+        raise ValueError(
+            f"checking it took over {bounded.SECONDS}s or too much memory, as a slow `pattern` in the schema can"
+        ) from None
+
+
+def _checked(answer: str, schema: Any) -> str:
+    import jsonschema
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
     fenced = re.findall(r"```(?:json)?\s*\n(.*?)```", answer, re.DOTALL)
     try:
         value = json.loads(fenced[-1] if fenced and not answer.startswith(("{", "[")) else answer)
@@ -31,4 +42,8 @@ def as_json(answer: str, schema: Any) -> str:
         ) from None
     except Unresolvable as error:
         raise ValueError(f"the schema's $ref {error.ref} is not inside it") from None
+    except (jsonschema.SchemaError, re.error) as error:
+        raise ValueError(f"the schema is not valid: {str(error).splitlines()[0]}") from None
+    except RecursionError:
+        raise ValueError("it nests too deep, or the schema's $ref leads to itself") from None
     return text

@@ -1,7 +1,6 @@
 """One agent process with one session in it."""
 
 import asyncio
-import sys
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -13,12 +12,12 @@ from acp import schema
 from acp.client.connection import ClientSideConnection
 from pydantic import ValidationError
 
+from bot.agents import crashes, modes, tool_server, tool_socket
 from bot.agents.process import AgentFailure, AgentProcess, folder_of, marks
 from bot.agents.transcript import Transcript
 from bot.runtimes.asking import agent_named
 from bot.runtimes.commands import strays
 from bot.settings.provider import SettingsProvider
-from bot.state_folder import write_private
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN, AgentSession
 from ledger.database import Ledger
@@ -50,6 +49,7 @@ class Conversation:
         self.used_at = time.monotonic()
         self.has_lost_history = False
         self._process: AgentProcess | None = None
+        self._tools: tool_socket.ToolSocket | None = None
         self._acp_id = ""
         # Set only during a prompt, so the history that an agent replays when it loads a session goes nowhere.
         self._turn: tuple[Transcript, Permit] | None = None
@@ -63,10 +63,15 @@ class Conversation:
             and self._settings.current.agents.get(self._session.agent) == self.agent
         )
 
+    @property
+    def lacks_our_tools(self) -> bool:
+        return self._tools is not None and not self._tools.were_taken
+
     async def open(self) -> None:
         name, key, patience = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
         if left_over := self._session.process_mark:
             await asyncio.to_thread(strays.stop, marks(left_over), self._settings.rules.timing.kill_after)
+            tool_socket.remove_folder(left_over)
         await self._ledger.write(sessions.update, key, process_mark=self.mark, closed_at=None)
         self._process = await AgentProcess.start(self._settings, name, self.agent, self.mark)
         self._connection = ClientSideConnection(cast(acp.Client, self), self._process)
@@ -75,22 +80,8 @@ class Conversation:
             raise AgentFailure(
                 f"The agent {name} speaks version {greeting.protocol_version} of ACP, not {acp.PROTOCOL_VERSION}."
             )
-        place: dict[str, Any] = {
-            "cwd": str(folder_of(self._settings, name, self.agent)),
-            "mcp_servers": self._tool_servers(),
-        }
-        if (
-            (earlier := self._session.acp_session_id)
-            and greeting.agent_capabilities
-            and greeting.agent_capabilities.load_session
-        ):
-            with suppress(acp.RequestError):
-                await self._call(self._connection.load_session(session_id=earlier, **place), patience, may_refuse=True)
-                self._acp_id = earlier
-                return
-        self.has_lost_history = earlier is not None
-        self._acp_id = (await self._call(self._connection.new_session(**place), patience)).session_id
-        await self._ledger.write(sessions.update, key, acp_session_id=self._acp_id)
+        if choice := modes.choose(name, self.agent.mode, await self._load_or_begin(greeting, patience)):
+            await self._call(self._change_mode(choice), patience)
 
     async def prompt(self, text: str, transcript: Transcript, permit: Permit) -> None:
         """Cancelling this cancels the turn by the protocol, and gives the agent a moment to stop by itself."""
@@ -116,6 +107,8 @@ class Conversation:
         if self._process:
             await self._process.close()
             await self._connection.close()
+        if self._tools:
+            await self._tools.close()
 
     async def session_update(self, session_id: str, update: object, **_: Any) -> None:
         if self._turn and session_id == self._acp_id:
@@ -137,20 +130,35 @@ class Conversation:
             return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
 
-    def _tool_servers(self) -> list[schema.McpServerStdio]:
-        if self._session.agent != MAIN:
-            return []
-        write_private(self._settings.folder.settings_in_force, self._settings.text)
-        bound = {
-            "TASKBELL_STATE_DIR": str(self._settings.folder.path),
-            "TASKBELL_AGENT_SESSION": self._session.session_key,
+    async def _load_or_begin(
+        self, greeting: schema.InitializeResponse, patience: int
+    ) -> schema.NewSessionResponse | schema.LoadSessionResponse:
+        key, earlier = self._session.session_key, self._session.acp_session_id
+        place: dict[str, Any] = {
+            "cwd": str(folder_of(self._settings, self._session.agent, self.agent)),
+            "mcp_servers": [],
         }
-        variables = [schema.EnvVariable(name=name, value=value) for name, value in bound.items()]
-        return [
-            schema.McpServerStdio(
-                name="taskbell", command=sys.executable, args=["-P", "-m", "bot.agents.tool_server"], env=variables
-            )
-        ]
+        if self._session.agent == MAIN:
+            self._tools = tool_socket.ToolSocket(tool_server.build(self._settings, self._ledger, key), self.mark)
+            # The second goes into `_meta`. With it Codex waits for the tools, even on a busy machine.
+            place |= {"mcp_servers": [await self._tools.open()], "mcpStartupAwaitTimeoutMs": patience // 4}
+        if earlier and greeting.agent_capabilities and greeting.agent_capabilities.load_session:
+            with suppress(acp.RequestError):
+                loading = self._connection.load_session(session_id=earlier, **place)
+                loaded = await self._call(loading, patience, may_refuse=True)
+                self._acp_id = earlier
+                return loaded
+        self.has_lost_history = earlier is not None
+        begun = await self._call(self._connection.new_session(**place), patience)
+        self._acp_id = begun.session_id
+        await self._ledger.write(sessions.update, key, acp_session_id=self._acp_id)
+        return begun
+
+    async def _change_mode(self, choice: modes.Choice) -> None:
+        if choice.option:
+            await self._connection.set_config_option(choice.option, self._acp_id, choice.mode)
+        else:
+            await self._connection.set_session_mode(self._acp_id, choice.mode)
 
     async def _call(self, request: Awaitable[T], patience: int, *, may_refuse: bool = False) -> T:
         """Wait for as long as the agent shows signs of life, or a person has a question of its to answer."""
@@ -183,6 +191,7 @@ class Conversation:
             details = (
                 error.data.get("details") or error.data.get("message") if isinstance(error.data, dict) else error.data
             )
-            raise AgentFailure(f"The agent {name} failed: {error}\n{details or ''}".strip()) from None
+            said = "\n".join(crashes.without_stack(str(part)) for part in (error, details) if part)
+            raise AgentFailure(f"The agent {name} failed: {said}") from None
         finally:
             answering.cancel()

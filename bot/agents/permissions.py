@@ -6,7 +6,7 @@ from typing import Any
 
 from acp import schema
 
-from bot.agents.transcript import described
+from bot.agents import changes
 from bot.settings.agents import AgentSettings
 from ledger import approvals
 from ledger.agents import turns
@@ -14,10 +14,12 @@ from ledger.agents.turns import Turn
 from ledger.approvals import Approval, Approvers, Option
 from ledger.database import Ledger
 from ledger.notices import Facts
-from ledger.text import clip, one_line
+from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
 
 _MOST_OPTIONS = 5
+_MOST_DETAILS = 256 * 1024
+_CUT = "This is over 256 KiB, so only its start is shown. Allowing it allows the rest too."
 # `/tasks approve` and `reject` take the first of their kind, which must never be an "always".
 _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 
@@ -45,7 +47,7 @@ class Permissions:
             else [option for option in offered if by_kind[option.kind] == option.option_id]
         )
         async with self._one_at_a_time:
-            approval = await self._ledger.write(self._ask, call, offered)
+            approval = await self._ledger.write(self._ask, await self._question(call), offered)
             while approval and approval.decision is None:
                 await self._next_change()
                 is_due = self._ledger.clock() >= approval.deadline_at
@@ -54,7 +56,17 @@ class Permissions:
             return None
         return offered[int(approval.chosen.id)].option_id if approval.chosen else by_kind.get("reject_once")
 
-    async def _ask(self, tx: Tx, call: dict[str, Any], offered: list[schema.PermissionOption]) -> Approval | None:
+    async def _question(self, call: dict[str, Any]) -> Facts:
+        scrub = self._ledger.rules().scrub
+        title, paths = scrub(str(call.get("title", "use a tool"))), scrub(changes.paths_of(call))
+        heading = one_line(f"{self._name} asks: {title}", 80)
+        details = await changes.details_of(call)
+        shown = await asyncio.to_thread(scrub, details[: 2 * _MOST_DETAILS])
+        is_cut = max(len(details), width(shown)) > _MOST_DETAILS
+        text = [_CUT if is_cut else "", "" if title in heading else clip(title, _MOST_DETAILS), paths]
+        return Facts(heading, text="\n".join(filter(None, text)), output=clip(shown, _MOST_DETAILS))
+
+    async def _ask(self, tx: Tx, question: Facts, offered: list[schema.PermissionOption]) -> Approval | None:
         if not (offered and await turns.is_open(tx, self._turn)):
             return None
         options = [
@@ -65,12 +77,6 @@ class Permissions:
             )
             for number, option in enumerate(offered)
         ]
-        title = tx.scrub(str(call.get("title", "use a tool")))
-        question = Facts(
-            one_line(f"{self._name} asks: {title}", 80),
-            text=title if len(title) > 60 else "",
-            output=clip(tx.scrub(described(call.get("raw_input"))), 64_000),
-        )
         return await approvals.ask(
             tx, self._turn, question, Approvers(), tx.timing.permission_timeout, options, asks_all=False
         )

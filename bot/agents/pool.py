@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bot.agents import process
+from bot.agents import process, tool_socket
 from bot.agents.conversation import Conversation
 from bot.runtimes.commands import strays
 from bot.settings.provider import SettingsProvider
@@ -24,6 +24,7 @@ class Conversations:
         self._ledger = ledger
         self._idle: dict[str, Conversation] = {}
         self._marks: set[str] = set()
+        self.told_of_no_tools: set[str] = set()  # The chats that have heard so since the service started.
 
     @asynccontextmanager
     async def of(self, session: AgentSession) -> AsyncIterator[Conversation]:
@@ -67,6 +68,7 @@ class Conversations:
         for session in await self._ledger.read(sessions.select, here, node=self.settings.rules.node):
             if (mark := session.process_mark) and mark not in self._marks:
                 await asyncio.to_thread(strays.stop, process.marks(mark), self.settings.rules.timing.kill_after)
+                tool_socket.remove_folder(mark)
                 await self._ledger.write(_forget_mark, mark)
 
     async def close_all(self) -> None:

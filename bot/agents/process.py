@@ -14,16 +14,16 @@ from typing import Any
 
 from acp.transports import default_environment
 
+from bot.agents import crashes
 from bot.runtimes.commands import strays
 from bot.settings.agents import AgentSettings
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.provider import SettingsProvider
 from ledger.paths import typed_path
-from ledger.text import last_lines
 from ledger.timing import SECOND
 
 _MAX_MESSAGE_BYTES = 32 * 1024 * 1024
-_ERROR_BYTES = 16 * 1024
+_ERROR_BYTES = 64 * 1024
 _MAX_STRAY_LINES = 200
 _NEVER_PASSED = (*TOKEN_VARIABLES, "TASKBELL_TOKEN")
 
@@ -161,16 +161,15 @@ class AgentProcess:
             async with asyncio.timeout(0.5):
                 await self._process.wait()
         await self.close()
-        if self.stray_line:
+        code, said = self._process.returncode or 0, crashes.cause_in(self._errors.decode(errors="replace"))
+        if self.stray_line and not (code and said):  # A banner must not hide a crash.
             return self.garbage_failure()
-        code = self._process.returncode or 0
         number = -code if code < 0 else code - 128
         how = (
             f"was killed by {signal.Signals(number).name}"
             if number in list(signal.Signals)
             else f"exited with code {code}"
         )
-        said = last_lines(self._errors.decode(errors="replace"), 3)
         return AgentFailure(f"The agent {self.name} {how} before it had answered.\n{said}".strip())
 
     async def _keep_errors(self) -> None:

@@ -2,18 +2,24 @@
 
 import asyncio
 import socket
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 from bot.agents.pool import Conversations
 from bot.agents.turn_run import TaskRun, TurnRun
-from bot.loops import attempt, wait_for
+from bot.loops import attempt, complain, wait_for
 from bot.settings.provider import SettingsProvider
 from ledger import launches, tasks, transitions
 from ledger.addresses import Address
 from ledger.agents import sessions, turns
 from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
+from ledger.errors import Unavailable
 from ledger.launches import Attempt
 from ledger.transaction import Tx
+
+T = TypeVar("T")
 
 _LOOK_ANYWAY_SECONDS = 0.5
 
@@ -31,11 +37,11 @@ class AgentRunner:
         for turn in await self._ledger.read(turns.next_up):
             key = turn.session_key
             is_ours = key not in self._runs and await self._ledger.read(sessions.may_run_here, key)
-            if is_ours and await self._ledger.write(turns.begin, turn):
+            if is_ours and await self._until_answered(partial(_begin, turn=turn)):
                 self._start(turn, TurnRun(self._ledger, self.conversations, turn, self._next_change))
         for offered in await self._ledger.read(launches.ready):
             is_free = offered.launch.prompt is not None and await self._ledger.read(self._is_free, offered)
-            if is_free and (begun := await self._ledger.write(self._claim, offered)):
+            if is_free and (begun := await self._until_answered(partial(self._claim, offered=offered))):
                 self._start(begun[0], TaskRun(self._ledger, self.conversations, begun[0], self._next_change, begun[1]))
 
     async def stop(self) -> None:
@@ -45,12 +51,25 @@ class AgentRunner:
         await asyncio.gather(*runs, return_exceptions=True)
         await self.conversations.close_all()
 
+    async def _until_answered(self, claim: Callable[[Tx], Awaitable[T]]) -> T:
+        """A claim may be saved though its answer is lost. Each is safe to repeat, and then finds what it saved."""
+        while True:
+            try:
+                return await self._ledger.write(claim)
+            except Unavailable as error:
+                complain("Beginning an agent's turn", error)
+                await asyncio.sleep(_LOOK_ANYWAY_SECONDS)
+
     async def _is_free(self, tx: Tx, offered: Attempt) -> bool:
         key = (await tasks.get(tx, offered.task_id)).child_session_key
         is_busy = key in self._runs or await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
         return not is_busy and await sessions.may_run_here(tx, key)
 
     async def _claim(self, tx: Tx, offered: Attempt) -> tuple[Turn, Attempt] | None:
+        for turn in await turns.running_here(tx):
+            is_unattended = turn.task_id == offered.task_id and turn.session_key not in self._runs
+            if is_unattended and (saved := await launches.of(tx, offered.task_id)):
+                return turn, saved
         claimed = await self._is_free(tx, offered) and await launches.claim(
             tx, offered.task_id, offered.number + 1, socket.gethostname()
         )
@@ -87,3 +106,7 @@ class AgentRunner:
 
     async def _next_change(self) -> None:
         await wait_for(self._changed, _LOOK_ANYWAY_SECONDS)
+
+
+async def _begin(tx: Tx, turn: Turn) -> bool:
+    return await turns.begin(tx, turn) or turn.id in [each.id for each in await turns.running_here(tx)]

@@ -1,44 +1,37 @@
-"""The MCP server that an agent starts for one session. It works on the ledger itself, as the command line does."""
+"""The main agent's tools, as MCP describes them to a model."""
 
-import asyncio
-import os
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 from bot.agents import tools
 from bot.agents.tools import Json
 from bot.chat.starting import describe_job
 from bot.errors import SettingsError
+from bot.loops import complain
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
-from bot.state_folder import StateFolder
 from ledger.database import Ledger
-from ledger.errors import LedgerError
+from ledger.errors import LedgerError, Unavailable
 from ledger.transaction import Tx
 
 _ABOUT = "Taskbell runs background work for the chat that you are in. Its tools reach no other chat."
+_ONLY_READS = ToolAnnotations(read_only_hint=True)
 
 
 def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPServer:
-    server = MCPServer("taskbell", instructions=_ABOUT, log_level="CRITICAL")
+    server = MCPServer("taskbell", instructions=_ABOUT)
 
     async def call(tool: Callable[..., Awaitable[Json]], *arguments: object) -> Json:
         async def for_the_running_turn(tx: Tx) -> Json:
             return await tool(tx, await tools.caller_in(tx, settings, session_key), *arguments)
 
-        # Looked at twice, since a change counts only once the file has been seen to settle.
-        settings.reload_if_changed()
-        settings.reload_if_changed()
-        try:
+        with _explained():
             return await ledger.write(for_the_running_turn)
-        except LedgerError as error:
-            raise ToolError(str(error)) from None
-        finally:
-            await ledger.store.rest()
 
     @server.tool(
         description="Start background work, and return at once. "
@@ -55,14 +48,14 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
     ) -> Json:
         return await call(tools.spawn, task, label, runtime, agent, mode == "session")
 
-    @server.tool()
+    @server.tool(annotations=_ONLY_READS)
     async def session_status() -> Json:
         """What is going on in this chat right now."""
         return await call(tools.status)
 
-    @server.tool()
+    @server.tool(annotations=_ONLY_READS)
     async def tasks_list() -> Json:
-        """This chat's latest tasks, with their results."""
+        """This chat's latest tasks, with the results of those that you started."""
         return await call(tools.list_tasks)
 
     @server.tool()
@@ -99,14 +92,14 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
     return server
 
 
-async def _main() -> None:
-    folder = StateFolder.from_environment()
-    settings = SettingsProvider(folder, folder.settings_in_force.read_text(encoding="utf-8"))
-    with suppress(SettingsError):
-        settings.reload()
-    async with settings.open_ledger() as ledger:
-        await build(settings, ledger, os.environ["TASKBELL_AGENT_SESSION"]).run_stdio_async()
-
-
-if __name__ == "__main__":
-    asyncio.run(_main())
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        raise ToolError(f"{error} It may have been done all the same, so look before you try again.") from None
+    except (LedgerError, SettingsError) as error:
+        raise ToolError(str(error)) from None
+    except Exception as error:
+        complain("An agent's tool", error)
+        raise ToolError("It failed inside Taskbell. The service's log says why.") from None

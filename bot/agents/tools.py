@@ -11,7 +11,7 @@ from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
 from ledger import creation, files, launches, listing, lookup, notices, results, routing, tasks, transitions
 from ledger.addresses import CONSOLE
-from ledger.agents import relay, sessions, turns
+from ledger.agents import briefing, relay, sessions, turns
 from ledger.agents.sessions import MAIN
 from ledger.agents.turns import Turn
 from ledger.creation import NewTask
@@ -30,17 +30,8 @@ from ledger.transaction import Tx
 MAX_DEPTH = 2
 MAX_CHILDREN = 5
 MAX_STARTED_BY_A_TASK = 20  # Each round of children is another call to the model, with nobody watching.
-_SHOWN = (
-    "taskId",
-    "flowId",
-    "runtime",
-    "status",
-    "percent",
-    "progressSummary",
-    "currentStep",
-    "terminalSummary",
-    "error",
-)
+_OUTLINE = ("taskId", "flowId", "runtime", "status", "percent")
+_OUTPUT = ("progressSummary", "currentStep", "terminalSummary", "error")
 
 Json = dict[str, Any]
 
@@ -64,7 +55,13 @@ class Caller:
         is_shared = not self.visitor.place.is_direct
         tells = Tells.PARENT if self.task else Tells.AGENT if is_shared else None
         who = Asking(
-            origin=turn.origin, session_key=turn.requester_session_key, requester=turn.requested_by, created_by=SERVICE
+            origin=turn.origin,
+            session_key=turn.requester_session_key,
+            requester=turn.requested_by,
+            created_by=SERVICE,
+            # It is started with the rights that its person has in this chat, so it is checked again while it waits.
+            asked_in_chat=True,
+            also_in=turn.also_in,
         )
         return NewTask(text, who, notify_policy=NotifyPolicy.DONE_ONLY, parent=self.task, **{"tells": tells, **details})
 
@@ -115,16 +112,16 @@ async def spawn(
     if persistent:
         await sessions.release(tx, turn.requester_session_key)
         await sessions.update(tx, spawned.child_session_key or "", bound_to=turn.requester_session_key)
-    return _accepted(tx, spawned) | {"childSessionKey": spawned.child_session_key}
+    return await _accepted(tx, spawned) | {"childSessionKey": spawned.child_session_key}
 
 
 async def status(tx: Tx, caller: Caller) -> Json:
     key = caller.turn.requester_session_key
     found = await listing.snapshot(tx, key)
-    flows = [_brief(tx, flow) for flow in await flow_lookup.idle_on_board(tx, key)]
+    flows = [await _brief(tx, flow) for flow in await flow_lookup.idle_on_board(tx, key)]
     return {
         "active": found.active,
-        "tasks": [_brief(tx, task) for task in found.shown],
+        "tasks": [await _brief(tx, task) for task in found.shown],
         "more": found.more,
         "flows": flows,
     }
@@ -133,16 +130,19 @@ async def status(tx: Tx, caller: Caller) -> Json:
 async def list_tasks(tx: Tx, caller: Caller) -> Json:
     shown = []
     for task in await listing.page(tx, listing.Filter(reach=caller.reach), 20):
-        names = [f"{task.task_id}/{file.name}" for file in await files.attachments(tx, task.task_id)]
-        shown.append(_brief(tx, task) | ({"files": names} if names else {}))
+        is_own = await briefing.was_started_by_agent(tx, task.task_id)
+        names = [f"{task.task_id}/{file.name}" for file in await files.attachments(tx, task.task_id) if is_own]
+        shown.append(await _brief(tx, task) | ({"files": names} if names else {}))
     return {"tasks": shown}
 
 
 async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
     subject = await flow_lookup.find_task_or_flow(tx, ref, caller.reach, to_change=True)
+    if isinstance(subject, Task):
+        subject = await creation.continuation(tx, subject)
     caller.visitor.require_control(subject, "cancel it")
     by = f"the agent, for {caller.visitor.description}"
-    return _brief(
+    return await _brief(
         tx,
         await (
             flow_transitions.cancel(tx, subject, f"Cancelled by {by}.")
@@ -185,7 +185,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 async def run_job(tx: Tx, caller: Caller, name: str, given: dict[str, str]) -> Json:
     starting.require_job(caller.visitor, caller.settings, name)
     await _require_room(tx, caller)
-    return _accepted(tx, await jobs.start(tx, caller.settings, name, given, caller.new_task(name)))
+    return await _accepted(tx, await jobs.start(tx, caller.settings, name, given, caller.new_task(name)))
 
 
 async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_status: bool) -> Json:
@@ -195,11 +195,11 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
     own = "launched AND source_id = :source AND requester_session_key = :key ORDER BY seq DESC LIMIT 50"
     earlier = await tasks.select(tx, own, source=source, key=caller.turn.requester_session_key)
     if wants_status:
-        return {"tasks": [_brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
+        return {"tasks": [await _brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
     values = arguments.checked({"prompt": prompt.strip()} if prompt.strip() else {}, {"prompt": None}, source)
     for task in earlier:
         if task.is_live and (attempt := await launches.of(tx, task.task_id)) and attempt.launch.arguments == values:
-            return _accepted(tx, task) | {"duplicate": True}
+            return await _accepted(tx, task) | {"duplicate": True}
     launch = Launch(
         jobs.as_command(configured.command), None, arguments.environment(values), configured.timeout or None
     )
@@ -212,7 +212,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
     new = caller.new_task(
         values["prompt"], label=one_line(f"{kind}: {prompt}", 80), source_id=source, launch=work, tells=Tells.FILES
     )
-    return _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
+    return await _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
 
 
 async def _require_room(tx: Tx, caller: Caller) -> None:
@@ -221,12 +221,19 @@ async def _require_room(tx: Tx, caller: Caller) -> None:
         raise Conflict(f"One task may start {MAX_STARTED_BY_A_TASK} others. Give your final answer with what you have.")
 
 
-def _brief(tx: Tx, subject: Task | Flow) -> Json:
-    shown = {name: value for name, value in subject.to_json(tx.people).items() if name in _SHOWN}
-    return {"title": subject.title} | {
-        name: clip(value, 2000) if isinstance(value, str) else value for name, value in shown.items()
+async def _brief(tx: Tx, subject: Task | Flow) -> Json:
+    is_own = await briefing.was_started_by_agent(tx, subject.ref)
+    names = _OUTLINE + _OUTPUT if is_own else _OUTLINE
+    shown = {
+        name: clip(value, 2000) if isinstance(value, str) else value
+        for name, value in subject.to_json(tx.people).items()
+        if name in names
     }
+    return {"title": subject.title} | shown | ({} if is_own else {"note": briefing.WITHHELD})
 
 
-def _accepted(tx: Tx, subject: Task | Flow) -> Json:
-    return _brief(tx, subject) | {"note": "It runs in the background, and its result is pushed. Do not poll for it."}
+async def _accepted(tx: Tx, subject: Task | Flow) -> Json:
+    """Record that an agent started this, and give the tool's answer."""
+    await briefing.mark_started_by_agent(tx, subject)
+    note = "It runs in the background, and its result is pushed. Do not poll for it."
+    return await _brief(tx, subject) | {"note": note}

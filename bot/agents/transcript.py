@@ -1,6 +1,5 @@
 """What an agent shows of one prompt: its visible text and its progress. Thoughts and tool output are never kept."""
 
-import json
 import re
 from typing import Any
 
@@ -14,6 +13,7 @@ _MARKS = "[*_`]{0,3}"
 _ALL_IS_WELL = re.compile(rf"(?<!\S){_MARKS}HEARTBEAT_OK{_MARKS}[.!,]?(?!\S)")
 _NO_REPLY = re.compile(rf"\A{_MARKS}NO_REPLY{_MARKS}\.?(?!\S)|(?<!\S){_MARKS}NO_REPLY{_MARKS}\.?\Z")
 _REMARK_AND_VERDICT = re.compile(rf"(?s).{{0,300}}(?:[.!]\s|\n)\s*{_MARKS}HEARTBEAT_OK{_MARKS}[.!]?")
+_OF_A_CALL = ("title", "kind", "raw_input", "content", "locations")
 _MAX_TEXT = 1024 * 1024
 _LOG_LINES = 200
 
@@ -40,6 +40,8 @@ class Transcript:
             # Some agents put a tool's output into the title of its last update.
             if update.status not in ("completed", "failed") or isinstance(update, schema.ToolCallStart):
                 self._show(self.call(update).get("title", "a tool"), self.progress.percent)
+            if update.status in ("completed", "failed"):
+                self._calls.pop(update.tool_call_id, None)
         elif isinstance(update, schema.AgentPlanUpdate) and update.entries:
             left = [entry for entry in update.entries if entry.status != "completed"]
             now = min(left, key=lambda entry: entry.status != "in_progress").content if left else "The plan is done"
@@ -48,7 +50,7 @@ class Transcript:
     def call(self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> dict[str, Any]:
         """All that has been said of a tool call, since an update may leave out what has not changed."""
         known = self._calls.setdefault(update.tool_call_id, {})
-        known |= {name: value for name in ("title", "kind", "raw_input") if (value := getattr(update, name))}
+        known |= {name: value for name in _OF_A_CALL if (value := getattr(update, name))}
         return known
 
     @property
@@ -74,11 +76,3 @@ class Transcript:
 
 def visible(text: str) -> str:
     return _NO_REPLY.sub("", _ALL_IS_WELL.sub("", text).strip()).strip()
-
-
-def described(raw_input: object) -> str:
-    if isinstance(raw_input, dict):
-        return "\n".join(
-            f"{name}: {value if isinstance(value, str) else json.dumps(value)}" for name, value in raw_input.items()
-        )
-    return "" if raw_input is None else str(raw_input)

@@ -11,11 +11,11 @@ from bot.agents import answers, terms
 from bot.agents.conversation import Conversation
 from bot.agents.permissions import Permissions
 from bot.agents.pool import Conversations
-from bot.agents.process import AgentFailure
+from bot.agents.process import AgentFailure, folder_of
 from bot.agents.transcript import Transcript
 from bot.loops import complain, persist
 from ledger import files, launches, liveness, results, tasks, transitions
-from ledger.agents import recovery, relay, sessions, turns
+from ledger.agents import briefing, recovery, relay, sessions, turns
 from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
@@ -30,6 +30,10 @@ _REPORT_SECONDS = 0.5
 _RENEW_SECONDS = 10
 _CHILDREN_ENDED = "The tasks that you started have ended. Now give your final answer."
 _NO_HISTORY = "(The agent could not load the earlier session, so it started afresh.)"
+_NO_TOOLS = (
+    "⚠️ The agent main did not take Taskbell's tools, so it cannot start, see or cancel work here. "
+    "Check that it allows MCP servers in its folder, {folder}. Gemini CLI does so only in a folder that it trusts."
+)
 
 
 class TurnRun:
@@ -49,6 +53,7 @@ class TurnRun:
         self._transcript = Transcript()
         self._began = time.monotonic()
         self._timeout: int | None = None
+        self._warning: str | None = None
 
     async def run(self) -> None:
         work = asyncio.create_task(self._converse())
@@ -80,6 +85,7 @@ class TurnRun:
             )
         else:
             await persist(self._ledger, self._succeed, answer)
+            await self._warn_once()
 
     async def _converse(self) -> str:
         session = await self._ledger.read(sessions.find, self._turn.session_key)
@@ -89,7 +95,17 @@ class TurnRun:
         async with self._conversations.of(session) as conversation:
             self._permit = Permissions(self._ledger, self._turn, session.agent, conversation.agent, self._next_change)
             context = await self._ledger.write(_take_context, session)
-            return await self._talk(conversation, context + self._turn.prompt)
+            answer = await self._talk(conversation, context + self._turn.prompt)
+            if conversation.lacks_our_tools:
+                folder = folder_of(self._conversations.settings, session.agent, conversation.agent)
+                self._warning = _NO_TOOLS.format(folder=folder)
+            return answer
+
+    async def _warn_once(self) -> None:
+        told, chat = self._conversations.told_of_no_tools, self._turn.requester_session_key
+        if self._warning and chat not in told:
+            told.add(chat)
+            await self._ledger.write(turns.say, self._turn, self._warning)
 
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
         self._transcript = Transcript()
@@ -144,7 +160,7 @@ class TaskRun(TurnRun):
         heard: set[str] = set()
         while ended := await self._descendants_once_ended(heard):
             heard |= {task.task_id for task in ended}
-            told = relay.quoted(
+            told = briefing.quoted(
                 [
                     {"id": t.task_id, "title": t.title, "status": t.status, "text": t.error or t.terminal_summary}
                     for t in ended
@@ -160,11 +176,11 @@ class TaskRun(TurnRun):
         assert self._attempt.launch.prompt is not None
         schema = self._attempt.launch.prompt.schema
         try:
-            return answers.as_json(self._transcript.exact, schema)
+            return await answers.as_json(self._transcript.exact, schema)
         except ValueError as error:
             await super()._talk(conversation, f"That answer cannot be used: {error}. {answers.request_for(schema)}")
         try:
-            return answers.as_json(self._transcript.exact, schema)
+            return await answers.as_json(self._transcript.exact, schema)
         except ValueError as error:
             self._unusable = f"The agent's answer cannot be used: {error}."
             return None
@@ -228,7 +244,7 @@ async def _stopped(work: asyncio.Task[str]) -> None:
 async def _take_context(tx: Tx, session: sessions.AgentSession) -> str:
     await sessions.update(tx, session.session_key, tombstone=None)
     cut_off = f"(Your last turn did not finish. {session.tombstone})\n\n" if session.tombstone else ""
-    return cut_off + await relay.take_context(tx, session.session_key)
+    return cut_off + await briefing.take_context(tx, session.session_key)
 
 
 async def _input_of(tx: Tx, attempt: Attempt) -> str:

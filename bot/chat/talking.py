@@ -10,7 +10,7 @@ from bot.runtimes import asking
 from bot.settings.provider import SettingsProvider
 from ledger import messages, tasks
 from ledger.addresses import Origin
-from ledger.agents import recovery, sessions, turns
+from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents.sessions import MAIN, AgentSession
 from ledger.creation import NewTask
 from ledger.errors import Invalid
@@ -76,11 +76,12 @@ async def hear(tx: Tx, settings: SettingsProvider, visitor: Visitor, inbound: In
         return await _continue(tx, settings, visitor, session, answered, text)
     key = (session or await sessions.ensure(tx, visitor.session_key, MAIN, sessions.Kind.CHAT)).session_key
     ahead = await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+    said = text if visitor.place.is_direct else f"{visitor.description} says: {text}"
     await turns.add(
         tx,
         turns.Kind.CHAT,
         key,
-        text if visitor.place.is_direct else f"{visitor.description} says: {text}",
+        await briefing.replied_to(tx, inbound.place, inbound.reply_to) + said,
         chat_key=visitor.session_key,
         requester=visitor.name,
         origin=Origin.of_address(visitor.place),
@@ -100,7 +101,9 @@ async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
     asked = await tasks.select(
         tx,
         """board_key = :board AND origin_to = :to AND origin_thread_id = :thread AND requested_by = :name
-           AND runtime = 'acp' AND launched AND asked_in_chat ORDER BY created_at DESC, seq DESC LIMIT 1""",
+           AND runtime = 'acp' AND launched AND asked_in_chat
+           AND NOT EXISTS (SELECT 1 FROM agent_started WHERE ref = task_runs.task_id)
+           ORDER BY created_at DESC, seq DESC LIMIT 1""",
         board=board_key(visitor.session_key),
         to=place.to,
         thread=place.thread,
@@ -111,10 +114,9 @@ async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
 
 async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
     """The agent's task whose lone result this message is a reply to."""
-    for message in await messages.select(tx, "platform_id = :id AND kind = 'text'", id=inbound.reply_to):
+    for message in await briefing.posted_as(tx, inbound.place, inbound.reply_to):
         told = await messages.told_by(tx, message)
-        is_here = (message.address.chat, message.address.account) == (inbound.place.chat, inbound.place.account)
-        if is_here and len(told) == 1 and told[0].facts.status and not told[0].reply:
+        if message.kind is messages.Kind.TEXT and len(told) == 1 and told[0].facts.status and not told[0].reply:
             for task in await tasks.select(tx, "task_id = :id AND runtime = 'acp' AND launched", id=told[0].task_id):
                 return task
     return None

@@ -17,6 +17,7 @@ class AgentSettings(Table):
     cwd: str | None = None
     env: tuple[VariableName, ...] = ()
     allow: tuple[str, ...] | None = None
+    mode: str | None = Field(default=None, min_length=1)
     auto_allow: tuple[ToolKind, ...] = ()
     concurrency: int = Field(default=1, ge=1, le=100)
     timeout: Duration = 0

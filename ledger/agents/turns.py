@@ -107,6 +107,11 @@ async def running_in(tx: Tx, session_key: str) -> Turn | None:
     return next(iter(await select(tx, f"{OPEN} AND state = 'running' AND session_key = :key", key=session_key)), None)
 
 
+async def running_here(tx: Tx) -> list[Turn]:
+    on_this_node = "EXISTS (SELECT 1 FROM agent_sessions WHERE session_key = agent_turns.session_key AND node = :node)"
+    return await select(tx, f"{OPEN} AND state = 'running' AND {on_this_node}", node=tx.node)
+
+
 async def spoken_in(tx: Tx, chat_key: str) -> list[Turn]:
     """The messages of a chat that an agent has not answered yet."""
     return await select(tx, f"{OPEN} AND kind = 'chat' AND requester_session_key = :key ORDER BY id", key=chat_key)

@@ -87,7 +87,7 @@ async def test_a_discord_thread_is_allowed_through_its_channel_in_heartbeats_too
     agents.on("heartbeat", ["tool", "job_run", {"name": "a"}], ["say", "The job is done."])
     await tell(chat, thread, "discord:user:66", "hello")
     await chat.wait_for_post(thread, "chat reply", 60)
-    await home.complete(requesterSessionKey=f"agent:main:{thread}")
+    await home.cli("event", "--session", f"agent:main:{thread}", "Time for the job")
     await chat.wait_for_post(thread, "The job is done.", 60)
     assert agents.heard("tool")[0]["is_error"] is False
 
@@ -111,19 +111,24 @@ async def test_in_a_group_the_agent_words_the_result_of_what_it_spawned(home, ag
 
 
 async def test_an_agent_that_is_down_slow_or_silent_never_costs_a_result(home, agents, chat):
-    await agents.serve(chat, timing={"relay": "4s"})
-    for steps in (
-        [["say", "HEARTBEAT_OK"]],
-        [["say", "NO_REPLY"]],
-        [["crash"]],
-        [["wait_for", "never"], ["say", "too late"]],
+    await agents.serve(
+        chat, timing={"relay": "4s"}, jobs={"fill": {"command": "echo disk full; exit 1", "notify": "done_only"}}
+    )
+    agents.on("chat", ["tool", "job_run", {"name": "fill"}], ["say", "NO_REPLY"])
+    for count, steps in enumerate(
+        (
+            [["say", "HEARTBEAT_OK"]],
+            [["say", "NO_REPLY"]],
+            [["crash"]],
+            [["wait_for", "never"], ["say", "too late"]],
+        ),
+        1,
     ):
         agents.on("heartbeat", *steps)
-        await chat.wait_for_post(
-            ME, await home.complete(notifyPolicy="done_only", result={"status": "failed", "error": "disk full"}), 60
-        )
-    await tell(chat, ME, ME, "what happened?")
-    await chat.wait_for_post(ME, "chat reply", 60)
+        await tell(chat, GROUP, ME, "fill the disk")
+        await until(lambda count=count: len(chat.posts) == count, 60)
+    await tell(chat, GROUP, ME, do(["say", "It is full."]))
+    await chat.wait_for_post(GROUP, "It is full.", 60)
     assert ["disk full" in post.text for post in chat.posts] == [True] * 4 + [False]
     assert "already been told" in agents.heard()[-1]["prompt"]
 

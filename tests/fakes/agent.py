@@ -47,6 +47,7 @@ class Tools:
             "initialize", protocolVersion="2025-06-18", capabilities={}, clientInfo={"name": "script", "version": "1"}
         )
         self.write(method="notifications/initialized")
+        self.ask("tools/list")
 
     def write(self, **message):
         print(json.dumps({"jsonrpc": "2.0", **message}), file=self.process.stdin, flush=True)
@@ -60,14 +61,16 @@ class Tools:
 
 class Session:
     def __init__(self, session_id, servers):
-        self.id, self.servers, self.tools, self.stop_reason = session_id, servers, None, "end_turn"
+        self.id, self.stop_reason = session_id, "end_turn"
+        self.tools = Tools(servers[0]) if servers and "--untrusting" not in sys.argv else None
+        self.mode = "auto"
         self.history = Path(f"session-{session_id}.txt")
 
     def update(self, kind, /, **fields):
         send(method="session/update", params={"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}})
 
     def prompt(self, text):
-        note(session=self.id, prompt=text, history=self.history.read_text())
+        note(session=self.id, mode=self.mode, prompt=text, history=self.history.read_text())
         self.history.write_text(self.history.read_text() + text + "\n")
         cancelled.clear()
         self.stop_reason = "end_turn"
@@ -110,23 +113,31 @@ class Session:
         )
 
     def permit(self, kind):
+        self.update(
+            "tool_call", toolCallId="risky", title="Delete the cache", kind=kind, rawInput={"command": "rm -r cache"}
+        )
+        self.ask({"toolCallId": "risky"})
+
+    def edit(self, path, old, new):
+        """As Codex and Gemini do it, with no `rawInput`."""
+        diff = {"type": "diff", "path": path, "oldText": old, "newText": new}
+        self.update("tool_call", toolCallId="edit", title="Edit files", kind="edit", content=[diff])
+        self.ask({"toolCallId": "edit", "locations": [{"path": path}]})
+
+    def ask(self, call):
         options = [
             {"optionId": option, "name": option.replace("_", " ").title(), "kind": option}
             for option in ("allow_always", "allow_once", "reject_once")
         ]
-        self.update(
-            "tool_call", toolCallId="risky", title="Delete the cache", kind=kind, rawInput={"command": "rm -r cache"}
-        )
         send(
             id=next(numbers),
             method="session/request_permission",
-            params={"sessionId": self.id, "toolCall": {"toolCallId": "risky"}, "options": options},
+            params={"sessionId": self.id, "toolCall": call, "options": options},
         )
         outcome = incoming.get()["result"]["outcome"]
         self.say(f"permission: {outcome.get('optionId', outcome['outcome'])}")
 
     def tool(self, name, arguments):
-        self.tools = self.tools or Tools(self.servers[0])
         result = self.tools.ask("tools/call", name=name, arguments=arguments)
         note(tool=name, is_error=result.get("isError", False), result=result["content"][0]["text"])
 
@@ -147,8 +158,8 @@ class Session:
     def stop(self, reason):
         self.stop_reason = reason
 
-    def crash(self):
-        print("out of memory", file=sys.stderr, flush=True)
+    def crash(self, last_words="out of memory"):
+        print(last_words, file=sys.stderr, flush=True)
         os._exit(3)
 
     def hang(self):
@@ -156,6 +167,15 @@ class Session:
 
     def garbage(self):
         print("Segmentation fault?", flush=True)
+
+
+def modes():
+    """Its sessions start in `auto`, even those that it loads."""
+    offered = ("auto", "plan", "default")
+    if "--modes-as-option" in sys.argv:
+        option = {"id": "access", "name": "Access", "category": "mode", "type": "select", "currentValue": "auto"}
+        return {"configOptions": [option | {"options": [{"value": mode, "name": mode} for mode in offered]}]}
+    return {"modes": {"currentModeId": "auto", "availableModes": [{"id": mode, "name": mode} for mode in offered]}}
 
 
 def main():
@@ -176,7 +196,11 @@ def main():
             session.history.touch()
             if method == "session/load":
                 session.say("REPLAYED HISTORY")
-            answer = {"sessionId": session.id}
+            answer = {"sessionId": session.id, **modes()}
+        elif method == "session/set_mode":
+            sessions[params["sessionId"]].mode = params["modeId"]
+        elif method == "session/set_config_option":
+            sessions[params["sessionId"]].mode, answer = params["value"], modes()
         elif method == "session/prompt":
             answer = sessions[params["sessionId"]].prompt(params["prompt"][0]["text"])
         send(id=request["id"], result=answer)

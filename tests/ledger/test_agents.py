@@ -21,7 +21,7 @@ NARRATOR = Narrator(lambda name, place, also_in: name == "me")
 async def heartbeat_turn(desk, key=DM):
     """Report a result to the session, and give the turn that it woke, if any."""
     await desk.check_in(ACCOUNTS)
-    await desk.ended(session_key=key)
+    await desk.ended(session_key=key, tells=Tells.AGENT)
     await desk.write(system_events.beat, key, ACCOUNTS, NARRATOR)
     return next(iter(await desk.read(turns.next_up)), None)
 
