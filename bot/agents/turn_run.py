@@ -1,7 +1,6 @@
 """See one turn through, from its prompt to its one outcome."""
 
 import asyncio
-import io
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -222,8 +221,7 @@ class TaskRun(TurnRun):
     async def _succeed(self, tx: Tx, answer: str) -> None:
         if self._attempt.launch.pipes and self._piped is not None:
             data = self._piped.encode(errors="replace")
-            stored = await files.make_room(tx, self._attempt.task_id, files.PIPED, len(data))
-            await files.add_chunks(tx, stored, range(stored.chunks), io.BytesIO(data))
+            await files.put_piped(tx, self._attempt.task_id, data)
         summary = self._piped if self._attempt.launch.pipes == "json" else answer
         await self._end(tx, Outcome(Status.SUCCEEDED, summary, self._unusable))
 

@@ -223,3 +223,26 @@ async def test_each_generated_file_arrives_once_whatever_the_agent_does(home, ag
     assert [post.file for post in chat.posts if post.file] == [("a.png", b"a $(cat)"), ("b.png", b"a $(cat)")]
     (told,) = [post for post in chat.posts if first["taskId"] in post.text and not post.file]
     assert ("Here they are." in told.text) == (on_waking != [["crash"]])
+
+
+async def test_a_plain_run_calls_no_model_and_a_reply_to_it_gives_its_output(home, agents, fake, places):
+    await agents.serve(fake)
+    await tell(fake, places.me, places.me, "hello")
+    await fake.wait_for_post(places.me, "chat reply", 60)
+    await home.cli("run", "--label", "Payroll", "--", "sh", "-c", "echo ana earns $((6 * 7))")
+    notice = await fake.wait_for_post(places.me, "ana earns 42")
+    await home.task_where(deliveryStatus="delivered")
+    await tell(fake, places.me, places.me, "any news?")
+    await tell(fake, places.me, places.me, "explain this", reply_to=notice)
+    prompts = [record["prompt"] for record in await agents.have_heard(3)]
+    known = {prompt.splitlines()[-1]: ("Payroll" in prompt, "earns 42" in prompt) for prompt in prompts}
+    assert known == {"hello": (False, False), "any news?": (True, False), "explain this": (True, True)}
+
+
+async def test_a_long_diff_comes_as_a_file(home, agents, chat):
+    await agents.serve(chat)
+    agents.on("chat", ["edit", "/shop/a.py", "old\n", "".join(f"line {number}\n" for number in range(900))])
+    await tell(chat, ME, ME, "rewrite it")
+    assert "-old" in (await chat.wait_for_post(ME, "/shop/a.py", 60)).text
+    (whole,) = await until(lambda: [post.file[1] for post in chat.posts if post.file])
+    assert whole.endswith(b"+line 899\n")

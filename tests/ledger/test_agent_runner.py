@@ -1,0 +1,194 @@
+"""The agent runner in this process, with a scripted agent as a real one."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+import tomlkit
+from acp.schema import FileEditToolCallContent
+
+from bot.agents import answers, changes, crashes
+from bot.agents.runner import AgentRunner
+from bot.runtimes import asking
+from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
+from ledger import approvals
+from ledger.addresses import Origin
+from ledger.agents import sessions, turns
+from ledger.creation import NewTask
+from ledger.errors import Unavailable
+from ledger.ownership import Asking
+from ledger.tasks import SERVICE, Runtime
+from tests.fakes.waiting import until
+from tests.support.agents import SCRIPTED, do
+
+DM, ME = "agent:main:direct:me", Origin.parse("telegram:111")
+NODE_CRASH = """/opt/agent/index.js:12
+    throw new TypeError("no model is set");
+    ^
+
+TypeError: no model is set
+    at start (/opt/agent/index.js:12:11)
+    at async main (/opt/agent/index.js:40:3) {
+  code: 'E_MODEL'
+}
+
+Node.js v22.1.0"""
+
+
+class Bench:
+    def __init__(self, desk, folder, flags, table):
+        self.desk, self.folder = desk, folder
+        agent = {"command": [*SCRIPTED, *flags], "cwd": str(folder), **table}
+        self.settings = SettingsProvider(StateFolder(folder), tomlkit.dumps({"agents": {"main": agent}}))
+        self.runner = AgentRunner(self.settings, desk)
+
+    async def start(self, text, session=None):
+        who = Asking(origin=ME, created_by=SERVICE)
+        new = NewTask(text, who, runtime=Runtime.ACP, child_session_key=session)
+        task = await self.desk.write(asking.start, self.settings, new)
+        await self.runner.begin_what_is_ready()
+        return task
+
+    async def ask(self, text, session=None):
+        task = await self.start(text, session)
+
+        async def ended():
+            return not (await self.desk.fresh(task)).is_live and not self.runner._runs
+
+        await until(ended, 60)
+        return await self.desk.fresh(task)
+
+    async def question(self, *step):
+        task = await self.start(do(step))
+        await until(lambda: self.desk.read(approvals.find, task.task_id), 60)
+        return (await self.desk.notices("kind = 'approval'"))[0].facts
+
+    def prompts(self):
+        heard = map(json.loads, (self.folder / "heard.jsonl").read_text().splitlines())
+        return [record for record in heard if "prompt" in record]
+
+
+@pytest.fixture
+def bench(sqlite_desk, tmp_path):
+    @asynccontextmanager
+    async def running(*flags, **table):
+        made = Bench(sqlite_desk, tmp_path, flags, table)
+        try:
+            yield made
+        finally:
+            await made.runner.stop()
+
+    return running
+
+
+@pytest.mark.parametrize("flags", [[], ["--modes-as-option"]])
+@pytest.mark.parametrize(("table", "mode"), [({}, "default"), ({"mode": "plan"}, "plan"), ({"mode": "auto"}, "auto")])
+async def test_new_and_loaded_sessions_are_in_the_mode_that_asks_or_the_one_set(bench, flags, table, mode):
+    async with bench(*flags, **table) as agent:
+        await agent.ask("second", (await agent.ask("first")).child_session_key)
+    assert [(record["mode"], record["history"]) for record in agent.prompts()] == [(mode, ""), (mode, "first\n")]
+
+
+async def test_a_mode_that_is_not_offered_fails_before_any_prompt(bench):
+    async with bench(mode="careful") as agent:
+        assert "has no mode careful. Its modes are auto, plan, default." in (await agent.ask("hello")).error
+    assert agent.prompts() == []
+
+
+async def test_a_question_about_an_edit_has_its_path_and_diff(bench):
+    async with bench() as agent:
+        facts = await agent.question("edit", "/shop/a.py", "one\ntwo\n", "one\n2\n")
+    assert (facts.title, facts.text) == ("main asks: Edit files", "/shop/a.py")
+    assert facts.output == "--- /shop/a.py\n+++ /shop/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
+
+
+async def test_a_diff_that_is_cut_says_so(bench):
+    async with bench() as agent:
+        facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1023 + "y" * 230)
+    assert (facts.text.startswith("This is over 256 KiB"), facts.output[-1]) == (True, "…")
+
+
+async def test_a_diff_that_is_too_slow_to_make_shows_both_texts_whole():
+    old = "".join(f"line {number}\n" for number in range(100_000))
+    edit = FileEditToolCallContent(type="diff", path="a", old_text=old, new_text=old.replace("0\n", "!\n"))
+    lines = (await changes.details_of({"content": [edit]})).splitlines()
+    assert (len(lines), lines[2], lines[100_002]) == (200_002, "-line 0", "+line !")
+
+
+@pytest.mark.parametrize(("flags", "warnings"), [([], 0), (["--untrusting"], 1)])
+async def test_a_chat_is_told_once_that_its_agent_did_not_take_the_tools(bench, flags, warnings):
+    async with bench(*flags) as agent:
+        for _ in range(2):
+            assert (await agent.ask("hello")).status == "succeeded"
+    told = await agent.desk.notices("kind = 'reply'")
+    assert ["did not take Taskbell's tools" in notice.facts.text for notice in told] == [True] * warnings
+
+
+@pytest.mark.parametrize("kind", ["task", "message"])
+async def test_a_claim_that_was_saved_but_not_answered_runs_once(bench, kind, monkeypatch):
+    async with bench() as agent:
+        desk, write, lost = agent.desk, agent.desk.write, []
+
+        async def losing_the_answer_to_the_claim(*args, **kw):
+            answer = await write(*args, **kw)
+            if not lost and await desk.read(turns.select, "state = 'running'"):
+                lost.append(answer)
+                raise Unavailable("The connection was lost.")
+            return answer
+
+        monkeypatch.setattr(desk, "write", losing_the_answer_to_the_claim)
+        if kind == "task":
+            await agent.start("hello")
+        else:
+            await write(sessions.ensure, DM, "main", sessions.Kind.CHAT)
+            await write(turns.add, turns.Kind.CHAT, DM, "hello", chat_key=DM, requester="me", origin=ME)
+            await agent.runner.begin_what_is_ready()
+        (told,) = await until(desk.notices, 60)
+    assert (len(lost), told.facts.text, len(agent.prompts())) == (1, "chat reply", 1)
+
+
+async def test_a_crash_shows_its_error_even_after_a_banner(bench):
+    async with bench() as agent:
+        task = await agent.ask(do(["garbage"], ["crash", NODE_CRASH]))
+    assert task.error == "The agent main exited with code 3 before it had answered.\nTypeError: no model is set"
+
+
+@pytest.mark.parametrize(
+    ("printed", "cause"),
+    [
+        (
+            "Error: Cannot find module 'x'\nRequire stack:\n- /a.js\n    at load (node:loader:1:2) {\n  code: 1\n}",
+            "Error: Cannot find module 'x'\nRequire stack:\n- /a.js",
+        ),
+        (
+            "TypeError: fetch failed\n    at f (a.js:1:2) {\n  [cause]: Error: refused\n      at g (b.js:1:2)\n}",
+            "TypeError: fetch failed\n[cause]: Error: refused",
+        ),
+        (
+            "FATAL ERROR: heap out of memory\n----- Native stack trace -----\n\n 1: 0xe3 a\n10: 0xe4 b",
+            "FATAL ERROR: heap out of memory",
+        ),
+        ('Traceback (most recent call last):\n  File "a.py", line 1\n    x\nKeyError: 1', "KeyError: 1"),
+        ("Error: early\n    at f (a.js:1:2)\n1\n2\n3\n4\nno key is set", "Error: early\n1\n2\n4\nno key is set"),
+        ("1\n2\n  3\n4", "2\n  3\n4"),
+    ],
+)
+def test_the_cause_of_a_crash_is_never_its_stack(printed, cause):
+    assert crashes.cause_in(printed) == cause
+
+
+async def test_a_pattern_that_never_ends_is_given_up_while_the_loop_goes_on():
+    checking = asyncio.create_task(answers.as_json(json.dumps("word " * 30 + "!"), {"pattern": r"^(\w+ ?)+$"}))
+    assert await answers.as_json("[1]", {"type": "array"}) == "[1]"
+    with pytest.raises(ValueError, match="slow `pattern`"):
+        await checking
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"), [({"$ref": "#"}, "leads to itself"), ({"pattern": "("}, "schema is not valid")]
+)
+async def test_a_schema_that_cannot_be_used_is_named_as_the_cause(schema, cause):
+    with pytest.raises(ValueError, match=cause):
+        await answers.as_json('"a"', schema)
