@@ -5,6 +5,22 @@ import pytest
 pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work", "tests.support.agents"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run only the slow tests, as .ci/slow does")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: needs what .ci/slow sets up, and is deselected without --slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        return bool(item.get_closest_marker("slow")) == config.getoption("--slow")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
 @pytest.fixture(autouse=True)
 def nothing_from_the_developers_environment(monkeypatch):
     for name in list(os.environ):

@@ -14,6 +14,7 @@ from ledger.agents.turns import Turn
 from ledger.approvals import Approval, Approvers, Option
 from ledger.database import Ledger
 from ledger.notices import Facts
+from ledger.scrubbing import Scrubber
 from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
 
@@ -26,13 +27,20 @@ _ORDER = ("allow_once", "allow_always", "reject_once", "reject_always")
 
 class Permissions:
     def __init__(
-        self, ledger: Ledger, turn: Turn, name: str, agent: AgentSettings, next_change: Callable[[], Awaitable[None]]
+        self,
+        ledger: Ledger,
+        turn: Turn,
+        name: str,
+        agent: AgentSettings,
+        next_change: Callable[[], Awaitable[None]],
+        scrub: Scrubber,
     ) -> None:
         self._ledger = ledger
         self._turn = turn
         self._name = name
         self._agent = agent
         self._next_change = next_change
+        self._scrub = scrub
         self._one_at_a_time = asyncio.Lock()
 
     async def __call__(self, call: dict[str, Any], offered: list[schema.PermissionOption]) -> str | None:
@@ -57,7 +65,7 @@ class Permissions:
         return offered[int(approval.chosen.id)].option_id if approval.chosen else by_kind.get("reject_once")
 
     async def _question(self, call: dict[str, Any]) -> Facts:
-        scrub = self._ledger.rules().scrub
+        scrub = self._scrub
         title, paths = scrub(str(call.get("title", "use a tool"))), scrub(changes.paths_of(call))
         heading = one_line(f"{self._name} asks: {title}", 80)
         details = await changes.details_of(call)
@@ -72,7 +80,7 @@ class Permissions:
         options = [
             Option(
                 str(number),
-                one_line(tx.scrub(option.name), 30) or option.kind,
+                one_line(self._scrub(option.name), 30) or option.kind,
                 "approve" if option.kind.startswith("allow") else "reject",
             )
             for number, option in enumerate(offered)

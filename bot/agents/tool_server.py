@@ -10,9 +10,10 @@ from mcp.types import ToolAnnotations
 
 from bot.agents import tools
 from bot.agents.tools import Json
-from bot.chat.starting import describe_job
+from bot.chat.starting import describe_job, require_job
 from bot.errors import SettingsError
 from bot.loops import complain
+from bot.runtimes import jobs
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
@@ -77,7 +78,10 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
         description=f"Start a named job or flow, with values for its parameters. The jobs: {known_jobs or 'none'}."
     )
     async def job_run(name: str, params: dict[str, str] | None = None) -> Json:
-        return await call(tools.run_job, name, params or {})
+        with _explained():
+            require_job((await ledger.read(tools.caller_in, settings, session_key)).visitor, settings, name)
+            job = await jobs.prepare(settings, name, params or {})
+        return await call(tools.run_job, job)
 
     def add_generator(kind: MediaKind) -> None:
         @server.tool(

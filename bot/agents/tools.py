@@ -182,10 +182,10 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
     return {"queued": bool(shown or attach)}
 
 
-async def run_job(tx: Tx, caller: Caller, name: str, given: dict[str, str]) -> Json:
-    starting.require_job(caller.visitor, caller.settings, name)
+async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
+    starting.require_job(caller.visitor, caller.settings, job.name)
     await _require_room(tx, caller)
-    return await _accepted(tx, await jobs.start(tx, caller.settings, name, given, caller.new_task(name)))
+    return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name)))
 
 
 async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_status: bool) -> Json:

@@ -53,6 +53,7 @@ class TurnRun:
         self._began = time.monotonic()
         self._timeout: int | None = None
         self._warning: str | None = None
+        self._scrub = ledger.rules().scrub
 
     async def run(self) -> None:
         work = asyncio.create_task(self._converse())
@@ -92,7 +93,9 @@ class TurnRun:
             raise AgentFailure("The agent's session no longer exists.")
         self._timeout = await self._ledger.read(terms.admit, self._conversations.settings, self._turn, session)
         async with self._conversations.of(session) as conversation:
-            self._permit = Permissions(self._ledger, self._turn, session.agent, conversation.agent, self._next_change)
+            self._permit = Permissions(
+                self._ledger, self._turn, session.agent, conversation.agent, self._next_change, self._scrub
+            )
             context = await self._ledger.write(_take_context, session)
             answer = await self._talk(conversation, context + self._turn.prompt)
             if conversation.lacks_our_tools:
@@ -142,6 +145,7 @@ class TaskRun(TurnRun):
     ) -> None:
         super().__init__(ledger, conversations, turn, next_change)
         self._attempt = attempt
+        self._scrub = self._scrub.including(attempt.launch.secrets)  # A flow's secrets may be in a step's prompt.
         self._reported_at = time.monotonic()
         self._reported = Progress()
         self._piped: str | None = None
@@ -216,6 +220,8 @@ class TaskRun(TurnRun):
         return None
 
     async def _report(self, tx: Tx, progress: Progress) -> Task:
+        text, output = map(self._scrub.optional, (progress.text, progress.output))
+        progress = replace(progress, text=text, output=output)
         return await transitions.advance(tx, await tasks.get(tx, self._attempt.task_id), progress)
 
     async def _succeed(self, tx: Tx, answer: str) -> None:
@@ -227,6 +233,7 @@ class TaskRun(TurnRun):
 
     async def _end(self, tx: Tx, outcome: Outcome) -> None:
         await recovery.close_turn(tx, self._turn)
+        outcome = Outcome(outcome.status, *map(self._scrub.optional, (outcome.summary, outcome.error)))
         await sessions.release_if_never_begun(tx, self._turn.session_key)
         await liveness.end_attempt(tx, await self._report(tx, self._transcript.progress), self._attempt.number, outcome)
 

@@ -21,7 +21,7 @@ from ledger.text import plural
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
-_NO_TEXT = "Discord does not show me that message. Mention me in it."
+_NO_TEXT = "Discord does not show me that message. Mention me in it: pick the bot from the list, not its role."
 
 
 async def ask(tx: Tx, request: Request) -> Reply:

@@ -3,7 +3,7 @@
 import pytest
 
 from bot.agents import tools
-from bot.runtimes import revoking
+from bot.runtimes import jobs, revoking
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import creation, notices, system_events, tasks
@@ -24,7 +24,9 @@ NARRATOR = Narrator(lambda *_: True)
 def settings_with(tmp_path, allow='"me"'):
     text = f'[agents.main]\ncommand = ["x"]\n[jobs.build]\ncommand = "true"\nallow = [{allow}]\n'
     people = '[people.me]\nids = ["telegram:111"]\n[people.ana]\nids = ["telegram:222"]\n'
-    return SettingsProvider(StateFolder(tmp_path), f'owner = "me"\n{people}{text}')
+    return SettingsProvider(
+        StateFolder(tmp_path), f'owner = "me"\nopen_chats = ["discord:channel:200"]\n{people}{text}'
+    )
 
 
 async def caller_at(desk, settings, place=ME, who="me", also_in=()):
@@ -39,7 +41,8 @@ async def caller_at(desk, settings, place=ME, who="me", also_in=()):
 
 
 async def run_job(desk, caller):
-    return await desk.read(tasks.get, (await desk.write(tools.run_job, caller, "build", {}))["taskId"])
+    accepted = await desk.write(tools.run_job, caller, await jobs.prepare(caller.settings, "build", {}))
+    return await desk.read(tasks.get, accepted["taskId"])
 
 
 @pytest.mark.parametrize("kind", [Kind.RESULT, Kind.LATE_RESULT, Kind.FLOW_RESULT, Kind.ALERT])

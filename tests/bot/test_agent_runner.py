@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 import tomlkit
@@ -13,7 +14,7 @@ from bot.agents.runner import AgentRunner
 from bot.runtimes import asking
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import approvals
+from ledger import approvals, creation
 from ledger.addresses import Origin
 from ledger.agents import sessions, turns
 from ledger.creation import NewTask
@@ -61,7 +62,8 @@ class Bench:
         return await self.desk.fresh(task)
 
     async def question(self, *step):
-        task = await self.start(do(step))
+        (self.folder / "chat.json").write_text(json.dumps([step]))
+        task = await self.start("go")
         await until(lambda: self.desk.read(approvals.find, task.task_id), 60)
         return (await self.desk.notices("kind = 'approval'"))[0].facts
 
@@ -106,8 +108,20 @@ async def test_a_question_about_an_edit_has_its_path_and_diff(bench):
 
 async def test_a_diff_that_is_cut_says_so(bench):
     async with bench() as agent:
-        facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1023 + "y" * 230)
+        facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1024)
     assert (facts.text.startswith("This is over 256 KiB"), facts.output[-1]) == (True, "…")
+
+
+async def test_a_steps_secrets_are_masked_in_its_progress_and_its_answer(bench):
+    async with bench() as agent:
+        launch, pool = asking.work_of(agent.settings, "main", do(["work", "Try hunter22"], ["say", "hunter22 works"]))
+        work = replace(launch, secrets=["hunter22"]), pool
+        task = await agent.desk.write(creation.create, NewTask("step", Asking(origin=ME), launch=work))
+        await agent.runner.begin_what_is_ready()
+        await until(agent.desk.notices, 60)
+    task = await agent.desk.fresh(task)
+    assert (task.terminal_summary.endswith(" works"), "Try" in task.output_tail) == (True, True)
+    assert "hunter22" not in repr(task)
 
 
 async def test_a_diff_that_is_too_slow_to_make_shows_both_texts_whole():
