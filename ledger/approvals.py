@@ -26,6 +26,7 @@ _UNANSWERED = {
     WITHDRAWN: "no longer needed",
 }
 _ID_PREFIX = "a"
+_LISTED = 50
 
 
 class Option(NamedTuple):
@@ -91,6 +92,21 @@ class Approval:
         which = "" if self.chosen in APPROVE_OR_REJECT else f" ({self.chosen.label})"
         return f"{'approved' if self.is_approved else 'rejected'} {who}{which}"
 
+    def to_json(self) -> dict[str, object]:
+        values = {
+            "approvalId": self.approval_id,
+            "title": self.title,
+            "prompt": self.prompt or None,
+            "preview": self.preview or None,
+            "verdict": self.verdict,
+            "decidedBy": self.decided_by,
+            "onBehalf": self.on_behalf or None,
+            "createdAt": self.created_at,
+            "shownAt": self.shown_at,
+            "decidedAt": self.decided_at,
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
 
 def _from_row(tx: Tx, row: Row) -> Approval:
     question = json.loads(row["question"] or "{}")
@@ -123,6 +139,25 @@ async def find(tx: Tx, ref: str) -> Approval | None:
     """By its own id, or the latest of the flow or task with that id."""
     latest = "approval_id = :ref OR flow_id = :ref OR task_id = :ref ORDER BY decision IS NULL DESC, created_at DESC"
     return next(iter(await select(tx, f"{latest} LIMIT 1", ref=ref)), None)
+
+
+async def of_flow(tx: Tx, flow_id: str) -> list[Approval]:
+    return await _latest(tx, "flow_id = :id", id=flow_id)
+
+
+async def of_tasks(tx: Tx, task_ids: Sequence[str]) -> list[Approval]:
+    return await _latest(tx, "task_id IN :ids", ids=task_ids)
+
+
+async def of_chat(tx: Tx, session_key: str) -> list[Approval]:
+    """The permissions that an agent asked for in its latest answers to a chat."""
+    turns = "SELECT id FROM agent_turns WHERE kind = 'chat' AND requester_session_key = :key ORDER BY id DESC LIMIT 100"
+    return await _latest(tx, f"turn_id IS NOT NULL AND turn_id IN ({turns})", key=session_key)
+
+
+async def _latest(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
+    """The newest, in the order in which they were asked."""
+    return (await select(tx, f"{condition} ORDER BY created_at DESC LIMIT {_LISTED}", **params))[::-1]
 
 
 async def has_a_forerunner(tx: Tx, approval: Approval) -> bool:

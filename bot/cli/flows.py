@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import textwrap
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -16,6 +17,7 @@ from bot.chat import flow_cards, phrases
 from bot.cli import common, watching
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
 from bot.runtimes import arguments
+from ledger import approvals
 from ledger.database import Ledger
 from ledger.errors import Conflict
 from ledger.flows import control, records, steps, transitions
@@ -53,21 +55,30 @@ def list_flows(
                 limit,
             )
             return
-        found = await lookups.page(tx, status, limit or _TABLE_ROWS)
-        rows = [
-            (f.flow_id[:40], f.sync_mode, f.status, str(f.revision), one_line(f.current_step or "-", 24), f.title)
-            for f in found
-        ]
-        common.print_listing(
-            ("Flow", "Mode", "Status", "Rev", "Step", "Goal"), rows, await lookups.count(tx, status), "No flows."
-        )
+        rows = [await _row(tx, flow) for flow in await lookups.page(tx, status, limit or _TABLE_ROWS)]
+        columns = ("Flow", "Mode", "Status", "Rev", "Controller", "Tasks", "Step", "Goal")
+        common.print_listing(columns, rows, await lookups.count(tx, status), "No flows.")
 
     with_ledger(lambda ledger: ledger.read(show))
 
 
+async def _row(tx: Tx, flow: Flow) -> tuple[str, ...]:
+    counts = await lookups.task_counts(tx, flow)
+    return (
+        flow.flow_id[:40],
+        flow.sync_mode,
+        flow.status,
+        str(flow.revision),
+        one_line(tx.scrub(flow.controller_id or "-"), 24),
+        f"{counts.active} active/{counts.total} total",
+        one_line(flow.current_step or "-", 24),
+        flow.title,
+    )
+
+
 @app.command()
 def show(lookup: Lookup, as_json: AsJson = False) -> None:
-    """Show one flow, with its steps and tasks."""
+    """Show one flow, with its steps, tasks and approvals."""
 
     async def show(tx: Tx) -> None:
         flow = await lookups.find(tx, lookup)
@@ -86,6 +97,10 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
         )
         for position, task in enumerate(await records.tasks_of(tx, flow)):
             print("" if position else "\nTasks\n", f" {task.task_id}  {task.status:<10} {task.title}", sep=" ")
+        for approval in await approvals.of_flow(tx, flow.flow_id):
+            print(f"\nApproval {approval.approval_id}  {approval.title}: {approval.verdict}")
+            for text in filter(None, (approval.prompt, approval.preview)):
+                print(textwrap.indent(text, "  "))
 
     with_ledger(lambda ledger: ledger.read(show))
 
@@ -111,7 +126,7 @@ def run(
     if check:
         steps.check_approvers(plan, people, requester)
         order = " → ".join(step.id for step in plan.steps if not step.skipped)
-        print(f"{one_line(settings.rules.scrub(plan.name), 80)} is valid: {order}")
+        print(f"{one_line(settings.rules.scrub.including(plan.secrets)(plan.name), 80)} is valid: {order}")
         return
 
     async def start(ledger: Ledger) -> Flow:

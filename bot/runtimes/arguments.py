@@ -1,17 +1,21 @@
 """The values that a job or a step file is started with. They reach commands only through the environment."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from bot.errors import did_you_mean
 from ledger.errors import Invalid, TooLarge
 
 PREFIX = "TASKBELL_ARG_"
+MAX_ARGUMENTS = 200
 _MAX_BYTES = 16 * 1024
+_TOO_LARGE = "The values are limited to 16 KiB in all."
 _NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
 # A value is in quotes, straight or as a phone curls them, or else runs up to the next name.
+# It never ends within a run of spaces, so each run is scanned once.
 _TYPED = re.compile(
-    rf"""\s*({_NAME})=(?:"(.*?)"|'(.*?)'|[“„](.*?)[”“]|‘(.*?)’|(.*?))(?=\s+{_NAME}=|\s*\Z)""", re.DOTALL
+    rf"""\s*+({_NAME})=(?:"(.*?)"|'(.*?)'|[“„](.*?)[”“]|‘(.*?)’|(.*?))(?<!\s)(?=\s++{_NAME}=|\s*+\Z)""", re.DOTALL
 )
 
 
@@ -31,8 +35,13 @@ def name_problem(name: str, earlier: Iterable[str]) -> str | None:
 
 
 def from_chat(typed: str) -> dict[str, str]:
-    pairs, position = [], 0
+    if len(typed) > 2 * _MAX_BYTES:
+        raise TooLarge(_TOO_LARGE)
+    pairs: list[tuple[str, str]] = []
+    position = 0
     while typed[position:].strip():
+        if len(pairs) == MAX_ARGUMENTS:
+            raise TooLarge(f"At most {MAX_ARGUMENTS} parameters can be given.")
         found = _TYPED.match(typed, position)
         if found is None:
             raise Invalid("Write each parameter as name=value.")
@@ -62,12 +71,12 @@ def checked(given: Mapping[str, str], defaults: Mapping[str, str | None], owner:
     if re.search("[\0\ud800-\udfff]", everything):
         raise Invalid("A value must be valid text, with no NUL character.")
     if len(everything.encode()) > _MAX_BYTES:
-        raise TooLarge("The values are limited to 16 KiB in all.")
+        raise TooLarge(_TOO_LARGE)
     return {name: value or "" for name, value in values.items()}
 
 
 def _once_each(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    variables = [variable_for(name) for name, _ in pairs]
-    if twice := [name for name, _ in pairs if variables.count(variable_for(name)) > 1]:
+    counts = Counter(variable_for(name) for name, _ in pairs)
+    if twice := [name for name, _ in pairs if counts[variable_for(name)] > 1]:
         raise Invalid(f"{twice[0][:64]} is given twice.")
     return dict(pairs)

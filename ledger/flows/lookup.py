@@ -7,6 +7,7 @@ from ledger import lookup as task_lookup
 from ledger.errors import Ambiguous, NotFound
 from ledger.flows import records
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
+from ledger.listing import Counts
 from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
 from ledger.people import board_key
 from ledger.scrubbing import printable
@@ -71,6 +72,14 @@ async def count(tx: Tx, status: FlowStatus | None) -> int:
     return int(
         await tx.value(f"SELECT count(*) FROM flow_runs {'WHERE status = :status' if status else ''}", status=status)
     )
+
+
+async def task_counts(tx: Tx, flow: Flow) -> Counts:
+    rows = await tx.rows(
+        "SELECT status, runtime, count(*) FROM task_runs WHERE parent_flow_id = :id GROUP BY status, runtime",
+        id=flow.flow_id,
+    )
+    return Counts.of((row[0], row[1], row[2]) for row in rows)
 
 
 async def idle_on_board(tx: Tx, key: str) -> list[Flow]:

@@ -1,10 +1,12 @@
 """A step file as it is stored with its flow: checked, with its arguments filled in, and independent of the file."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ledger.approvals import Approvers
+from ledger.flows import environment
 from ledger.launches import Launch, Pool
 
 
@@ -38,11 +40,25 @@ class Plan:
     name: str
     steps: tuple[Step, ...]
     env: dict[str, str] = field(default_factory=dict)
+    env_templates: list[list[str]] = field(default_factory=list)  # The file's `env`, which comes before a step's.
+    secrets: list[str] = field(default_factory=list)  # Those among its arguments and in every `env`.
     job: str | None = None
     arguments: dict[str, str] = field(default_factory=dict)
     pool: Pool | None = None
     timeout: int | None = None
     node: str = ""  # Where it was entered, if its steps must run there.
+
+    def secrets_of(self, step: Step | None, outer: Mapping[str, str]) -> list[str]:
+        """The secrets among the variables that the flow gives a step, where the service's variables are `outer`."""
+        launch = (step and step.launch) or Launch()
+        given, templates = self.env | launch.env, [*self.env_templates, *launch.env_templates]
+        variables = environment.expanded(templates, {**outer, **given}, strict=False)
+        return environment.secrets_in({name: variables.get(name, "") for name in (*given, *(t[0] for t in templates))})
+
+    def with_secrets(self) -> "Plan":
+        with_own_env = [step for step in self.steps if step.launch and (step.launch.env or step.launch.env_templates)]
+        found = {secret for step in (None, *with_own_env) for secret in self.secrets_of(step, {})}
+        return replace(self, secrets=sorted(found))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -50,9 +66,9 @@ class Plan:
     @classmethod
     def from_json(cls, text: str) -> "Plan":
         values = json.loads(text)
-        return cls(
-            **values | {"steps": tuple(map(_step, values["steps"])), "pool": values["pool"] and Pool(**values["pool"])}
-        )
+        steps = tuple(map(_step, values["steps"]))
+        plan = cls(**values | {"steps": steps, "pool": values["pool"] and Pool(**values["pool"])})
+        return plan if "secrets" in values else plan.with_secrets()
 
 
 def _step(values: dict[str, Any]) -> Step:

@@ -4,15 +4,17 @@ A flow's state holds one record for each step that has been reached: its task, i
 """
 
 import json
+import os
 from dataclasses import replace
 from typing import Any
 
-from ledger import approvals, creation, files, launches, presence, tasks
+from ledger import approvals, creation, files, launches, presence, tasks, timeline
 from ledger.agents.sessions import MAIN
+from ledger.approvals import Approval
 from ledger.creation import NewTask
 from ledger.errors import Conflict, Invalid
 from ledger.flows import records, transitions
-from ledger.flows.plan import Plan, Step
+from ledger.flows.plan import Gate, Plan, Step
 from ledger.flows.records import LIVE, STEP_CONTROLLER, Flow, FlowStatus
 from ledger.launches import Pool
 from ledger.notices import Facts
@@ -42,7 +44,7 @@ async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = No
         raise Conflict(f"{launches.MAX_WAITING} runs of it are already waiting, so no more are taken.")
     flow = await transitions.create(
         tx,
-        plan.name,
+        tx.scrub.including(plan.secrets)(plan.name),
         STEP_CONTROLLER,
         asking,
         for_run,
@@ -67,14 +69,17 @@ async def advance(tx: Tx, flow: Flow) -> Flow:
 
 
 async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:
-    """Go on from the step at which the flow failed or was blocked. `for_run` is as for `start`."""
+    """Go on from the step at which the flow failed or was blocked. `for_run` is as for `start`.
+
+    An approval whose deadline has passed is asked for again first.
+    """
     if not (flow.can_be_retried and flow.is_readable):
         raise Conflict(
             f"Flow {flow.flow_id} is {flow.status}. Only a step file's flow that failed or is blocked can be retried."
         )
     done = {}
     for step_id, record in flow.state["steps"].items():
-        if record.get("done"):
+        if record.get("done") and not await _approval_has_lapsed(tx, record):
             done[step_id] = record
         elif {"taskId", "approvalId"} <= record.keys():
             done[step_id] = {"taskId": record["taskId"]}  # Its command has run. Only the question is asked again.
@@ -93,6 +98,13 @@ async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:
     return await advance(tx, flow)
 
 
+async def _approval_has_lapsed(tx: Tx, record: dict[str, Any]) -> bool:
+    if "approvalId" not in record:
+        return False
+    approval = await approvals.find(tx, record["approvalId"])
+    return approval is None or tx.now >= approval.deadline_at
+
+
 async def _count_in(tx: Tx, pool: Pool, statuses: str, before: int = 2**62) -> int:
     sql = f"SELECT count(*) FROM flow_runs WHERE {LIVE} AND status IN ({statuses}) AND pool = :pool AND seq < :before"
     return int(await tx.value(sql, pool=pool.name, before=before))
@@ -106,6 +118,7 @@ class _Move:
         self._flow = flow
         self._plan = plan
         self._state: dict[str, Any] = flow.state
+        self._just_approved: list[Approval] = []
 
     async def make(self) -> Flow:
         tx, plan = self._tx, self._plan
@@ -159,7 +172,10 @@ class _Move:
             if step.launch.prompt:
                 cause = f"Step {step.id}: {task.error or 'the agent gave no answer.'}"
             else:
-                cause = f"Step {step.id} printed no valid JSON, which a later step reads."
+                cause = (
+                    f"Step {step.id} printed no valid JSON, which a later step reads. "
+                    f"Its output is in its log: taskbell tasks log {task.task_id}"
+                )
         return await transitions.block(self._tx, self._flow, task.task_id, cause, **self._progress(step))
 
     async def _launch(self, step: Step) -> Task:
@@ -168,6 +184,8 @@ class _Move:
         launch = replace(
             step.launch,
             env=plan.env | step.launch.env,
+            env_templates=[*plan.env_templates, *step.launch.env_templates],
+            secrets=plan.secrets,
             input_task_id=self._output_task(step.input_step),
             node=self._state.get("node", ""),
         )
@@ -182,7 +200,15 @@ class _Move:
             agent_id=launch.prompt.agent if launch.prompt else MAIN,
             launch=(launch, plan.pool or Pool(f"flow {flow.flow_id}")),
         )
-        return await creation.create(self._tx, new)
+        task = await creation.create(self._tx, new)
+        for approval in self._just_approved:
+            await self._note(task.task_id, approval)
+        return task
+
+    async def _note(self, task_id: str, approval: Approval) -> None:
+        """A flow has no timeline, so its decisions go on those of the tasks that they concern."""
+        detail = f"{approval.title}: {approval.verdict}\n{approval.prompt}".strip()
+        await timeline.record(self._tx, task_id, "answered" if approval.chosen else "unanswered", detail)
 
     async def _pass_gate(self, step: Step, record: dict[str, Any]) -> Flow | None:
         tx, gate = self._tx, step.gate
@@ -190,10 +216,7 @@ class _Move:
             return None
         approval = await approvals.find(tx, record["approvalId"]) if "approvalId" in record else None
         if approval is None:
-            preview = await self._preview(record.get("taskId") or self._output_task(step.input_step))
-            question = Facts(
-                f"{one_line(self._flow.title, 50)} › {step.id}", text=tx.scrub(gate.prompt), output=preview
-            )
+            question = await self._question(step, gate)
             patience = gate.timeout or tx.timing.approval_timeout
             patience = max(0, min(patience, self._state.get("deadlineAt", tx.now + patience) - tx.now))
             approval = await approvals.ask(tx, self._flow, question, gate.approvers, patience)
@@ -205,7 +228,10 @@ class _Move:
             wait = {"kind": "approval", "approvalId": approval.approval_id, "until": approval.deadline_at}
             return await self._hold(step, FlowStatus.WAITING, wait)
         record["verdict"] = approval.verdict
+        for task_id in filter(None, (record.get("taskId"), self._flow.source_task_id)):
+            await self._note(task_id, approval)
         if approval.is_approved:
+            self._just_approved.append(approval)
             return None
         flow = await records.update(tx, self._flow, **self._progress(step))
         cause = f"Step {step.id} was {approval.verdict}."
@@ -250,10 +276,17 @@ class _Move:
         task_id: str | None = self._state["steps"].get(step_id, {}).get("taskId")
         return task_id
 
-    async def _preview(self, task_id: str | None) -> str:
-        file = await files.piped(self._tx, task_id) if task_id else None
-        printed = (await files.chunk(self._tx, file, 0))[: 8 * _PREVIEW_WIDTH] if file else b""
-        preview = self._tx.scrub(printed.decode(errors="replace")).strip("\n")
-        if file and (len(preview) > _PREVIEW_WIDTH or len(printed) < file.size):
-            return f"(Only the start of its {file.size:,} bytes is shown.)\n{clip(preview, _PREVIEW_WIDTH)}"
-        return preview
+    async def _question(self, step: Step, gate: Gate) -> Facts:
+        tx, plan = self._tx, self._plan
+        source = step if step.launch else next((each for each in plan.steps if each.id == step.input_step), None)
+        scrub = tx.scrub.including([*plan.secrets, *plan.secrets_of(source, os.environ)])
+        task_id = self._output_task(source.id if source else None)
+        file = await files.piped(tx, task_id) if task_id else None
+        printed = (await files.chunk(tx, file, 0))[: 4 * _PREVIEW_WIDTH] if file else b""
+        is_cut = file is not None and len(printed) < file.size
+        # Half a secret at the cut could not be recognised.
+        preview = (scrub.unfinished if is_cut else scrub)(printed.decode(errors="replace")).strip("\n")
+        if file and (is_cut or len(preview) > _PREVIEW_WIDTH):
+            preview = f"(Only the start of its {file.size:,} bytes is shown.)\n{clip(preview, _PREVIEW_WIDTH)}"
+        prompt = clip(scrub(gate.prompt), _PREVIEW_WIDTH)
+        return Facts(f"{one_line(self._flow.title, 50)} › {step.id}", text=prompt, output=preview)

@@ -8,6 +8,7 @@ from bot.runtimes import arguments
 from bot.runtimes.step_files.reading import read_plan
 from bot.runtimes.step_files.shell import Unfillable, fill_in
 from ledger.errors import Invalid
+from ledger.flows import environment
 from ledger.launches import Retry
 from tests.support.ledgers import PEOPLE
 
@@ -68,7 +69,7 @@ def test_values_stay_what_was_typed(read):
         "env: {X: on}\nsteps: [{id: no, run: true}]"
     )
     assert [plan.env[f"TASKBELL_ARG_{name}"] for name in "ABCDE"] == ["yes", "no", "1.10", "010", ""]
-    assert (plan.name, plan.env["X"], plan.steps[0].id, plan.steps[0].launch.command[-1]) == (
+    assert (plan.name, dict(plan.env_templates)["X"], plan.steps[0].id, plan.steps[0].launch.command[-1]) == (
         "1.10",
         "on",
         "no",
@@ -85,7 +86,7 @@ steps:
   - &first
     id: collect
     command: inbox list
-    env: {TAG: "${tag}", SAME: $LOBSTER_ARG_TAG, KEPT: "${HOME}"}
+    env: {TAG: "${tag}", SAME: $LOBSTER_ARG_TAG, OURS: "${HOME}"}
     retry: {max: 3, backoff: exponential, delay_ms: 10}
     timeout_ms: 5000
   - {<<: *first, id: again}
@@ -96,7 +97,9 @@ steps:
 """
     plan = read(text, tag="daily")
     collect, again, confirm, send = plan.steps
-    assert collect.launch.env == again.launch.env == {"TAG": "daily", "SAME": "daily", "KEPT": "${HOME}"}
+    assert collect.launch.env_templates == again.launch.env_templates
+    variables = environment.expanded(collect.launch.env_templates, plan.env | {"HOME": "/home/me"})
+    assert [variables[name] for name in ("TAG", "SAME", "OURS")] == ["daily", "daily", "/home/me"]
     assert (collect.launch.retry, collect.launch.timeout) == (Retry(3, 10, exponential=True), 5000)
     assert [collect.launch.pipes, again.launch.pipes, send.launch.pipes] == ["json", "text", None]
     assert (confirm.gate.prompt, send.skipped, send.launch.cwd) == (

@@ -9,18 +9,24 @@ from pathlib import Path
 from bot.durations import LONGEST, parse_duration
 from bot.errors import did_you_mean
 from bot.runtimes import arguments
-from bot.runtimes.step_files import shell, tree, values
+from bot.runtimes.step_files import env, references, shell, tree, values
+from bot.runtimes.step_files.references import REFERENCE
 from bot.runtimes.step_files.tree import Mistake, Node
 from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
 from ledger.errors import Invalid
+from ledger.flows import environment
 from ledger.flows.plan import Gate, Plan, Step, Wait
 from ledger.launches import Launch, Prompt, Retry
 from ledger.paths import typed_path
 from ledger.people import People
+from ledger.scrubbing import Scrubber
+from ledger.text import clip
 
 MAX_STEPS = 500
 _MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
+_MAX_PATH = 4096
+_MAX_SECRET_LINES = 1000
 _FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
 _COMMAND_KEYS = ("env", "cwd", "retry", "timeout_ms")
 _STEP_KEYS = (
@@ -37,21 +43,15 @@ _STEP_KEYS = (
     "schema",
     *_COMMAND_KEYS,
 )
-_REFERENCE = re.compile(r"\$([\w-]+)\.(\w+)")
 
 
 def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, agents: Collection[str] = ()) -> Plan:
-    """Steps run in `cwd` unless the file says otherwise."""
+    """Steps run in `cwd` unless the file says otherwise. This blocks: the service calls `loading.load_plan`."""
     try:
-        if path.stat().st_size > tree.MAX_SIZE:
-            raise Invalid(f"{path} is larger than the limit of 1 MiB.")
-        return _Reader(path, people, cwd, agents).read(tree.parse(path.read_text(encoding="utf-8-sig")), given)
-    except OSError as error:
-        raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        return _Reader(path, people, cwd, agents).read(tree.parse(tree.read_text(path)), given)
     except Mistake as mistake:
-        raise Invalid(f"{path}, line {mistake.line}: {mistake}") from None
+        problem = Scrubber(environment.secrets_in(given))(str(mistake))
+        raise Invalid(f"{path}, line {mistake.line}: {clip(problem, 500)}") from None
 
 
 class _Reader:
@@ -63,6 +63,7 @@ class _Reader:
         self._values: dict[str, str] = {}
         self._steps: dict[str, Step] = {}
         self._all_ids: set[str] = set()
+        self._filled_in = 0
 
     def read(self, root: Node, given: Mapping[str, str]) -> Plan:
         keys = root.mapping("A step file", _FILE_KEYS)
@@ -83,9 +84,13 @@ class _Reader:
                 node.line,
                 "The last step is an approval, which guards only the steps after it. Put it before the step to guard.",
             )
-        env = arguments.environment(self._values) | self._lobster_variables() | self._env(keys.get("env"))
         name = keys["name"].text("`name`") if "name" in keys else ""
-        return Plan(name.strip() or self._path.stem, tuple(self._steps.values()), env)
+        variables = arguments.environment(self._values) | self._lobster_variables()
+        self._steps, steps = {}, tuple(self._steps.values())  # No step has run when the file's `env` is filled in.
+        plan = Plan(name.strip() or self._path.stem, steps, variables, self._env(keys.get("env"))).with_secrets()
+        if sum(len(secret.splitlines()) for secret in plan.secrets) > _MAX_SECRET_LINES:
+            raise Mistake(root.line, f"Its secrets come to more than the limit of {_MAX_SECRET_LINES:,} lines.")
+        return plan
 
     def _step(self, node: Node) -> Step:
         keys = node.mapping("A step", _STEP_KEYS)
@@ -129,7 +134,7 @@ class _Reader:
         name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
         if name not in self._agents:
             raise Mistake(agent.line, f"The settings have no [agents.{name[:40]}].{did_you_mean(name, self._agents)}")
-        text = self._filled(self._without_references(keys.get("prompt", agent), "A prompt"))
+        text = self._filled(keys.get("prompt", agent), "A prompt")
         if text.strip() in ("", *self._agents):
             raise Mistake(agent.line, "An agent's step needs a `prompt`.")
         schema = values.schema(keys["schema"]) if "schema" in keys else None
@@ -137,21 +142,23 @@ class _Reader:
 
     def _command(self, command: Node, keys: dict[str, Node]) -> Launch:
         script = self._without_references(command, "A command")
+        self._check_length(script, command)
         try:
             script = shell.fill_in(script, self._values) if self._values else script
         except shell.Unfillable as error:
             raise Mistake(command.line, str(error)) from None
+        self._check_length(script, command)
+        folder = str(self._folder(keys.get("cwd")))
+        return Launch(["/bin/sh", "-c", script], folder, env_templates=self._env(keys.get("env")))
+
+    def _check_length(self, script: str, command: Node) -> None:
         if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:
             raise Mistake(command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file.")
-        return Launch(["/bin/sh", "-c", script], str(self._folder(keys.get("cwd"))), self._env(keys.get("env")))
 
     def _with_input(self, step: Step, node: Node) -> Step:
-        found = _REFERENCE.fullmatch(node.text("`stdin`").strip())
+        found = REFERENCE.fullmatch(node.text("`stdin`").strip())
         if found is None and step.launch and not re.fullmatch(r"\$[\w.\[\]-]+", node.text("`stdin`").strip()):
-            return replace(
-                step,
-                launch=replace(step.launch, input_text=self._filled(self._without_references(node, "Literal `stdin`"))),
-            )
+            return replace(step, launch=replace(step.launch, input_text=self._filled(node, "Literal `stdin`")))
         if found is None or found[2] not in ("stdout", "json"):
             raise Mistake(node.line, "Here `stdin` must be $STEP.stdout or $STEP.json.")
         source = self._earlier(node, found[1])
@@ -167,9 +174,10 @@ class _Reader:
 
     def _holds(self, condition: Node) -> bool:
         """Known before anything runs, because a flow goes past an approval only if it was given."""
-        found = _REFERENCE.fullmatch(condition.text("A condition").strip())
-        if found is None and (written := self._filled(condition.text("A condition")).strip().lower()) in values.FLAGS:
+        found = REFERENCE.search(condition.text("A condition"))
+        if found is None and (written := self._filled(condition, "A condition").strip().lower()) in values.FLAGS:
             return values.FLAGS[written]
+        found = REFERENCE.fullmatch(condition.text("A condition").strip())
         if found is None or found[2] not in ("approved", "skipped"):
             raise Mistake(
                 condition.line,
@@ -183,25 +191,35 @@ class _Reader:
     def _gate(self, node: Node) -> Gate | None:
         if isinstance(node.value, str):
             written = node.value.strip().lower()
-            if written == "required" or written in values.FLAGS:
-                return Gate() if values.FLAGS.get(written, True) else None
-            return Gate(self._filled(node.value))
+            if values.FLAGS.get(written, True):
+                return Gate("" if written == "required" or written in values.FLAGS else self._question(node))
+            if node.is_quoted or node.value not in ("false", "False", "FALSE"):
+                raise Mistake(
+                    node.line,
+                    f"`approval: {written}` is ambiguous: Lobster would ask, with that word as the question. "
+                    "Write `required` to ask, or `false` with no quotes not to.",
+                )
+            return None
         keys = node.mapping("`approval`", ("prompt", "approvers", "self_approve", "timeout"))
         values.refuse_empty(node, keys, ("approvers", "self_approve"))
         names = None
         if listed := keys.get("approvers"):
             names = [self._person(name) for name in (listed.value if isinstance(listed.value, list) else [listed])]
         return Gate(
-            self._filled(keys["prompt"].text("`prompt`")) if "prompt" in keys else "",
+            self._question(keys["prompt"]) if "prompt" in keys else "",
             Approvers(names, values.flag(keys["self_approve"], "`self_approve`") if "self_approve" in keys else True),
             self._duration(keys["timeout"]) if "timeout" in keys else None,
         )
+
+    def _question(self, node: Node) -> str:
+        self._require_arguments(node, "An approval's prompt")
+        return self._filled(node, "An approval's prompt", environment.shown(self._values))
 
     def _wait(self, node: Node) -> Wait:
         if isinstance(node.value, str):
             return (
                 Wait(self._duration(node))
-                if self._filled(node.value).strip()[:1].isdigit()
+                if self._filled(node, "`wait`").strip()[:1].isdigit()
                 else Wait(event=self._event(node))
             )
         keys = node.mapping("`wait`", ("event", "timeout"))
@@ -210,13 +228,13 @@ class _Reader:
         return Wait(self._duration(keys["timeout"]) if "timeout" in keys else None, self._event(keys["event"]))
 
     def _event(self, node: Node) -> str:
-        if not re.fullmatch(r"[A-Za-z][\w.:-]{0,99}", name := self._filled(node.text("An event")).strip()):
+        if not re.fullmatch(r"[A-Za-z][\w.:-]{0,99}", name := self._filled(node, "An event").strip()):
             raise Mistake(node.line, f"{name[:100]!r} is neither a duration nor an event's name, which is one word.")
         return name
 
     def _duration(self, node: Node) -> int:
         try:
-            return max(1, parse_duration(self._filled(node.text("A duration"))))
+            return max(1, parse_duration(self._filled(node, "A duration")))
         except ValueError as error:
             raise Mistake(node.line, str(error)) from None
 
@@ -231,33 +249,40 @@ class _Reader:
             raise Mistake(node.line, f"There is no step {step_id} before this one.{did_you_mean(step_id, self._steps)}")
         return self._steps[step_id]
 
-    def _env(self, node: Node | None) -> dict[str, str]:
-        env, lobster = {}, self._lobster_variables()
+    def _env(self, node: Node | None) -> list[list[str]]:
+        templates = []
         for name, value in node.mapping("`env`").items() if node else ():
-            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            if not re.fullmatch(env.NAME, name):
                 raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
-            env[name] = (
-                lobster.get(text.strip("${}"), "")
-                if text.startswith("$") and text.strip("${}") in lobster
-                else self._filled(text)
-            )
-        return env
+            templates.append([name, env.template_of(text, value.line, self._values)])
+        return templates
 
     def _folder(self, node: Node | None) -> Path:
-        return self._path.parent / typed_path(self._filled(node.text("`cwd`"))) if node else self._cwd
+        if node is None:
+            return self._cwd
+        self._require_arguments(node, "`cwd`")
+        if len(written := self._filled(node, "`cwd`")) > _MAX_PATH:
+            raise Mistake(node.line, f"`cwd` is longer than the limit of {_MAX_PATH:,} characters.")
+        return self._path.parent / typed_path(written)
 
     def _lobster_variables(self) -> dict[str, str]:
         named = {arguments.variable_for(name, "LOBSTER_ARG_"): value for name, value in self._values.items()}
         return named | {"LOBSTER_ARGS_JSON": json.dumps(self._values, ensure_ascii=False)}
 
-    def _filled(self, text: str) -> str:
-        return shell.PLACEHOLDER.sub(lambda found: self._values.get(found[1], found[0]), text)
+    def _filled(self, node: Node, what: str, given: Mapping[str, str] | None = None) -> str:
+        text, given = self._without_references(node, what), given or self._values
+        self._filled_in += sum(len(given.get(name, "")) for name in shell.PLACEHOLDER.findall(text))
+        if self._filled_in > tree.MAX_SIZE:
+            raise Mistake(node.line, "The arguments that are filled in come to more than the limit of 1 MiB.")
+        return shell.PLACEHOLDER.sub(lambda found: given.get(found[1], found[0]), text)
+
+    def _require_arguments(self, node: Node, what: str) -> None:
+        for name in shell.PLACEHOLDER.findall(node.text(what)):
+            if name not in self._values:
+                hint = did_you_mean(name, self._values)
+                raise Mistake(node.line, f"{what} can use only arguments, and there is no argument {name}.{hint}")
 
     def _without_references(self, node: Node, what: str) -> str:
-        """Lobster pastes a step's output into text. Left alone, a shell would take that for an empty variable."""
-        text = node.text(what)
-        for found in _REFERENCE.finditer(text):
-            if found[1] in self._all_ids and found[2] in ("stdout", "json"):
-                raise Mistake(node.line, f"{found[0]} cannot be pasted in. Pass it on as `stdin: {found[0]}`.")
-        return text
+        references.refuse_in(node.text(what), node.line, self._steps, self._all_ids)
+        return node.text(what)

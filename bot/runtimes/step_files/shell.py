@@ -17,18 +17,21 @@ _CASE_OR_ESAC = re.compile(
     r"(?:\A|[\n;&|(){!`]|\b(?:if|then|elif|else|while|until|do|esac)[ \t])(?=[ \t]*(case|esac)(?![^\s;&|)`<>]))"
 )
 _SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT, _CASE = "'", '"', "`", "(", "((", "<<", "case"
+_MAX_DEPTH = 200
 
 
 class Unfillable(Exception):
     pass
 
 
-def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) -> str:
+def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS, depth: int = 0) -> str:
     written, position = [], 0
     stack = [within]
     heredocs: list[re.Match[str]] = []
     keywords = {found.start(1): found[1] for found in _CASE_OR_ESAC.finditer(script)}
     while position < len(script):
+        if depth + len(stack) > _MAX_DEPTH:
+            raise Unfillable(f"The command is nested more than {_MAX_DEPTH} levels deep. Put it in a file.")
         inside, character = stack[-1], script[position]
         piece = taken = character
         is_code = inside in (_PARENTHESIS, _BACKTICK, _CASE)
@@ -69,7 +72,7 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS) 
             heredocs.append(found)
         elif is_code and character == "\n":
             while heredocs:
-                body, filled = _heredoc(script, position + len(taken), heredocs.pop(0), values)
+                body, filled = _heredoc(script, position + len(taken), heredocs.pop(0), values, depth + len(stack))
                 taken, piece = taken + body, piece + filled
         written.append(piece)
         position += len(taken)
@@ -91,14 +94,14 @@ def _line_end(script: str, position: int) -> int:
     return len(script) if end < 0 else end
 
 
-def _heredoc(script: str, start: int, opening: re.Match[str], values: Mapping[str, str]) -> tuple[str, str]:
+def _heredoc(script: str, start: int, opening: re.Match[str], values: Mapping[str, str], depth: int) -> tuple[str, str]:
     """A here-document's text with its closing line, as written and filled in."""
     word = opening[2] or opening[3] or opening[5] or ""
-    indent = r"\t*" if opening[1] else ""
+    indent = r"\t*+" if opening[1] else ""
     closing = re.compile(rf"^{indent}{re.escape(word)}$\n?", re.MULTILINE).search(script, start)
     body = script[start : closing.end() if closing else len(script)]
     if opening[5] and not opening[4]:
-        return body, fill_in(body, values, _TEXT)
+        return body, fill_in(body, values, _TEXT, depth)
     if names := [name for name in PLACEHOLDER.findall(body) if name in values]:
         raise Unfillable(
             f"${{{names[0]}}} cannot be filled in inside a quoted here-document. Write <<{word}, with no quotes."

@@ -1,13 +1,17 @@
 """YAML as a tree of text with line numbers. Nothing is guessed to be a number or a boolean, so `no` stays `no`."""
 
 import json
+import os
 import re
+import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import yaml
 
 from bot.errors import did_you_mean
+from ledger.errors import Invalid
 
 MAX_SIZE = 1024 * 1024
 _MAX_DEPTH = 64
@@ -66,6 +70,22 @@ class Node:
                 hint = did_you_mean(key, keys) or f" It takes {', '.join(keys)}."
                 raise Mistake(self.key_lines[key], f"{what} has no key {key!r}.{hint}")
         return {key: node for key, node in self.value.items() if node.value is not None}
+
+
+def read_text(path: Path) -> str:
+    """Only from a regular file, since a pipe or a device may never end."""
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Invalid(f"{path} is a pipe or a device. A step file must be a regular file.")
+            contents = file.read(MAX_SIZE + 1)
+        if len(contents) > MAX_SIZE:
+            raise Invalid(f"{path} is larger than the limit of 1 MiB.")
+        return contents.decode("utf-8-sig").replace("\r\n", "\n")
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def parse(text: str) -> Node:
@@ -138,8 +158,9 @@ def _as_mapping(pairs: Node) -> Node:
         own_keys.add(key)
         if key == _MERGE:
             for source in value.value if isinstance(value.value, list) else [value]:
-                values = source.mapping("What << merges") | values
-                node.key_lines = source.key_lines | node.key_lines
+                for merged_key, merged in source.mapping("What << merges").items():
+                    values.setdefault(merged_key, merged)
+                    node.key_lines.setdefault(merged_key, source.key_lines[merged_key])
         else:
             values[key], node.key_lines[key] = value, key_node.line
     node.value = values

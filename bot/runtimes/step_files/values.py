@@ -8,12 +8,15 @@ from bot.runtimes.step_files.tree import Mistake, Node
 from ledger.launches import Retry
 
 MAX_ATTEMPTS = 100
+_MAX_SCHEMA_SIZE = 64 * 1024
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def defaults(node: Node | None) -> dict[str, str | None]:
     declared: dict[str, str | None] = {}
     for name, details in node.mapping("`args`").items() if node else ():
+        if len(declared) == arguments.MAX_ARGUMENTS:
+            raise Mistake(details.line, f"A flow has at most {arguments.MAX_ARGUMENTS} `args`.")
         if problem := arguments.name_problem(name, declared):
             raise Mistake(details.line, problem)
         default = (
@@ -64,12 +67,16 @@ def schema(node: Node) -> object:
     import jsonschema
 
     node.mapping("`schema`")
+    if node.size > _MAX_SCHEMA_SIZE:
+        raise Mistake(node.line, "A `schema` is limited to 64 KiB.")
     value = node.as_json()
     assert isinstance(value, dict)
     try:
         jsonschema.validators.validator_for(value).check_schema(value)
     except jsonschema.SchemaError as error:
         raise Mistake(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
+    except (OverflowError, RecursionError):
+        raise Mistake(node.line, "This JSON Schema, or a pattern in it, is too large or nested too deeply.") from None
     return value
 
 

@@ -8,7 +8,7 @@ from bot.web.common import After, TheLedger
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
-from ledger import tasks
+from ledger import approvals, tasks
 from ledger.flows import lookup
 from ledger.flows.plan import Plan, Step
 from ledger.flows.records import Flow, FlowStatus
@@ -61,9 +61,9 @@ async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
 
 
 async def _questions_of(tx: Tx, flow: Flow, own: list[Task]) -> list[questions.Question]:
-    """Its own approval, and the permissions that its agents wait for."""
-    refs = [flow.flow_id, *(task.task_id for task in own if task.is_live)]
-    return [question for ref in refs for question in await questions.open_for(tx, ref)]
+    """Its own approvals, and the permissions that its agents asked for."""
+    permissions = await approvals.of_tasks(tx, [task.task_id for task in own])
+    return await questions.of(tx, [*await approvals.of_flow(tx, flow.flow_id), *permissions])
 
 
 async def _tasks_of(tx: Tx, steps: list[DrawnStep]) -> dict[str, Task]:

@@ -1,10 +1,10 @@
-"""Approvals that wait for a decision, as their approvers were asked them in chat."""
+"""Approvals as the pages show them: those that wait for a decision, and those that are settled."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ledger import approvals, backlog, notices
+from ledger import approvals, backlog
 from ledger.approvals import Approval
-from ledger.notices import Facts
 from ledger.transaction import Tx
 
 _SHOWN = 10
@@ -13,20 +13,18 @@ _SHOWN = 10
 @dataclass(frozen=True)
 class Question:
     approval: Approval
-    asked: Facts
     approvers: list[str]
 
 
-async def open_for(tx: Tx, ref: str) -> list[Question]:
-    """That of a task, a flow or an approval's own id: one, or none."""
-    approval = await approvals.find(tx, ref)
-    if approval is None or approval.decision or approval.deadline_at <= tx.now:
-        return []
-    sent = await notices.select(tx, "approval_id = :id LIMIT 1", id=approval.approval_id)
+async def of(tx: Tx, found: Iterable[Approval]) -> list[Question]:
+    """One whose time is up is left out until the service settles it."""
     return [
-        Question(approval, sent[0].facts if sent else Facts(), approval.approvers.among(tx.people, approval.requester))
+        Question(approval, approval.approvers.among(tx.people, approval.requester))
+        for approval in found
+        if approval.decision or not await approvals.is_overdue(tx, approval)
     ]
 
 
 async def most_urgent(tx: Tx) -> list[Question]:
-    return [each for ref in await backlog.undecided_approvals(tx, _SHOWN) for each in await open_for(tx, ref)]
+    found = [await approvals.find(tx, ref) for ref in await backlog.undecided_approvals(tx, _SHOWN)]
+    return await of(tx, filter(None, found))

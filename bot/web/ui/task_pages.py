@@ -11,7 +11,7 @@ from bot.web.downloads import download
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE, Page
 from bot.web.ui.rendering import render
-from ledger import files, listing, lookup, results, sessions, system_events, tasks, timeline
+from ledger import approvals, files, listing, lookup, results, sessions, system_events, tasks, timeline
 from ledger.errors import Invalid
 from ledger.lookup import NEWEST_FIRST
 from ledger.scrubbing import printable
@@ -85,6 +85,7 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         has_more_events=len(events) > PAGE_SIZE,
         runs_in_it=await ledger.read(tasks.select, f"child_session_key = :key {NEWEST_FIRST} LIMIT 10", key=stored),
         lists=await ledger.read(_lists, listing.Filter(session=stored)),
+        questions=await ledger.read(questions.of, await ledger.read(approvals.of_chat, stored)),
     )
 
 
@@ -120,7 +121,7 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
         "events": await timeline.of(tx, task.task_id),
         "attachments": await files.attachments(tx, task.task_id),
         "children": Page(await tasks.select(tx, f"parent_task_id = :id {NEWEST_FIRST} LIMIT {ONE_MORE}", id=task.ref)),
-        "questions": await questions.open_for(tx, task.task_id),
+        "questions": await questions.of(tx, await approvals.of_tasks(tx, [task.task_id])),
     }
 
 
