@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ledger import notices, routing, tasks, timeline
+from ledger import notices, question_copies, routing, tasks, timeline
 from ledger.addresses import Origin
 from ledger.agents.turns import Turn
 from ledger.errors import Conflict, Forbidden, Invalid
@@ -311,6 +311,7 @@ async def _settle(
         "DELETE FROM notices WHERE state <> 'delivered' AND state <> 'composed' AND approval_id = :id",
         id=approval.approval_id,
     )
+    await question_copies.mark_settled(tx, approval.approval_id)
     await _note(tx, approval, "answered" if approval.chosen else "unanswered", f"{approval.title}: {approval.verdict}")
     return approval
 

@@ -37,7 +37,7 @@ def what_it_waits_for(flow: Flow, now: int) -> str:
     if flow.status is FlowStatus.BLOCKED:
         return one_line((flow.blocked_summary or "").partition("\n")[0], 110)
     if wait.get("kind") == "approval":
-        return joined("needs approval", left and f"{left} left")
+        return joined("needs approval", f"{left} left" if left and wait.get("shown", True) else "")
     if isinstance(wait.get("event"), str):
         return joined(f"waits for {one_line(wait['event'], 40)}", left and f"{left} left")
     return left and f"goes on in {left}"

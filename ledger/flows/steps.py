@@ -226,7 +226,7 @@ class _Move:
         approval = await approvals.expire_if_due(tx, approval)
         if approval.decision is None:
             wait = {"kind": "approval", "approvalId": approval.approval_id, "until": approval.deadline_at}
-            return await self._hold(step, FlowStatus.WAITING, wait)
+            return await self._hold(step, FlowStatus.WAITING, wait | {"shown": approval.shown_at is not None})
         record["verdict"] = approval.verdict
         for task_id in filter(None, (record.get("taskId"), self._flow.source_task_id)):
             await self._note(task_id, approval)

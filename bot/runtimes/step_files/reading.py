@@ -25,6 +25,7 @@ from ledger.text import clip
 
 MAX_STEPS = 500
 _MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
+_MAX_VARIABLES = 500
 _MAX_PATH = 4096
 _MAX_SECRET_LINES = 1000
 _FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
@@ -252,6 +253,8 @@ class _Reader:
     def _env(self, node: Node | None) -> list[list[str]]:
         templates = []
         for name, value in node.mapping("`env`").items() if node else ():
+            if len(templates) == _MAX_VARIABLES:
+                raise Mistake(value.line, f"An `env` has at most {_MAX_VARIABLES} variables.")
             if not re.fullmatch(env.NAME, name):
                 raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
