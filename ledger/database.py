@@ -1,10 +1,14 @@
 """The one way in to the ledger: run an operation as a read or as a write."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from ledger import identities
 from ledger.errors import Unavailable
+from ledger.people import People
 from ledger.store.base import Query, Store
 from ledger.store.sqlite import SqliteStore
 from ledger.timing import system_clock
@@ -13,30 +17,63 @@ from ledger.transaction import Rules, Tx
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_NO_SETTINGS = Rules()
+
 
 class Ledger:
     """Connects, and migrates if need be, on first use. `database` is a SQLite file or a PostgreSQL URL."""
 
     def __init__(
-        self, database: Path | str, rules: Callable[[], Rules] = Rules, clock: Callable[[], int] = system_clock
+        self,
+        database: Path | str,
+        rules: Callable[[], Rules] = lambda: _NO_SETTINGS,
+        clock: Callable[[], int] = system_clock,
     ) -> None:
         self.store = _store(database)
-        self.rules = rules
+        self._settings = rules
+        self._identified: Rules | None = None  # The rules, with the people's ids filled in.
+        self._all_stored_for: Rules | None = None  # The settings whose people all have stored ids.
         self.clock = clock
+
+    def rules(self) -> Rules:
+        """The rules in force. Their people have this ledger's ids, as of the latest operation."""
+        settings = self._settings()
+        if self._identified is None:
+            return settings
+        return (
+            self._identified if settings is self._all_stored_for else replace(settings, people=self._identified.people)
+        )
 
     async def read(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
         """Never waits for a writer. Each statement sees the latest commit."""
+        await self._identify_people(register=False)
         return await operation(self._tx(self.store.read), *args, **kw)
 
     async def write(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
         """All or nothing, alone among writers, and on disk when it returns. The operation awaits only `tx`."""
+        await self._identify_people(register=True)
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw))
 
     async def write_first(
         self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs
     ) -> T:
         """A write that a person is waiting for. It goes ahead of those that have not begun."""
+        await self._identify_people(register=True)
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
+
+    async def _identify_people(self, *, register: bool) -> None:
+        """Look up the people's ids once for each version of the settings. A write first stores those of newcomers."""
+        while (settings := self._settings()) is not self._all_stored_for:
+            people, are_stored = await identities.identify(self._tx(self.store.read), settings.people)
+            if register and not are_stored:
+                people, are_stored = await self.store.write(partial(self._register, settings.people), urgent=True)
+            if settings is self._settings() and settings is not self._all_stored_for:
+                self._identified = replace(settings, people=people)
+                self._all_stored_for = settings if are_stored else None
+                return
+
+    async def _register(self, people: People, query: Query) -> tuple[People, bool]:
+        return await identities.identify(self._tx(query), people, register=True)
 
     def _tx(self, query: Query) -> Tx:
         return Tx(query, self.clock(), self.rules())

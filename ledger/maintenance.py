@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from ledger import inbound, liveness, outbox, system_events, tasks
+from ledger import inbound, liveness, outbox, system_events, tasks, transfers
 from ledger.agents import sessions as agent_sessions
 from ledger.database import Ledger
 from ledger.flows import upkeep as flow_upkeep
@@ -69,6 +69,7 @@ async def sweep(ledger: Ledger) -> Swept:
     flows_reconciled = await in_batches(ledger, flow_upkeep.settle)
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
+    await transfers.clear_abandoned(ledger)
     pruned = await in_batches(ledger, _prune_tasks, _PRUNED_AT_ONCE)
     flows_pruned = await in_batches(ledger, flow_upkeep.prune)
     await in_batches(ledger, _prune_messages)

@@ -1,6 +1,9 @@
 """Bring stored work in line with who is in the settings now."""
 
-from ledger import outbox, system_events, tasks
+from collections import defaultdict
+from itertools import product
+
+from ledger import identities, outbox, system_events, tasks
 from ledger.addresses import Address, Origin
 from ledger.people import UNCLAIMED, direct_session, place_session
 from ledger.transaction import Tx
@@ -11,37 +14,26 @@ _NAMING_A_PERSON = (
     *((table, "requester") for table in ("notices", "approvals")),
     ("reporter_tokens", "person"),
 )
+_NAMING_A_SESSION = (
+    *product(("task_runs", "flow_runs"), ("board_key",)),
+    *product(("task_runs", "watches"), ("requester_session_key",)),
+    *product(("notices", "audiences", "sessions", "agent_sessions"), ("session_key",)),
+)
 
 
 async def sync(tx: Tx) -> None:
-    await _follow_renames(tx)
+    """Only for a process that has the latest settings, since what it forgets does not come back."""
+    removed = await identities.record_changes(tx)
+    await tx.run("DELETE FROM agent_sessions WHERE session_key IN :keys", keys=list(map(direct_session, removed)))
     known = {row["chat"]: row["person"] for row in await tx.rows("SELECT * FROM known_ids")}
-    present = {address.chat: person.name for person in tx.people.persons for address in person.ids}
-    for chat, person in known.items():
-        if present.get(chat) != person:
-            await _forget_id(tx, Address.parse(chat), person)
-    for name in set(known.values()) - set(present.values()):
-        # A newcomer of the same name must not be given their conversation.
-        await tx.run("DELETE FROM agent_sessions WHERE session_key = :key", key=direct_session(name))
-    for chat, person in present.items():
-        if known.get(chat) != person:
-            await tx.insert("known_ids", chat=chat, person=person)
-            await merge_sessions(tx, place_session(Address.parse(chat)), direct_session(person))
+    present = {address.chat: person.id for person in tx.people.persons for address in person.ids}
+    if gone := {chat: person for chat, person in known.items() if present.get(chat) != person}:
+        await _forget_ids(tx, gone)
+    if added := {chat: person for chat, person in present.items() if known.get(chat) != person}:
+        await _learn_ids(tx, added)
     if tx.people.owner != UNCLAIMED:
-        # The stand-in's console route must not outrank the first owner's own ids.
-        await tx.run("DELETE FROM sessions WHERE session_key = :key", key=direct_session(UNCLAIMED))
-        await _hand_over(tx, UNCLAIMED, tx.people.owner)
+        await _hand_to_first_owner(tx)
     await system_events.wake_stranded(tx)
-
-
-async def has_history(tx: Tx, name: str) -> bool:
-    """Whether someone of this name has left anything that a newcomer of the same name would inherit."""
-    mentions = [f"EXISTS (SELECT 1 FROM {table} WHERE {column} = :name)" for table, column in _NAMING_A_PERSON]
-    mentions += [
-        "EXISTS (SELECT 1 FROM task_runs WHERE board_key = :key)",
-        "EXISTS (SELECT 1 FROM notices WHERE session_key = :key)",
-    ]
-    return bool(await tx.value(f"SELECT 1 WHERE {' OR '.join(mentions)}", name=name, key=direct_session(name)))
 
 
 async def merge_sessions(tx: Tx, old: str, new: str) -> None:
@@ -61,43 +53,47 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
         await tx.run(f"DELETE FROM {table} WHERE session_key = :old", old=old)
 
 
-async def _follow_renames(tx: Tx) -> None:
-    """A name that has gone, with its ids now under one new name, is the same person."""
-    known = {row["chat"]: row["person"] for row in await tx.rows("SELECT * FROM known_ids")}
-    successors: dict[str, set[str]] = {name: set() for name in known.values() if not tx.people.named(name)}
-    for chat, name in known.items():
-        if name in successors and (person := tx.people.at(Address.parse(chat))):
-            successors[name].add(person.name)
-    for old, names in successors.items():
-        if len(names) == 1 and names.isdisjoint(known.values()) and list(successors.values()).count(names) == 1:
-            await _hand_over(tx, old, *names)
+async def _learn_ids(tx: Tx, added: dict[str, str]) -> None:
+    """Give people what was sent to their new ids while those were strangers'."""
+    await tx.insert_all_new("known_ids", [{"chat": chat, "person": person} for chat, person in added.items()])
+    holders = {place_session(Address.parse(chat)): person for chat, person in added.items()}
+    in_use = " UNION ".join(f"SELECT {key} FROM {table} WHERE {key} IN :keys" for table, key in _NAMING_A_SESSION)
+    for key in await tx.column(in_use, keys=list(holders)):
+        await merge_sessions(tx, key, direct_session(holders[key]))
 
 
-async def _hand_over(tx: Tx, old: str, new: str) -> None:
-    await merge_sessions(tx, direct_session(old), direct_session(new))
-    for table, column in (*_NAMING_A_PERSON, ("known_ids", "person")):
-        await tx.run(f"UPDATE {table} SET {column} = :new WHERE {column} = :old", old=old, new=new)
+async def _hand_to_first_owner(tx: Tx) -> None:
+    # The stand-in's console route must not outrank the first owner's own ids.
+    await tx.run("DELETE FROM sessions WHERE session_key = :key", key=direct_session(UNCLAIMED))
+    await merge_sessions(tx, direct_session(UNCLAIMED), direct_session(tx.people.owner))
+    for table, column in _NAMING_A_PERSON:
+        await tx.run(f"UPDATE {table} SET {column} = :new WHERE {column} = :old", old=UNCLAIMED, new=tx.people.owner)
 
 
-async def _forget_id(tx: Tx, removed: Address, person: str) -> None:
-    await tx.run("DELETE FROM known_ids WHERE chat = :chat", chat=removed.chat)
-    await tx.run(
-        "DELETE FROM sessions WHERE session_key = :key AND last_channel = :channel AND last_to = :to",
-        key=direct_session(person),
-        channel=removed.channel,
-        to=removed.to,
-    )
-    no_origin = ", ".join(f"{column} = NULL" for column in tasks.origin_columns(Origin()))
-    for table in WITH_AN_ORIGIN:
+async def _forget_ids(tx: Tx, gone: dict[str, str]) -> None:
+    """Clear these platform ids from routes, origins and waiting notices."""
+    await tx.run("DELETE FROM known_ids WHERE chat IN :chats", chats=list(gone))
+    by_platform = defaultdict(list)
+    for chat, person in gone.items():
+        removed = Address.parse(chat)
+        by_platform[removed.channel].append(removed.to)
         await tx.run(
-            f"UPDATE {table} SET {no_origin} WHERE origin_to = :to AND coalesce(origin_channel, :channel) = :channel",
+            "DELETE FROM sessions WHERE session_key = :key AND last_channel = :channel AND last_to = :to",
+            key=direct_session(person),
             channel=removed.channel,
             to=removed.to,
         )
+    no_origin = ", ".join(f"{column} = NULL" for column in tasks.origin_columns(Origin()))
+    for table, (channel, chats) in product(WITH_AN_ORIGIN, by_platform.items()):
+        await tx.run(
+            f"UPDATE {table} SET {no_origin} WHERE origin_to IN :to AND coalesce(origin_channel, :channel) = :channel",
+            channel=channel,
+            to=chats,
+        )
     for written in await tx.column("SELECT DISTINCT failure_to FROM cron_jobs WHERE failure_to IS NOT NULL"):
-        if Address.parse(written).chat == removed.chat:
+        if Address.parse(written).chat in gone:
             await tx.update("cron_jobs", {"failure_to": written}, failure_to=None)
     cards = await tx.column("SELECT DISTINCT card_address FROM task_delivery_state WHERE NOT card_abandoned")
     for address in {*await outbox.addresses_in_use(tx), *map(Address.parse, cards)}:
-        if address.chat == removed.chat:
+        if address.chat in gone:
             await outbox.withdraw(tx, address, "the id was removed from the settings")

@@ -1,7 +1,12 @@
-"""Who is known, and which session a place belongs to."""
+"""Who is known, and which session a place belongs to.
+
+The ledger refers to a person by an id that never changes. Names are only for what people type and read.
+"""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from ledger.addresses import CONSOLE, Address, AddressError
 from ledger.errors import Invalid
@@ -12,80 +17,133 @@ UNCLAIMED = "(owner)"
 
 _PREFIX = "agent:main:"
 _DIRECT = "agent:main:direct:"
+_BY_ID = "~"  # Starts an id where a key would have a name. No name can have it.
 
 
 @dataclass(frozen=True)
 class Person:
     name: str
-    ids: tuple[Address, ...] = ()
+    ids: tuple[Address, ...] = ()  # On the platforms.
     operator: bool = False
+    ledger_id: str = ""  # Empty until the ledger has identified them.
+
+    @property
+    def id(self) -> str:
+        return self.ledger_id or self.name
 
 
 @dataclass(frozen=True)
 class People:
-    persons: tuple[Person, ...] = ()
-    owner: str = UNCLAIMED
-    open_chats: tuple[Address, ...] = ()
+    """The people in the settings. Only the copy that a ledger gives out has their ids in that ledger."""
 
-    def named(self, name: str | None) -> Person | None:
-        if name == self.owner == UNCLAIMED:
+    persons: tuple[Person, ...] = ()
+    owner: str = UNCLAIMED  # An id.
+    open_chats: tuple[Address, ...] = ()
+    former: Mapping[str, str] = field(default_factory=dict)  # The last name of each removed person, by id.
+
+    def named(self, person_id: str | None) -> Person | None:
+        if person_id == self.owner == UNCLAIMED:
             return Person(UNCLAIMED, operator=True)
-        return next((person for person in self.persons if person.name == name), None)
+        return self._by_id.get(person_id or "")
 
     def require(self, name: str) -> Person:
-        person = self.named(name) or next((p for p in self.persons if p.name.casefold() == name.casefold()), None)
-        if person is None:
-            known = ", ".join(person.name for person in self.persons) or "nobody yet"
-            raise Invalid(f"There is no person {name!r}. The settings name {known}.")
-        return person
+        """Find the present holder of a name, in any case of letters."""
+        if person := self._holder_of(name):
+            return person
+        known = ", ".join(person.name for person in self.persons[:20]) or "nobody yet"
+        raise Invalid(f"There is no person {name!r}. The settings name {known}{', …' if self.persons[20:] else ''}.")
+
+    def name_of(self, person_id: str) -> str:
+        """Give the name to show for an id. A guest of an open chat goes by their id on the platform."""
+        if person := self.named(person_id):
+            return person.name
+        name = self.former.get(person_id, person_id)
+        return f"{name} (removed)" if self._holder_of(name) else name
 
     def at(self, address: Address) -> Person | None:
-        """The person whose DM this is. Whoever sits at the console is the owner."""
-        if address == CONSOLE:
-            return self.named(self.owner)
-        return next((person for person in self.persons if any(own.chat == address.chat for own in person.ids)), None)
+        """Find the person whose DM this is. Whoever sits at the console is the owner."""
+        return self.named(self.owner) if address == CONSOLE else self._by_chat.get(address.chat)
 
-    def is_operator(self, name: str) -> bool:
-        person = self.named(name)
-        return person is not None and (person.operator or name == self.owner)
+    def is_operator(self, person_id: str) -> bool:
+        person = self.named(person_id)
+        return person is not None and (person.operator or person_id == self.owner)
 
     def is_open(self, place: Address) -> bool:
         return any(chat.chat == place.chat and chat.thread in (None, place.thread) for chat in self.open_chats)
 
-    def direct_addresses(self, name: str | None) -> tuple[Address, ...]:
-        """Where a person can be told in private. A guest of an open chat goes by their id."""
-        if person := self.named(name):
-            return (*person.ids, CONSOLE) if name == self.owner else person.ids
-        return (Address.parse(name),) if name and ":" in name else ()
+    def direct_addresses(self, person_id: str | None) -> tuple[Address, ...]:
+        """List where a person or a guest can be notified in private."""
+        if person := self.named(person_id):
+            return (*person.ids, CONSOLE) if person_id == self.owner else person.ids
+        return (Address.parse(person_id),) if person_id and ":" in person_id else ()
 
     def session_at(self, address: Address) -> str:
         person = self.at(address) if address.is_direct else None
-        return direct_session(person.name) if person else place_session(address)
+        return direct_session(person.id) if person else place_session(address)
 
     def stored_key(self, key: str) -> str:
-        """Turn a session key as people write it into the one that is stored."""
+        """Turn a session key as people write it into the one that is stored. Never apply it twice."""
         key = key.strip()
         if key.lower() == MAIN_SESSION:
             return direct_session(self.owner)
+        if name := session_person(key):
+            return direct_session(self._id_written_as(name))
         place = session_place(key)
         return self.session_at(place) if place else key
 
     def checked_key(self, key: str) -> str:
         """As `stored_key`, for a session that something is about to be sent to."""
+        if name := session_person(key.strip()):
+            return direct_session(self.require(name).id)
         stored = self.stored_key(key)
-        if name := session_person(stored):
-            return direct_session(self.require(name).name)
         names_a_chat = re.match(rf"{_PREFIX}(telegram|slack|discord):", stored)
-        if not re.fullmatch(r"agent:[\w-]+:[!-~]{1,200}", stored) or (names_a_chat and not session_place(stored)):
+        is_well_formed = session_person(stored) or re.fullmatch(r"agent:[\w-]+:[!-~]{1,200}", stored)
+        if not is_well_formed or (names_a_chat and not session_place(stored)):
             raise Invalid(f"{key!r} is not a session key. `/tasks here` in a chat gives its key.")
         return stored
 
     def public_key(self, key: str) -> str:
-        return MAIN_SESSION if key == direct_session(self.owner) else key
+        """Turn a stored session key into the one that people read and write."""
+        person_id = session_person(key)
+        if person_id is None or person_id == self.owner:
+            return MAIN_SESSION if person_id else key
+        name = person.name if (person := self.named(person_id)) else self.former.get(person_id, person_id)
+        return _DIRECT + (name if self._id_written_as(name) == person_id else _BY_ID + person_id)
+
+    def _id_written_as(self, name: str) -> str:
+        """A name means its present holder, or else the last one. One that is only somebody's id means nobody."""
+        if person := self._holder_of(name):
+            return person.id
+        if name.startswith(_BY_ID):
+            return name.removeprefix(_BY_ID)
+        is_taken = name in self._by_id or name in self.former
+        return self._former_by_name.get(name, _BY_ID + name if is_taken else name)
+
+    def _holder_of(self, name: str) -> Person | None:
+        if name == UNCLAIMED:
+            return self.named(UNCLAIMED)
+        return self._by_name.get(name) or self._by_name.get(name.casefold())
+
+    @cached_property
+    def _by_id(self) -> dict[str, Person]:
+        return {person.id: person for person in self.persons}
+
+    @cached_property
+    def _by_name(self) -> dict[str, Person]:
+        folded = {person.name.casefold(): person for person in reversed(self.persons)}
+        return folded | {person.name: person for person in self.persons}
+
+    @cached_property
+    def _by_chat(self) -> dict[str, Person]:
+        return {address.chat: person for person in self.persons for address in person.ids}
+
+    @cached_property
+    def _former_by_name(self) -> dict[str, str]:
+        return {name: person_id for person_id, name in self.former.items()}
 
 
-def direct_session(name: str) -> str:
-    return _DIRECT + name
+def direct_session(person_id: str) -> str:
+    return _DIRECT + person_id
 
 
 def session_person(key: str) -> str | None:

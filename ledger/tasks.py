@@ -174,7 +174,7 @@ class Task(NamedTuple):
             "sourceId": self.source_id,
             "runId": self.run_id,
             "agentId": self.agent_id,
-            "requestedBy": None if self.requested_by == UNCLAIMED else self.requested_by,
+            "requestedBy": None if self.requested_by == UNCLAIMED else people.name_of(self.requested_by),
             "requesterSessionKey": people.public_key(self.requester_session_key),
             "ownerKey": people.public_key(self.owner_key),
             "childSessionKey": self.child_session_key and people.public_key(self.child_session_key),

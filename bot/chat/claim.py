@@ -4,7 +4,6 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Sequence
-from itertools import count
 
 from adapters.contract import Inbound
 from bot.settings import editing
@@ -14,6 +13,8 @@ from ledger import membership
 from ledger.database import Ledger
 from ledger.people import UNCLAIMED
 from ledger.transaction import Tx
+
+FIRST_OWNER = "me"
 
 logger = logging.getLogger(__name__)
 
@@ -34,12 +35,14 @@ class Claim:
         async with self._one_at_a_time:
             if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):
                 return False
-            name = await self._ledger.read(unused_name)
-            editing.add_id(self._settings.folder.settings, name, inbound.sender)
+            await self._ledger.write(membership.sync)  # So that a new owner inherits nothing from an earlier one.
+            editing.add_id(self._settings.folder.settings, FIRST_OWNER, inbound.sender)
             self.code = None
             self._settings.reload()
             await self._ledger.write(_welcome, inbound)
-        logger.info("%s is now the owner, as [people.%s] in %s.", inbound.sender, name, self._settings.folder.settings)
+        logger.info(
+            "%s is now the owner, as [people.%s] in %s.", inbound.sender, FIRST_OWNER, self._settings.folder.settings
+        )
         return True
 
     @staticmethod
@@ -48,12 +51,7 @@ class Claim:
 
 
 async def unused_name(tx: Tx) -> str:
-    """A new owner inherits nothing from an earlier one, and sessions go by name."""
-    for number in count(1):
-        name = "me" if number == 1 else f"me{number}"
-        if not await membership.has_history(tx, name):
-            break
-    return name
+    return FIRST_OWNER
 
 
 async def _welcome(tx: Tx, inbound: Inbound) -> None:

@@ -1,6 +1,8 @@
 """`taskbell people`: who may use the bot."""
 
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Annotated
 
 import typer
@@ -9,8 +11,10 @@ from bot.cli import common, completion
 from bot.cli.common import AsJson, print_json
 from bot.errors import Refusal, did_you_mean
 from bot.settings.model import person_id, person_name
+from bot.settings.provider import SettingsProvider
+from ledger import membership
 from ledger.addresses import Address
-from ledger.errors import Invalid
+from ledger.errors import Invalid, Unavailable
 from ledger.people import People
 
 app = typer.Typer(help="Manage who may use the bot. A running service follows at once.", no_args_is_help=True)
@@ -38,8 +42,8 @@ def add(
     name = common.parsed(person_name, as_listed(name, before), "NAME")
     if not ids and name not in settings.current.people:
         raise typer.BadParameter("A new person needs an id. The bot tells a stranger theirs.", param_hint="ID")
-    editing.set_person(settings.folder.settings, name, _addresses(ids), operator=operator, owner=owner)
-    settings.reload()
+    with _recorded(settings):
+        editing.set_person(settings.folder.settings, name, _addresses(ids), operator=operator, owner=owner)
     people = settings.rules.people
     print(f"{name} ({_role(name, people)}): {', '.join(map(str, people.require(name).ids))}")
     if before.persons and before.owner != people.owner:
@@ -68,13 +72,29 @@ def rm(name: Name, ids: Ids = None) -> None:
     if name not in settings.current.people:
         raise Refusal(f"There is no person {name!r}.{did_you_mean(name, settings.current.people)}")
     if ids:
-        editing.remove_ids(path, name, _addresses(ids))
+        with _recorded(settings):
+            editing.remove_ids(path, name, _addresses(ids))
         print(f"Removed {', '.join(ids)} from {name}.")
         return
     if name == settings.rules.people.owner:
         raise Refusal(f"{name} is the owner. First name another: taskbell people add NAME --owner")
-    allowing = editing.remove_person(path, name)
+    with _recorded(settings):
+        allowing = editing.remove_person(path, name)
     print(f"Removed {name}" + (f", also from the `allow` of {', '.join(allowing)}." if allowing else "."))
+
+
+@contextmanager
+def _recorded(settings: SettingsProvider) -> Iterator[None]:
+    """Show the ledger both sides of an edit, so that it follows a person through several with the service down."""
+
+    def record() -> None:
+        with suppress(Unavailable):  # An outage must not keep anyone from being removed.
+            common.with_ledger(lambda ledger: ledger.write(membership.sync), settings)
+
+    record()
+    yield
+    settings.reload()
+    record()
 
 
 def _say_what_is_left_to(old_owner: str, people: People) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import socket
 from contextlib import suppress
-from functools import cached_property
 
 from bot.errors import SettingsError
 from bot.settings import loading
@@ -20,26 +19,21 @@ class SettingsProvider:
     def __init__(self, folder: StateFolder, text: str | None = None) -> None:
         """`text` stands in for the file until that changes."""
         self.folder = folder
+        self._node: str | None = None
         self.reload(text)
 
     def reload(self, text: str | None = None) -> None:
         """Raises `SettingsError`, and then the earlier settings stay in force."""
         self._loaded = self._last_look = self._file_version()
         text = loading.read_text(self.folder.settings) if text is None else text
-        self.current, self.text = loading.parse(text, self.folder.settings), text
-        secrets = [*loading.secrets_in(self.current, os.environ), self.folder.stored_token() or ""]
-        self.rules = Rules(
-            self.current.known_people(),
-            Timing(**dict(self.current.timing)),
-            Scrubber(secrets),
-            Limits(**dict(self.current.limits)),
-            self._node,
-        )
-
-    @cached_property
-    def _node(self) -> str:
-        """Settled at the start, as the database is."""
-        return f"{socket.gethostname()}:{self.folder.path.resolve()}" if self.current.database else ""
+        current = loading.parse(text, self.folder.settings)
+        if self._node is None:  # Settled at the start, as the database is.
+            self._node = f"{socket.gethostname()}:{self.folder.path.resolve()}" if current.database else ""
+        scrub = Scrubber([*loading.secrets_in(current, os.environ), self.folder.stored_token() or ""])
+        timing, limits = Timing(**dict(current.timing)), Limits(**dict(current.limits))
+        rules = Rules(current.known_people(), timing, scrub, limits, self._node)
+        # Together, because the service reloads in a thread while it answers.
+        self.current, self.text, self.rules = current, text, rules
 
     @property
     def digest(self) -> str:

@@ -197,7 +197,7 @@ async def test_a_person_who_is_renamed_keeps_their_work(desk):
     placed, unplaced = await desk.started(to="telegram:111"), await desk.started()
     await desk.set_people(person("alice", "telegram:111", "slack:user:U1"), ANA, owner="alice")
     for task in (placed, unplaced):
-        assert (await desk.finish(task)).requested_by == "alice"
+        assert (await desk.finish(task)).to_json(desk.rules().people)["requestedBy"] == "alice"
     await desk.beat()
     assert await desk.due() == ["slack:user:U1", "telegram:111"]
 
