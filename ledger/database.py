@@ -1,5 +1,6 @@
 """The one way in to the ledger: run an operation as a read or as a write."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,7 @@ class Ledger:
         self._settings = rules
         self._identified: Rules | None = None  # The rules, with the people's ids filled in.
         self._all_stored_for: Rules | None = None  # The settings whose people all have stored ids.
+        self._registering = asyncio.Lock()
         self.clock = clock
 
     def rules(self) -> Rules:
@@ -51,28 +53,35 @@ class Ledger:
 
     async def write(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
         """All or nothing, alone among writers, and on disk when it returns. The operation awaits only `tx`."""
-        await self._identify_people(register=True)
+        await self._register_people()
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw))
 
     async def write_first(
         self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs
     ) -> T:
         """A write that a person is waiting for. It goes ahead of those that have not begun."""
-        await self._identify_people(register=True)
+        await self._register_people()
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
+
+    async def _register_people(self) -> None:
+        if self._settings() is not self._all_stored_for:
+            async with self._registering:  # So that writes keep their order.
+                await self._identify_people(register=True)
 
     async def _identify_people(self, *, register: bool) -> None:
         """Look up the people's ids once for each version of the settings. A write first stores those of newcomers."""
         while (settings := self._settings()) is not self._all_stored_for:
             people, are_stored = await identities.identify(self._tx(self.store.read), settings.people)
             if register and not are_stored:
-                people, are_stored = await self.store.write(partial(self._register, settings.people), urgent=True)
+                people, are_stored = await self.store.write(
+                    partial(self._store_newcomers, settings.people), urgent=True
+                )
             if settings is self._settings() and settings is not self._all_stored_for:
                 self._identified = replace(settings, people=people)
                 self._all_stored_for = settings if are_stored else None
                 return
 
-    async def _register(self, people: People, query: Query) -> tuple[People, bool]:
+    async def _store_newcomers(self, people: People, query: Query) -> tuple[People, bool]:
         return await identities.identify(self._tx(query), people, register=True)
 
     def _tx(self, query: Query) -> Tx:

@@ -74,6 +74,7 @@ async def sweep(ledger: Ledger) -> Swept:
     flows_pruned = await in_batches(ledger, flow_upkeep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
+    await ledger.store.release_space()
     return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned, await ledger.write(agent_sessions.sweep))
 
 
@@ -90,7 +91,7 @@ async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]], 
         total += done
         if done < size:
             return total
-        # Or else a commit would soon do it, and hold up the next writer meanwhile.
+        # Small checkpoints hold up the next writer for less time than a large one.
         await ledger.store.checkpoint(truncate=False)
 
 

@@ -1,8 +1,9 @@
-"""`taskbell db`: back up a SQLite ledger, or move it to PostgreSQL."""
+"""`taskbell db`: back up and restore a ledger, or move it to PostgreSQL."""
 
 import asyncio
 import re
 import shlex
+import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -11,13 +12,17 @@ import typer
 
 from bot.cli import common
 from bot.errors import Refusal
+from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
+from ledger import restore as restoring
 from ledger.database import Ledger
 from ledger.errors import Invalid
 from ledger.paths import typed_path
+from ledger.restore import Restored
 from ledger.text import plural
+from ledger.transaction import Tx
 
-app = typer.Typer(help="Back up the ledger, or move it to PostgreSQL.", no_args_is_help=True)
+app = typer.Typer(help="Back up or restore the ledger, or move it to PostgreSQL.", no_args_is_help=True)
 
 
 @app.command()
@@ -34,11 +39,67 @@ def backup(
     if target.is_dir() or path.endswith("/"):
         target /= f"taskbell-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.sqlite"
     back_up(source, target)
-    ledger = shlex.quote(str(source))
     print(f"Backed up the ledger to {target} ({target.stat().st_size / 2**20:.1f} MiB).")
     print("To restore it, stop `taskbell serve`, let running commands end, and run:")
-    print(f"  rm -f {ledger}-wal {ledger}-shm")
-    print(f"  install -D -m 600 {shlex.quote(str(target))} {ledger}")
+    print(f"  taskbell db restore {shlex.quote(str(target))}")
+
+
+@app.command()
+def restore(
+    path: Annotated[
+        str | None, typer.Argument(metavar="PATH", help="A SQLite backup. On PostgreSQL, load the dump and give none.")
+    ] = None,
+) -> None:
+    """Go back to a backup, without repeating its work or trusting its tokens. Stop the service first."""
+    settings = common.settings()
+    if settings.current.database and path:
+        raise Refusal("This ledger is in PostgreSQL. Load its dump with psql, and then run this with no PATH.")
+    if not (settings.current.database or path):
+        raise Invalid("Say which backup: taskbell db restore PATH")
+    with settings.folder.served():
+        restored = _restore_file(settings, typed_path(path)) if path else common.with_ledger(_settle_dump, settings)
+    print("Restored the ledger.")
+    if restored.labelled_notices:
+        print(f"{plural(restored.labelled_notices, 'waiting notice')} will be marked as a possible repeat.")
+    if restored.stopped:
+        print(
+            f"This work may have run since, and starts only with `taskbell tasks retry`: {' '.join(restored.stopped)}"
+        )
+    if names := restored.unconfirmed_tokens:
+        print("These tokens may have been removed since. Each is refused until you confirm it:")
+        print(f"  taskbell tokens confirm {' '.join(names)}")
+    print("Start the service with: taskbell serve")
+
+
+def _restore_file(settings: SettingsProvider, backup: Path) -> Restored:
+    from ledger.store.backup import draft_from, put_in_place
+
+    async def settle(draft: Path) -> Restored:
+        async with Ledger(draft, lambda: settings.rules) as ledger:
+            return await ledger.write(restoring.settle)
+
+    target = settings.folder.database
+    kept = target.with_name(f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.sqlite")
+    target.parent.mkdir(mode=0o700, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".restore-") as folder:
+        draft = Path(folder, "draft")
+        draft_from(backup, draft)
+        restored = asyncio.run(settle(draft))
+        put_in_place(draft, target, kept)
+    if kept.exists():
+        print(f"The ledger that was there is kept as {kept}. Delete it once all is well.")
+    return restored
+
+
+async def _settle_dump(ledger: Ledger) -> Restored:
+    from bot import views
+
+    async def settle(tx: Tx) -> Restored:
+        for service in await views.running_services(tx):
+            raise Refusal(f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it first.")
+        return await restoring.settle(tx)
+
+    return await ledger.write(settle)
 
 
 @app.command()

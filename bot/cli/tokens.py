@@ -45,17 +45,38 @@ def list_tokens(as_json: AsJson = False) -> None:
     """List the reporter tokens."""
     from bot.cli.tables import print_table
 
-    found = with_ledger(lambda ledger: ledger.read(tokens.every))
+    async def read(tx: Tx) -> list[tuple[tokens.ReporterToken, str]]:
+        return [(token, tx.people.name_of(token.person)) for token in await tokens.every(tx)]
+
+    found = with_ledger(lambda ledger: ledger.read(read))
     if as_json:
         listed = [
-            {"name": t.name, "person": t.person, "addresses": t.addresses, "createdAt": t.created_at} for t in found
+            {"name": t.name, "person": person, "addresses": t.addresses, "createdAt": t.created_at}
+            | ({"unconfirmed": True} if t.unconfirmed else {})
+            for t, person in found
         ]
         print_json({"tokens": listed})
     elif found:
-        rows = [(t.name, t.person, local_time(t.created_at), ", ".join(("their DM", *t.addresses))) for t in found]
+        rows = [
+            (t.name, person, local_time(t.created_at), ", ".join(("their DM", *t.addresses))) for t, person in found
+        ]
         print_table(("Name", "For", "Made", "Reports to"), rows)
+        if names := [t.name for t, _ in found if t.unconfirmed]:
+            print(f"Refused since the restore, until you run: taskbell tokens confirm {' '.join(names)}")
     else:
         print("No reporter tokens.")
+
+
+@app.command()
+def confirm(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The tokens' names.")]) -> None:
+    """Let tokens work again after `taskbell db restore`."""
+
+    async def confirm(tx: Tx) -> None:
+        for name in names:
+            await tokens.confirm(tx, name)
+
+    with_ledger(lambda ledger: ledger.write(confirm))
+    print(f"Confirmed {', '.join(names)}.")
 
 
 @app.command()

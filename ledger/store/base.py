@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ledger.errors import Unavailable
@@ -31,7 +32,7 @@ _Write = tuple[Callable[[Query], Awaitable[Any]], asyncio.Future[Any]]
 
 
 class Store(ABC):
-    # There is no need to: the commit does, and a rollback goes to the latest savepoint of the name.
+    # A commit releases them all, and a rollback goes to the latest savepoint of the name.
     _releases_savepoints = False
 
     def __init__(self) -> None:
@@ -65,6 +66,10 @@ class Store(ABC):
     @abstractmethod
     async def _disconnect(self) -> None: ...
 
+    @abstractmethod
+    async def release_space(self) -> None:
+        """Give the space of removed rows back to the file system."""
+
     async def hold(self, names: Collection[str]) -> frozenset[str]:
         """Take or renew those of these locks that no other node has, give up the rest, and say which are ours."""
         return frozenset(names)
@@ -77,7 +82,7 @@ class Store(ABC):
     async def write(self, operation: Callable[[Query], Awaitable[T]], *, urgent: bool = False) -> T:
         # Only the writer task touches the connection, so a cancelled caller cannot leave a transaction open.
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        (self._urgent if urgent else self._waiting).append((operation, done))
+        (self._urgent if urgent else self._waiting).append((partial(_failing_if_cancelled, operation), done))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all_waiting())
         return await done
@@ -136,7 +141,18 @@ class Store(ABC):
         return True
 
 
+async def _failing_if_cancelled(operation: Callable[[Query], Awaitable[T]], query: Query) -> T:
+    """Run an operation. A cancellation of something that it awaits must not end the writer, which others wait for."""
+    try:
+        return await operation(query)
+    except asyncio.CancelledError as error:
+        if (writer := asyncio.current_task()) and writer.cancelling():
+            raise
+        raise RuntimeError("A write awaited something that was cancelled.") from error
+
+
 def needs_migration(stored: str | None) -> bool:
+    """Say whether a ledger of this format is older than ours. A newer one is refused."""
     if stored is not None and stored > REVISION:
         raise Unavailable(
             f"The ledger was written by a newer Taskbell (format {stored}; this one knows {REVISION}). "

@@ -13,10 +13,11 @@ from sqlalchemy import NullPool
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from ledger.errors import Conflict, Invalid, Unavailable
+from ledger.errors import Conflict, Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
 from ledger.store.migrate import upgrade
 from ledger.store.postgres import WRITE_LOCK
+from ledger.store.postgres_connection import connect, refuse_shared_sessions
 
 _ROWS_AT_ONCE = 1000
 _FILE_CHUNKS_AT_ONCE = 8
@@ -85,7 +86,8 @@ def _alone_with(path: Path) -> Iterator[sqlite3.Connection]:
 async def _new_ledger(url: str) -> AsyncIterator[asyncpg.Connection]:
     """One transaction makes the tables and fills them."""
     try:
-        target = await _connect(url)
+        target = await connect(url, for_long_work=True)
+        await refuse_shared_sessions(target, url)
 
         async def connected() -> asyncpg.Connection:
             return target
@@ -100,14 +102,6 @@ async def _new_ledger(url: str) -> AsyncIterator[asyncpg.Connection]:
     except (OSError, DBAPIError, asyncpg.InterfaceError, asyncpg.PostgresError) as error:
         cause = _one_line(error.orig if isinstance(error, DBAPIError) else error) or "it does not answer"
         raise Unavailable(f"Nothing was copied: PostgreSQL cannot be used: {cause}.") from error
-
-
-async def _connect(url: str) -> asyncpg.Connection:
-    try:
-        return await asyncpg.connect(url, timeout=LOCK_WAIT_SECONDS)
-    except (ValueError, OverflowError):
-        # Its own message may quote a part of the password.
-        raise Invalid("The URL cannot be read. Check its port, and percent-encode its password.") from None
 
 
 async def _require_empty(target: asyncpg.Connection) -> None:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
+from ledger.store.sqlite import DURABLE, REBUILD
 
 
 def alembic_config() -> Config:
@@ -29,7 +30,10 @@ def migrate_sqlite(path: Path) -> None:
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         with closing(sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
-            database.execute("PRAGMA journal_mode = WAL")
+            database.executescript(f"{DURABLE}; PRAGMA journal_mode = WAL")
+            if database.execute("PRAGMA auto_vacuum").fetchone() == (0,):
+                with suppress(sqlite3.OperationalError):  # With no room or no turn for it now, the sweep does it later.
+                    database.executescript(REBUILD)
             with create_engine("sqlite://", creator=lambda: database, poolclass=NullPool).begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 upgrade(connection)

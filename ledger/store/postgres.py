@@ -7,44 +7,41 @@ both stores, and none has to lock rows in the right order.
 import asyncio
 import re
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import asyncpg
 
 from ledger.errors import Unavailable
-from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
+from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, REVISION, Query, Row, Store, needs_migration
+from ledger.store.postgres_connection import APPLICATION, connect, explained, refuse_shared_sessions
 from ledger.store.silence import SilenceWatch
 from ledger.timing import SECOND, spell_duration, system_clock
 
 WRITE_LOCK = int.from_bytes(b"taskbell")
 _CHANNEL = "taskbell_changes"
-_CONNECT_SECONDS = 5
 _FREE_CONNECTION_SECONDS = 10
 _CLOSE_SECONDS = 1
-_STATEMENT_SECONDS = 60
 _CLOCK_TOLERANCE = 10 * SECOND
-_APPLICATION = "taskbell"
 _DUTY_LOCKS = int.from_bytes(b"duty")
+_STORED_REVISION = "SELECT version_num FROM alembic_version"
 # The idle timeout frees the write lock of a process that froze while it held it.
 _BEGIN = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED;
+    BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
     SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s';
-    SELECT pg_advisory_xact_lock({WRITE_LOCK})
+    SELECT pg_advisory_xact_lock({WRITE_LOCK});
+    SELECT FROM alembic_version WHERE version_num > '{REVISION}'
 """
 # No timeout runs between the parts of one statement, so a writer that froze there is ended by one that it kept waiting.
 _END_FROZEN_WRITER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = {WRITE_LOCK}
-    AND datname = current_database() AND application_name = '{_APPLICATION}' AND wait_event_type = 'Client'
+    AND datname = current_database() AND application_name = '{APPLICATION}' AND wait_event_type = 'Client'
     AND state = 'active' AND state_change < now() - interval '{LOCK_WAIT_SECONDS - 1}s'
 """
-# SQLSTATE classes: connection, read-only or timed-out transaction, login, missing database or schema, rollback,
-# privilege, resources, lock, shutdown, system.
-_UNAVAILABLE_STATES = ("08", "25006", "25P03", "28", "3D", "3F", "40", "42501", "53", "55", "57", "58")
 
 
 class PostgresStore(Store):
@@ -57,7 +54,7 @@ class PostgresStore(Store):
         self._holder: asyncpg.Connection | None = None
         self._held: set[str] = set()
         self._clock_was_right_at = 0
-        self._clock_trouble: str | None = None
+        self._write_trouble: str | None = None  # While there is any, this node gives up its locks to the others.
 
     async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
         async with _borrowed(await self._connected()) as connection:
@@ -67,15 +64,17 @@ class PostgresStore(Store):
     async def _transaction(self) -> AsyncIterator[Query]:
         async with _borrowed(await self._connected()) as connection:
             await self._check_clock(connection)
-            await self._begin(connection)
+            is_newer = await self._begin(connection) != "SELECT 0"
             try:
+                if is_newer:
+                    await self._refuse_newer(connection)
                 yield partial(self._query, connection)
             except Exception:
-                with suppress(Unavailable), _explained():  # The connection is gone, and the first error says why.
+                with suppress(Unavailable), explained():  # The connection is gone, and the first error says why.
                     await self._execute(connection, "ROLLBACK")
                 raise
             try:
-                with _explained():
+                with explained():
                     await self._execute(connection, f"NOTIFY {_CHANNEL}; COMMIT")
             except Unavailable as error:
                 raise Unavailable(f"{error} The change may have been saved, so look before you repeat it.") from error
@@ -83,26 +82,33 @@ class PostgresStore(Store):
     async def _check_clock(self, connection: asyncpg.Connection) -> None:
         """Machines judge each other's leases and check-ins, so one with a wrong clock would call live work lost."""
         before = system_clock()
-        if abs(before - self._clock_was_right_at) < SECOND and not self._clock_trouble:
+        if abs(before - self._clock_was_right_at) < SECOND and not self._write_trouble:
             return
         ((theirs,),) = await self._query(connection, "SELECT (extract(epoch FROM now()) * 1000)::bigint", {})
         ahead, behind = before - theirs, theirs - system_clock()  # A slow answer counts as neither.
         if (error := max(ahead, behind)) > _CLOCK_TOLERANCE:
-            self._clock_trouble = (
+            self._write_trouble = (
                 f"The PostgreSQL ledger cannot be written: this machine's clock is {spell_duration(error)} "
                 f"{'ahead of' if ahead > 0 else 'behind'} the database's. Set both clocks right."
             )
-            raise Unavailable(self._clock_trouble)
-        self._clock_was_right_at, self._clock_trouble = before, None
+            raise Unavailable(self._write_trouble)
+        self._clock_was_right_at, self._write_trouble = before, None
 
-    async def _begin(self, connection: asyncpg.Connection) -> None:
+    async def _begin(self, connection: asyncpg.Connection) -> str:
         try:
-            await self._execute(connection, _BEGIN)
+            return await self._execute(connection, _BEGIN)
         except asyncpg.LockNotAvailableError:
             await self._execute(connection, "ROLLBACK")
             if await self._execute(connection, _END_FROZEN_WRITER) == "SELECT 0":
                 raise
-            await self._execute(connection, _BEGIN)
+            return await self._execute(connection, _BEGIN)
+
+    async def _refuse_newer(self, connection: asyncpg.Connection) -> None:
+        try:
+            needs_migration((await self._query(connection, _STORED_REVISION, {}))[0][0])
+        except Unavailable as error:
+            self._write_trouble = str(error)
+            raise
 
     async def _execute(self, connection: asyncpg.Connection, sql: str) -> str:
         status: str = await self._silence.answer(connection, connection.execute(sql))
@@ -110,12 +116,12 @@ class PostgresStore(Store):
 
     async def _query(self, connection: asyncpg.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
         sql, names = _translate(sql)
-        with _explained():
+        with explained():
             request: Awaitable[list[Row]] = connection.fetch(sql, *(params[name] for name in names))
             return await self._silence.answer(connection, request)
 
     async def changes(self) -> AsyncGenerator[None]:
-        with _explained():
+        with explained():
             listener = await self._connect()
             try:
                 await self._silence.add(listener)
@@ -131,10 +137,10 @@ class PostgresStore(Store):
     async def hold(self, names: Collection[str]) -> frozenset[str]:
         """They are the advisory locks of one connection, which the server ends when it falls silent."""
         await self._connected()  # It explains a URL that cannot be read.
-        if self._clock_trouble:
-            raise Unavailable(self._clock_trouble)
+        if self._write_trouble:
+            raise Unavailable(self._write_trouble)
         try:
-            with _explained():
+            with explained():
                 async with asyncio.timeout(HELD_FOR_SECONDS):
                     return await self._renew(names)
         except BaseException:
@@ -164,6 +170,9 @@ class PostgresStore(Store):
     async def checkpoint(self, *, truncate: bool) -> None:
         """PostgreSQL looks after its own log."""
 
+    async def release_space(self) -> None:
+        """PostgreSQL's autovacuum does that."""
+
     async def damage(self) -> str | None:
         """PostgreSQL reports damage as it meets it."""
         return None
@@ -179,29 +188,27 @@ class PostgresStore(Store):
                 async with asyncio.timeout(_CLOSE_SECONDS):  # The pool then drops its connections.
                     await pool.close()
 
-    async def _connect(self) -> asyncpg.Connection:
-        return await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS)
+    async def _connect(self, *_: object, **__: object) -> asyncpg.Connection:
+        return await connect(self._url)
+
+    async def _prepare(self, connection: asyncpg.Connection) -> None:
+        await self._silence.add(connection)
+        if self._pool is None:
+            await self._silence.answer(connection, refuse_shared_sessions(connection, self._url))
+        await self._execute(connection, "SET default_transaction_read_only = on")  # A write says READ WRITE.
 
     async def _connected(self) -> asyncpg.Pool:
         async with self._connecting:
             if self._pool is None:
-                with _explained():
+                with explained():
                     pool = await asyncpg.create_pool(
-                        self._url,
-                        min_size=0,
-                        max_size=8,
-                        timeout=_CONNECT_SECONDS,
-                        command_timeout=_STATEMENT_SECONDS,
-                        init=self._silence.add,
-                        reset=_keep_session,
-                        server_settings={"application_name": _APPLICATION},
+                        min_size=0, max_size=8, connect=self._connect, init=self._prepare, reset=_keep_session
                     )
                     try:
-                        await _check_url(pool)
                         if needs_migration(await self._stored_revision(pool)):
                             from ledger.store.migrate import migrate_postgres
 
-                            await migrate_postgres(self._connect, WRITE_LOCK)
+                            await migrate_postgres(partial(connect, self._url, for_long_work=True), WRITE_LOCK)
                     except BaseException:
                         pool.terminate()
                         raise
@@ -211,7 +218,7 @@ class PostgresStore(Store):
     async def _stored_revision(self, pool: asyncpg.Pool) -> str | None:
         async with _borrowed(pool) as connection:
             try:
-                rows = await self._query(connection, "SELECT version_num FROM alembic_version", {})
+                rows = await self._query(connection, _STORED_REVISION, {})
             except asyncpg.UndefinedTableError:
                 return None
         return rows[0][0] if rows else None
@@ -219,7 +226,7 @@ class PostgresStore(Store):
 
 @asynccontextmanager
 async def _borrowed(pool: asyncpg.Pool) -> AsyncIterator[asyncpg.Connection]:
-    with _explained():
+    with explained():
         async with asyncio.timeout(_FREE_CONNECTION_SECONDS):
             connection = await pool.acquire()
         try:
@@ -230,28 +237,6 @@ async def _borrowed(pool: asyncpg.Pool) -> AsyncIterator[asyncpg.Connection]:
 
 async def _keep_session(_: asyncpg.Connection) -> None:
     """Nothing outlives a transaction, so a connection goes back to the pool without a round trip to reset it."""
-
-
-async def _check_url(pool: asyncpg.Pool) -> None:
-    try:
-        await pool.release(await pool.acquire())
-    except ValueError:
-        # Its own message may quote a part of the password.
-        raise Unavailable(
-            "The `database` URL cannot be read. Check its port, and percent-encode its password."
-        ) from None
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except asyncpg.LockNotAvailableError as error:
-        raise Unavailable("The PostgreSQL ledger cannot be used: another process holds its write lock.") from error
-    except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError, asyncpg.PostgresError) as error:
-        if isinstance(error, asyncpg.PostgresError) and not error.sqlstate.startswith(_UNAVAILABLE_STATES):
-            raise
-        raise Unavailable(f"The PostgreSQL ledger cannot be used: {str(error) or 'it does not answer'}.") from error
 
 
 @lru_cache(maxsize=1024)

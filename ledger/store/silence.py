@@ -8,6 +8,7 @@ from weakref import WeakSet
 
 import asyncpg
 
+from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
 
 T = TypeVar("T")
@@ -64,5 +65,5 @@ class SilenceWatch:
                     return bool(await second.fetchval(_IS_AT_WORK, connection.get_server_pid()))
                 finally:
                     second.terminate()
-        except (OSError, asyncpg.InterfaceError, asyncpg.PostgresError):
+        except (Unavailable, OSError, asyncpg.InterfaceError, asyncpg.PostgresError):
             return False

@@ -20,6 +20,14 @@ import aiosqlite
 from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS, Query, Row, Store, needs_migration
 
+# On macOS only fullfsync reaches the disk. `checkpoint` says why checkpoints are not automatic.
+DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0"
+# Rewrites the file in the form that can give space back in small steps.
+REBUILD = "PRAGMA auto_vacuum = INCREMENTAL; VACUUM"
+
+_OLDEST_SQLITE = (3, 35)  # The first with RETURNING.
+_LOG_BYTES = 4 * 1024 * 1024  # The size of the write-ahead log at which it is checkpointed.
+_PAGES_RELEASED_AT_ONCE = 2048
 _POLL_SECONDS = 0.1
 _READERS = 2  # So that one long read holds up no board.
 _QUICK_READER = "quick reader"
@@ -52,6 +60,8 @@ class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
+        self._log = Path(f"{path.resolve()}-wal")
+        self._writing = asyncio.Lock()
         self._connections: dict[str, _Connection] = {}
         self._connecting = asyncio.Lock()
         self._reads_under_way = [0] * _READERS
@@ -73,15 +83,34 @@ class SqliteStore(Store):
 
     @asynccontextmanager
     async def _transaction(self) -> AsyncIterator[Query]:
-        connection = await self._connection("writer")
-        query = partial(self._query_in_transaction, connection)
-        await query("BEGIN IMMEDIATE", {})
-        try:
+        if self._is_log_full():
+            await self.checkpoint(truncate=False)
+        async with self._write_lock() as query:
+            needs_migration((await query("SELECT version_num FROM alembic_version", {}))[0][0])
             yield query
             await query("COMMIT", {})
-        finally:
-            if connection.in_transaction:
-                await query("ROLLBACK", {})
+
+    @asynccontextmanager
+    async def _write_lock(self) -> AsyncIterator[Query]:
+        """Begin a transaction, and roll it back unless it was committed."""
+        connection = await self._connection("writer")
+        query = partial(self._query_in_transaction, connection)
+        async with self._writing:
+            try:
+                await query("BEGIN IMMEDIATE", {})
+                yield query
+            except asyncio.CancelledError:
+                await connection.rollback()  # Its thread may still be about to begin.
+                raise
+            finally:
+                if connection.in_transaction:
+                    await query("ROLLBACK", {})
+
+    def _is_log_full(self) -> bool:
+        try:
+            return self._log.stat().st_size > _LOG_BYTES
+        except OSError:
+            return False
 
     async def changes(self) -> AsyncGenerator[None]:
         seen = None
@@ -95,8 +124,34 @@ class SqliteStore(Store):
                 yield
 
     async def checkpoint(self, *, truncate: bool) -> None:
-        mode = "TRUNCATE" if truncate else "PASSIVE"
-        await self._query(await self._connection("checkpointer"), f"PRAGMA wal_checkpoint({mode})", {})
+        """Copy the log into the database, always under the write lock.
+
+        Up to SQLite 3.51.2, a commit that restarts the log while a checkpoint begins can corrupt the database.
+        SQLite's automatic checkpoints run outside the lock, so they are switched off.
+        """
+        checkpointer = await self._connection("checkpointer")
+        async with self._write_lock():
+            await self._query(checkpointer, "PRAGMA wal_checkpoint(PASSIVE)", {})
+        if truncate:  # This kind takes the lock itself.
+            await self._query(checkpointer, "PRAGMA wal_checkpoint(TRUNCATE)", {})
+
+    async def release_space(self) -> None:
+        async def pragma(name: str) -> int:
+            return int((await self.read(f"SELECT * FROM pragma_{name}", {}))[0][0])
+
+        if await pragma("auto_vacuum"):
+            for _ in range(0, await pragma("freelist_count"), _PAGES_RELEASED_AT_ONCE):
+                await self._maintain(f"PRAGMA incremental_vacuum({_PAGES_RELEASED_AT_ONCE})")
+        elif await pragma("freelist_count") > await pragma("page_count") // 2:
+            await self._maintain(REBUILD)  # There was no room for this at the upgrade.
+
+    async def _maintain(self, script: str) -> None:
+        """Run statements that take the write lock by themselves, between this process's commits."""
+        connection = await self._connection("checkpointer")
+        async with self._writing:
+            with self._explained():
+                await connection.executescript(script)
+        await self.checkpoint(truncate=False)
 
     async def damage(self) -> str | None:
         (row,) = await self._read_in_thread("PRAGMA quick_check(1)", {})
@@ -139,6 +194,7 @@ class SqliteStore(Store):
         async with self._connecting:
             if role in self._connections:
                 return
+            _require_recent_sqlite()
             with self._explained():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with suppress(FileExistsError):
@@ -146,7 +202,9 @@ class SqliteStore(Store):
                 connection = _Connection(self._path)
                 await connection
                 try:
-                    await connection.executescript("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+                    await connection.executescript(
+                        f"{DURABLE}; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {_LOG_BYTES}"
+                    )
                     if not self._connections and needs_migration(await _stored_revision(connection)):
                         from ledger.store.migrate import migrate_sqlite
 
@@ -154,6 +212,8 @@ class SqliteStore(Store):
                     if role == "writer":
                         # A savepoint keeps a copy of each page that changes, and would soon write those to a file.
                         await connection.executescript("PRAGMA temp_store = MEMORY")
+                    if "reader" in role:
+                        await connection.executescript("PRAGMA query_only = ON")
                     if role == _QUICK_READER:
                         await connection.executescript("PRAGMA busy_timeout = 0")
                         await connection.set_progress_handler(self._has_overrun, 1000)
@@ -175,6 +235,14 @@ class SqliteStore(Store):
             if cause := _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
                 raise Unavailable(f"The ledger {self._path} cannot be used: {cause}.") from error
             raise
+
+
+def _require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise Unavailable(
+            f"The ledger needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. Install Taskbell "
+            "with a Python from uv or conda-forge, which bring their own, or set `database` to a PostgreSQL URL."
+        )
 
 
 async def _stored_revision(connection: aiosqlite.Connection) -> str | None:

@@ -64,10 +64,14 @@ class Desk(Ledger):
         connected = tuple(presence.AccountHealth(*account, "connected", "bot") for account in accounts)
         await self.write(presence.check_in, presence.Service("node", "elsewhere", 1, connected))
 
-    async def set_people(self, *persons, owner="me", open_chats=()):
-        await self.write(membership.sync)
+    def use_people(self, *persons, owner="me", open_chats=()):
         people = People(persons, owner, tuple(map(Address.parse, open_chats)))
         self.current_rules = replace(self.current_rules, people=people)
+
+    async def set_people(self, *persons, **details):
+        """Change the settings under a running service."""
+        await self.write(membership.sync)
+        self.use_people(*persons, **details)
         await self.write(membership.sync)
 
     async def new(self, text="work", to=None, **details):

@@ -1,0 +1,77 @@
+"""`taskbell db restore`: what was open in the backup is neither repeated in silence nor trusted."""
+
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import postgres
+from tests.support.home import PEOPLE
+
+ME = "telegram:111"
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(home, fakes, store):
+    chat, ran = fakes["telegram"], home.path / "ran"
+    (home.path / "flow.yaml").write_text("steps: [{id: a, run: 'echo step >> ~/ran'}]")
+    with ExitStack() as stack:
+        first, second = (
+            stack.enter_context(postgres.scratch_database()) if store == "postgres" else None for _ in "12"
+        )
+        home.configure(chat, **PEOPLE, **{"database": first} if first else {})
+        token = (await home.cli("tokens", "add", "ci", "--json")).json["token"]
+        await home.cli("run", "--label", "Told before", "--", "true")
+        await home.cli("cron", "add", "--name", "Deploy", "--every", "1d", "--command", "echo deploy >> ~/ran")
+        queued = (await home.cli("cron", "run", "Deploy", "--json")).json["taskId"]
+        await home.cli("cron", "add", "--name", "Once", "--at", "2s", "--command", "echo once >> ~/ran")
+        flow = (await home.cli("tasks", "flow", "run", "flow.yaml", "--json")).json["flowId"]
+        if first:
+            dump = subprocess.check_output(["pg_dump", first])
+        else:
+            await home.cli("db", "backup", "backup")
+
+        await home.serve()
+        await home.task_where(task="Once", status="succeeded")
+        await home.task_where(taskId=queued, status="succeeded")
+        await home.task_where(parentFlowId=flow, status="succeeded")
+        assert "repeat" not in (await chat.wait_for_post(ME, "Told before")).text
+        (await home.cli("db", "restore", *[] if first else ["backup"])).refused(1, "running")
+        await home.stop()
+        chat.posts.clear()
+
+        if first:
+            subprocess.run(["psql", "-q", second], input=dump, check=True, capture_output=True)
+            home.configure(database=second)
+        said = await home.cli("db", "restore", *[] if first else ["backup"])
+        assert all(word in said.out for word in (queued, flow, "tokens confirm ci")), said
+        await home.serve()
+        assert "may be a repeat" in (await chat.wait_for_post(ME, "Told before")).text
+        for title in ("Deploy", flow):
+            assert "restored from a backup" in (await chat.wait_for_post(ME, title)).text
+        reporter = {"Authorization": f"Bearer {token}"}
+        assert (await home.api.get("/v1/tasks", headers=reporter)).status_code == 401
+        await home.cli("tokens", "confirm", "ci")
+        assert (await home.api.get("/v1/tasks", headers=reporter)).status_code == 200
+        assert sorted(ran.read_text().split()) == ["deploy", "once", "step"]
+
+        await home.cli("tasks", "retry", flow)
+        await home.task_where(parentFlowId=flow, status="succeeded")
+        assert sorted(ran.read_text().split()) == ["deploy", "once", "step", "step"]
+        await home.stop()
+
+
+async def test_a_file_that_is_no_backup_leaves_the_ledger_alone(home):
+    before = home.database.read_bytes()
+    (home.path / "notes").write_text("not a database")
+    (await home.cli("db", "restore", "notes")).refused(2, "not a backup")
+    (await home.cli("db", "restore", "missing")).refused(2, "no file")
+    assert home.database.read_bytes() == before
+
+
+async def test_a_damaged_ledger_can_be_replaced_and_is_kept(home):
+    await home.cli("db", "backup", "backup")
+    home.database.write_bytes(b"damaged" * 1000)
+    assert (await home.cli("db", "restore", "backup")).code == 0
+    assert await home.tasks() == []
+    assert [path.read_bytes() for path in home.database.parent.glob("replaced-*.sqlite")] == [b"damaged" * 1000]
