@@ -20,7 +20,7 @@ def start_logging(scrub: Callable[[str], str], level: int = logging.INFO) -> Non
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_Scrubbed(scrub))
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
-    for ours in ("bot", "adapters"):
+    for ours in ("bot", "adapters", "taskbell_client"):
         logging.getLogger(ours).setLevel(level)
     # They print tracebacks for what the adapters handle and report in a line.
     for sdk in _SDK_LOGGERS:

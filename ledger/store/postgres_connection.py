@@ -35,7 +35,7 @@ async def connect(url: str, *, for_long_work: bool = False) -> asyncpg.Connectio
                 ) from error
             raise
         except asyncpg.ClientConfigurationError as error:
-            raise Unavailable(f"The PostgreSQL URL cannot be used: {str(error).splitlines()[0]}.") from None
+            raise postgres_url.BadUrl(f"The PostgreSQL URL cannot be used: {str(error).splitlines()[0]}.") from None
         except FileNotFoundError as error:
             if "ssl" not in url:
                 raise
@@ -43,7 +43,7 @@ async def connect(url: str, *, for_long_work: bool = False) -> asyncpg.Connectio
                 f"A socket, or a file of `sslrootcert`, `sslcert` or `sslkey`, is missing: {error}."
             ) from None
         except (ValueError, OverflowError):
-            raise Unavailable(postgres_url.UNREADABLE) from None
+            raise postgres_url.BadUrl(postgres_url.UNREADABLE) from None
         except asyncpg.PostgresError as error:  # Such as a parameter that the server does not know.
             raise Unavailable(f"The PostgreSQL ledger cannot be used: {str(error).splitlines()[0]}.") from error
 

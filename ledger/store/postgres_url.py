@@ -5,7 +5,7 @@ import ssl
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-from ledger.errors import Unavailable
+from ledger.errors import Invalid, Unavailable
 
 # Its own message may quote a part of the password.
 UNREADABLE = "The PostgreSQL URL cannot be read. Check its port, and percent-encode its password."
@@ -27,8 +27,12 @@ _LACKING = {
 _TLS_OPTIONS = ("sslcrl", "ssl_min_protocol_version", "ssl_max_protocol_version")
 
 
+class BadUrl(Unavailable, Invalid):
+    """The URL itself must be corrected."""
+
+
 def connect_arguments(url: str) -> dict[str, Any]:
-    """Raises `Unavailable`, naming the option, where the connection would be less safe than the URL asks."""
+    """Raises `BadUrl`, naming the option, where the connection would be less safe than the URL asks."""
     base, _, query = url.partition("?")
     options = {name: value for name, value in parse_qsl(query) if name not in _IGNORED}
     arguments: dict[str, Any] = {"timeout": _timeout(options.pop("connect_timeout", "0"))}
@@ -38,7 +42,7 @@ def connect_arguments(url: str) -> dict[str, Any]:
         options |= {"sslmode": "verify-full", "sslrootcert": _root_certificates(options) or "system"}
     for name, harmless in _LACKING.items():
         if name in options and options.pop(name) not in harmless:
-            raise Unavailable(f"Taskbell cannot honour `{name}` in the PostgreSQL URL. Try sslmode=verify-full.")
+            raise BadUrl(f"Taskbell cannot honour `{name}` in the PostgreSQL URL. Try sslmode=verify-full.")
     if _root_certificates(options) == "system":
         arguments["ssl"] = _system_trust(options)
     return arguments | {"dsn": f"{base}?{urlencode(options)}" if options else base}
@@ -54,7 +58,7 @@ def _root_certificates(options: dict[str, str]) -> str | None:
 
 def _timeout(written: str) -> int:
     if not written.isdecimal():
-        raise Unavailable("`connect_timeout` in the PostgreSQL URL must be a whole number of seconds.")
+        raise BadUrl("`connect_timeout` in the PostgreSQL URL must be a whole number of seconds.")
     return int(written) or _CONNECT_SECONDS
 
 
@@ -62,9 +66,9 @@ def _system_trust(options: dict[str, str]) -> ssl.SSLContext:
     import truststore
 
     if options.get("sslmode", "verify-full") != "verify-full":
-        raise Unavailable("`sslrootcert=system` in the PostgreSQL URL needs sslmode=verify-full, as it does in psql.")
+        raise BadUrl("`sslrootcert=system` in the PostgreSQL URL needs sslmode=verify-full, as it does in psql.")
     for name in options.keys() & _TLS_OPTIONS:
-        raise Unavailable(f"Taskbell cannot honour `{name}` in the PostgreSQL URL with the system's certificates.")
+        raise BadUrl(f"Taskbell cannot honour `{name}` in the PostgreSQL URL with the system's certificates.")
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if "sslcert" in options:
         context.load_cert_chain(options["sslcert"], options.get("sslkey"), options.get("sslpassword"))

@@ -83,6 +83,7 @@ async def test_a_long_read_and_a_long_write_leave_the_event_loop_its_turns(sqlit
 
 
 async def test_a_cancelled_caller_leaves_no_transaction_open(desk):
+    await desk.write(lambda tx: tx.run("SELECT 1"))  # The first write begins with reading the people.
     writing = asyncio.create_task(desk.new())
     await asyncio.sleep(0)
     writing.cancel()
