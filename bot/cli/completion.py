@@ -9,6 +9,7 @@ from bot.state_folder import StateFolder
 from ledger import listing
 from ledger.errors import LedgerError
 from ledger.text import one_line
+from taskbell_client.location import service_in_environment
 
 _NEWEST_TASKS = 50
 
@@ -22,7 +23,7 @@ def task_ids() -> list[tuple[str, str]]:
 
     with suppress(SettingsError, LedgerError, OSError):
         settings = SettingsProvider(StateFolder.from_environment())
-        if settings.current.database or settings.folder.database.exists():
+        if not service_in_environment() and (settings.current.database or settings.folder.database.exists()):
             return asyncio.run(newest(settings))
     return []
 

@@ -1,5 +1,6 @@
 """Read what `taskbell cron add` and `edit` are given."""
 
+import os
 import re
 from dataclasses import replace
 from datetime import datetime
@@ -8,11 +9,14 @@ from zoneinfo import ZoneInfo
 
 from bot.cli import common
 from bot.durations import parse_duration
+from bot.local_zone import local_zone_name
 from bot.settings.model import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule, instants_of
 from ledger.errors import Invalid
 from ledger.timing import SECOND
+
+_UNNAMED = "This machine's time zone has no name"
 
 
 def session_target(written: str | None, payload: Payload, old: CronJob | None) -> str:
@@ -40,24 +44,29 @@ def payload(given: dict[PayloadKind, str], old: CronJob | None, node: str) -> Pa
 def schedule(
     cron: str | None, every: str | None, at: str | None, tz: str | None, old: CronJob | None, now: int
 ) -> Schedule:
-    from tzlocal import get_localzone_name
-
-    zone = common.parsed(parse_zone, tz or (old.schedule.tz if old else get_localzone_name() or "UTC"), "--tz")
+    name = tz or (old and old.schedule.tz) or local_zone_name()
+    zone = common.parsed(parse_zone, name, "--tz") if name else None
+    key = zone.key if zone else ""
     given = sum(option is not None for option in (cron, every, at))
     if old and not given:
-        return replace(old.schedule, tz=zone.key)
+        return replace(old.schedule, tz=key)
     if given != 1:
         raise Invalid("Say when, with one of --cron, --every and --at.")
     if at is not None:
-        return Schedule(zone.key, start=common.parsed(lambda text: _instant(text, zone, now), at, "--at"))
-    return (
-        Schedule(zone.key, cron=" ".join(cron.split()))
-        if cron is not None
-        else Schedule(zone.key, every=common.duration(every, "--every"), start=now)
-    )
+        return Schedule(key, start=common.parsed(lambda text: _instant(text, zone, now), at, "--at"))
+    if cron is not None:
+        return Schedule(_known(zone).key, cron=" ".join(cron.split()))
+    return Schedule(key, every=common.duration(every, "--every"), start=now)
 
 
-def _instant(text: str, zone: ZoneInfo, now: int) -> int:
+def _known(zone: ZoneInfo | None) -> ZoneInfo:
+    if zone is None:
+        whose = f"TZ={os.environ['TZ']} is not the name of a time zone" if os.environ.get("TZ") else _UNNAMED
+        raise Invalid(f"{whose}, so the time is unclear. Name one with --tz, such as --tz Europe/Madrid.")
+    return zone
+
+
+def _instant(text: str, zone: ZoneInfo | None, now: int) -> int:
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError as error:
@@ -67,7 +76,10 @@ def _instant(text: str, zone: ZoneInfo, now: int) -> int:
                 f"{text!r} is not a time{why}. Write it like '2027-03-01 09:00', or as a delay like 20m."
             ) from None
         return now + parse_duration(text.strip().removeprefix("+"))
-    instants = [round(moment.timestamp() * SECOND)] if moment.tzinfo else instants_of(moment, zone)
+    if moment.tzinfo:
+        return round(moment.timestamp() * SECOND)
+    zone = _known(zone)
+    instants = instants_of(moment, zone)
     if len(instants) != 1:
         what = (
             "comes twice, when the clocks go back. Add its offset, as in +01:00"

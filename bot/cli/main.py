@@ -1,6 +1,7 @@
 """The commands, and how their errors become a sentence and an exit code."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,6 +10,9 @@ import typer
 
 from bot.errors import Refusal, SettingsError
 from ledger.errors import Invalid, LedgerError
+
+# The first three report to that service, and the others set one up or start one here.
+_WORK_WITH_A_URL = ("run", "progress", "flush", "init", "demo", "serve")
 
 
 def _print_version(wanted: bool) -> None:
@@ -20,11 +24,19 @@ def _print_version(wanted: bool) -> None:
 
 
 def taskbell(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Track background work, and be told in chat when it ends."""
+    command, is_remote = context.invoked_subcommand, os.environ.get("TASKBELL_URL", "").strip()
+    if is_remote and command not in _WORK_WITH_A_URL and not (context.resilient_parsing or "--help" in sys.argv):
+        raise Refusal(
+            f"TASKBELL_URL names a service to report to, but `taskbell {command}` works only on this machine's own "
+            "ledger. Run it on the service's machine, or use the HTTP API. If you do mean this machine, unset "
+            "TASKBELL_URL."
+        )
 
 
 def build_app(words: Sequence[str] = ()) -> typer.Typer:

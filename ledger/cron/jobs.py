@@ -70,7 +70,7 @@ class CronJob:
             "cron": schedule.cron,
             "everyMs": schedule.every,
             "at": None if schedule.cron or schedule.every else schedule.start,
-            "tz": schedule.tz,
+            "tz": schedule.tz or None,
             "kind": payload.kind,
             "runs": tx.scrub(payload.value),
             "cwd": payload.cwd,

@@ -26,7 +26,7 @@ _ALIASES = {
 class Schedule:
     """One of a crontab expression, an interval counted from `start`, or the single instant `start`."""
 
-    tz: str
+    tz: str  # Empty if it is not known, which only an expression cannot do without.
     cron: str | None = None
     every: int | None = None
     start: int = 0
@@ -66,7 +66,7 @@ class Schedule:
             yield (instant := later)
 
     def written(self, instant: int) -> str:
-        return datetime.fromtimestamp(instant / SECOND, ZoneInfo(self.tz)).strftime("%a %Y-%m-%d %H:%M:%S %Z")
+        return datetime.fromtimestamp(instant / SECOND, ZoneInfo(self.tz or "UTC")).strftime("%a %Y-%m-%d %H:%M:%S %Z")
 
     def __str__(self) -> str:
         if self.cron is not None:
