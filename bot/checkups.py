@@ -5,6 +5,7 @@ import shlex
 import shutil
 import stat
 from collections.abc import Iterator
+from pathlib import Path
 
 from adapters.contract import Adapter, Checkup
 from bot import platforms, views
@@ -12,9 +13,9 @@ from bot.errors import SettingsError
 from bot.logs import start_logging
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import audit, listing
+from ledger import audit, listing, openclaw
 from ledger.database import Ledger
-from ledger.errors import Unavailable
+from ledger.errors import Invalid, Unavailable
 from ledger.paths import typed_path
 from ledger.people import UNCLAIMED
 from ledger.text import plural
@@ -44,6 +45,7 @@ async def examine(folder: StateFolder) -> list[Checkup]:
             *_agents(settings),
             *await _accounts(settings),
             *await _ledger(ledger),
+            *[await _import(ledger, database) for database in openclaw.databases_under(folder.path)],
             *_files(folder),
         ]
     return [Checkup(scrub(checkup.finding), scrub.optional(checkup.fix)) for checkup in found]
@@ -116,6 +118,25 @@ async def _ledger(ledger: Ledger) -> list[Checkup]:
             else "The service is not running: `taskbell serve` starts it."
         ),
     ]
+
+
+async def _import(ledger: Ledger, database: Path) -> Checkup:
+    try:
+        tasks, flows = await openclaw.import_from(ledger, database)
+    except Unavailable as error:
+        return Checkup(f"{database} was not imported. {error}", "Mend the ledger, and run this again.")
+    except (Invalid, OSError) as error:
+        return Checkup(str(error), f"Replace {database} with a good copy, or move it out of the state folder.")
+    finding = (
+        f"Imported {plural(tasks.imported, 'task')} and {plural(flows.imported, 'flow')} from OpenClaw's {database}."
+        if tasks.imported or flows.imported
+        else f"OpenClaw's {database} has nothing new to import."
+    )
+    if skipped := len(tasks.skipped + flows.skipped):
+        finding += (
+            f" {plural(skipped, 'row')} skipped: `taskbell doctor --import {shlex.quote(str(database))}` says why."
+        )
+    return Checkup(finding)
 
 
 def _files(folder: StateFolder) -> Iterator[Checkup]:

@@ -72,7 +72,9 @@ async def create(tx: Tx, new: NewTask) -> Task:
     timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
     whose = await ownership.columns(tx, new.asking, new.flow or parent)
     label = one_line(tx.scrub(new.label or ""), 200) or None
-    watch_key = f"{new.asking.created_by} {whose['requested_by']} {new.source_id or label or one_line(text, 200)}"
+    watch_key = watches.key_of(
+        new.asking.created_by, whose["requested_by"], new.source_id or label or one_line(text, 200)
+    )
     is_watched = new.only_failures or bool(new.expect_every)
     task = await tasks.insert(
         tx,
@@ -108,7 +110,9 @@ async def create(tx: Tx, new: NewTask) -> Task:
     if new.launch:
         await launches.add(tx, task, *new.launch)
     if is_watched or new.lease or new.expect_every == 0:
-        await watches.run_began(tx, task, watch_key, new.expect_every, is_watched=is_watched)
+        await watches.run_began(
+            tx, task, watch_key, new.expect_every, is_watched=is_watched, is_ephemeral=new.ephemeral_host
+        )
     await live_cards.mark_outdated(tx, task)
     return await following.task_made(tx, task)
 

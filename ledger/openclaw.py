@@ -64,9 +64,13 @@ async def import_from(ledger: Ledger, path: Path) -> tuple[Tally, Tally]:
     return task_tally, flow_tally
 
 
+def databases_under(folder: Path) -> list[Path]:
+    return [folder / name for name in _DATABASES if (folder / name).is_file()]
+
+
 def _databases_in(path: Path) -> list[Path]:
     path = typed_path(path)
-    found = [path] if path.is_file() else [path / name for name in _DATABASES if (path / name).is_file()]
+    found = [path] if path.is_file() else databases_under(path)
     if not found:
         what = f"has none of {', '.join(_DATABASES)}" if path.is_dir() else "does not exist"
         raise NotFound(f"{path} {what}.")
@@ -100,7 +104,11 @@ async def _copy(
             rows.append(convert(tx, source) | _common(tx, source))
         except (KeyError, TypeError, ValueError) as error:
             tally.skipped.append(tx.scrub(f"{kind} {source.get(f'{kind}_id')}: {error}"))
-    added = await tx.insert_all_new(table, rows)
+    # The ids outlive the rows, so that a later import does not bring back what the sweep has removed.
+    ids = [row[f"{kind}_id"] for row in rows]
+    known = set(await tx.column("SELECT id FROM imported_ids WHERE kind = :kind AND id IN :ids", kind=kind, ids=ids))
+    await tx.insert_all_new("imported_ids", [{"kind": kind, "id": each} for each in ids if each not in known])
+    added = await tx.insert_all_new(table, [row for row in rows if row[f"{kind}_id"] not in known])
     tally.imported += added
     tally.already_here += len(rows) - added
 

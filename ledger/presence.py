@@ -1,10 +1,12 @@
 """Which nodes are serving this ledger, and for how long none was."""
 
 import json
+import socket
 from dataclasses import asdict, dataclass
 
 from ledger.messages import UNSENT
-from ledger.tasks import ACTIVE
+from ledger.tasks import ACTIVE, Task
+from ledger.text import one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -90,6 +92,16 @@ async def checked_in(tx: Tx) -> list[Service]:
         )
         for row in rows
     ]
+
+
+async def remote_host(tx: Tx, task: Task) -> str | None:
+    """The name to show for a task's machine, unless that is the only one that serves the ledger."""
+    if not task.lease_node or (task.launched and not tx.node):
+        return None
+    serving = await tx.column(
+        f"SELECT DISTINCT host FROM services WHERE seen_at > (SELECT max(seen_at) FROM services) - {_ABSENT_AFTER}"
+    )
+    return None if (serving or [socket.gethostname()]) == [task.lease_node] else one_line(tx.scrub(task.lease_node), 64)
 
 
 async def other_nodes(tx: Tx) -> list[str]:

@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import approvals, files, launches, live_cards, notices, results, tasks, timeline, watches
+from ledger import approvals, files, launches, live_cards, notices, presence, results, tasks, timeline, watches
 from ledger.cron import history
 from ledger.errors import Conflict
 from ledger.flows import following
-from ledger.notices import Kind
+from ledger.notices import Facts, Kind
 from ledger.results import Outcome
 from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status, Task, Tells
 from ledger.text import one_line
@@ -120,7 +120,7 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
         told = {notice.kind for notice in await notices.select(tx, "task_id = :id", id=task.task_id)}
         if Kind.RESULT in told and Kind.LATE_RESULT not in told:
             remark = f"This result came after the task was reported {task.status.spoken}."
-            facts = results.facts_of(task, outcome, at or tx.now, remark)
+            facts = await _facts(tx, task, outcome, at or tx.now, remark)
             task = await tasks.update(tx, task, cleanup_after=tx.now + tx.timing.keep)
             task = await results.tell(tx, task, facts, Kind.LATE_RESULT)
     return task
@@ -153,9 +153,15 @@ async def show_change(tx: Tx, task: Task) -> None:
     await following.task_changed(tx, task)
 
 
+async def _facts(tx: Tx, task: Task, outcome: Outcome, at: int, remark: str = "") -> Facts:
+    if host := await presence.remote_host(tx, task):
+        remark = f"On {host}. {remark}".strip()
+    return results.facts_of(task, outcome, at, remark)
+
+
 async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
     remark = await launches.close(tx, task) if task.launched else ""
-    facts = results.facts_of(task, Outcome.of(task), at, remark)
+    facts = await _facts(tx, task, Outcome.of(task), at, remark)
     if task.runtime is Runtime.CRON and await history.run_ended(tx, task, facts):
         return await tasks.get(tx, task.task_id)
     speaks_for_it = "task_id = :id AND status IN ('queued', 'running', 'cancelled')"
@@ -176,7 +182,7 @@ async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
     given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
     for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
         if task.status.is_failure or is_mute or child.status.is_failure or await files.attachments(tx, child.task_id):
-            await results.tell(tx, child, results.facts_of(child, Outcome.of(child), child.ended_at or tx.now))
+            await results.tell(tx, child, await _facts(tx, child, Outcome.of(child), child.ended_at or tx.now))
 
 
 async def _cancel_descendants(tx: Tx, task: Task) -> None:

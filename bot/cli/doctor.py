@@ -18,7 +18,10 @@ def doctor(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the settings, tokens, scopes, file modes and database, and name each fix."""
+    """Check the settings, tokens, scopes, file modes and database, and name each fix.
+
+    It also imports any OpenClaw task and flow databases that lie in the state folder.
+    """
     if source:
         _import(source, as_json)
         return

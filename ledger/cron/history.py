@@ -1,6 +1,8 @@
 """Each slot of a cron job and what came of it. A slot is a row before it is a run, so it fires once."""
 
+import json
 from collections import deque
+from dataclasses import asdict, replace
 from typing import Any
 
 from ledger import notices, ownership, results, watches
@@ -12,11 +14,13 @@ from ledger.ownership import Asking
 from ledger.results import Outcome
 from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip
+from ledger.timing import HOUR, spell_duration
 from ledger.transaction import Tx
 
 KEPT_RUNS = 1000
 _TEXT_WIDTH = 2000
 _PUNCTUAL_WITHIN = 60_000
+_LONG_RUN = 2 * HOUR
 
 
 async def claim_slot(tx: Tx, job: CronJob) -> int | None:
@@ -34,22 +38,32 @@ async def claim_slot(tx: Tx, job: CronJob) -> int | None:
     if list(in_time) != [first]:
         more = "Later slots may have been missed too." if schedule.cron or schedule.every else ""
         await _record(tx, job, first, "missed", f"The service was not running. {more}".strip())
+    if first < earliest:
+        await _alert(tx, job, _miss(job, first, earliest, in_time[0] if in_time else None, tx.now))
     if not in_time:
-        if not (schedule.cron or schedule.every):
-            await _alert(tx, job, f"It did not run at {schedule.written(first)}, because the service was down.")
         return None
     if await is_running(tx, job):
         await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
-        skipped = await tx.value(
-            """SELECT count(*) FROM cron_runs WHERE job_id = :id AND status = 'skipped'
-               AND id > (SELECT max(id) FROM cron_runs WHERE job_id = :id AND status = 'running')""",
-            id=job.job_id,
-        )
-        # One skip is a slow run. More may be a hung one.
-        if skipped > 1 and watches.is_worth_telling(skipped):
-            await _alert(tx, job, f"{skipped} slots in a row were skipped, because one run is still going.")
+        await _tell_of_skips(tx, job)
         return None
     return await _record(tx, job, in_time[0], "running")
+
+
+async def rewind(tx: Tx, future: int) -> None:
+    """Give back the slots that a clock that was ahead has passed over. Those that ran stay taken."""
+    for job in await jobs.select(tx, "enabled"):
+        schedule, row = job.schedule, {"job_id": job.job_id}
+        if schedule.every and schedule.start > future:
+            schedule = replace(schedule, start=tx.now)
+            await tx.update("cron_jobs", row, schedule=json.dumps(asdict(schedule)))
+        slot = schedule.next_after(tx.now)
+        if slot is None or (job.next_run_at is not None and job.next_run_at <= slot):
+            continue
+        ahead = "job_id = :job_id AND slot_at > :now"
+        await tx.run(f"DELETE FROM cron_runs WHERE {ahead} AND status IN ('missed', 'skipped')", **row)
+        taken = set(await tx.column(f"SELECT slot_at FROM cron_runs WHERE {ahead}", **row))
+        free = (slot for slot in schedule.slots_after(tx.now) if slot not in taken)
+        await tx.update("cron_jobs", row, next_run_at=next(free, None))
 
 
 async def claim_by_hand(tx: Tx, job: CronJob) -> int:
@@ -112,6 +126,35 @@ async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
     return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
 
 
+async def _tell_of_skips(tx: Tx, job: CronJob) -> None:
+    """One skip behind a short run is only a slow run. More, or one behind a long run, may be a hung one."""
+    (run,) = await tx.rows(
+        "SELECT * FROM cron_runs WHERE job_id = :id AND status = 'running' ORDER BY id DESC LIMIT 1", id=job.job_id
+    )
+    skipped = await tx.value(
+        "SELECT count(*) FROM cron_runs WHERE job_id = :id AND status = 'skipped' AND id > :run",
+        id=job.job_id,
+        run=run["id"],
+    )
+    taken = tx.now - run["created_at"]
+    if watches.is_worth_telling(skipped) and (skipped > 1 or taken >= _LONG_RUN):
+        what = f"{skipped} slots in a row were" if skipped > 1 else "A slot was"
+        why = f"one run is still going: {run['task_id']}, for {spell_duration(taken)}"
+        await _alert(tx, job, f"{what} skipped, because {why}.")
+
+
+def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: int) -> str:
+    """`first` is the first slot that was missed, and those from `earliest` on are within the grace."""
+    schedule = job.schedule
+    second, following = schedule.next_after(first), schedule.next_after(now)
+    later = " or at later times" if second and second < (late_slot or earliest) else ""
+    text = f"It did not run at {schedule.written(first)}{later}, because the service was down."
+    if late_slot:
+        return f"{text} Its schedule goes on from {schedule.written(late_slot)}."
+    upcoming = f" Its next run is at {schedule.written(following)}." if following else ""
+    return f"{text}{upcoming} To run it now: taskbell cron run {job.job_id}"
+
+
 async def _alert(tx: Tx, job: CronJob, text: str) -> None:
     origin = job.failure_to or job.origin
     requester = job.requester_among(tx.people)
@@ -124,8 +167,9 @@ async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: st
     row = await tx.insert_new(
         "cron_runs", job_id=job.job_id, slot_at=slot, status=status, error=error, created_at=tx.now
     )
+    # A slot that ran early, under a wrong clock, is kept until it has passed.
     await tx.run(
-        f"""DELETE FROM cron_runs WHERE job_id = :id AND status <> 'running'
+        f"""DELETE FROM cron_runs WHERE job_id = :id AND status <> 'running' AND coalesce(slot_at, 0) <= :now
             AND id <= (SELECT id FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS})""",
         id=job.job_id,
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from bot.runtimes import cron, retrying
-from ledger import launches, maintenance, tasks, transitions, watches
+from ledger import approvals, launches, maintenance, tasks, transitions, watches
 from ledger.addresses import Origin
 from ledger.creation import Lease
 from ledger.cron import history, jobs
@@ -12,8 +12,7 @@ from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.errors import Conflict
 from ledger.flows import records
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Status
+from ledger.tasks import Status
 from ledger.timing import HOUR, MINUTE
 from tests.support.ledgers import Desk
 
@@ -41,7 +40,7 @@ async def test_a_slot_fires_once_whoever_looks_and_even_if_the_clock_goes_back(d
     async def another_node():
         async with Desk(desk.database) as other:
             other.frozen_at = desk.clock()
-            await other.write(cron.fire_if_due, shop.settings, job.job_id)
+            await cron.fire(other, shop.settings, job)
 
     await asyncio.gather(*(another_node() for _ in range(5)))
     await shop.run_next()
@@ -73,9 +72,9 @@ async def test_after_downtime_one_late_run_is_made_within_the_grace(desk, shop, 
 
 async def test_a_run_still_going_skips_the_slot_and_a_run_by_hand_leaves_the_schedule_alone(desk, shop):
     job = await add(desk)
-    await desk.write(cron.run_by_hand, shop.settings, job)
+    await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
     with pytest.raises(Conflict, match="still going"):
-        await desk.write(cron.run_by_hand, shop.settings, job)
+        await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
     assert (await desk.read(jobs.find, job.job_id)).next_run_at == job.next_run_at
     desk.skip(HOUR)
     await shop.run_next()
@@ -146,7 +145,7 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
         [("failed", 60)],
     )
     flow = await desk.read(retrying.what_to_retry, await desk.read(tasks.get, notice.task_id))
-    await desk.write(retrying.retry, shop.settings, flow, Asking(created_by=SERVICE))
+    await retrying.retry_as_operator(desk, shop.settings, flow.ref)
     assert await shop.run_next() == "b"
     assert (await shop.fresh(flow)).status == (await desk.notices())[-1].facts.status == "succeeded"
     assert [(each.address, "works again" in each.facts.remark) for each in await desk.notices()] == [
@@ -156,12 +155,12 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     assert await slots(desk, job) == [("failed", 60), ("succeeded", None)]
     with pytest.raises(Conflict, match="already retried"):
         old = await desk.read(retrying.what_to_retry, await desk.read(tasks.get, notice.task_id))
-        await desk.write(retrying.retry, shop.settings, old, Asking(created_by=SERVICE))
+        await retrying.retry_as_operator(desk, shop.settings, old.ref)
 
 
 async def test_a_retry_needs_the_rights_for_what_the_job_is_now(desk, shop):
     job = await add(desk)
-    run = await desk.write(cron.run_by_hand, shop.settings, job)
+    run = await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
     await desk.write(jobs.save, replace(job, payload=Payload(PayloadKind.JOB, "deploy", "/"), requested_by="ana"))
     assert await desk.read(retrying.rights_for, run) == retrying.Rights("deploy", None, "ana")
 
@@ -177,7 +176,7 @@ async def test_a_job_never_stops_working_in_silence(desk, shop):
     for _ in range(4):
         desk.skip(HOUR)
         await shop.tick()
-    assert await told() == ["3 slots in a row were skipped, because one run is still going."]
+    assert await told() == [f"3 slots in a row were skipped, because one run is still going: {hung.task_id}, for 3h."]
     await desk.write(jobs.remove, job)
     await shop.end(hung, Status.FAILED)
     assert (await told())[1:] == ["It broke."]
@@ -186,7 +185,9 @@ async def test_a_job_never_stops_working_in_silence(desk, shop):
     assert "because the service was down" in (await told())[2]
     (shop.folder / "flow.yaml").write_text("steps: [{id: a, approval: {timeout: 1h}}, {id: b, run: x}]")
     payload = Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/")
-    await desk.write(cron.run_by_hand, shop.settings, await desk.write(jobs.save, replace(once, payload=payload)))
+    gated = await desk.write(jobs.save, replace(once, payload=payload))
+    await desk.write(cron.run_now, await cron.prepare(shop.settings, gated))
+    await desk.write(approvals.mark_shown, (await desk.notices("kind = 'approval'"))[0].approval_id)
     desk.skip(HOUR)
     assert (await told())[3:] == ["Step a was not answered in time."]
 
@@ -204,7 +205,7 @@ async def test_a_blocked_flow_gives_way_to_the_next_run(desk, shop):
 async def test_cancelling_a_cron_run_cancels_its_waiting_flow(desk, shop):
     (shop.folder / "flow.yaml").write_text("steps: [{id: a, approval: required}, {id: b, run: x}]")
     job = await add(desk, payload=Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/"))
-    await desk.change(transitions.cancel, await desk.write(cron.run_by_hand, shop.settings, job), "me")
+    await desk.change(transitions.cancel, await desk.write(cron.run_now, await cron.prepare(shop.settings, job)), "me")
     (flow,) = await desk.read(records.select, "TRUE")
     assert ((await shop.fresh(flow)).status, await desk.notices(), await desk.read(launches.ready)) == (
         "cancelled",
@@ -236,7 +237,7 @@ async def test_a_label_that_stops_running_is_told_once(desk):
         return [notice.facts.text for notice in await desk.notices("kind = 'alert'")]
 
     long_run = await desk.started(label="backup", expect_every=HOUR, lease=Lease(HOUR))
-    assert await alerts_after(2 * HOUR) == []
+    assert await alerts_after(HOUR) == []
     await desk.finish(long_run)
     assert await alerts_after(HOUR) == []
     assert (

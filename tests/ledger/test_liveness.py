@@ -123,12 +123,13 @@ async def test_retention(desk):
         assert await desk.read(lambda tx, table=table: tx.value(f"SELECT count(*) FROM {table}")) == 0
 
 
-async def test_the_sweep_gets_through_more_than_one_batch(desk, monkeypatch):
-    monkeypatch.setattr(maintenance, "_BATCH", 2)
-    for _ in range(5):
+async def test_the_sweep_gets_through_more_than_one_batch(desk):
+    count = 2 * maintenance._PRUNED_AT_ONCE + 1
+    for _ in range(count):
         await desk.ended(notify_policy=NotifyPolicy.SILENT)
     desk.skip(8 * DAY)
-    assert (await maintenance.sweep(desk)).pruned == 5
+    assert (await maintenance.sweep(desk)).pruned == count
+    assert await desk.read(tasks.select, "TRUE") == []
 
 
 async def test_healthy_use_gives_no_findings(desk):

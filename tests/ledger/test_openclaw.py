@@ -76,6 +76,8 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
 
     assert await maintenance.sweep(desk) == maintenance.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
     assert {(finding.code, finding.fix.split()[2]) for finding in await desk.read(audit.findings)} == {("lost", "show")}
+    assert (await import_from(desk, folder))[0].imported == 0
+    assert await desk.read(tasks.select, "task_id = 'expired'") == []
     await desk.change(transitions.cancel, fresh, "me")
     with pytest.raises(Conflict, match="never notify"):
         await desk.change(results.redeliver, fresh)

@@ -1,0 +1,163 @@
+"""Recurring work on several hosts, with stuck runs, replaced tokens and missed slots."""
+
+import pytest
+
+from bot import reports
+from ledger import tokens, watch_hosts, watches
+from ledger.creation import Lease
+from ledger.tasks import Status
+from ledger.timing import DAY, HOUR, MINUTE
+from tests.ledger.test_cron import add
+
+OK, BAD = Status.SUCCEEDED, Status.FAILED
+
+
+async def run_on(desk, host, status, **details):
+    """The remark of the notice that the run earns, if it earns one."""
+    desk.skip(MINUTE)
+    task = await desk.ended(label="sync", only_failures=True, host=host, status=status, **details)
+    return "".join(notice.facts.remark for notice in await desk.notices() if notice.task_id == task.task_id)
+
+
+async def alerts_after(desk, duration):
+    desk.skip(duration)
+    await desk.write(watches.tell_overdue)
+    return [notice.facts.text for notice in await desk.notices("kind = 'alert'")]
+
+
+async def start_hourly(desk):
+    return await desk.started(label="sync", only_failures=True, expect_every=HOUR, lease=Lease(DAY, node="web1"))
+
+
+async def test_a_hung_run_is_told_once_by_name_and_so_is_its_end(desk):
+    hung = await start_hourly(desk)
+    assert await alerts_after(desk, HOUR) == []
+    told = f"It is overdue: the run {hung.task_id} on web1 has not ended after 1h 1m, and one is expected every 1h."
+    assert await alerts_after(desk, MINUTE) == await alerts_after(desk, 9 * HOUR) == [told]
+    await desk.finish(hung)
+    assert (await desk.notices())[-1].facts.remark == "On web1. This is the run that was overdue."
+    assert (await alerts_after(desk, 2 * HOUR))[1:] == ["It has not run for 2h, and is expected every 1h."]
+
+
+@pytest.mark.parametrize("later_runs_end", [False, True])
+async def test_later_runs_do_not_hide_a_hung_one(desk, later_runs_end):
+    hung = await start_hourly(desk)
+    for _ in range(4):
+        await alerts_after(desk, HOUR)
+        later = await start_hourly(desk)
+        if later_runs_end:
+            await desk.finish(later)
+    (alert,) = await alerts_after(desk, 0)
+    assert hung.task_id in alert
+    assert len(await alerts_after(desk, 2 * HOUR)) == 1 + later_runs_end
+
+
+async def test_one_hosts_success_does_not_clear_anothers_failure(desk):
+    assert (await run_on(desk, "web1", BAD)).startswith("On web1. You will hear again")
+    assert await run_on(desk, "web2", OK) == await run_on(desk, "web3", OK) == await run_on(desk, None, OK) == ""
+    assert (await run_on(desk, "web2", BAD)).startswith("On web2. You will hear again")
+    desk.skip(9 * DAY)
+    assert await run_on(desk, "web4", OK) == ""
+    assert await run_on(desk, "web1", OK) == "On web1. It works again, after 1 failure. It has not recovered on web2."
+    assert await run_on(desk, "web2", OK) == "On web2. It works again, after 1 failure."
+
+
+@pytest.mark.parametrize(
+    ("name", "details"),
+    [
+        ("3f9c2a7b1d0{}", {}),
+        ("fv-az1234-56{}", {}),
+        ("runner-ab12-project-7-concurrent-{}", {}),
+        ("backup-2847123{}-x7k2p", {}),
+        ("worker{}", {"ephemeral_host": True}),
+    ],
+)
+async def test_hosts_with_a_new_name_each_run_share_one_count_and_recover(sqlite_desk, name, details):
+    told = [
+        await run_on(sqlite_desk, name.format(n), status, **details) for n, status in enumerate([BAD] * 4 + [OK] * 2)
+    ]
+    assert [bool(remark) for remark in told] == [True, False, True, False, True, False]
+    assert told[4].endswith("It works again, after 4 failures.")
+
+
+async def test_containers_that_run_side_by_side_are_two_hosts(desk):
+    one, other = "3f9c2a7b1d01", "77aa0c5e9b42"
+    for host, status in ((one, OK), (other, OK), (one, BAD)):
+        await run_on(desk, host, status)
+    assert await run_on(desk, other, OK) == ""
+    assert "works again" in await run_on(desk, one, OK)
+
+
+async def test_plain_names_that_never_come_back_recover_too(desk):
+    for host, status in (("amber", OK), ("birch", BAD)):
+        await run_on(desk, host, status)
+        desk.skip(DAY)
+    assert "works again" in await run_on(desk, "cedar", OK)
+
+
+async def test_only_so_many_healthy_hosts_are_remembered(sqlite_desk, monkeypatch):
+    monkeypatch.setattr(watch_hosts, "KEPT_HOSTS", 2)
+    for number, status in enumerate([BAD, OK, OK, OK, OK]):
+        await run_on(sqlite_desk, f"web{number}", status)
+    kept = await sqlite_desk.read(lambda tx: tx.column("SELECT host FROM watch_hosts ORDER BY host"))
+    assert kept == ["web0", "web3", "web4"]
+
+
+async def test_a_notice_names_a_host_unless_it_is_the_services_own(desk):
+    await desk.check_in()
+    for host in ("elsewhere", "gpu-box"):
+        await desk.ended(lease=Lease(HOUR, node=host))
+    assert [notice.facts.remark for notice in await desk.notices()] == ["", "On gpu-box."]
+
+
+@pytest.mark.parametrize("new_name", ["ci", "ci-2027"])
+async def test_a_replaced_token_goes_on_with_the_same_watch(desk, new_name):
+    async def report(name, status):
+        caller = reports.Caller(await desk.read(tokens.identify, await desk.write(tokens.add, name, "ana", [])))
+        body = reports.Create(task="sync", onlyFailures=True, expectEverySeconds=3600)
+        task, _ = await desk.write(reports.create, caller, body, None)
+        await desk.finish(task, status)
+        await desk.write(tokens.remove, name)
+
+    await report("ci", BAD)
+    desk.skip(HOUR)
+    await report(new_name, OK)
+    assert await alerts_after(desk, HOUR) == []
+    assert (await desk.notices())[-1].facts.remark == "It works again, after 1 failure."
+
+
+async def test_a_token_cannot_clear_the_operators_failure_or_another_persons(desk):
+    await run_on(desk, None, BAD)
+    await run_on(desk, None, BAD, created_by="token:a:1", requester="ana")
+    assert await run_on(desk, None, OK, created_by="token:b:2") == ""
+
+
+@pytest.mark.parametrize(
+    ("every", "down_for", "words"),
+    [
+        (DAY, DAY + 61 * MINUTE, ["UTC, because the service was down", "Its next run is at", "taskbell cron run u"]),
+        (DAY, 3 * DAY + 2 * HOUR, ["or at later times", "Its next run is at"]),
+        (HOUR, 5 * HOUR, ["or at later times", "Its schedule goes on from"]),
+        (DAY, DAY + 59 * MINUTE, None),
+        (MINUTE, 10 * MINUTE, None),
+    ],
+)
+async def test_a_slot_that_is_missed_beyond_its_grace_is_told_once(desk, shop, every, down_for, words):
+    job = await add(desk, every)
+    desk.skip(down_for)
+    await shop.tick()
+    await shop.tick()
+    alerts = await alerts_after(desk, 0)
+    assert len(alerts) == bool(words)
+    if words:
+        assert all(part in alerts[0] for part in (job.schedule.written(job.next_run_at), *words))
+
+
+async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(desk, shop):
+    await add(desk, DAY)
+    desk.skip(DAY)
+    hung = await shop.claim()
+    desk.skip(DAY)
+    await shop.tick()
+    told = f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
+    assert await alerts_after(desk, 0) == [told]
