@@ -26,13 +26,14 @@ from bot.runtimes import revoking
 from bot.runtimes.agent_desk import AgentDesk
 from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.launcher import Launcher
+from bot.scheduler import LONGEST_ALARM, bring_forward
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
-from ledger import liveness, maintenance, membership, presence, sessions
+from ledger import clock_repair, liveness, maintenance, membership, presence, sessions
 from ledger.addresses import CONSOLE
 from ledger.agents import recovery
 from ledger.people import direct_session
-from ledger.timing import SECOND
+from ledger.timing import SECOND, system_clock
 from ledger.transaction import Tx
 
 logger = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ class Service:
         )
         self._synced_people = settings.rules.people
         self._enforced_settings = settings.current
+        self._clock_returns = system_clock.returns
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -109,6 +111,7 @@ class Service:
             keep("Closing idle agents", self._agents.tidy)
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
+            keep("Watching the clock", self._watch_clock)
             server = Server(create_app(self._settings, self.ledger, token))
             stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
             yield
@@ -142,6 +145,13 @@ class Service:
         self._scheduler.shutdown()
         await asyncio.sleep(0)  # The shutdown takes effect on the loop's next turn.
 
+    async def _watch_clock(self) -> None:
+        timing = self._settings.rules.timing
+        bring_forward(self._scheduler, max(LONGEST_ALARM, timing.wake_merge, timing.first_sweep))
+        if (returns := system_clock.returns) != self._clock_returns:
+            await self.ledger.write(clock_repair.follow_clock, was_ahead=True)
+            self._clock_returns = returns
+
     def _account_changed(self) -> None:
         self._health_changed.set()
         self._sender.wake()
@@ -149,6 +159,7 @@ class Service:
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
         service = presence.Service(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        await clock_repair.follow_clock(tx)
         await presence.check_in(tx, service)
 
     async def _take_duties(self) -> None:
@@ -177,6 +188,7 @@ class Service:
 
     async def _stay_checked_in(self) -> None:
         while True:
+            await attempt("Sharing the time", partial(asyncio.to_thread, system_clock.publish))
             await wait_for(self._health_changed, presence.CHECK_IN_EVERY / SECOND)
             self._health_changed.clear()
             await self.ledger.write(self._check_in)

@@ -47,16 +47,22 @@ class SteadyClock:
         self._believed: _Reading | None = None
         self._offset_before_jump: int | None = None
         self._file: Path | None = None
+        self.returns = 0  # How often it has come back from a jump ahead that it had believed.
 
     def __call__(self) -> int:
         with self._lock:
             wall, uptime = self._wall(), self._uptime()
             offset, own = wall - uptime, self._believed
             if own is None or not _are_close(own.offset, offset):
-                if earlier := self._reason_to_doubt(uptime, offset):
+                if own and self._offset_before_jump is not None and _are_close(self._offset_before_jump, offset):
+                    # It is back where it was before a jump, which is believed at once.
+                    self.returns += offset < own.offset
+                    self._offset_before_jump = None
+                elif earlier := self._reason_to_doubt(uptime, offset):
                     self._believed = earlier
                     return uptime + earlier.offset
-                self._offset_before_jump = own.offset if own else None
+                else:
+                    self._offset_before_jump = own.offset if own else None
             self._believed = _Reading(uptime, offset)
             return wall
 
@@ -73,9 +79,7 @@ class SteadyClock:
             draft.replace(self._file)
 
     def _reason_to_doubt(self, uptime: int, offset: int) -> _Reading | None:
-        """A recent reading that disagrees. A clock that returns to where it was before a jump is believed at once."""
-        if self._offset_before_jump is not None and _are_close(self._offset_before_jump, offset):
-            return None
+        """A recent reading that disagrees."""
         latest = self._believed if self._believed and self._believed.is_recent(uptime) else self._published()
         return latest if latest and latest.is_recent(uptime) and not _are_close(latest.offset, offset) else None
 

@@ -21,7 +21,7 @@ _OVERDUE = f"{ACTIVE} AND ({_TIMED_OUT} OR {_LEASE_GONE} OR {_NEVER_HELD})"
 
 
 async def _limits(tx: Tx) -> dict[str, int]:
-    seen_at, timing = await presence.last_seen(tx) or 0, tx.timing
+    seen_at, timing = min(await presence.last_seen(tx) or 0, tx.now), tx.timing
     return {
         "heard_until": seen_at - timing.lost_after,
         "unspawned_until": seen_at - timing.lost_after_unspawned,

@@ -9,6 +9,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from bot.loops import attempt
 from bot.runtimes import cron
+from bot.scheduler import LONGEST_ALARM
 from bot.settings.provider import SettingsProvider
 from ledger import launches, presence, watches
 from ledger.agents import relay
@@ -71,8 +72,13 @@ class Clockwork:
             return
         self._alarm_at = at
         # What is due already has either just come due or failed, and must not be tried in a tight loop.
-        run_date = datetime.now(UTC) + timedelta(milliseconds=at - now + 1 if at > now else SECOND // 4)
-        self._scheduler.add_job(self.wake, "date", run_date=run_date, id="clockwork", replace_existing=True)
+        wait = min(at - now + 1, LONGEST_ALARM) if at > now else SECOND // 4
+        run_date = datetime.now(UTC) + timedelta(milliseconds=wait)
+        self._scheduler.add_job(self._ring, "date", run_date=run_date, id="clockwork", replace_existing=True)
+
+    async def _ring(self) -> None:
+        self._alarm_at = None  # It may be early, and must then be set again.
+        await self.wake()
 
 
 async def _a_watch_is_overdue(tx: Tx) -> bool:

@@ -1,0 +1,167 @@
+"""A system clock that jumps: briefly, which is not believed, or for longer, which is repaired."""
+
+from dataclasses import replace
+
+import pytest
+
+from bot.runtimes import cron
+from ledger import clock_repair, launches, liveness, presence, transitions, watches
+from ledger.clock import BELIEVE_AFTER, SteadyClock
+from ledger.creation import Lease
+from ledger.cron import jobs
+from ledger.cron.jobs import Payload, PayloadKind
+from ledger.cron.schedule import Schedule
+from ledger.flows import records
+from ledger.launches import Launch, Pool, Retry
+from ledger.tasks import Status
+from ledger.timing import DAY, HOUR, MINUTE, SECOND
+from ledger.transitions import Progress
+from tests.ledger.test_cron import add, slots
+
+
+class Machine:
+    def __init__(self):
+        self.uptime, self.error = HOUR, 0
+
+    @property
+    def right_time(self):
+        return 20_000 * DAY + self.uptime
+
+    def clock(self):
+        return SteadyClock(lambda: self.right_time + self.error, lambda: self.uptime)
+
+    def errors(self, clock, seconds):
+        """How wrong the clock is, at a reading each second."""
+        found = []
+        for _ in range(seconds):
+            self.uptime += SECOND
+            found.append(clock() - self.right_time)
+        return found
+
+
+@pytest.mark.parametrize("jump", [DAY, -DAY, 5 * SECOND])
+def test_a_jump_is_believed_once_it_has_lasted_and_its_return_at_once(jump):
+    machine = Machine()
+    clock = machine.clock()
+    for error, seconds, expected in ((0, 1, [0]), (jump, 3, [0] * 3), (0, 1, [0]), (jump, 16, [0] * 14 + [jump] * 2)):
+        machine.error = error
+        assert machine.errors(clock, seconds) == expected
+    machine.error = 0
+    assert (machine.errors(clock, 1), clock.returns) == ([0], jump > 0)
+    machine.error = jump
+    assert machine.errors(clock, 1) == [0]
+
+
+def test_sleep_and_small_corrections_count_at_once():
+    machine = Machine()
+    clock = machine.clock()
+    clock()
+    machine.uptime += DAY
+    machine.error = 900
+    assert machine.errors(clock, 1) == [900]
+
+
+def test_a_process_that_starts_in_a_jump_takes_the_services_time_if_that_is_recent(tmp_path):
+    def error_of_a_new_process():
+        clock = machine.clock()
+        clock.share_through(tmp_path / "clock")
+        return clock() - machine.right_time
+
+    machine = Machine()
+    service = machine.clock()
+    service.share_through(tmp_path / "clock")
+    service.publish()
+    machine.error = DAY
+    assert error_of_a_new_process() == 0
+    machine.uptime += BELIEVE_AFTER
+    assert error_of_a_new_process() == DAY
+    (tmp_path / "clock").write_text("damaged")
+    assert error_of_a_new_process() == DAY
+
+
+async def jump(desk, duration):
+    desk.skip(duration)
+    await desk.write(clock_repair.follow_clock)
+    await desk.check_in()
+
+
+async def test_cron_resumes_after_a_day_ahead_and_no_slot_runs_twice(desk, shop):
+    await jump(desk, 0)
+    job = await add(desk, 8 * HOUR)
+    once = replace(job, name="once", job_id="", schedule=Schedule("UTC", start=desk.clock() + 30 * MINUTE))
+    once = await desk.write(jobs.save, once)
+    await jump(desk, DAY)
+    await shop.run_next()
+    await jump(desk, -DAY)
+    assert (await desk.read(jobs.find, "once")).next_run_at == once.next_run_at
+    await desk.write(jobs.remove, once)
+    for hours in (8, 8, 16):
+        desk.skip(hours * HOUR)
+        await shop.run_next()
+    assert await slots(desk, job) == [("succeeded", hours * 60) for hours in (24, 8, 16, 32)]
+
+
+@pytest.mark.parametrize("is_seen_by_the_ledger", [True, False])
+async def test_tasks_and_watches_resume_after_a_day_ahead(desk, is_seen_by_the_ledger):
+    await jump(desk, 0)
+    if is_seen_by_the_ledger:
+        await jump(desk, DAY)
+    else:
+        desk.skip(DAY)
+    held, timed = await desk.started(lease=Lease(MINUTE)), await desk.started(timeout=HOUR)
+    await desk.change(transitions.advance, held, Progress("tomorrow"))
+    ended = await desk.ended(label="sync", expect_every=HOUR)
+    desk.skip(-DAY)
+    await desk.write(clock_repair.follow_clock, was_ahead=not is_seen_by_the_ledger)
+    now = desk.clock()
+    assert ((await desk.fresh(held)).lease_expires_at, (await desk.fresh(timed)).deadline_at) == (
+        now + MINUTE,
+        now + HOUR,
+    )
+    assert (await desk.change(transitions.advance, held, Progress("today"))).progress_summary == "today"
+    assert ((await desk.fresh(ended)).ended_at, await desk.read(presence.last_seen)) == (now, now)
+    assert await desk.read(watches.next_due_at) == now + HOUR + MINUTE
+
+
+async def test_a_retry_pause_ends_on_time_after_a_day_ahead(desk, shop):
+    await jump(desk, 0)
+    await jump(desk, DAY)
+    await desk.new(launch=(Launch(["true"], "/", retry=Retry(2)), Pool("pool")))
+    await shop.run_next(Status.FAILED)
+    pause = await desk.read(launches.next_retry_at) - desk.clock()
+    await jump(desk, -DAY)
+    assert await desk.read(launches.next_retry_at) == desk.clock() + pause
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "steps: [{id: a, wait: 1h}, {id: b, run: x}]",
+        "steps: [{id: a, wait: {event: go}}, {id: b, run: x}]",
+        "steps: [{id: a, approval: {timeout: 1h}}, {id: b, run: x}]",
+    ],
+)
+async def test_a_flows_timer_ends_on_time_after_a_day_ahead(desk, shop, text):
+    (shop.folder / "flow.yaml").write_text(text)
+    timeout = HOUR if "event" in text else None
+    await jump(desk, 0)
+    job = await add(desk, 9 * DAY, Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/", timeout=timeout))
+    await jump(desk, DAY)
+    await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
+    await jump(desk, -DAY)
+    await shop.tick()
+    (flow,) = await desk.read(records.select, "TRUE")
+    assert flow.wake_at == desk.clock() + HOUR
+
+
+async def test_a_clock_that_is_behind_for_a_while_ends_nothing_and_rewrites_no_history(desk, shop):
+    await jump(desk, 0)
+    await desk.serve_for(2 * DAY)
+    await add(desk)
+    held, timed, ended = await desk.started(lease=Lease(MINUTE)), await desk.started(timeout=HOUR), await desk.ended()
+    await jump(desk, -3 * DAY)
+    await jump(desk, 3 * DAY)
+    await desk.write(liveness.end_overdue)
+    await shop.tick()
+    assert [(await desk.fresh(task)).status for task in (held, timed)] == ["running", "running"]
+    assert ((await desk.fresh(ended)).ended_at, await desk.notices("kind = 'alert'")) == (ended.ended_at, [])
