@@ -1,5 +1,6 @@
 """What a reporter can say about its work. The HTTP API and `taskbell run` are two doors to these operations."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Annotated, Literal
 
@@ -192,6 +193,16 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     width = _OUTPUT_WIDTH if has_room else _WIDTH_PAST_QUOTA
     output = clip_start(tx.scrub(body.output), width) if body.output else None
     return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)
+
+
+async def keep_lease(ledger: Ledger, caller: Caller, name: str) -> None:
+    """Renew an ageing lease for a report that was refused for its rate. It still shows that the work is alive."""
+    with suppress(LedgerError):
+        task = await ledger.read(_held, caller, name)
+        if task.status.is_active and task.lease_ms and task.lease_expires_at:
+            age = ledger.clock() - (task.lease_expires_at - task.lease_ms)
+            if age > max(SECOND, task.lease_ms // 3):
+                await ledger.write(advance, caller, task.task_id, Advance.model_validate({}))
 
 
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:

@@ -32,7 +32,5 @@ async def require_room_for_file(tx: Tx, creator: str, growth: int) -> None:
 
 
 def _refusal(tx: Tx) -> TooLarge:
-    return TooLarge(
-        f"That is past this token's storage quota of {tx.limits.token_storage_mib} MiB. Room comes back as its old "
-        "tasks are pruned, or the operator can raise `token_storage_mib` under [limits]."
-    )
+    quota = tx.limits.token_storage_mib
+    return TooLarge(f"That is past this token's storage quota of {quota} MiB (`token_storage_mib` under [limits]).")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -11,7 +12,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bot.reports import Caller, http_status
+from bot.reports import Caller, http_status, keep_lease
 from bot.web.connections import Deadline
 from bot.web.throttle import Throttle
 from ledger import tokens
@@ -84,9 +85,16 @@ class Guard:
             await answer(request.scope, request.receive, send)
             return
         request.state.caller = caller
-        async with self._throttle.admit(caller, moves_a_file="/files/" in request.scope["path"]):
-            receive = await _checked_json(request) if request.method in ("POST", "PATCH") else request.receive
-            await self._app(request.scope, receive, send)
+        path = request.scope["path"]
+        progress = re.fullmatch("/v1/tasks/([^/]+)/progress", path)
+        try:
+            async with self._throttle.admit(caller, moves_a_file="/files/" in path, is_progress=bool(progress)):
+                receive = await _checked_json(request) if request.method in ("POST", "PATCH") else request.receive
+                await self._app(request.scope, receive, send)
+        except TooMany:
+            if progress and request.method == "POST":
+                await keep_lease(self._ledger, caller, progress[1])
+            raise
 
     async def _identify(self, authorization: str) -> Caller | None:
         scheme, _, secret = authorization.partition(" ")

@@ -24,18 +24,20 @@ class _Use:
 
 
 class Throttle:
-    def __init__(self, calls_per_second: Callable[[], int], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, calls_per_second: Callable[[], int]) -> None:
         self._calls_per_second = calls_per_second
-        self._clock = clock
         self._most_open_calls = most_connections() // 2
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
 
     @asynccontextmanager
-    async def admit(self, caller: Caller, *, moves_a_file: bool) -> AsyncIterator[None]:
+    async def admit(
+        self, caller: Caller, *, moves_a_file: bool = False, is_progress: bool = False
+    ) -> AsyncIterator[None]:
         """Refuse a token's call that is past its rate. A file waits for its turn, since each takes temporary space."""
         use = self._uses[caller.creator]
         if caller.token:
-            self._count_call(use)
+            # Progress gives way first, so that it cannot crowd out results.
+            self._count_call(use, BURST_SECONDS / 2 if is_progress else BURST_SECONDS)
         use.open_calls += 1
         try:
             async with use.transfers if moves_a_file else nullcontext():
@@ -43,11 +45,11 @@ class Throttle:
         finally:
             use.open_calls -= 1
 
-    def _count_call(self, use: _Use) -> None:
+    def _count_call(self, use: _Use, burst_seconds: float) -> None:
         if use.open_calls >= self._most_open_calls:
             raise TooMany(f"A reporter token may have {self._most_open_calls} calls open at once.", 1)
-        now, rate = self._clock(), self._calls_per_second()
-        if (wait := use.paid_until - now - BURST_SECONDS) >= 0:
+        now, rate = time.monotonic(), self._calls_per_second()
+        if (wait := use.paid_until - now - burst_seconds) >= 0:
             raise TooMany(
                 f"A reporter token may make {rate} calls a second. "
                 "The operator can raise `token_calls_per_second` under [limits].",

@@ -167,3 +167,12 @@ def test_answers_do_not_wait_for_an_acknowledgement():
         listener.accept()[0] as accepted,
     ):
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+async def test_an_empty_board_counts_the_tasks_of_its_own_agent(telegram, home):
+    await home.create(to="telegram:-100456")
+    await home.complete(to="telegram:-100456", notifyPolicy="silent")
+    assert (await home.post("/v1/tasks", task="work", to="telegram:-100456", agentId="ops"))["agentId"] == "ops"
+    assert (await home.api.post("/v1/tasks", json={"task": "work", "agentId": "a:b"})).status_code == 400
+    await telegram.command("telegram:111", "telegram:111", "")
+    await telegram.wait_for_post("telegram:111", "1 active · 2 total")
