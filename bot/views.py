@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 from bot.processes import is_alive
-from ledger import files, presence, tasks, timeline
+from ledger import approvals, files, presence, tasks, timeline
 from ledger.flows.records import Flow
 from ledger.listing import Counts
 from ledger.lookup import EVERYTHING, Reach
@@ -35,6 +35,7 @@ async def flow_in_full(tx: Tx, flow: Flow, reach: Reach = EVERYTHING) -> dict[st
     return flow.to_json(tx.people) | {
         "tasks": [task.to_json(tx.people) for task in own],
         "taskSummary": counts.to_json(),
+        "approvals": [each.to_json() for each in await approvals.of_flow(tx, flow.flow_id)],
     }
 
 

@@ -85,6 +85,7 @@ class Flow(Body):
     updated_at: int
     tasks: list[Task]
     task_summary: dict[str, Any]
+    approvals: list[dict[str, Any]]
     requested_by: str | None = None
     requester_origin: OriginBody | None = None
     controller_id: str | None = None

@@ -84,6 +84,14 @@ class _Connection(H11Protocol):
             self._next_call.extend(len(data))  # A client may send all of a refused upload before it reads why.
         super().data_received(data)
 
+    def send_400_response(self, msg: str) -> None:
+        """uvicorn's own would log a traceback where a call has been answered, or is about to be."""
+        if self.cycle is None:
+            super().send_400_response(msg)
+        else:
+            self.cycle.disconnected = True
+            self.transport.close()
+
     def resume_writing(self) -> None:
         self._unread_since = _now()
         super().resume_writing()

@@ -33,7 +33,7 @@ class Throttle:
     async def admit(
         self, caller: Caller, *, moves_a_file: bool = False, is_progress: bool = False
     ) -> AsyncIterator[None]:
-        """Refuse a token's call that is past its rate. A file waits for its turn, since each takes temporary space."""
+        """Refuse a token's call past its rate. A file waits for its turn, since each takes temporary space."""
         use = self._uses[caller.creator]
         if caller.token:
             # Progress gives way first, so that it cannot crowd out results.

@@ -1,6 +1,7 @@
 """The HTTP server's limits and its readiness check, served inside the test's process."""
 
 import asyncio
+import logging
 import random
 import sqlite3
 import tracemalloc
@@ -101,6 +102,19 @@ async def test_connections_that_stall_are_closed_and_an_event_stream_is_not(api,
             await new_task(api)
             assert "changed" in await anext(events)
     assert (await api.get(task)).json()["files"] == []
+
+
+async def test_a_malformed_body_is_not_logged(api, caplog):
+    start = b"POST /v1/tasks HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
+    for parts in ([start + b"not a size\r\n"], [start, b"not a size\r\n"]):
+        reader, writer = await asyncio.open_connection("127.0.0.1", api.base_url.port)
+        with closing(writer), suppress(ConnectionError):
+            for part in parts:
+                writer.write(part)
+                await reader.read(1)
+            await reader.read()
+    await new_task(api)
+    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
 
 
 async def test_a_download_that_nobody_reads_gives_up_its_turn(home, ledger, short_timeouts, monkeypatch):
