@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
+from taskbell_client.problems import warn_once
 from taskbell_client.reporter import FlowReporter, Reporter
 from taskbell_client.run import Run, Service, now
 from taskbell_client.spool import Spool
@@ -25,6 +26,7 @@ class Flushed:
     lost: int = 0  # Those of `sent` whose process had died without a result.
     waiting: int = 0
     problems: list[str] = field(default_factory=list)
+    set_aside: list[str] = field(default_factory=list)  # A sentence for each entry that cannot be understood.
 
 
 def left_alone(run: Run) -> Json:
@@ -64,19 +66,25 @@ def flush(
         if run.service in unreachable:
             flushed.waiting += 1
             continue
-        if was_abandoned := run.result is None:
-            run.result, run.ended_at = settle(run), now()
         try:
+            if was_abandoned := run.result is None:
+                run.result, run.ended_at = settle(run), now()
             flushed.problems += deliver(run, connect, renewed)
         except ReportError as error:
             flushed.waiting += 1
             flushed.problems.append(str(error))
             if isinstance(error, Unreachable):
                 unreachable.add(run.service)
+        except Exception as error:  # Whatever is wrong with one entry, the others are sent.
+            flushed.waiting += 1
+            flushed.problems.append(f"The spool entry {entry.folder} could not be sent: {error}")
         else:
             entry.remove()
             flushed.sent += 1
             flushed.lost += was_abandoned
+    flushed.set_aside = spool.set_aside()
+    for sentence in flushed.set_aside:
+        warn_once(sentence)
     return flushed
 
 

@@ -2,22 +2,43 @@
 
 Each has a folder. `run.json` is written once, and stays locked while a process answers for the run. `end.json` gets
 its full size at the start and is overwritten in place, so a disk that fills up meanwhile cannot lose the result.
+An entry that cannot be understood is set aside: its `run.json` is renamed, and nothing in its folder is deleted.
 """
 
 import fcntl
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
+from types import UnionType
 from typing import IO
 
+from taskbell_client.problems import warn_once
 from taskbell_client.run import Run
+from taskbell_client.transport import Json
 
 _RESERVED_BYTES = 128 * 1024
-_CHANGING = ("pid", "ended_at", "result", "files")
+_CHANGING = ("key", "pid", "ended_at", "result", "files")
+_SET_ASIDE = "run.json.bad"
+_TYPES: dict[str, type | UnionType] = {
+    "request": dict,
+    "key": str,
+    "task_id": str | None,
+    "attempt": int | None,
+    "began_at": int,
+    "pid": int | None,
+    "ended_at": int | None,
+    "result": dict | None,
+    "files": dict,
+}
+
+
+class _BadEntry(Exception):
+    """Says why an entry cannot be understood."""
 
 
 class Entry:
@@ -69,8 +90,11 @@ class Spool:
         """The entries that no process answers for, oldest first. Each is locked until the next is asked for."""
         for path in sorted(self.folder.glob("*/run.json")):
             try:
-                lock = path.open("rb")
+                lock = _open(path)
             except FileNotFoundError:
+                continue
+            except _BadEntry:
+                _set_aside(path)
                 continue
             with lock:
                 try:
@@ -78,43 +102,111 @@ class Spool:
                     run = _read(path)
                 except (BlockingIOError, FileNotFoundError):
                     continue
+                except _BadEntry:
+                    _set_aside(path)
+                    continue
                 yield Entry(path.parent, lock, run)
+
+    def set_aside(self) -> list[str]:
+        """A sentence for each entry that has been set aside, which names it."""
+        return [_describe(path) for path in sorted(self.folder.glob(f"*/{_SET_ASIDE}"))]
 
     def has_unattended(self) -> bool:
         return any(True for _ in self.unattended())
 
     def runs(self) -> Iterator[Run]:
-        """Every run, attended or not."""
+        """Every run that can be read, attended or not."""
         for path in self.folder.glob("*/run.json"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, _BadEntry):
                 yield _read(path)
 
     def drop_unfinished(self, key: str) -> None:
         """For one who knows how a run ended, so that the entry of its dying process does not say `lost`."""
         for path in self.folder.glob(f"*-{key}/run.json"):
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, _BadEntry):
                 if (run := _read(path)).result is None:
                     Entry(path.parent, path.open("rb"), run).remove()
 
 
 def _read(path: Path) -> Run:
-    values = json.loads(path.read_bytes())
+    try:
+        with _open(path) as file:
+            values = json.load(file)
+    except (ValueError, RecursionError):
+        raise _BadEntry("run.json is not JSON") from None
+    changes = {}
     # A power cut in the middle of a save leaves a run without a result, which is the truth.
-    with suppress(ValueError):
-        values |= json.loads(path.with_name("end.json").read_bytes())
-    return Run.from_json(values)
+    with suppress(ValueError, RecursionError), _open(path.with_name("end.json"), path) as file:
+        changes = json.load(file)
+    if not (isinstance(values, dict) and isinstance(changes, dict)):
+        raise _BadEntry("it holds no JSON object")
+    return _checked(values | changes)
+
+
+def _checked(values: Json) -> Run:
+    if unknown := values.keys() - {field.name for field in fields(Run)}:
+        raise _BadEntry(f"it has the unknown field {min(unknown)[:40]!r}, perhaps from a later version")
+    try:
+        run = Run.from_json(values)
+    except (KeyError, TypeError):
+        raise _BadEntry("a field is missing or not valid") from None
+    wrong = [name for name, expected in _TYPES.items() if not isinstance(getattr(run, name), expected)]
+    if wrong or (run.result is not None and run.ended_at is None):
+        raise _BadEntry(f"its field {(wrong or ['ended_at'])[0]!r} is not valid")
+    if run.service is not None and not (run.service and {type(run.service.url), type(run.service.token)} == {str}):
+        raise _BadEntry("its field 'service' is not valid")
+    return run
+
+
+def _open(path: Path, part_of: Path | None = None) -> IO[bytes]:
+    """Raises FileNotFoundError only if the entry has been removed. `part_of` is its `run.json`, if `path` is not."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise _BadEntry(f"{path.name} is not a file")
+        return path.open("rb")
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        if isinstance(error, PermissionError) or (is_missing and part_of and part_of.exists()):
+            raise _BadEntry(f"{path.name} cannot be opened: {error.strerror}") from None
+        raise
+
+
+def _set_aside(path: Path) -> None:
+    with suppress(OSError):  # Where it cannot be renamed, it is passed over each time.
+        path = path.rename(path.with_name(_SET_ASIDE))
+    warn_once(_describe(path))
+
+
+def _describe(path: Path) -> str:
+    why = "it could not be read"
+    try:
+        _read(path)
+    except (_BadEntry, OSError) as error:
+        why = str(error)
+    return (
+        f"The spool entry {path.parent} is set aside, and its result is not sent: {why}. "
+        f"Delete the folder, or repair it and rename {_SET_ASIDE} to run.json."
+    )
 
 
 def _write_through(file: IO[bytes], data: bytes) -> None:
     if file.write(data) != len(data):
         raise OSError("The disk is full.")
     file.flush()
-    os.fsync(file.fileno())
+    _sync(file.fileno())
 
 
 def _sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    # On macOS that only reaches the drive's cache. Some file systems there can do no more.
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
