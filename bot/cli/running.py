@@ -14,6 +14,7 @@ import typer
 from bot.cli import common
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn
 from bot.errors import Refusal, SettingsError
+from bot.processes import caller_environment
 from bot.runtimes.commands import leftovers
 from bot.runtimes.commands.titles import default_title
 from bot.runtimes.commands.transports import LedgerTransport, connector
@@ -61,7 +62,7 @@ def run(
     scrub, line = settings.rules.scrub, shlex.join(command)
     job = Job(
         command,
-        os.environ,
+        caller_environment(),
         common.duration(timeout, "--timeout"),
         common.duration(kill_after, "--kill-after"),
         attach or (),
@@ -83,6 +84,8 @@ def run(
         "timeoutSeconds": job.timeout / SECOND if job.timeout else None,
         "host": socket.gethostname(),
     }
+    if only_failures and _is_on_an_ephemeral_host():
+        tracked.request["ephemeralHost"] = True
     try:
         ending = TrackedCommand(settings, job, tracked, warn).run(partial(_announce, only_failures=only_failures))
     except Refused as refusal:
@@ -122,7 +125,14 @@ def flush(as_json: AsJson = False) -> None:
     settings = common.settings()
     flushed = leftovers.flush(settings, renewed=service_in_environment())
     if as_json:
-        print_json({"sent": flushed.sent, "waiting": flushed.waiting, "problems": flushed.problems})
+        print_json(
+            {
+                "sent": flushed.sent,
+                "waiting": flushed.waiting,
+                "problems": flushed.problems,
+                "setAside": flushed.set_aside,
+            }
+        )
     else:
         print(
             f"Sent {plural(flushed.sent, 'result')}." if flushed.sent or flushed.waiting else "No results are waiting."
@@ -131,6 +141,11 @@ def flush(as_json: AsJson = False) -> None:
             warn(problem)
     if flushed.waiting:
         raise Refusal(f"{plural(flushed.waiting, 'result')} still waiting in {settings.folder.spool}.")
+
+
+def _is_on_an_ephemeral_host() -> bool:
+    """CI services set the first variable, and Kubernetes the second."""
+    return os.environ.get("CI", "").lower() not in ("", "0", "false") or "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 def _announce(task: Json, transport: Transport, *, only_failures: bool) -> None:

@@ -4,11 +4,16 @@ import asyncio
 import logging
 import subprocess
 import time
+from contextlib import suppress
+
+import psutil
 
 from bot.runtimes.commands import detached, leftovers, strays
+from bot.runtimes.commands.supervisor import MUST_STOP
 from bot.settings.provider import SettingsProvider
-from ledger import launches, liveness, tasks
+from ledger import creation, launches, liveness, lookup, tasks
 from ledger.database import Ledger
+from ledger.errors import LedgerError
 from ledger.results import Outcome
 from ledger.tasks import Status
 from ledger.transaction import Tx
@@ -44,12 +49,24 @@ class Launcher:
 
     async def see_to_the_abandoned(self) -> None:
         await asyncio.to_thread(leftovers.flush, self._settings, local_only=True)
+        await self._wake_those_that_must_stop()
         for task, number in await self._ledger.read(launches.unheard_of):
             all_stopped = await asyncio.to_thread(
                 strays.stop, strays.marks(task.task_id, number), self._settings.rules.timing.kill_after
             )
             outcome = Outcome(Status.LOST, error=leftovers.lost_attempt("stopped answering", all_stopped)["error"])
             await self._ledger.write(_end_attempt, task.task_id, number, outcome)
+
+    async def _wake_those_that_must_stop(self) -> None:
+        """A supervisor that was sent STOP could make no arrangement to hear of a cancel."""
+        for key, process in (await asyncio.to_thread(leftovers.suspended_supervisors, self._settings)).items():
+            with suppress(LedgerError, psutil.Error):
+                if await self._ledger.read(_must_stop, key):
+                    process.resume()
+
+
+async def _must_stop(tx: Tx, key: str) -> bool:
+    return (await creation.continuation(tx, await lookup.find(tx, key))).status in MUST_STOP
 
 
 async def _end_attempt(tx: Tx, task_id: str, number: int, outcome: Outcome) -> None:

@@ -2,16 +2,27 @@
 
 import glob
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ledger.files import MAX_FILE_BYTES, MAX_FILES
 from ledger.paths import typed_path
 from taskbell_client.file_names import free_name
 
+Version = tuple[int, int, int]
 
-def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str], list[str]]:
-    """Where each is kept, by name, and a sentence for each that was left out."""
+
+def versions(patterns: Sequence[str]) -> dict[Path, Version]:
+    """Note the files that match before the command starts. Comparing these needs no clock to agree with another."""
+    return {path: version for path in _matches(patterns, []) if (version := _version(path))}
+
+
+def gather(
+    patterns: Sequence[str], folder: Path | None, before: Mapping[Path, Version]
+) -> tuple[dict[str, str], list[str]]:
+    """Where each is kept, by name, and sentences on those that were left out or are as they were `before`."""
+    unchanged: list[str] = []
     kept: dict[str, str] = {}
     problems: list[str] = []
     for path in _matches(patterns, problems):
@@ -28,8 +39,20 @@ def gather(patterns: Sequence[str], folder: Path | None) -> tuple[dict[str, str]
             problems.append(f"{path.name} was not attached: it is over 50 MiB.")
         else:
             stored = _copied(path, folder / f"attachment-{len(kept)}") if folder else path
-            kept[free_name(path.name, kept)] = str(stored)
+            name = free_name(path.name, kept)
+            kept[name] = str(stored)
+            if path in before and before[path] == _version(path):
+                unchanged.append(name)
+    if unchanged:
+        problems.insert(0, f"Attached, but older than this run and not written by it: {', '.join(unchanged)}.")
     return kept, problems
+
+
+def _version(path: Path) -> Version | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def _matches(patterns: Sequence[str], problems: list[str]) -> list[Path]:

@@ -9,12 +9,14 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
+from bot.processes import caller_environment
 from bot.runtimes import arguments
 from bot.runtimes.commands import strays
+from bot.runtimes.commands.json_check import is_json
 from bot.runtimes.commands.supervisor import Ending
 from bot.runtimes.commands.terminal import STDIN, STDOUT
 from bot.runtimes.commands.tracked import Job, TrackedCommand
@@ -23,6 +25,8 @@ from bot.settings.loading import TOKEN_VARIABLES, own_tokens
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import files, launches
+from ledger.errors import Invalid
+from ledger.flows.environment import expanded
 from ledger.launches import Launch
 from ledger.tasks import Status
 from ledger.timing import SECOND
@@ -33,18 +37,27 @@ from taskbell_client.transport import Unreachable
 class _Attempt(TrackedCommand):
     def __init__(self, settings: SettingsProvider, task_id: str, number: int, launch: Launch) -> None:
         self._task_id, self._number, self._launch = task_id, number, launch
-        environment = job_environment(settings, os.environ) | launch.env | strays.marks(task_id, number)
+        self._obstacle: str | None = None
+        marks = strays.marks(task_id, number)
+        environment = job_environment(settings, caller_environment()) | launch.env | marks
+        try:
+            environment = expanded(launch.env_templates, environment) | marks
+        except Invalid as error:
+            self._obstacle = str(error)
         job = Job(
             launch.command,
             environment,
             launch.timeout,
             attach=["**/*"] if launch.makes_files else (),
             keeps_stdout=launch.pipes is None,
+            secrets=launch.secrets,
         )
         super().__init__(settings, job, Run({}, task_id=task_id, attempt=number), warn=lambda _: None)
 
     def _prepare(self) -> Ending | None:
         launch = self._launch
+        if self._obstacle:
+            return Ending(Status.FAILED, 1, f"It could not be started. {self._obstacle}")
         try:
             os.chdir(tempfile.mkdtemp(dir=self._room) if launch.makes_files else launch.cwd or "/")
             if launch.input_task_id or launch.input_text:
@@ -67,9 +80,16 @@ class _Attempt(TrackedCommand):
         # Without this file, the flow knows that the step gave nothing usable.
         return (
             {files.PIPED: str(self._piped)}
-            if is_wanted and (self._launch.pipes == "text" or _is_json(self._piped))
+            if is_wanted and (self._launch.pipes == "text" or is_json(self._piped))
             else {}
         )
+
+    def _hidden_output(self) -> Path | None:
+        """What no later step will get may say why."""
+        if self._launch.pipes and files.PIPED not in self._run.files:
+            with suppress(OSError):
+                return self._piped if self._piped.stat().st_size else None
+        return None
 
     @property
     def _piped(self) -> Path:
@@ -105,14 +125,6 @@ def job_environment(settings: SettingsProvider, ours: Mapping[str, str]) -> dict
     }
     # So that `taskbell progress` is found, wherever Taskbell is installed.
     return environment | {"PATH": os.pathsep.join((ours.get("PATH", os.defpath), sysconfig.get_path("scripts")))}
-
-
-def _is_json(path: Path) -> bool:
-    try:
-        json.loads(path.read_bytes())
-    except (ValueError, RecursionError):
-        return False
-    return True
 
 
 def _claim(ledger: LedgerTransport, task_id: str, number: int, patience: int) -> launches.Attempt | None:

@@ -1,6 +1,7 @@
 """Start a command so that it can hardly tell that it is watched."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from bot.processes import SET_AT_START_UP
 from bot.runtimes.commands import terminal
 from bot.runtimes.commands.relay import Relay
 from bot.runtimes.commands.terminal import STDERR, STDIN, STDOUT, Keyboard
@@ -47,7 +49,7 @@ class Child:
         # One stream for both keeps their lines in order.
         stderr = stdout if os.path.sameopenfile(STDOUT, STDERR) else self._open_stream(STDERR, keep)
         self.keyboard = Keyboard(self._terminals[STDOUT]) if interactive else None
-        leader = [sys.executable, "-I", "-S", str(Path(__file__).with_name("leader.py"))] if interactive else []
+        leader = _leader(environment) if interactive else []
         try:
             self._process = subprocess.Popen(
                 [*leader, *command],
@@ -106,6 +108,11 @@ class Child:
             ours, theirs = os.pipe()
         self.relays.append(Relay(ours, destination, keep))
         return theirs
+
+
+def _leader(environment: Mapping[str, str]) -> list[str]:
+    as_given = json.dumps({name: environment.get(name) for name in SET_AT_START_UP})
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("leader.py")), as_given]
 
 
 def _runnable(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:

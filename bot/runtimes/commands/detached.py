@@ -1,12 +1,12 @@
 """Start one of our own modules as a process that does not depend on this one."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
+from bot.processes import caller_environment
 from bot.state_folder import StateFolder
 
 
@@ -15,7 +15,9 @@ def start(
 ) -> subprocess.Popen[bytes]:
     """`handed_over` reaches it as JSON on its standard input."""
     inherited = {
-        name: value for name, value in os.environ.items() if name not in ("TASKBELL_TASK_ID", "TASKBELL_ATTEMPT")
+        name: value
+        for name, value in caller_environment().items()
+        if name not in ("TASKBELL_TASK_ID", "TASKBELL_ATTEMPT")
     }
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", module],

@@ -5,6 +5,7 @@ This process mirrors the command: it stops when that stops, and ends as that end
 """
 
 import fcntl
+import json
 import os
 import resource
 import signal
@@ -61,4 +62,9 @@ def _become(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    lead(sys.argv[1:])
+    # Python has changed these variables as it started. The first argument gives them as they were.
+    for name, value in json.loads(sys.argv[1]).items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+    lead(sys.argv[2:])

@@ -1,5 +1,10 @@
 """Hand the ledger what supervisors left in the spool."""
 
+import sys
+from contextlib import suppress
+
+import psutil
+
 from bot.runtimes.commands import strays
 from bot.runtimes.commands.transports import connector
 from bot.settings.provider import SettingsProvider
@@ -23,6 +28,19 @@ def flush(settings: SettingsProvider, *, local_only: bool = False, renewed: Serv
     )
 
 
+def suspended_supervisors(settings: SettingsProvider) -> dict[str, psutil.Process]:
+    """Those of this ledger's runs, each by a lookup that finds its task."""
+    found = {}
+    for run in Spool(settings.folder.spool).runs():
+        if run.service is None and run.result is None and run.pid:
+            with suppress(psutil.Error):
+                if (parent := psutil.Process(run.pid).parent()) and parent.status() == psutil.STATUS_STOPPED:
+                    found[run.task_id or run.key] = parent
+    return found
+
+
 def lost_attempt(what_happened: str, all_stopped: bool) -> Json:
     stopped = "What it had started was stopped." if all_stopped else "Some of what it started could not be stopped."
+    if all_stopped and sys.platform != "linux":  # Elsewhere, many a process's environment cannot be read.
+        stopped = f"What could be found of it was stopped. {strays.MAY_REMAIN}"
     return {"status": "lost", "error": f"Its supervisor {what_happened}. {stopped}"}

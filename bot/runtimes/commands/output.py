@@ -3,13 +3,13 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ledger.files import MAX_FILE_BYTES
 from ledger.scrubbing import Scrubber
-from ledger.text import clip, clip_start, last_lines
+from ledger.text import clip, clip_start, last_lines, width
 from taskbell_client.run import age_of, now
 from taskbell_client.transport import Json
 
@@ -17,6 +17,8 @@ _TAIL_BYTES = 32 * 1024
 _BLOCK = 1024 * 1024
 _MARGIN = 1024  # Dropped beside a cut that finds no line end, since half a secret cannot be recognised.
 _SHOWN_OUTPUT = 8000
+_WHOLE_UP_TO_LINES = 20
+_RESULT_WIDTH = 1000
 _PERCENT = re.compile(r"(?<![\w.])([0-9]{1,3})(?:\.[0-9]+)? ?%")
 _BAR = re.compile(r"[█▏▎▍▌▋▊▉━▰#=]{2}|%\||% ?\]|^\W*[0-9.]+ ?%|%\W*$|% (done|complete)|%\s+[(\[]")
 
@@ -78,6 +80,7 @@ class CapturedOutput:
         self.version = 0
         self._log: BoundedFile | None = None
         self._log_failed = False
+        self._has_logged = False
         with suppress(OSError):
             self._log = BoundedFile(folder / "output") if folder else None
 
@@ -87,11 +90,14 @@ class CapturedOutput:
             self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
             self._printed_at = now()
             self.version += 1
-            if self._log and not self._log_failed:
-                try:
-                    self._log.write(data)
-                except OSError:
-                    self._log_failed = True
+            self._write_to_log(data)
+
+    def add_to_log(self, heading: str, blocks: Iterable[bytes]) -> None:
+        """Keep something in the log alone, so that it is in neither the progress nor the result."""
+        with self._lock:
+            self._write_to_log((b"\n" if self._has_logged else b"") + f"[{heading}]\n".encode())
+            for block in blocks:
+                self._write_to_log(block)
 
     def progress(self) -> Json:
         """The body of a progress report: the latest line, a progress bar's percentage, and the end of the log."""
@@ -108,13 +114,19 @@ class CapturedOutput:
             body["percent"] = int(found[1])
         return body | age_of(self._printed_at)
 
+    def whole(self) -> str | None:
+        """All that was printed, without its empty lines, if that is short enough for a result."""
+        text = last_lines(self._scrub(self._raw_tail()), _WHOLE_UP_TO_LINES + 1)
+        fits = len(text.splitlines()) <= _WHOLE_UP_TO_LINES and width(text) <= _RESULT_WIDTH
+        return text if fits and self._tail_is_whole else None
+
     def last_lines(self, count: int) -> str:
         lines = last_lines(self._scrub(self._raw_tail()), count).splitlines()
-        return clip_start("\n".join(clip(line, 200) for line in lines), 1000)
+        return clip_start("\n".join(clip(line, 200) for line in lines), _RESULT_WIDTH)
 
     def finished_log(self) -> Path | None:
         """Write the log as it may be shown. Without room for that there is none, and the last report's tail stands."""
-        if not (self._folder and self._log and self.version):
+        if not (self._folder and self._log and self._has_logged):
             return None
         with self._lock:
             printed, self._log = self._log, None  # A relay that is still held up by its reader adds no more.
@@ -139,6 +151,14 @@ class CapturedOutput:
             raw.unlink(missing_ok=True)
             cut.unlink(missing_ok=True)
         return log
+
+    def _write_to_log(self, data: bytes) -> None:
+        self._has_logged = True
+        if self._log and not self._log_failed:
+            try:
+                self._log.write(data)
+            except OSError:
+                self._log_failed = True
 
     @staticmethod
     def _copy(source: BoundedFile, path: Path) -> None:

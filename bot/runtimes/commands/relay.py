@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import signal
+import stat
 import subprocess
 import threading
 from collections.abc import Callable
@@ -28,6 +29,8 @@ class Relay:
         self._keep = keep
         self._is_terminal = os.isatty(source)
         self._ended, self._end = os.pipe()
+        mode = os.fstat(destination).st_mode
+        self._pipe = destination if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else None
         self.write_error: OSError | None = None
         lifeline, _held_open_until_exit = os.pipe()
         self.stand_in = subprocess.Popen(
@@ -57,9 +60,11 @@ class Relay:
     def _pump(self) -> None:
         left = _MOST_LEFT_IN_A_PIPE
         while left > 0:
-            ready, _, _ = select.select([self._source, self._ended], [], [])
+            ready = self._wait()
             # Looked at again, since the last output may have come just after the source was first looked at.
             if self._source not in ready and not select.select([self._source], [], [], 0)[0]:
+                if self._pipe in ready:
+                    self._close()  # Its reader has left, which a quiet command such as `tail -f` looks out for.
                 return
             data = b""
             with suppress(OSError):  # A terminal says EIO where a pipe says end of file.
@@ -70,6 +75,16 @@ class Relay:
                 self._close()
                 return
             left -= len(data) if self._ended in ready else 0
+
+    def _wait(self) -> list[int]:
+        """Wait for output, for the command's end, or for the reader to leave. Returns the descriptors that tell."""
+        if self._pipe is None:  # On macOS, `poll` does not work on terminals.
+            return select.select([self._source, self._ended], [], [])[0]
+        poll = select.poll()
+        poll.register(self._source, select.POLLIN)
+        poll.register(self._ended, select.POLLIN)
+        poll.register(self._pipe, select.POLLRDBAND)  # It never comes, but macOS reports a hang-up only if we ask.
+        return [descriptor for descriptor, _ in poll.poll()]
 
     def _pass_on(self, data: bytes) -> bool:
         """False if the command must find its output closed, as it would have without us."""

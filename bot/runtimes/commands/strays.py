@@ -1,16 +1,15 @@
-"""Stop the processes that carry a mark in their environment, when their supervisor no longer can."""
+"""Find and stop the processes that carry a mark in their environment, and so need not be our descendants."""
 
 import os
-import signal
-import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import psutil
 
-from bot.processes import is_alive
+from bot.runtimes.commands.tree import TreeStop
 from ledger.timing import SECOND
 
-_KILL_ROUNDS = 5
+MAY_REMAIN = "A process that detached itself from it may still be running."
 _STARTED_WITHIN_SECONDS = 30
 
 
@@ -20,22 +19,12 @@ def marks(task_id: str, attempt: int) -> dict[str, str]:
 
 
 def stop(wanted: dict[str, str], kill_after: int, command: tuple[int, int] | None = None) -> bool:
-    """Blocks until they are gone, and says if they are. `command` is the pid and start time of the first of them."""
-    found: set[psutil.Process] = set()
-    for number, seconds in ((signal.SIGTERM, kill_after / SECOND), *[(signal.SIGKILL, 1.0)] * _KILL_ROUNDS):
-        found = {process for process in found | _find(wanted, command) if is_alive(process)}
-        if not found:
-            return True
-        for process in found:
-            with suppress(psutil.Error):
-                process.send_signal(number)
-        deadline = time.monotonic() + seconds
-        while any(map(is_alive, found)) and time.monotonic() < deadline:
-            time.sleep(0.05)
-    return not any(map(is_alive, found))
+    """Block until they are gone, and say if they are. `command` is the pid and start time of the first of them."""
+    return TreeStop(kill_after / SECOND, (), lambda: find(wanted, command)).wait()
 
 
-def _find(wanted: dict[str, str], command: tuple[int, int] | None) -> set[psutil.Process]:
+def find(wanted: Mapping[str, str], command: tuple[int, int] | None = None) -> set[psutil.Process]:
+    """The marked processes with their descendants, apart from this one."""
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -45,6 +34,6 @@ def _find(wanted: dict[str, str], command: tuple[int, int] | None) -> set[psutil
                 and process.pid == command[0]
                 and abs(process.create_time() - command[1] / SECOND) < _STARTED_WITHIN_SECONDS
             )
-            if is_command or wanted.items() <= process.environ().items():
+            if process not in found and (is_command or wanted.items() <= process.environ().items()):
                 found |= {process, *process.children(recursive=True)}
     return {process for process in found if process.pid != os.getpid()}

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from bot.runtimes.commands import attachments, retrier
+from bot.runtimes.commands import attachments, retrier, suspension
 from bot.runtimes.commands.output import CapturedOutput
 from bot.runtimes.commands.supervisor import Ending, Supervisor
 from bot.runtimes.commands.transports import connector
 from bot.settings.provider import SettingsProvider
-from ledger.files import LOG
+from ledger.files import CHUNK_BYTES, LOG
 from ledger.tasks import Status
-from ledger.text import clip
+from ledger.text import clip, plural
+from taskbell_client.masking import secret_values
 from taskbell_client.reporter import Reporter
 from taskbell_client.run import Run, now
 from taskbell_client.spool import Entry, Spool
@@ -20,6 +22,8 @@ from taskbell_client.transport import Json, Refused, ReportError, Transport, Unr
 
 _LINES_OF_SUMMARY = 5
 _LINES_OF_ERROR = 10
+_PROBLEMS_SHOWN = 3
+_PROBLEM_WIDTH = 150
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Job:
     timeout: int | None = None
     kill_after: int | None = None
     attach: Sequence[str] = ()
-    keeps_stdout: bool = True  # Output that is piped to another step is neither logged nor shown.
+    keeps_stdout: bool = True  # Output that is piped to another step is not shown.
+    secrets: Sequence[str] = ()  # To mask, besides those of the settings and of `environment`.
 
 
 class TrackedCommand:
@@ -40,6 +45,8 @@ class TrackedCommand:
         self._warn = warn
         self._spool = Spool(settings.folder.spool)
         self._entry: Entry | None = None
+        self._scrub = settings.rules.scrub.including([*secret_values(job.environment), *job.secrets])
+        self._task_id = run.task_id or run.key  # Until the ledger has given the task an id, its run id finds it.
 
     def run(self, registered: Callable[[Json, Transport], None] = lambda *_: None) -> Ending:
         """Raises `Refused` before the command starts, and nothing after."""
@@ -49,29 +56,29 @@ class TrackedCommand:
                 self._entry = self._spool.reserve(self._run)
             except OSError as error:
                 self._warn(f"No place could be kept for the result in {self._spool.folder}: {error.strerror or error}.")
-            output = CapturedOutput(self._folder, self._settings.rules.scrub)
+            output = CapturedOutput(self._folder, self._scrub)
             kill_after = self._settings.rules.timing.kill_after if job.kill_after is None else job.kill_after
-            supervisor, reporter = Supervisor(output, job.timeout, kill_after), Reporter(transport, self._run)
-            task_id = self._run.task_id
-            if task_id is None and (task := self._register(reporter)):
-                task_id = task["taskId"]
+            while_suspended = partial(suspension.covered, self._settings, self._run)
+            supervisor = Supervisor(output, job.timeout, kill_after, while_suspended)
+            reporter = Reporter(transport, self._run)
+            if self._run.task_id is None and (task := self._register(reporter)):
+                self._task_id = task["taskId"]
                 registered(task, transport)
-            # Until the ledger has given the task an id, its run id finds it.
-            names = {
-                "TASKBELL_TASK_ID": task_id or self._run.key,
-                "TASKBELL_STATE_DIR": str(self._settings.folder.path),
-            }
-            child = self._prepare() or supervisor.launch(job.command, {**job.environment, **names}, job.keeps_stdout)
+            names = {"TASKBELL_TASK_ID": self._task_id, "TASKBELL_STATE_DIR": str(self._settings.folder.path)}
+            unprepared = self._prepare()
+            before = {} if unprepared else attachments.versions(job.attach)
+            child = unprepared or supervisor.launch(job.command, {**job.environment, **names}, job.keeps_stdout)
             if isinstance(child, Ending):
                 ending = child
-                self._keep_result(ending, output)
+                self._keep_result(ending, output, () if unprepared else job.attach, before)
             else:
                 self._run.pid = child.pid
                 self._save()
                 # A call costs a connection everywhere but on SQLite.
                 report_every = 2 if self._run.service or self._settings.current.database else 0.5
                 with supervisor.seeing_through(child, reporter, report_every) as ending:
-                    self._keep_result(ending, output)
+                    self._task_id = supervisor.task_id or self._task_id
+                    self._keep_result(ending, output, job.attach, before)
             self._hand_over(reporter)
         if not isinstance(child, Ending) and not ending.is_our_doing:
             child.wait_for_readers()
@@ -84,6 +91,10 @@ class TrackedCommand:
     def _follow_up(self, ending: Ending) -> dict[str, str]:
         """The first thing after it has ended. Gives the files without which its result must not count."""
         return {}
+
+    def _hidden_output(self) -> Path | None:
+        """Asked after `_follow_up`. Gives output that was not shown, but that the log must keep."""
+        return None
 
     @property
     def _folder(self) -> Path | None:
@@ -100,28 +111,38 @@ class TrackedCommand:
                 self._entry.remove()
             raise
 
-    def _keep_result(self, ending: Ending, output: CapturedOutput) -> None:
+    def _keep_result(
+        self, ending: Ending, output: CapturedOutput, attach: Sequence[str], before: Mapping[Path, attachments.Version]
+    ) -> None:
         if ending.is_our_doing:
             self._warn(ending.cause)
-        succeeded, scrub = ending.status is Status.SUCCEEDED, self._settings.rules.scrub
-        lines = (
-            [output.last_lines(_LINES_OF_SUMMARY)]
-            if succeeded
-            else [scrub(ending.cause), output.last_lines(_LINES_OF_ERROR)]
-        )
+        succeeded, see_log = ending.status is Status.SUCCEEDED, f"taskbell tasks log {self._task_id}"
         self._run.ended_at, self._run.files = now(), self._follow_up(ending)
+        cause, hidden = self._scrub(ending.cause), self._hidden_output()
+        if hidden and not succeeded:
+            cause += f" What it printed is in its log: {see_log}"
+        if (printed := output.whole()) is None:
+            end = output.last_lines(_LINES_OF_SUMMARY if succeeded else _LINES_OF_ERROR)
+            printed = f"[… cut. The rest: {see_log}]\n{end}"
 
         def save(*more_lines: str) -> None:
-            text = "\n".join(filter(None, (*lines, *more_lines)))
+            text = "\n".join(filter(None, (cause, printed, *more_lines)))
             self._run.result = {"status": ending.status, "summary" if succeeded else "error": text}
             self._save()
 
         save()  # Before the other files, which take time.
-        attached, problems = attachments.gather(self._job.attach, self._folder)
-        self._run.files |= attached | ({LOG: str(log)} if (log := output.finished_log()) else {})
-        for problem in (problems := list(map(scrub, problems))):
+        if hidden:
+            with suppress(OSError), hidden.open("rb") as file:
+                output.add_to_log("Its standard output", iter(partial(file.read, CHUNK_BYTES), b""))
+        attached, problems = attachments.gather(attach, self._folder, before)
+        for problem in (problems := list(map(self._scrub, problems))):
             self._warn(problem)
-        save(*(f"taskbell: {clip(problem, 150)}" for problem in problems[:3]))
+        shown = [clip(problem, _PROBLEM_WIDTH) for problem in problems[:_PROBLEMS_SHOWN]]
+        if shown != problems:
+            output.add_to_log("Problems with its files", (f"{problem}\n".encode() for problem in problems))
+            shown.append(f"{plural(len(problems), 'problem')} with files, in full: {see_log}")
+        self._run.files |= attached | ({LOG: str(log)} if (log := output.finished_log()) else {})
+        save(*(f"taskbell: {problem}" for problem in shown))
 
     def _save(self) -> bool:
         with suppress(OSError):
