@@ -20,6 +20,8 @@ from bot.agents import tool_pipe
 from bot.loops import attempt
 
 _MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+# Without this, Claude Code shows its model only the names, and has it search for a tool before it can call one.
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
 
 
 def remove_folder(mark: str) -> None:
@@ -71,7 +73,8 @@ class ToolSocket:
 
     async def _list(self, *_: object) -> types.ListToolsResult:
         self.were_taken = True
-        return types.ListToolsResult(tools=await self._tools.list_tools())
+        listed = await self._tools.list_tools()
+        return types.ListToolsResult(tools=[tool.model_copy(update={"meta": _ALWAYS_LOAD}) for tool in listed])
 
     async def _call(self, _: object, call: types.CallToolRequestParams) -> Any:
         self.were_taken = True
