@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ledger import notices, question_copies, routing, tasks, timeline
@@ -13,6 +14,7 @@ from ledger.flows import records
 from ledger.flows.records import Flow
 from ledger.notices import Facts, Kind
 from ledger.people import UNCLAIMED, People, direct_session
+from ledger.scrubbing import Scrubber
 from ledger.store.base import Row
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
@@ -26,7 +28,7 @@ _UNANSWERED = {
     WITHDRAWN: "no longer needed",
 }
 _ID_PREFIX = "a"
-_LISTED = 50
+_LISTED = 20
 
 
 class Option(NamedTuple):
@@ -58,8 +60,6 @@ class Approval:
     task_id: str | None
     flow_id: str | None
     title: str
-    prompt: str
-    preview: str
     requester: str
     approvers: Approvers
     options: tuple[Option, ...]
@@ -71,6 +71,17 @@ class Approval:
     decided_by: str | None
     on_behalf: bool  # Someone at the terminal decided in the name of `decided_by`.
     decided_at: int | None
+    # A preview can be long, so it is parsed and scrubbed only when it is shown.
+    question_json: str = field(repr=False)
+    scrub: Scrubber = field(repr=False, compare=False)
+
+    @cached_property
+    def prompt(self) -> str:
+        return self.scrub(json.loads(self.question_json).get("text", ""))
+
+    @cached_property
+    def preview(self) -> str:
+        return self.scrub(json.loads(self.question_json).get("output", ""))
 
     @property
     def chosen(self) -> Option | None:
@@ -109,14 +120,13 @@ class Approval:
 
 
 def _from_row(tx: Tx, row: Row) -> Approval:
-    question = json.loads(row["question"] or "{}")
     return Approval(
         approval_id=row["approval_id"],
         task_id=row["task_id"],
         flow_id=row["flow_id"],
         title=row["title"],
-        prompt=tx.scrub(question.get("text", "")),
-        preview=tx.scrub(question.get("output", "")),
+        question_json=row["question"] or "{}",
+        scrub=tx.scrub,
         requester=row["requester"],
         approvers=Approvers(row["approvers"] and json.loads(row["approvers"]), bool(row["self_approve"])),
         options=tuple(Option(*option) for option in json.loads(row["options"])),
@@ -231,7 +241,7 @@ async def ask(
             flow_id=approval.flow_id,
             approval_id=approval.approval_id,
         )
-    await _note(tx, approval, "asked", "\n".join(filter(None, (approval.title, approval.prompt, approval.preview))))
+    await _note(tx, approval, "asked", "\n".join(filter(None, (question.title, question.text, question.output))))
     return approval
 
 

@@ -78,8 +78,3 @@ async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
 def _title(name: str, values: dict[str, str]) -> str:
     shown = environment.shown(values)
     return " ".join([name, *(f"{key}={' '.join(value.split())}" for key, value in shown.items() if value)])
-
-
-# TEMPORARY, until its caller prepares first.
-async def start(tx: Tx, settings: SettingsProvider, name: str, given: dict[str, str], like: NewTask) -> Task | Flow:
-    return await submit(tx, await prepare(settings, name, given), like)

@@ -143,12 +143,3 @@ async def _resume_flow(tx: Tx, flow: Flow) -> Flow:
 async def _link(tx: Tx, earlier: Task, later: Task) -> None:
     await tasks.update(tx, earlier, retried_as=later.task_id)
     await timeline.record(tx, earlier.task_id, "retried", f"as {later.task_id}")
-
-
-# TEMPORARY, until its caller prepares first.
-async def retry(tx: Tx, settings: SettingsProvider, subject: Task | Flow, asking: Asking) -> Task | Flow:
-    from types import SimpleNamespace
-    from typing import cast
-
-    ledger = cast(Ledger, SimpleNamespace(read=lambda operation, *args: operation(tx, *args)))
-    return await submit(tx, await prepare(ledger, settings, subject), asking)

@@ -8,7 +8,7 @@ from ledger.errors import Ambiguous, NotFound
 from ledger.flows import records
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
 from ledger.listing import Counts
-from ledger.lookup import EVERYTHING, NEWEST_FIRST, Reach
+from ledger.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Reach
 from ledger.people import board_key
 from ledger.scrubbing import printable
 from ledger.tasks import Task
@@ -30,11 +30,15 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
             tx, f"{condition} AND {reach.on_flows} {NEWEST_FIRST} LIMIT {limit}", board=board_key(key), **params
         )
 
+    async def in_session(among: str) -> list[Flow]:
+        owned = f"{_OWNED} AND {among}"
+        return await matching(f"{owned} AND {LIVE}", _CANDIDATES if to_change else 1) or await matching(owned, 1)
+
     found = (
         await matching("flow_id IN (:typed, :lower)", 1)
         or await matching("flow_id = (SELECT flow_id FROM approvals WHERE approval_id = :lower)", 1)
-        or await matching(f"{_OWNED} AND {LIVE}", _CANDIDATES if to_change else 1)
-        or await matching(_OWNED, 1)
+        or (reach.own_first and await in_session(NOT_A_TOKENS))
+        or await in_session("TRUE")
         or await matching("flow_id >= :lower AND flow_id < :after", _CANDIDATES if lookup else 0)
     )
     if not found:

@@ -110,7 +110,7 @@ async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, i
 
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
     task = await lookup.find(tx, ref)
-    log, is_cut = await _end_of_log(tx, task)
+    log, is_cut = await views.end_of_log(tx, task, _LOG_BYTES)
     text, output = results.text_and_output(task, results.Outcome.of(task))
     return {
         "task": task,
@@ -123,14 +123,3 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
         "children": Page(await tasks.select(tx, f"parent_task_id = :id {NEWEST_FIRST} LIMIT {ONE_MORE}", id=task.ref)),
         "questions": await questions.of(tx, await approvals.of_tasks(tx, [task.task_id])),
     }
-
-
-async def _end_of_log(tx: Tx, task: Task) -> tuple[str, bool]:
-    """The text, and whether more came before it. Only the last chunks of a long log are read."""
-    file = await files.find(tx, task.task_id, files.LOG)
-    if file is None or file.size <= _LOG_BYTES:
-        return "".join(views.readable(await views.stored_log(tx, task), tx.scrub)), False
-    last_chunks = range((file.size - _LOG_BYTES) // files.CHUNK_BYTES, file.chunks)
-    end = b"".join([await files.chunk(tx, file, position) for position in last_chunks])[-_LOG_BYTES:]
-    # Half a line may hold half a secret, which could not be recognised.
-    return "".join(views.readable(end.partition(b"\n")[2], tx.scrub)), True

@@ -1,0 +1,43 @@
+import re
+
+from tests.e2e.test_flows import ME, flow_where, start
+from tests.fakes.waiting import until
+from tests.support.control_ui import Visitor
+
+LOAD = """
+name: Load
+args: {db_password: }
+env: {PATH: "/opt/bin:${PATH}"}
+steps:
+  - {id: fetch, run: 'echo "$API_TOKEN ${db_password} ${PATH%%:*}"', env: {API_TOKEN: battery-staple}}
+  - {id: review, approval: {prompt: "Load with ${db_password}?", approvers: [me, ana]}, stdin: $fetch.stdout}
+  - {id: load, run: 'tee received | sed "s/^/Loaded /"', stdin: $fetch.stdout}
+"""
+QUESTION = ("Load with [secret]?", "[secret] [secret] /opt/bin", "approved at the terminal, on behalf of ana")
+
+
+async def test_a_flow_keeps_its_question_and_answer_everywhere_and_its_secrets_nowhere(home, telegram):
+    flow_id = await start(home, LOAD, "--arg", "db_password=correct-horse")
+    question = await telegram.wait_for_post(ME, "Load with", 40)
+    listed = (await home.cli("tasks", "flow", "list")).out
+    assert re.search(r"Controller +Tasks .*\n.* taskbell/steps +0 active/1 total", listed)
+    await home.cli("tasks", "flow", "approve", flow_id, "--for", "ana")
+    await telegram.wait_for_post(ME, "Loaded [secret] [secret] /opt/bin", 40)
+    flow = await flow_where(home, flow_id, status="succeeded")
+    assert (home.path / "received").read_text() == "battery-staple correct-horse /opt/bin\n"
+    async with Visitor(home) as owner:
+        await owner.sign_in()
+        page = await owner.read(f"/ui/flows/{flow_id}")
+        task_pages = [await owner.read(f"/ui/tasks/{task['taskId']}") for task in flow["tasks"]]
+    shown = (await home.cli("tasks", "flow", "show", flow_id)).out
+    await until(lambda: not question.buttons)
+    for place in (question.text, page, shown, str(flow)):
+        assert all(part in place for part in QUESTION), place
+    everything = str([page, task_pages, shown, flow, [post.text for post in telegram.posts]])
+    assert not re.search("battery-staple|correct-horse|approved by ana", everything)
+
+
+async def test_a_step_whose_env_needs_a_variable_that_is_not_set_fails_and_says_which(home, telegram):
+    await start(home, "steps: [{id: a, run: touch ran, env: {X: '${NOT_SET_ANYWHERE}'}}]")
+    await telegram.wait_for_post(ME, "X uses the variable NOT_SET_ANYWHERE, which is not set", 40)
+    assert not (home.path / "ran").exists()

@@ -1,0 +1,136 @@
+import json
+
+import pytest
+
+from bot.chat import approval_cards
+from ledger import approvals, launches, tasks, timeline
+from ledger.approvals import Approvers
+from ledger.flows import control, lookup, steps
+from ledger.flows.plan import Plan
+from ledger.notices import Facts
+from ledger.tasks import Status
+from ledger.timing import DAY, HOUR, MINUTE
+from tests.ledger.test_flows import at_the_gate, decide, on_fresh
+
+CHAT = "slack:channel:C1"
+WITHIN_AN_HOUR = "{prompt: 'Ship it?', timeout: 1h}"
+NEVER_SHOWN = "Step gate was not answered: the question could not be shown in any chat."
+
+
+async def test_the_time_counts_from_when_the_question_was_first_shown(desk, shop):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    desk.skip(3 * HOUR)
+    assert (await shop.fresh(flow)).status == "waiting"
+    await desk.accept_at(CHAT)
+    assert (await shop.fresh(flow)).wait["until"] == desk.clock() + HOUR
+    desk.skip(HOUR - 1)
+    await desk.write(approvals.mark_shown, flow.wait["approvalId"])
+    assert (await shop.fresh(flow)).status == "waiting"
+    desk.skip(1)
+    assert (await shop.fresh(flow)).error == "Step gate was not answered in time."
+
+
+async def test_a_question_that_is_still_being_delivered_can_be_answered(desk, shop):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    desk.skip(3 * HOUR)
+    assert (await decide(desk, flow.flow_id, "ana", "approve")).is_approved
+
+
+async def test_a_question_that_never_gets_through_ends_and_says_so(desk, shop):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    desk.skip(DAY + HOUR - 1)
+    assert (await shop.fresh(flow)).status == "waiting"
+    desk.skip(1)
+    assert (await shop.fresh(flow)).error == NEVER_SHOWN
+    assert [notice.facts.text for notice in await desk.notices()] == [NEVER_SHOWN]
+
+
+async def test_a_question_with_nowhere_to_go_waits_only_its_own_time(desk, shop):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    await desk.refuse_at(CHAT)
+    await desk.beat(accounts=[])
+    desk.skip(HOUR)
+    assert (await shop.fresh(flow)).error == NEVER_SHOWN
+
+
+@pytest.mark.parametrize(("later", "status"), [(MINUTE, "running"), (HOUR, "waiting")])
+async def test_a_retry_asks_again_once_the_approval_has_lapsed(desk, shop, later, status):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    await desk.accept_at(CHAT)
+    await decide(desk, flow.flow_id, "me", "approve")
+    await shop.run_next(Status.FAILED)
+    await shop.tick()
+    desk.skip(later)
+    assert (await on_fresh(desk, steps.retry, flow)).status == status
+    if status == "waiting":
+        assert await desk.read(launches.ready) == []
+        assert (await decide(desk, flow.flow_id, "me", "approve")).preview == "v1.4"
+    assert await shop.run_next() == "ship"
+
+
+async def test_asking_again_runs_no_finished_step_again(desk, shop):
+    flow = await shop.flow("steps: [{id: gate, run: x, approval: {timeout: 1h}}, {id: a, run: x}, {id: b, run: x}]")
+    await shop.run_next(printed=b"plan")
+    await shop.tick()
+    await decide(desk, flow.flow_id, "me", "approve")
+    assert [await shop.run_next(), await shop.run_next(Status.FAILED)] == ["a", "b"]
+    await shop.tick()
+    desk.skip(HOUR)
+    await on_fresh(desk, steps.retry, flow)
+    await decide(desk, flow.flow_id, "me", "approve")
+    assert await shop.run_next() == "b"
+    assert (await desk.read(lookup.task_counts, await shop.fresh(flow))).total == 4
+
+
+async def test_the_settled_card_and_the_guarded_steps_timeline_keep_the_decision(desk, shop):
+    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
+    question = await desk.read(approvals.find, flow.flow_id)
+    card = approval_cards.settled(await desk.write(control.decide, question, "ana", "approve", on_behalf=True))
+    verdict = "approved at the terminal, on behalf of ana"
+    assert (card.text, card.output, card.facts, card.buttons) == ("Ship it?", "v1.4", verdict, ())
+    events = await desk.read(timeline.of, (await shop.claim()).task_id)
+    assert [event.detail for event in events if event.kind == "answered"] == [f"flow › gate: {verdict}\nShip it?"]
+
+
+async def test_a_tasks_timeline_keeps_its_question_and_the_answer(desk):
+    task = await desk.started()
+    asked = await desk.write(approvals.ask, task, Facts("Edit", text="a.txt", output="+x"), Approvers(), HOUR)
+    await decide(desk, asked.approval_id, "me", "reject")
+    told = {event.kind: event.detail for event in await desk.read(timeline.of, task.task_id)}
+    assert (told["asked"], told["answered"]) == ("Edit\na.txt\n+x", "Edit: rejected by me")
+
+
+async def test_secrets_are_in_no_title_question_or_preview(desk, shop, monkeypatch):
+    monkeypatch.setenv("INNOCENT", "from-the-service")
+    flow = await shop.flow("""
+name: Load correct-horse
+args: {db_password: correct-horse, pin_password: cat, plain: battery-staple}
+steps:
+  - {id: a, run: x, env: {API_TOKEN: "${plain}", OTHER_TOKEN: "${INNOCENT}"}}
+  - {id: gate, approval: "Use ${db_password}, ${pin_password} and ${plain}?", stdin: $a.stdout}
+  - {id: b, run: x}
+""")
+    await shop.run_next(printed=b"correct-horse battery-staple from-the-service 12 rows")
+    await shop.tick()
+    (question,) = await desk.notices()
+    assert (question.facts.title, question.facts.text, question.facts.output) == (
+        "Load [secret] › gate",
+        "Use [secret], [secret] and [secret]?",
+        "[secret] [secret] [secret] 12 rows",
+    )
+    await decide(desk, flow.flow_id, "me", "approve")
+    assert (await shop.claim()).launch.secrets == ["battery-staple", "correct-horse"]
+    assert {task.title for task in await desk.read(tasks.select, "TRUE")} == {"Load [secret] › a", "Load [secret] › b"}
+
+
+async def test_a_plan_stored_without_templates_keeps_its_env_and_hides_its_secrets(desk, shop):
+    flow = await shop.flow("steps: [{id: a, wait: go}, {id: b, run: x}]")
+    stored = json.loads(flow.plan_json)
+    for holder in (stored, stored["steps"][1]["launch"]):
+        del holder["env_templates"], holder["secrets"]
+    stored["env"] = {"AS_TYPED": "${HOME}", "API_TOKEN": "correct-horse"}
+    assert Plan.from_json(json.dumps(stored)).secrets == ["correct-horse"]
+    await desk.write(lambda tx: tx.update("flow_runs", flow.link, plan_json=json.dumps(stored)))
+    await on_fresh(desk, control.signal, flow, "go")
+    launch = (await shop.claim()).launch
+    assert (launch.env, launch.env_templates) == (stored["env"], [])
