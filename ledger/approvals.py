@@ -42,12 +42,12 @@ APPROVE_OR_REJECT = (Option("approve", "Approve", "approve"), Option("reject", "
 
 @dataclass(frozen=True)
 class Approvers:
-    names: Sequence[str] | None = None  # By default, the requester and the operators.
+    names: Sequence[str] | None = None  # Ids, once stored. By default, the requester and the operators.
     self_approve: bool = True
 
     def among(self, people: People, requester: str) -> list[str]:
         """Looked up each time, so someone who has been removed can no longer decide."""
-        operators = [people.owner, *(person.name for person in people.persons if person.operator)]
+        operators = [people.owner, *(person.id for person in people.persons if person.operator)]
         names = dict.fromkeys([requester, *operators] if self.names is None else self.names)
         return [
             name for name in names if (self.self_approve or name != requester) and (people.named(name) or ":" in name)
@@ -68,7 +68,7 @@ class Approval:
     shown_at: int | None
     deadline_at: int  # Until the question is shown, this is only when to look at it again.
     decision: str | None
-    decided_by: str | None
+    decided_by: str | None  # The name to show.
     on_behalf: bool  # Someone at the terminal decided in the name of `decided_by`.
     decided_at: int | None
     # A preview can be long, so it is parsed and scrubbed only when it is shown.
@@ -135,7 +135,7 @@ def _from_row(tx: Tx, row: Row) -> Approval:
         shown_at=row["shown_at"],
         deadline_at=row["deadline_at"],
         decision=row["decision"],
-        decided_by=row["decided_by"],
+        decided_by=row["decided_by"] and tx.people.name_of(row["decided_by"]),
         on_behalf=bool(row["on_behalf"]),
         decided_at=row["decided_at"],
     )
@@ -213,7 +213,7 @@ async def ask(
         )
     approval, names = _from_row(tx, row), approvers.among(tx.people, subject.requested_by)
     names = names if asks_all else names[:1]
-    asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {subject.requested_by}. "
+    asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {tx.people.name_of(subject.requested_by)}. "
     remark = f"{asker}It expires in {spell_duration(timeout_ms)}."
     facts = Facts(
         question.title,
@@ -265,7 +265,7 @@ async def decide(
 ) -> Approval:
     """Take the option with this number, or else the first of this kind."""
     if not may_decide(tx, approval, name):
-        allowed = approval.approvers.among(tx.people, approval.requester)
+        allowed = map(tx.people.name_of, approval.approvers.among(tx.people, approval.requester))
         raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.title}.")
     if approval.decision or await is_overdue(tx, approval):
         raise Conflict(

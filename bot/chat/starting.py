@@ -74,7 +74,7 @@ async def _require_rights(tx: Tx, request: Request, subject: Task | Flow) -> ret
     request.visitor.require_control(subject, "retry it")
     visitor, rights = request.visitor, await retrying.rights_for(tx, subject)
     if not (visitor.operator or rights.cron_requester in (None, visitor.name)):
-        raise Forbidden(f"That cron job now belongs to {rights.cron_requester}.")
+        raise Forbidden(f"That cron job now belongs to {tx.people.name_of(rights.cron_requester or '')}.")
     if rights.job:
         require_job(visitor, request.settings, rights.job)
     if rights.agent:

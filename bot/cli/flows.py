@@ -25,6 +25,7 @@ from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
 from ledger.lookup import EVERYTHING
 from ledger.ownership import Asking
+from ledger.people import People
 from ledger.tasks import SERVICE
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -120,18 +121,19 @@ def run(
     from bot.runtimes.step_files.loading import load_plan
 
     settings, origin = common.settings(), common.origin(channel, to)
-    people = settings.rules.people
     plan = asyncio.run(load_plan(settings, file.absolute(), arguments.from_options(arg or ()), Path.cwd()))
-    requester = people.require(person).name if person else people.owner
     if check:
-        steps.check_approvers(plan, people, requester)
+        steps.check_approvers(plan, settings.rules.people, _id_of(person, settings.rules.people))
         order = " → ".join(step.id for step in plan.steps if not step.skipped)
         print(f"{one_line(settings.rules.scrub.including(plan.secrets)(plan.name), 80)} is valid: {order}")
         return
 
+    async def submit(tx: Tx) -> Flow:
+        asking = Asking(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
+        return await steps.start(tx, replace(plan, node=tx.node), asking)
+
     async def start(ledger: Ledger) -> Flow:
-        asking = Asking(origin=origin, requester=requester, created_by=SERVICE)
-        flow = await ledger.write(steps.start, replace(plan, node=settings.rules.node), asking)
+        flow = await ledger.write(submit)
         await common.warn_if_unserved(ledger, "the flow", origin)
         if wait:
             warn(f"flow {flow.flow_id}")
@@ -197,9 +199,13 @@ def reject(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> N
     _decide(lookup, person, "reject", as_json)
 
 
+def _id_of(person: str | None, people: People) -> str:
+    return people.require(person).id if person else people.owner
+
+
 def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
     async def decide(tx: Tx) -> str:
-        name = tx.people.require(person or tx.people.owner).name
+        name = _id_of(person, tx.people)
         approval = await control.find_approval(tx, lookup, name, EVERYTHING)
         approval = await control.decide(tx, approval, name, kind, on_behalf=name != tx.people.owner)
         if as_json and approval.flow_id:

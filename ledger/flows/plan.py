@@ -8,6 +8,7 @@ from typing import Any
 from ledger.approvals import Approvers
 from ledger.flows import environment
 from ledger.launches import Launch, Pool
+from ledger.people import People
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,17 @@ class Plan:
         with_own_env = [step for step in self.steps if step.launch and (step.launch.env or step.launch.env_templates)]
         found = {secret for step in (None, *with_own_env) for secret in self.secrets_of(step, {})}
         return replace(self, secrets=sorted(found))
+
+    def with_approver_ids(self, people: People) -> "Plan":
+        """A file gives names. A stored plan has ids, so that it outlasts a change of name."""
+
+        def identified(step: Step) -> Step:
+            if step.gate is None or step.gate.approvers.names is None:
+                return step
+            ids = [people.require(name).id for name in step.gate.approvers.names]
+            return replace(step, gate=replace(step.gate, approvers=replace(step.gate.approvers, names=ids)))
+
+        return replace(self, steps=tuple(map(identified, self.steps)))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -30,7 +30,8 @@ _PREVIEW_WIDTH = 64 * 1024
 
 
 def check_approvers(plan: Plan, people: People, requester: str) -> None:
-    for step in plan.steps:
+    """`plan` is as it was read, and `requester` is an id."""
+    for step in plan.with_approver_ids(people).steps:
         if step.gate and not step.skipped and not step.gate.approvers.among(people, requester):
             raise Invalid(
                 f"Nobody could approve the step {step.id}: it leaves out the requester, and names nobody else."
@@ -50,7 +51,7 @@ async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = No
         for_run,
         status=FlowStatus.QUEUED,
         notify_policy=NotifyPolicy.STATE_CHANGES if shows_card else NotifyPolicy.SILENT,
-        plan_json=plan.to_json(),
+        plan_json=plan.with_approver_ids(tx.people).to_json(),
         state_json=json.dumps({"steps": {}} | ({"node": plan.node} if plan.node else {})),
         source_task_id=for_run.task_id if for_run else None,
         pool=plan.pool.name if plan.pool else None,

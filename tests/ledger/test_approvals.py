@@ -5,12 +5,14 @@ import pytest
 from bot.chat import approval_cards
 from ledger import approvals, launches, tasks, timeline
 from ledger.approvals import Approvers
+from ledger.errors import Forbidden
 from ledger.flows import control, lookup, steps
 from ledger.flows.plan import Plan
 from ledger.notices import Facts
 from ledger.tasks import Status
 from ledger.timing import DAY, HOUR, MINUTE
 from tests.ledger.test_flows import at_the_gate, decide, on_fresh
+from tests.support.ledgers import ME, person
 
 CHAT = "slack:channel:C1"
 WITHIN_AN_HOUR = "{prompt: 'Ship it?', timeout: 1h}"
@@ -90,6 +92,16 @@ async def test_the_settled_card_and_the_guarded_steps_timeline_keep_the_decision
     assert (card.text, card.output, card.facts, card.buttons) == ("Ship it?", "v1.4", verdict, ())
     events = await desk.read(timeline.of, (await shop.claim()).task_id)
     assert [event.detail for event in events if event.kind == "answered"] == [f"flow › gate: {verdict}\nShip it?"]
+
+
+async def test_an_approver_keeps_the_right_through_a_change_of_name(desk, shop):
+    await desk.set_people(ME, person("ana_k", "telegram:222"))
+    flow = await at_the_gate(shop, "{approvers: [ana_k]}", requester="me")
+    await desk.set_people(ME, person("anna", "telegram:222"), person("ana_k", "telegram:333"))
+    people = desk.rules().people
+    with pytest.raises(Forbidden, match="Only anna can decide"):
+        await decide(desk, flow.flow_id, people.require("ana_k").id, "approve")
+    assert (await decide(desk, flow.flow_id, people.require("anna").id, "approve")).verdict == "approved by anna"
 
 
 async def test_a_tasks_timeline_keeps_its_question_and_the_answer(desk):
