@@ -60,7 +60,7 @@ async def identify(tx: Tx, inbound: Inbound) -> Visitor | None:
     """None for a stranger."""
     place = inbound.place
     also_in = tuple(filter(None, (inbound.parent, await chat_moves.former_address(tx, place))))
-    if person := tx.people.at(inbound.sender):
+    if not inbound.is_anonymous and (person := tx.people.at(inbound.sender)):
         return Visitor(person.name, tx.people.is_operator(person.name), place, tx.people.session_at(place), also_in)
     if any(map(tx.people.is_open, (place, *also_in))):
         return Visitor(inbound.sender.chat, False, place, tx.people.session_at(place), also_in)

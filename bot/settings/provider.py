@@ -11,7 +11,7 @@ from bot.state_folder import StateFolder
 from ledger.database import Ledger
 from ledger.limits import Limits
 from ledger.scrubbing import Scrubber
-from ledger.timing import Timing
+from ledger.timing import Timing, system_clock
 from ledger.transaction import Rules
 
 
@@ -61,6 +61,7 @@ class SettingsProvider:
         # If the folder cannot be made, the ledger says so when it is first used.
         with suppress(OSError):
             self.folder.create()
+        system_clock.share_through(self.folder.clock)
         return Ledger(self.current.database or self.folder.database, lambda: self.rules)
 
     def _file_version(self) -> tuple[int, int, int] | None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.fakes.waiting import until
 from tests.support import postgres
 from tests.support.home import PEOPLE
 
@@ -47,8 +48,8 @@ async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(
         assert all(word in said.out for word in (queued, flow, "tokens confirm ci")), said
         await home.serve()
         assert "may be a repeat" in (await chat.wait_for_post(ME, "Told before")).text
-        for title in ("Deploy", flow):
-            assert "restored from a backup" in (await chat.wait_for_post(ME, title)).text
+        for ref in (queued, flow):
+            await until(lambda r=ref: [p for p in chat.posts_to(ME) if r in p.text and "from a backup" in p.text])
         reporter = {"Authorization": f"Bearer {token}"}
         assert (await home.api.get("/v1/tasks", headers=reporter)).status_code == 401
         await home.cli("tokens", "confirm", "ci")
