@@ -27,7 +27,7 @@ async def main():
         fakes = {name: await stack.enter_async_context(fake()) for name, fake in FAKES.items()}
         given = homes, fakes, options.seed, options.tasks, options.rounds
         report = await (Chaos(*given).run() if options.nodes == 1 else run_on_nodes(*given))
-    print(f"{report}\n{'Seconds':<22}{time.monotonic() - began:.0f}")
+    print(f"{report}\n{'Seconds':<24}{time.monotonic() - began:.0f}")
     return 0 if report.kept_the_promise else 1
 
 

@@ -13,7 +13,7 @@ class NodeChaos(Chaos):
     def __init__(self, restart_database, *given):
         super().__init__(*given)
         self.restart_database = restart_database
-        self.report.may_repeat = tuple(FAKES)
+        self.report.may_repeat = (*FAKES, "slack files")
 
     async def disturb(self, round_number):
         platform = self.chance.choice(list(FAKES))
@@ -40,7 +40,7 @@ class NodeChaos(Chaos):
         while (result := await super().cli(work, *arguments, command=command)).code and not command:
             if "PostgreSQL ledger cannot be used" not in result.err:
                 break
-            if "may have been saved" in result.err and work.way == "flow" and await self.has_flow(work):
+            if "may have been saved" in result.err and work.way in ("flow", "approval") and await self.has_flow(work):
                 break
         return result
 

@@ -1,7 +1,8 @@
 """The chaos run.
 
 Tasks are reported to a real service on three fake platforms. The service is killed again and again, often at the very
-moment of a send, and the platforms fail in every way they can. At the end, each chat is read as its people would.
+moment of a send, and the platforms fail in every way they can. At the end, each chat is read as its people would:
+its results, digests, files, live cards and questions.
 The seed fixes the plan of tasks, faults and kills; how they interleave is up to the machine.
 """
 
@@ -9,9 +10,8 @@ import asyncio
 import itertools
 import json
 import random
-import re
 import signal
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ import httpx
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import outbox
+from tests.chaos.reading import Chats
 from tests.fakes.server import FAULTS
 from tests.fakes.waiting import until
 from tests.support.home import FAKES, Home
@@ -27,7 +28,8 @@ from tests.support.home import FAKES, Home
 PEOPLE_PER_PLATFORM = 4
 CHATS_PER_PLATFORM = 8
 FAULT_SHARE = 0.15
-WAYS = {7: "command", 17: "job", 27: "cron", 37: "flow"}
+WAYS = {7: "command", 17: "job", 27: "cron", 37: "flow", 47: "approval"}
+BURST = range(20, 27)  # Of each hundred, these end together in one chat, and so leave as a digest.
 
 
 @dataclass
@@ -36,7 +38,8 @@ class Work:
     request: dict
     status: str
     belongs_in: set[str]
-    way: str  # Over the API, or as a command, a job, a cron run or a flow.
+    way: str  # Over the API, or as a command, a job, a cron run, a flow, or a flow with an approval.
+    files: dict[str, bytes]
 
 
 @dataclass
@@ -48,32 +51,36 @@ class Report:
     misplaced: list = field(default_factory=list)
     doubled: Counter = field(default_factory=Counter)  # Further copies with no label, by platform.
     repeated: Counter = field(default_factory=Counter)  # Further copies with one.
+    stale: list = field(default_factory=list)  # Live cards that never ended, and questions that kept their buttons.
+    seen: Counter = field(default_factory=Counter)
     refused_payloads: int = 0
     commands: int = 0
     not_run_once: list = field(default_factory=list)  # Jobs, cron slots and flow steps.
-    may_repeat: tuple = ("telegram",)
+    may_repeat: tuple = ("telegram", "slack files")
 
     @property
     def kept_the_promise(self):
         faultless = not (self.lost or self.misplaced or self.doubled or self.refused_payloads or self.not_run_once)
-        return faultless and set(self.repeated) <= set(self.may_repeat)
+        return faultless and not self.stale and set(self.repeated) <= set(self.may_repeat)
 
     def __str__(self):
         kinds = ", ".join(f"{fault}: {count}" for fault, count in sorted(self.faults.items()))
         rows = {
             "Results owed": self.tasks,
+            **self.seen,
             **self.blows,
             "Faults": f"{self.faults.total()} ({kinds})",
             "Lost": f"{len(self.lost)} {self.lost[:5] or ''}",
             "In the wrong place": f"{len(self.misplaced)} {self.misplaced[:5] or ''}",
             **{
                 f"Doubled on {name}": f"{self.doubled[name]} unlabelled, {self.repeated[name]} labelled"
-                for name in FAKES
+                for name in (*FAKES, "slack files")
             },
+            "Left out of date": f"{len(self.stale)} {self.stale[:5] or ''}",
             "Not run exactly once": f"{len(self.not_run_once)} of {self.commands} {self.not_run_once[:5] or ''}",
             "Payloads refused": self.refused_payloads,
         }
-        return "\n".join(f"{name:<22}{value}".rstrip() for name, value in rows.items())
+        return "\n".join(f"{name:<24}{value}".rstrip() for name, value in rows.items())
 
 
 def dm(platform, number):
@@ -96,12 +103,15 @@ def plan(chance, count):
     for number in range(count):
         platform, person = chance.choice(list(FAKES)), chance.randrange(PEOPLE_PER_PLATFORM)
         platform = "telegram" if WAYS.get(number % 50) == "job" else platform
-        requester, place = f"{platform}{person}", chance.randrange(-2, CHATS_PER_PLATFORM)
+        place = chance.randrange(-2, CHATS_PER_PLATFORM)
+        if number % 100 in BURST:
+            platform, place = list(FAKES)[number // 100 % 3], 1
+        requester, way = f"{platform}{person}", WAYS.get(number % 50, "api")
         to = {-2: None, -1: dm(platform, person)}.get(place, chat(platform, max(0, place)))
         request = {
             "to": to,
             "requestedBy": requester,
-            "notifyPolicy": chance.choice(["done_only"] * 9 + ["state_changes"]),
+            "notifyPolicy": chance.choice(["done_only"] * 7 + ["state_changes"]),
         }
         belongs_in = {to if place > 0 else dm(platform, person)}
         yield Work(
@@ -109,7 +119,8 @@ def plan(chance, count):
             request,
             chance.choice(["succeeded"] * 3 + ["failed"]),
             belongs_in,
-            WAYS.get(number % 50, "api"),
+            way,
+            {f"file{number}{part}.bin": chance.randbytes(2000) for part in "ab" if number % 20 == 3},
         )
 
 
@@ -150,16 +161,19 @@ class Chaos:
                 for round_number in range(self.rounds):
                     await asyncio.gather(*(fake.connected() for fake in self.fakes.values()))
                     lifetime = self.chance.uniform(0.5, 5)
-                    for work in self.work[round_number :: self.rounds]:
-                        reporters.create_task(self.do(work, self.chance.uniform(0, lifetime)))
+                    for number, work in enumerate(self.work):
+                        is_in_burst = number % 100 in BURST
+                        if (number // 100 if is_in_burst else number) % self.rounds == round_number:
+                            delay = lifetime if is_in_burst else self.chance.uniform(0, lifetime)
+                            reporters.create_task(self.do(work, delay))
                     await asyncio.sleep(lifetime)
                     await self.disturb(round_number)
             with suppress(TimeoutError):
                 await until(self.all_delivered, 60 + len(self.work) / 4)
-            await until(self.outbox_is_empty, 120)
+            await until(self.outbox_is_empty, 120 + len(self.work) / 4)
         for home in self.homes:
             await home.stop()
-        self.take_stock()
+        await self.take_stock()
         return self.report
 
     def faults_for(self, platform, chance):
@@ -200,6 +214,10 @@ class Chaos:
             return
         task = await self.call("/v1/tasks", {"task": work.title, **request}, {"Idempotency-Key": work.title})
         await self.call(f"/v1/tasks/{task['taskId']}/progress", {"text": "half way", "percent": 50})
+        for name, data in work.files.items():
+            await self.call(f"/v1/tasks/{task['taskId']}/files/{name}", data)
+        if request["notifyPolicy"] == "state_changes":
+            await asyncio.sleep(4)  # So that its card is posted and edited.
         await self.call(f"/v1/tasks/{task['taskId']}/finish", {"status": work.status})
 
     def script(self, name, work=None):
@@ -227,9 +245,25 @@ class Chaos:
             self.script(work.title, work),
         )
 
-    async def start_flow(self, work):
+    async def start_approval(self, work):
+        """Decided once its question has been seen, and not by a button, so that the service must edit each copy."""
+        approver = work.request["requestedBy"]
+        await self.start_flow(work, {"approval": {"prompt": "Go on?", "approvers": [approver]}})
+        with suppress(TimeoutError):  # It is then reported as lost.
+            approval_id = await until(lambda: self.chats().question_ids.get(work.title) or asyncio.sleep(1), 300)
+            while (
+                "PostgreSQL ledger"
+                in (await self.home.cli("tasks", "flow", "approve", approval_id, "--for", approver)).err
+            ):
+                await asyncio.sleep(0.5)
+
+    async def start_flow(self, work, pause=None):
         first, last = self.script(f"{work.title}-first"), self.script(f"{work.title}-last", work)
-        steps = [{"id": "first", "run": first}, {"id": "pause", "wait": "1s"}, {"id": "last", "run": last}]
+        steps = [
+            {"id": "first", "run": first},
+            {"id": "pause", **(pause or {"wait": "1s"})},
+            {"id": "last", "run": last},
+        ]
         (self.home.path / f"{work.title}.json").write_text(json.dumps({"steps": steps}))
         await self.cli(work, "tasks", "flow", "run", self.home.path / f"{work.title}.json")
 
@@ -246,45 +280,40 @@ class Chaos:
             with suppress(httpx.TransportError):
                 home = next(self.doors)
                 token = {"Authorization": f"Bearer {home.token}"}
-                answer = await self.api.post(home.url + path, json=body, headers=token | (headers or {}))
+                method, form = ("PUT", "content") if isinstance(body, bytes) else ("POST", "json")
+                answer = await self.api.request(
+                    method, home.url + path, headers=token | (headers or {}), **{form: body}
+                )
                 if answer.status_code != 503:
                     return answer.raise_for_status().json()
             await asyncio.sleep(0.5)
 
     async def all_delivered(self):
         await asyncio.sleep(1)
-        return not self.copies_in_the_chats()[1]
+        return not self.chats().lost
 
     async def outbox_is_empty(self):
         """A result that has arrived may still be in doubt, and about to be sent again."""
         async with SettingsProvider(StateFolder(self.home.state)).open_ledger() as ledger:
-            return not await ledger.read(outbox.results_due)
+            return not await ledger.read(outbox.addresses_in_use)
 
-    def copies_in_the_chats(self):
-        """The copies of each result, the results that have none, and whatever is where it does not belong."""
-        by_title, copies, misplaced = {work.title: work for work in self.work}, defaultdict(list), []
-        for name, fake in self.fakes.items():
-            for post in fake.posts:
-                is_live_card = post.edits or post.is_reply or re.search("(running|queued) for|flow · ", post.text)
-                # On Discord, the line that pings someone repeats the embed's title, for their lock screen.
-                text = post.text.partition("\n")[2] if name == "discord" and post.pings else post.text
-                for icon, title in re.findall(r"(\S) (work\d+x)", text):
-                    work = by_title[title]
-                    if post.address not in work.belongs_in:
-                        misplaced.append((title, post.address))
-                    elif not is_live_card and icon == {"succeeded": "✅", "failed": "❌"}[work.status]:
-                        copies[title].append((name, "may be a repeat" in post.text))
-        return copies, [title for title in by_title if not copies[title]], misplaced
+    def chats(self):
+        return Chats(self.fakes, self.work)
 
     def further_copies(self, seen):
         return seen[1:]
 
-    def take_stock(self):
-        copies, self.report.lost, self.report.misplaced = self.copies_in_the_chats()
-        self.report.refused_payloads = sum(len(fake.violations) for fake in self.fakes.values())
+    async def take_stock(self):
+        async with SettingsProvider(StateFolder(self.home.state)).open_ledger() as ledger:
+            every_card = "SELECT card_address, card_message_id FROM task_delivery_state"
+            cards = await ledger.read(lambda tx: tx.rows(every_card))
+        known = {(row[0], row[1].rpartition(":")[2]) for row in cards if row[1]}
+        chats, report = Chats(self.fakes, self.work, known), self.report
+        report.lost, report.misplaced, report.stale, report.seen = chats.lost, chats.misplaced, chats.stale, chats.seen
+        report.refused_payloads = sum(len(fake.violations) for fake in self.fakes.values())
         runs = Counter((self.home.path / "ran").read_text().split())
-        self.report.commands = len(self.expected_runs)
-        self.report.not_run_once = [(name, runs[name]) for name in self.expected_runs if runs[name] != 1]
-        for seen in copies.values():
+        report.commands = len(self.expected_runs)
+        report.not_run_once = [(name, runs[name]) for name in self.expected_runs if runs[name] != 1]
+        for seen in chats.copies.values():
             for platform, is_labelled in self.further_copies(seen):
-                (self.report.repeated if is_labelled else self.report.doubled)[platform] += 1
+                (report.repeated if is_labelled else report.doubled)[platform] += 1
