@@ -52,9 +52,9 @@ class Courier:
         self._settle_after = (
             self._timeout if self._limits.finds_messages and not self._limits.repeat_safe_seconds else 0
         )
-        # Where a post that got no answer cannot be found, it can never be edited. So a live card begins as a
+        # A post whose answer was lost, and that cannot be found, can never be edited. So a live card begins as a
         # placeholder that stays true, and shows a status only once its id is known.
-        self._posts_placeholders = not self._limits.finds_messages and address.channel != CONSOLE.channel
+        self._posts_placeholders = address.channel != CONSOLE.channel
 
     async def send_next_result(self) -> None:
         await self._deliver(await self._ledger.write(outbox.claim, self._address, composer.compose, self._settle_after))

@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from ledger import system_events, timeline, transfers, transitions
+from ledger import notices, system_events, timeline, transfers, transitions
+from ledger.addresses import Origin
+from ledger.people import direct_session
 from ledger.scrubbing import Scrubber
 from ledger.tasks import NotifyPolicy, Status
 from ledger.timing import HOUR, MINUTE
@@ -305,3 +307,27 @@ async def test_active_hours_hold_back_the_tick_but_not_a_wake(desk, fakes):
         await fake.wait_for_post("telegram:111", "for the night")
         await heartbeat.tick()
     assert len(fake.posts) == 2
+
+
+@pytest.mark.parametrize("ends_first", [False, True])
+async def test_a_telegram_card_whose_answer_was_lost_never_claims_that_work_is_running(desk, fakes, ends_first):
+    fake = fakes["telegram"]
+    async with post_office(desk, fake, card_every=10, send_timeout=1000):
+        fake.fail_next("hang_after_accept")
+        task = await desk.started("train", "telegram:111", notify_policy=NotifyPolicy.STATE_CHANGES)
+        orphan = await fake.wait_for_post("telegram:111", "train")
+        card = None if ends_first else await fake.wait_for_post("telegram:111", "running for")
+        await delivered(desk, await desk.finish(task))
+        await until(lambda: ends_first or "succeeded" in card.text)
+    assert ("running" in orphan.text, orphan.buttons) == (False, {})
+    assert "Its result will come in a new message." in orphan.text
+
+
+async def test_a_digest_marks_output_of_which_it_shows_only_the_last_line(desk, fakes):
+    for output in ("ALERT\nall else is fine", "one line"):
+        facts = notices.Facts("check", output=output)
+        where = {"session_key": direct_session(desk.rules().people.owner), "requester": desk.rules().people.owner}
+        await desk.write(notices.owe, notices.Kind.EVENT, facts, origin=Origin(), **where)
+    async with post_office(desk, fakes["telegram"]):
+        digest = await fakes["telegram"].wait_for_post("telegram:111")
+    assert ("… all else is fine" in digest.text, "… one line" in digest.text) == (True, False)

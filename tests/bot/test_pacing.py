@@ -51,3 +51,26 @@ def test_an_unused_slot_costs_nothing_and_a_hold_lasts_as_long_as_asked():
     pacer.take(DM).give_back_if_unspent()
     pacer.hold(GROUP, 300)
     assert (pacer.seconds_until_free(DM), pacer.seconds_until_free(TOPIC)) == (0, 300)
+
+
+def test_a_flood_in_a_group_keeps_within_its_allowance_and_never_makes_a_long_wait():
+    clock, sent_at, waits = Clock(), [], []
+    pacer = Pacer(Limits(per_chat=(Rate(1, 1),), per_shared_chat=(Rate(20, 60),)), clock)
+    for _ in range(200):
+        waits.append(pacer.seconds_until_free(GROUP))
+        clock.now += waits[-1]
+        pacer.take(GROUP).spend()
+        sent_at.append(clock.now)
+    assert max(waits) < 10
+    assert min(later - earlier for earlier, later in zip(sent_at, sent_at[20:], strict=False)) > 59.999
+    assert clock.now < 11 * 60
+
+
+def test_an_upload_under_way_does_not_use_up_the_allowance_of_text():
+    clock = Clock()
+    pacer = Pacer(Limits(per_chat=(Rate(1, 1),)), clock)
+    slot = pacer.take(DM, uploading=True)
+    clock.now = 5
+    assert pacer.seconds_until_free(DM) == 0
+    slot.spend()
+    assert pacer.seconds_until_free(DM) == 1

@@ -15,7 +15,7 @@ from bot.service import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox, rewinding
-from ledger.agents import recovery
+from ledger.agents import briefing, recovery, turns
 from ledger.flows.lookup import idle_on_board
 from ledger.listing import Filter
 from ledger.people import direct_session
@@ -68,6 +68,8 @@ OPERATIONS = {
     "lookup by run id": reading(lookup.find, "run-3779b1"),
     "snapshot": reading(listing.snapshot, MINE),
     "counts": reading(listing.counts),
+    "counts of an agent": reading(listing.agent_counts, MINE),
+    "lookup by session, for the API": reading(lookup.find, MINE, lookup.OPERATOR_AS_REPORTER),
     "count of a status": reading(listing.count, Filter(status=Status.FAILED)),
     "list": reading(listing.page, Filter(), 50),
     "list of the active": reading(listing.page, Filter(among=(Status.QUEUED, Status.RUNNING)), 50),
@@ -84,6 +86,8 @@ OPERATIONS = {
     "preview of a sweep": reading(maintenance.preview),
     "audit": reading(audit.summary),
     "findings": reading(audit.findings),
+    "whether an agent started it": reading(briefing.was_started_by_agent, "bcdfgh"),
+    "the turns that run here": reading(turns.running_here),
     "queues": reading(backlog.queues),
     "what the sender looks for": reading(sender._due),
     "times ahead of the clock": reading(rewinding.is_needed),

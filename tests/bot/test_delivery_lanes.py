@@ -1,0 +1,114 @@
+"""No file holds up text, and no sender holds up another."""
+
+import io
+
+import pytest
+
+from ledger import maintenance, outbox, transfers
+from ledger.tasks import Status
+from ledger.timing import DAY, MINUTE
+from tests.fakes.waiting import until
+from tests.support.faults import UploadFault
+from tests.support.post_office import delivered, post_office
+
+TOKEN = {"created_by": "token:ci"}
+
+
+@pytest.fixture
+def desk(sqlite_desk):
+    return sqlite_desk
+
+
+async def ended_with_files(desk, to, *names, **details):
+    task = await desk.started(to=to, **details)
+    for name in names:
+        await transfers.store(desk, task.task_id, name, io.BytesIO(name.encode()))
+    return await desk.finish(task)
+
+
+def files_in(fake):
+    return [post.file[0] for post in fake.posts if post.file]
+
+
+@pytest.mark.parametrize("fault", ["502", "hang"])
+async def test_text_passes_a_file_that_fails_and_stays_in_order(desk, fake, places, fault):
+    uploads = UploadFault(fake, fault)
+    async with post_office(desk, fake, send_timeout=1500):
+        tasks = [await ended_with_files(desk, places.chat, "report.csv")]
+        await until(lambda: uploads.attempts)
+        tasks += [await desk.ended(to=places.chat) for _ in range(2)]
+        await delivered(desk, *tasks)
+        assert [task.task_id in post.text for task, post in zip(tasks, fake.posts, strict=True)] == [True] * 3
+        uploads.end()
+        await until(lambda: files_in(fake))
+    assert files_in(fake) == ["report.csv"]
+
+
+async def test_a_limit_on_slacks_uploads_does_not_hold_its_text(desk, fakes):
+    uploads = UploadFault(fakes["slack"], "429")
+    async with post_office(desk, fakes["slack"]):
+        task = await ended_with_files(desk, "slack:channel:C1", "report.csv")
+        await until(lambda: has_event(desk, task, "send_failed"))
+        await delivered(desk, await desk.ended(to="slack:channel:C1"))
+    assert uploads.attempts == 1
+
+
+async def has_event(desk, task, kind):
+    return kind in await desk.events(task)
+
+
+async def test_a_tokens_two_hundred_files_hold_up_neither_the_owners_failure_nor_their_file(desk, fakes):
+    fake, group = fakes["telegram"], "telegram:-100123"
+    for _ in range(4):
+        await ended_with_files(desk, group, *(f"{number}.txt" for number in range(50)), **TOKEN)
+    async with post_office(desk, fake):
+        await until(lambda: files_in(fake))
+        failure = await desk.started("deploy", group)
+        await transfers.store(desk, failure.task_id, "mine.txt", io.BytesIO(b"1"))
+        await desk.finish(failure, Status.FAILED)
+        before = len(fake.posts)
+        await until(lambda: "mine.txt" in files_in(fake), 40)
+    since = fake.posts[before:]
+    assert any(failure.task_id in post.text and not post.file for post in since[:2])
+    assert any(post.file and post.file[0] == "mine.txt" for post in since[:3])
+
+
+async def test_a_flood_of_results_does_not_hold_up_another_senders(desk, fakes):
+    fake, group = fakes["telegram"], "telegram:-100123"
+    for _ in range(200):
+        await desk.ended(to=group, **TOKEN)
+    async with post_office(desk, fake):
+        await until(lambda: fake.posts)
+        others = [await desk.ended(to=group, requester=name, status=Status.FAILED) for name in ("me", "ana")]
+        before = len(fake.posts)
+        await delivered(desk, *others)
+    next_three = "".join(post.text for post in fake.posts[before : before + 3])
+    assert all(task.task_id in next_three for task in others)
+
+
+async def test_a_file_that_always_fails_lets_the_next_one_go(desk, fakes):
+    fake = fakes["discord"]
+    async with post_office(desk, fake):
+        faults = iter([None, "500", "500", "500"])
+        fake.fault = lambda: next(faults, None)
+        await ended_with_files(desk, "discord:channel:200", "bad.bin", "good.txt")
+        await until(lambda: len(files_in(fake)) == 2, 60)
+    assert files_in(fake) == ["good.txt", "bad.bin"]
+
+
+async def test_a_file_that_has_failed_for_a_day_is_named_with_how_to_get_it(desk, fakes):
+    fake, chat = fakes["discord"], "discord:channel:200"
+    uploads = UploadFault(fake, "502")
+    async with post_office(desk, fake):
+        task = await ended_with_files(desk, chat, "report.csv")
+        await until(lambda: uploads.attempts)
+        desk.skip(DAY + MINUTE)
+
+        async def told_after_a_sweep():
+            await desk.write(maintenance.settle_deliveries)
+            return fake.posts[1:]
+
+        (told,) = await until(told_after_a_sweep)
+    assert "its upload has failed for 1d" in told.text
+    assert f"taskbell tasks log {task.task_id} --file report.csv" in told.text
+    assert await desk.read(outbox.files_due) == {}
