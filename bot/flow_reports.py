@@ -11,6 +11,7 @@ from ledger.tasks import NotifyPolicy
 from ledger.transaction import Tx
 
 _WAIT = "Any object. `until` (epoch milliseconds) or a signal named as `event` sets the flow running again."
+_WRITER = "Names this writer. Its last patch, sent again after a lost answer, gets 200 and is not applied again."
 
 
 class CreateFlow(Placed):
@@ -26,6 +27,7 @@ class PatchFlow(Body):
     """Only the fields that are given change, and null clears one."""
 
     expected_revision: int
+    writer_id: Name | None = Field(default=None, description=_WRITER)
     status: FlowStatus | None = None
     current_step: str | None = None
     state_json: Any = None
@@ -55,7 +57,7 @@ async def create(tx: Tx, caller: Caller, body: CreateFlow, key: str | None) -> t
 
 async def patch(tx: Tx, caller: Caller, name: str, body: PatchFlow) -> Flow:
     changes = {field: getattr(body, field) for field in body.model_fields_set}
-    return await managed.patch(tx, await _held(tx, caller, name), body.expected_revision, changes)
+    return await managed.patch(tx, await _held(tx, caller, name), body.expected_revision, changes, body.writer_id)
 
 
 async def cancel(tx: Tx, caller: Caller, name: str) -> Flow:

@@ -5,10 +5,11 @@ with taskbell_client.task("Train model") as t:
 """
 
 from taskbell_client.flows import Flow
-from taskbell_client.outcomes import Cancelled
-from taskbell_client.tasks import Task, current, track
+from taskbell_client.loops import track
+from taskbell_client.outcomes import Cancelled, Unavailable
+from taskbell_client.tasks import Task, current
 
 task = Task
 flow = Flow
 
-__all__ = ["Cancelled", "Flow", "Task", "current", "flow", "task", "track"]
+__all__ = ["Cancelled", "Flow", "Task", "Unavailable", "current", "flow", "task", "track"]

@@ -4,18 +4,21 @@ import http.client
 import json
 import os
 import re
+import ssl
 import tomllib
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
 
-from taskbell_client.transport import Action, Json, Refused, Unreachable
+from taskbell_client.transport import Action, Json, RateLimited, Refused, Unreachable
 
 _CALL_SECONDS = 8  # More than the service waits for a locked ledger, so that its own reason comes through.
 _UPLOAD_SECONDS = 60
 _TOO_LARGE = 413
+_TOO_MANY = 429
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -23,6 +26,27 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
+
+
+class _Connection(http.client.HTTPConnection):
+    """A server that refuses a file answers and hangs up before it has all of it. That answer must still be read."""
+
+    def endheaders(self, *args: Any, **kwargs: Any) -> None:
+        self.connect()  # First, so that a failure to connect is not taken for such a hang-up.
+        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+            super().endheaders(*args, **kwargs)
+
+
+class _SecureConnection(_Connection, http.client.HTTPSConnection):
+    pass
+
+
+class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    def http_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(_Connection, request)
+
+    def https_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(_SecureConnection, request)
 
 
 class HttpTransport:
@@ -33,7 +57,7 @@ class HttpTransport:
             raise ValueError("TASKBELL_URL needs TASKBELL_TOKEN, as printed by `taskbell tokens add`.")
         self._url = url.rstrip("/")
         self._token = token
-        self._opener = urllib.request.build_opener(_NoRedirects)
+        self._opener = urllib.request.build_opener(_NoRedirects, _Handler)
 
     def create(self, body: Json, key: str) -> Json:
         return self._send("POST", "/v1/tasks", body, {"Idempotency-Key": key})
@@ -76,7 +100,10 @@ class HttpTransport:
             return answer
         # Only the service's own word is final. Anything else may be a proxy or a login page on the way.
         reason = answer.get("error") if isinstance(answer.get("error"), str) else None
-        if status == _TOO_LARGE or (reason and 400 <= status < 500 and status not in (408, 429)):
+        if status == _TOO_MANY:
+            pause = response.headers.get("Retry-After", "")
+            raise RateLimited(reason or f"{self._url} takes no more calls for now.", _seconds_in(pause))
+        if status == _TOO_LARGE or (reason and 400 <= status < 500 and status != 408):
             raise Refused(status, reason or "It is too large for a proxy on the way.")
         raise Unreachable(reason or f"{self._url} answered HTTP {status}, and not as Taskbell does.")
 
@@ -86,7 +113,7 @@ class LocalTransport(HttpTransport):
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({}))
+        self._opener = urllib.request.build_opener(_NoRedirects, _Handler, urllib.request.ProxyHandler({}))
 
     @staticmethod
     def is_set_up_in(folder: Path) -> bool:
@@ -108,6 +135,10 @@ class LocalTransport(HttpTransport):
     def _read(self, name: str) -> str:
         path = self._folder / name
         return path.read_text(encoding="utf-8-sig") if path.exists() else ""
+
+
+def _seconds_in(retry_after: str) -> float:
+    return max(1.0, float(retry_after)) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after) else 1.0
 
 
 def _parsed(body: bytes) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from pathlib import Path
 
+from taskbell_client.early_exit import UnknownError
 from taskbell_client.masking import clipped
 from taskbell_client.transport import Json
 
@@ -19,6 +20,10 @@ class Cancelled(Exception):
         return f"Taskbell has ended this work as {self.status}."
 
 
+class Unavailable(ConnectionError):
+    """The state of a flow with a key cannot be read, so its block was not run."""
+
+
 def result_of(error: BaseException | None) -> Json:
     match error:
         case None | SystemExit(code=None | 0):
@@ -26,10 +31,10 @@ def result_of(error: BaseException | None) -> Json:
         case Cancelled():
             return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
         case GeneratorExit():
-            return {"status": "cancelled", "error": "The loop was left early."}
+            return {"status": "succeeded", "summary": "It stopped early, since the loop over its generator was left."}
         case KeyboardInterrupt() | asyncio.CancelledError():
             return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
-    what = "".join(traceback.format_exception_only(error)).strip()
+    what = str(error) if isinstance(error, UnknownError) else "".join(traceback.format_exception_only(error)).strip()
     where = [
         f"at {Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
         for frame in traceback.extract_tb(error.__traceback__)[-1:]

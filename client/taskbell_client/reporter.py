@@ -1,16 +1,23 @@
 """Tell a ledger about one run, from wherever its earlier reports got to."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from taskbell_client import flow_state
+from taskbell_client.masking import clipped
 from taskbell_client.run import Run, age_of, now
-from taskbell_client.transport import Json, Refused, Transport, Unreachable
+from taskbell_client.transport import Json, RateLimited, Refused, Transport, Unreachable
+
+T = TypeVar("T")
 
 ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes on when it is heard from.
 
-# In a flow's spooled result, the keys to set in whatever state the ledger has by then. The API has no such field.
-STATE_UPDATE = "stateUpdate"
-
+_LONGEST_RATE_WAIT_SECONDS = 60
+_MOST_NOTES = 5
+_NOTE_WIDTH = 400
 _NOTE_KEEPS_MS = 24 * 60 * 60 * 1000
 _UNAUTHORIZED = 401
 _NOT_FOUND = 404
@@ -26,6 +33,7 @@ class Reporter:
         self._run = run
         self._task_id: str | None = None
         self._start_told = False
+        self.is_under_way = False  # The service is answering, and the result is still being sent.
 
     def register(self) -> Json:
         """Before the work starts, while a refusal can still stop it."""
@@ -46,23 +54,33 @@ class Reporter:
         if self._run.is_set_aside and now() - self._run.ended_at > _NOTE_KEEPS_MS:
             return []  # Its task may have ended and been pruned since, and would be made again only to time out.
         self._task_id = None  # The key finds the task, or makes it again if it is gone.
-        task_id = self._started()
-        if self._run.is_set_aside:
-            self._transport.report(task_id, "progress", self._run.result)
-            return []
-        problems, held_up = [], None
+        try:
+            task_id = within_rate(self._started)
+            self.is_under_way = True
+            if self._run.is_set_aside:
+                within_rate(partial(self._transport.report, task_id, "progress", self._run.result))
+                return []
+            return self._finish(task_id, self._run.result, self._run.ended_at)
+        finally:
+            self.is_under_way = False
+
+    def _finish(self, task_id: str, result: Json, ended_at: int) -> list[str]:
+        problems, held_up, waiting = [], None, list(self._run.files)
         try:
             for name, path in self._run.files.items():
                 try:
-                    self._transport.upload(task_id, name, Path(path))
+                    within_rate(partial(self._transport.upload, task_id, name, Path(path)))
                 except (Refused, OSError) as error:
-                    problems.append(f"{name} was not stored: {error}")
+                    problems.append(f"{name} was not stored: {getattr(error, 'strerror', None) or error}")
+                waiting.remove(name)
         except Unreachable as error:
             if self._run.attempt:
                 raise  # Later steps need its files, and it shares the ledger's machine, so nothing is gained by haste.
             held_up = error  # A file that cannot get through must not keep the result back.
-        attempt = {"attempt": self._run.attempt} if self._run.attempt else {}
-        self._transport.report(task_id, "finish", self._run.result | attempt | age_of(self._run.ended_at))
+        late = [f"Not uploaded yet, and still being tried: {', '.join(waiting)}."] if waiting else []
+        body = with_notes(result, [*late, *problems], is_command=self._run.pid is not None)
+        body = body | ({"attempt": self._run.attempt} if self._run.attempt else {})
+        within_rate(lambda: self._transport.report(task_id, "finish", body | age_of(ended_at)))
         if held_up:
             raise held_up
         return problems
@@ -104,6 +122,15 @@ class FlowReporter:
         """The key finds the flow as it is now, or makes it."""
         return _create_somewhere(lambda body: self._transport.create_flow(body, self._run.key), self._run.request)
 
+    def repeat(self, flow_id: str, body: Json) -> Json | None:
+        """Send a patch again whose answer was lost. None if the service has not taken it, and now never will."""
+        try:
+            return self._transport.patch_flow(flow_id, body)
+        except Refused as refusal:
+            if refusal.status == _UNAUTHORIZED:
+                raise
+            return None
+
     def patch(self, flow: Json, fields_for: Callable[[Json], Json]) -> Json:
         """Whenever another writer came first, read the flow again and ask for the fields again."""
         while is_live(flow):
@@ -116,22 +143,54 @@ class FlowReporter:
         return flow
 
     def deliver(self) -> list[str]:
-        result = dict(self._run.result or {})
-        update = result.pop(STATE_UPDATE, {})
+        spooled = self._run.result or {}
+        result, has_update = flow_state.for_patch(spooled), bool(spooled.get(flow_state.STATE_UPDATE))
+        notes: list[str] = []
+
+        def fields_for(latest: Json) -> Json:
+            state, theirs = flow_state.merged(spooled, flow_state.state_of(latest))
+            notes[:] = [f"Another writer changed {key} meanwhile, so the state keeps that value." for key in theirs]
+            return noted() | ({"stateJson": state} if has_update else {})
+
+        def noted() -> Json:
+            return with_notes(result, notes) if "status" in result else result
+
         flow = self.read()
         try:
-            self.patch(flow, lambda latest: result | ({"stateJson": state_of(latest) | update} if update else {}))
+            self.patch(flow, fields_for)
         except Refused as refusal:
-            if not update or refusal.status == _UNAUTHORIZED:
+            if not has_update or refusal.status == _UNAUTHORIZED:
                 raise
-            self.patch(self.read(), lambda _: result)  # Together they may be too large, which must not cost the result.
-            return [f"A flow's last update was not stored: {refusal}"]
-        return []
+            # Together they may be too large, which must not cost the result.
+            notes[:] = [f"The flow's last update was not stored: {refusal}"]
+            self.patch(self.read(), lambda _: noted())
+        return notes
 
 
-def state_of(flow: Json) -> Json:
-    state = flow.get("stateJson")
-    return state if isinstance(state, dict) else {}
+def within_rate(call: Callable[[], T]) -> T:
+    """Make the call, waiting out a rate limit. Starting over could use up the rate on the same files for ever."""
+    left: float = _LONGEST_RATE_WAIT_SECONDS
+    while True:
+        try:
+            return call()
+        except RateLimited as limit:
+            if (left := left - limit.seconds) < 0:
+                raise
+            time.sleep(limit.seconds)
+
+
+def with_notes(result: Json, notes: Sequence[str], *, is_command: bool = False) -> Json:
+    """The result with a line more for each thing that its reader should know, such as a file that is missing."""
+    if not notes:
+        return result
+    lines = [clipped(note, _NOTE_WIDTH) for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        lines.append(f"And {len(notes) - _MOST_NOTES} more like these.")
+    field = "error" if result.get("error") else "summary"
+    text = result.get(field) or ""
+    # A notice keeps the end of a command's output, and the start of any other text.
+    lines.insert(0 if is_command or len(text) <= _NOTE_WIDTH else len(lines), text)
+    return result | {field: "\n".join(filter(None, lines))}
 
 
 def is_live(flow: Json) -> bool:

@@ -11,14 +11,16 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import count
 from pathlib import Path
+from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from taskbell_client.arguments import Notify, check_timeout, checked_request
+from taskbell_client.early_exit import reason_for
 from taskbell_client.file_names import LOG, free_name
 from taskbell_client.masking import clipped, masked
 from taskbell_client.patience import PATIENCE_SECONDS
 from taskbell_client.problems import warn_once
-from taskbell_client.reporter import ACTIVE, Reporter
+from taskbell_client.reporter import ACTIVE, Reporter, with_notes
 from taskbell_client.run import Run
 from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Refused, Transport
@@ -67,6 +69,7 @@ class Task(Tracked):
         self._needs_registering = True
         self._file_numbers = count()
         self._file_names: dict[tuple[Path, str | None], str] = {}
+        self._left_out: dict[tuple[Path, str | None], str] = {}
 
     @property
     def run_id(self) -> str:
@@ -105,7 +108,7 @@ class Task(Tracked):
             self._count(next(done), total, keep_text=self._latest.get("text") is not told)
 
     def attach(self, path: str | os.PathLike[str], name: str | None = None) -> None:
-        """Send a file with the result, as it is now. One that cannot be sent costs a warning."""
+        """Send a file with the result, as it is now. If it cannot be sent, the result says so."""
         if not self._is_reporting:
             return
         source = Path(path).absolute()
@@ -113,16 +116,23 @@ class Task(Tracked):
             with source.open("rb") as file:
                 data = file.read(_MAX_FILE_BYTES + 1)
         except OSError as error:
-            warn_once(f"{source.name} was not attached: {error.strerror}.")
+            self._leave_out(source, name, error.strerror or str(error))
             return
         if len(data) > _MAX_FILE_BYTES:
-            warn_once(f"{source.name} was not attached: it is over 50 MiB.")
+            self._leave_out(source, name, "it is over 50 MiB")
             return
         kept = self._stored(data) or str(source)  # With no room for a copy, the file itself is the next best thing.
         with self._changed:
             # The same file again is a newer version of it.
             stored_as = self._file_names.setdefault((source, name), free_name(name or source.name, self._run.files))
             self._run.files = self._run.files | {stored_as: kept}
+            self._left_out.pop((source, name), None)
+
+    def _leave_out(self, source: Path, name: str | None, why: str) -> None:
+        with self._changed:
+            which = "The latest " if (source, name) in self._file_names else ""
+            problem = self._left_out[source, name] = f"{which}{source.name} was not attached: {why}."
+        warn_once(problem)
 
     def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
         """Make each call of the function a task of its own, which `current()` gives."""
@@ -149,6 +159,9 @@ class Task(Tracked):
         _entered.set((*_entered.get(), self))
         return self
 
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._end(reason_for(error) if isinstance(error, GeneratorExit) else error)
+
     async def __aenter__(self) -> Self:
         await super().__aenter__()
         _entered.set((*_entered.get(), self))
@@ -166,6 +179,10 @@ class Task(Tracked):
                 copy.write_bytes(data)
                 return str(copy)
         return None
+
+    @property
+    def _is_under_way(self) -> bool:
+        return self._reporter.is_under_way
 
     def _prepare(self, transport: Transport) -> None:
         self._reporter = Reporter(transport, self._run)
@@ -205,8 +222,8 @@ class Task(Tracked):
         if error and result["status"] == "failed":
             text = masked("".join(traceback.format_exception(error))).encode(errors="replace")
             if log := self._stored(text[-_MAX_FILE_BYTES:]):
-                self._run.files = {LOG: log} | self._run.files
-        return result
+                self._run.files = {LOG: log} | {name: path for name, path in self._run.files.items() if name != LOG}
+        return with_notes(result, list(self._left_out.values()))
 
     def _deliver(self) -> None:
         for problem in self._reporter.deliver():
@@ -222,31 +239,6 @@ def current() -> Task:
     if not (entered := _entered.get()):
         raise LookupError("This code is not inside a task.")
     return entered[-1]
-
-
-class _Loop(Task):
-    """The task of `track`, which sees only the items that are asked for."""
-
-    def _keep_result(self, error: BaseException | None) -> bool:
-        self.summary = self._latest.get("text")
-        return super()._keep_result(error)
-
-    def _end_at_exit(self) -> None:
-        self._end(GeneratorExit())  # A variable kept the iterator alive after its loop was left.
-
-
-def track(
-    items: Iterable[T], title: str, *, total: int | None = None, to: str | None = None, notify: Notify = "done_only"
-) -> Iterator[T]:
-    """Make a loop a task. It cannot see why a loop is left early, so `break` and an exception both cancel it."""
-    task = _Loop(title, to=to, notify=notify)
-    task._begin()  # Not `with`: a generator shares its caller's context, and would become its `current()`.
-    try:
-        yield from task.track(items, total)
-    except BaseException as error:
-        task._end(error)
-        raise
-    task._end(None)
 
 
 def _total_of(items: object, total: int | None) -> int | None:

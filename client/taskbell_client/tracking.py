@@ -24,8 +24,10 @@ from taskbell_client.spool import Entry
 from taskbell_client.transport import Json, ReportError, Transport
 
 _REPORT_EVERY_SECONDS = 2
+_LONGEST_EXIT_WAIT_SECONDS = 60
 
 _open: set["Tracked"] = set()
+_sending: set["Tracked"] = set()
 _slots = Slots()
 _patience = Patience()
 
@@ -43,7 +45,7 @@ class Tracked(ABC):
         self._changed = threading.Condition()
         self._nudged = threading.Event()
         self._ending = threading.Event()
-        self._is_in_trouble = False
+        self._trouble: str | None = None  # Why the last call failed.
         self._delivered: bool | None = None  # None until the first try is over.
         self._awaiting: asyncio.Task[object] | None = None
         self._was_interrupted = False
@@ -116,6 +118,11 @@ class Tracked(ABC):
         """False in a forked child, which has a copy of this object but not its thread."""
         return self._location is not None and self._pid == os.getpid() and not self._ending.is_set()
 
+    @property
+    def _is_under_way(self) -> bool:
+        """Whether the service is answering, and the result is still being sent."""
+        return False
+
     def _begin(self) -> None:
         if self._pid is not None:
             raise RuntimeError("This has been entered before. Make a new one for each run.")
@@ -123,6 +130,7 @@ class Tracked(ABC):
         try:
             self._location = Location.find()
         except (OSError, ValueError) as error:
+            self._trouble = str(error)
             warn_once(f"Nothing is reported. {error}")
             return
         self._run.service = self._location.service
@@ -131,7 +139,7 @@ class Tracked(ABC):
         try:
             threading.Thread(target=self._keep_reporting, name="taskbell", daemon=True).start()
         except RuntimeError as error:
-            self._delivered, self._is_in_trouble = False, True
+            self._delivered, self._trouble = False, str(error)
             warn_once(f"Only the result will be reported: {error}.")
 
     def _end(self, error: BaseException | None) -> None:
@@ -149,19 +157,33 @@ class Tracked(ABC):
             warn_once(f"No result can be kept in {self._location.spool.folder}: {error.strerror or error}.")
 
     def _keep_result(self, error: BaseException | None) -> bool:
-        if not self._is_reporting:
-            return False
+        with self._changed:
+            if not self._is_reporting:
+                return False
+            self._save_result(error)
+            self._ending.set()
+        self._nudged.set()
+        _slots.wake()
+        return True
+
+    def _save_result(self, error: BaseException | None) -> None:
         result = result_of(error) | ({} if self.summary is None else {"summary": clipped(self.summary)})
         self._run.result, self._run.ended_at = self._completed(result, error), now()
+        self._save()
+
+    def _save(self) -> None:
         if self._entry:
             with suppress(OSError):
                 self._entry.save()
         else:
             self._reserve()
+
+    def _abandon(self) -> None:
+        """Stop reporting, with no result."""
         self._ending.set()
         self._nudged.set()
         _slots.wake()
-        return True
+        _open.discard(self)
 
     def _see_off(self) -> None:
         assert self._location is not None
@@ -187,10 +209,14 @@ class Tracked(ABC):
             self._attempt(self._report)
             self._nudged.wait(_REPORT_EVERY_SECONDS)
             self._nudged.clear()
+        if self._run.result is None:
+            return
+        _sending.add(self)
         delivered = self._attempt(self._deliver)
         if delivered and self._entry:
             self._entry.remove()
         with self._changed:
+            _sending.discard(self)
             self._delivered = delivered
             self._changed.notify_all()
         if not (delivered or self._entry):
@@ -211,20 +237,20 @@ class Tracked(ABC):
     def _attempt(self, call: Callable[[], None]) -> bool:
         if not self._take_slot():
             return False
-        began, failed = time.monotonic(), False
+        began, trouble = time.monotonic(), None
         try:
             call()
         except ReportError as error:
-            failed = True
-            warn_once(f"{error} The work goes on.")
+            trouble = str(error)
+            warn_once(f"{error} It is tried again.")
         finally:
             _slots.give_back()
-        if not failed and time.monotonic() - began < self._patience_seconds:
+        if trouble is None and time.monotonic() - began < self._patience_seconds:
             _patience.restore()
         with self._changed:
-            self._is_in_trouble = failed
+            self._trouble = trouble
             self._changed.notify_all()
-        return not failed
+        return trouble is None
 
     def _stop(self, status: str) -> None:
         self._stopped_as = status
@@ -242,6 +268,12 @@ class Tracked(ABC):
 def _end_what_is_open() -> None:
     for tracked in list(_open):
         tracked._end_at_exit()
+    # A container ends with its program, and takes the spool and the background process with it.
+    deadline = time.monotonic() + _LONGEST_EXIT_WAIT_SECONDS
+    for tracked in list(_sending):
+        with tracked._changed:
+            if tracked._run.service and tracked._is_under_way and tracked in _sending:
+                tracked._changed.wait(deadline - time.monotonic())
 
 
 def _leave_to_the_parent() -> None:
@@ -251,6 +283,7 @@ def _leave_to_the_parent() -> None:
         if tracked._entry:
             tracked._entry.release()
     _open.clear()
+    _sending.clear()
 
 
 os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -15,6 +15,12 @@ class Unreachable(ReportError):
     """The ledger did not take the report, but may later."""
 
 
+class RateLimited(Unreachable):
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds  # Until the service takes calls again.
+
+
 class Refused(ReportError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)

@@ -36,7 +36,27 @@ def columns_for(tx: Tx, changes: Mapping[str, Any]) -> dict[str, Any]:
     return columns
 
 
-async def patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str, Any]) -> Flow:
+async def patch(
+    tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str, Any], writer_id: str | None = None
+) -> Flow:
+    """Apply the changes to that revision. With a `writer_id` it is safe to repeat, whoever has written since."""
+    if writer_id is None:
+        return await _patch(tx, flow, expected_revision, changes)
+    writer = {"flow_id": flow.flow_id, "writer_id": writer_id}
+    last = "SELECT patched_revision FROM flow_writers WHERE flow_id = :flow_id AND writer_id = :writer_id"
+    if await tx.value(last, **writer) == expected_revision:
+        return flow
+    patched = await _patch(tx, flow, expected_revision, changes)
+    await tx.run(
+        """INSERT INTO flow_writers (flow_id, writer_id, patched_revision) VALUES (:flow_id, :writer_id, :revision)
+           ON CONFLICT (flow_id, writer_id) DO UPDATE SET patched_revision = excluded.patched_revision""",
+        **writer,
+        revision=expected_revision,
+    )
+    return patched
+
+
+async def _patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[str, Any]) -> Flow:
     if flow.sync_mode is SyncMode.TASK_MIRRORED or flow.runs_steps:
         raise Stale(f"Flow {flow.flow_id} is driven by Taskbell, so it cannot be patched.", flow)
     if flow.revision != expected_revision:

@@ -234,6 +234,34 @@ async def test_tasks_run_while_the_service_is_away_or_hangs_and_are_told_afterwa
     assert not shop.has_a_lease(patient)
 
 
+async def test_an_id_that_is_used_again_and_a_replacement_that_fails_early_are_told(shop, machine):
+    await shop.start_worker()
+    await asyncio.gather(machine.serve(), shop.ask("1"))
+    for name in ("first", "second"):
+        await shop.send(f"touch.apply_async([{name!r}], task_id='nightly')")
+        await shop.task("nightly", status="succeeded", terminalSummary=f"touched {name}")
+    await shop.send("flaky.apply_async([0], task_id='nightly')")
+    await shop.task("nightly", status="failed", terminalSummary="It was tried 2 times.")
+
+    for name in ("third", "fourth"):
+        source = f"""
+            from celery import Celery
+            Celery(broker=os.environ["REDIS"]).send_task("shop.touch", [{name!r}], task_id="foreign")
+        """
+        await finished(await start(machine, source, shop.env))
+        await shop.task("foreign", status="succeeded", terminalSummary=f"touched {name}")
+
+    failing = [await shop.send(f"replaced_by.delay({kind!r})") for kind in ("chain", "group", "nested")]
+    for run_id in failing:
+        assert "other.broken.\nOSError: out of paper" in (await shop.task(run_id, status="failed"))["error"]
+    killed = await shop.send("replaced_by.delay('killed')")
+    await shop.task(killed, status="lost")
+    sound = await shop.send("(replaced_by.si('sound') | broken.si()).delay().parent")
+    await shop.task(sound, status="succeeded", terminalSummary="touched sound")
+    assert await shop.results_told() == once_each(*["nightly"] * 3, *["foreign"] * 2, *failing, killed, sound)
+    assert "Signal handler" not in (machine.path / "worker.log").read_text()
+
+
 async def test_a_retry_that_lay_in_the_spool_for_a_week_does_not_bring_its_pruned_task_back(served):
     run = Options(("*",), None, "done_only", show_arguments=False, timeout=3600, patience=1).run_of("shop.a", "id", {})
     run.began_at = run.ended_at = now() - 8 * DAY

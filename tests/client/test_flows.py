@@ -153,26 +153,6 @@ async def test_a_wait_that_someone_else_clears_is_not_answered_with_an_old_signa
     assert await said(program) == "second"
 
 
-async def test_a_flow_that_ends_in_an_outage_keeps_the_state_that_it_never_read(served):
-    source = """
-        with tb.flow("Release", key="1.4", patience=60) as f:
-            f.update({"built": True, "tries": 1})
-            print(f.id)
-            os._exit(9)
-    """
-    flow_id = (await finished(await start(served, source))).out.strip()
-    await served.stop()
-    source = """
-        with tb.flow("Release", key="1.4") as f:
-            f.update({"tries": 2})
-            f.update(lambda state: {"shipped": True})
-    """
-    await finished(await start(served, source))
-    await served.serve()
-    flow = await flow_where(served, flow_id, status="succeeded")
-    assert flow["stateJson"] == {"built": True, "tries": 2, "shipped": True}
-
-
 async def test_cancelling_a_flow_interrupts_its_coroutine(served):
     source = """
         async def main():

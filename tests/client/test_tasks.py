@@ -75,7 +75,8 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
     token = (await served.cli("tokens", "add", "ci", "--json")).json["token"]
     result = await finished(await start(served, source, elsewhere(served, served.url, token)))
     assert (result.code, result.err.splitlines()[-1]) == (1, "ValueError: loss is NaN")
-    await served.task_where(task="unfinished", status="cancelled", error="The loop was left early.")
+    await served.task_where(task="last item raised", status="failed")
+    await served.task_where(task="unfinished", status="failed")
     tasks = await served.tasks()
     assert sorted((task["task"], task["status"], task.get("terminalSummary")) for task in tasks) == [
         ("awaited", "succeeded", None),
@@ -83,12 +84,12 @@ async def test_each_way_to_make_a_task_and_each_way_to_end(served):
         *(("decorated", "succeeded", number) for number in "123"),
         ("exit 0", "succeeded", None),
         ("exit 3", "failed", None),
-        ("last item raised", "cancelled", "2 of 3"),
-        ("left", "cancelled", "1 of 3"),
+        ("last item raised", "failed", "The loop stopped at 2 of 3."),
+        ("left", "succeeded", "The loop stopped at 1 of 3."),
         ("looped", "succeeded", "3 of 3"),
         ("misaddressed", "succeeded", None),
         ("raised", "failed", None),
-        ("unfinished", "cancelled", "0 of 3"),
+        ("unfinished", "failed", "The loop stopped at 0 of 3."),
         ("zipped", "succeeded", "3 of 3"),
     ]
     raised = await served.task_where(task="raised")

@@ -75,6 +75,28 @@ def fanned_out(self):
     return self.replace(group(unreported.s(), unreported.s()))
 
 
+@app.task(name="other.broken")
+def broken():
+    raise OSError("out of paper")
+
+
+@app.task(bind=True)
+def replaced_by(self, kind):
+    steps = {
+        "chain": broken.si() | unreported.si() | touch.si("never"),
+        "group": group(broken.si(), unreported.si()),
+        "nested": group(broken.si() | unreported.si(), unreported.si()) | touch.si("never"),
+        "killed": killed.si() | touch.si("never"),
+        "sound": unreported.si() | touch.si("sound"),
+    }
+    return self.replace(steps[kind])
+
+
+@app.task(name="other.killed")
+def killed():
+    os._exit(9)
+
+
 @app.task(bind=True)
 def quietly_retried(self):
     return "second" if self.request.retries else self.retry(countdown=0, throw=False) and "first"

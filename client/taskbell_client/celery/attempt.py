@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import ClassVar
 
 from celery.utils.saferepr import saferepr
 
+from taskbell_client.celery import identity
 from taskbell_client.masking import clipped
 from taskbell_client.problems import warn_once
 from taskbell_client.run import Run
 from taskbell_client.tasks import Task, lease
-from taskbell_client.transport import Json
+from taskbell_client.transport import Json, Refused
 
 _GRACE_SECONDS = 1.5  # Under one round of reports, so a task that does not stop is revoked at the next.
 _SIGN_OF_LIFE_SECONDS = 60
@@ -32,6 +34,11 @@ class Attempt(Task):
         self._has_heard = False
         self._parting_note: Json | None = None
         self._told_at = time.monotonic()
+        self.may_reuse_an_id = False  # Its message has no key, so the task that its id finds may be an earlier one.
+
+    @property
+    def key(self) -> str:
+        return self._run.key
 
     def say(self, text: str | None, percent: float | None = None) -> None:
         """As `progress`, for code that does not expect `Cancelled`."""
@@ -42,7 +49,7 @@ class Attempt(Task):
         """A return value is the summary, unless the task gave one. It is masked before it is cut."""
         if self.summary is None and value is not None:
             text = value if isinstance(value, str) else saferepr(value, _LONGEST_REPR)
-            self.summary = clipped(text)[:_SUMMARY_WIDTH]
+            self.summary = clipped(text, _SUMMARY_WIDTH)
 
     def end(self, error: BaseException | None) -> None:
         if self._is_reporting:
@@ -61,7 +68,7 @@ class Attempt(Task):
     def _settle_in(self) -> None:
         """The one wait: a task that was cancelled in the queue must not start."""
         if self._is_reporting:
-            self._wait_briefly(lambda: self._has_heard or self._is_in_trouble)
+            self._wait_briefly(lambda: self._has_heard or self._trouble is not None)
 
     def _keep_reporting(self) -> None:
         super()._keep_reporting()
@@ -69,6 +76,23 @@ class Attempt(Task):
 
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         return self._parting_note or super()._completed(result, error)
+
+    def _register(self) -> None:
+        self._leave_earlier_task()
+        super()._register()
+
+    def _deliver(self) -> None:
+        self._leave_earlier_task()
+        super()._deliver()
+
+    def _leave_earlier_task(self) -> None:
+        if self.may_reuse_an_id:
+            with suppress(Refused):
+                if self._reporter.register()["status"] in ("succeeded", "failed"):
+                    with self._changed:
+                        self._run.key = identity.new_key()
+                        self._save()
+            self.may_reuse_an_id = False
 
     def _report(self) -> None:
         if self._revoke_at is not None and time.monotonic() >= self._revoke_at:

@@ -9,6 +9,7 @@ from celery.canvas import Signature, StampingVisitor
 from celery.exceptions import Ignore
 
 from taskbell_client.celery.attempt import Attempt
+from taskbell_client.celery.identity import Replaced, stamp_for
 from taskbell_client.outcomes import Cancelled
 
 
@@ -21,14 +22,6 @@ def fit(task: Task) -> None:
 def attempt_of(task: Task) -> Attempt | None:
     attempt: Attempt | None = task.request.get("taskbell_attempt")
     return attempt
-
-
-def replaces_a_reported_task(task: Task) -> bool:
-    return _stamp_of(task) in (task.request.stamps or ())
-
-
-def _stamp_of(task: Task) -> str:
-    return f"taskbell-{task.request.id}"
 
 
 def _unless_cancelled(task: Task, run: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,11 +51,11 @@ def _unless_cancelled(task: Task, run: Callable[..., Any]) -> Callable[..., Any]
 class _Stamper(StampingVisitor):  # type: ignore[misc]
     """Only a visitor reaches a chord's body."""
 
-    def __init__(self, stamp: str) -> None:
+    def __init__(self, stamp: dict[str, str]) -> None:
         self._stamp = stamp
 
     def on_signature(self, sig: Signature, **headers: object) -> dict[str, str]:
-        return {self._stamp: "replaced"}
+        return dict(self._stamp)
 
 
 def _with_a_stamp(task: Task, on_replace: Callable[[Signature], Any]) -> Callable[[Signature], Any]:
@@ -70,8 +63,8 @@ def _with_a_stamp(task: Task, on_replace: Callable[[Signature], Any]) -> Callabl
 
     @wraps(on_replace)
     def stamp_and_replace(sig: Signature) -> Any:
-        if attempt_of(task):
-            sig.stamp(_Stamper(_stamp_of(task)))
+        if attempt := attempt_of(task):
+            sig.stamp(_Stamper(stamp_for(Replaced(task.request.id, task.name, attempt.key))))
         return on_replace(sig)
 
     return stamp_and_replace

@@ -1,6 +1,5 @@
 """Which of Celery's tasks are reported, and as what."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from taskbell_client.arguments import YEAR_SECONDS, Notify, check_timeout, checked_request
+from taskbell_client.celery import identity
 from taskbell_client.masking import clipped, masked
 from taskbell_client.run import Run
 
@@ -34,7 +34,7 @@ class Options:
         return not is_plumbing and any(fnmatchcase(name, pattern) for pattern in self.patterns)
 
     def run_of(self, name: str, task_id: str, headers: Mapping[str, Any]) -> Run:
-        """The key comes from Celery's id, so the sender, each attempt and each redelivery all find one task.
+        """The key comes with the message, so the sender, each attempt and each redelivery all find one task.
 
         Only an attempt takes a lease: no process could renew one while the task lies in the broker.
         """
@@ -50,7 +50,7 @@ class Options:
             "notifyPolicy": self.notify,
             "timeoutSeconds": min(self.timeout + _seconds_until(headers.get("eta")), YEAR_SECONDS),
         }
-        return Run(request, key=f"celery-{hashlib.sha256(task_id.encode(errors='replace')).hexdigest()[:32]}")
+        return Run(request, key=identity.key_of(task_id, headers))
 
 
 def _seconds_until(eta: str | None) -> float:

@@ -8,10 +8,12 @@ from typing import Any
 
 from celery import Celery, signals
 
+from taskbell_client.celery import identity
+from taskbell_client.celery.fittings import attempt_of
 from taskbell_client.celery.options import Options
 from taskbell_client.location import Location
 from taskbell_client.problems import warn_once
-from taskbell_client.reporter import Reporter
+from taskbell_client.reporter import Reporter, within_rate
 from taskbell_client.run import Run
 from taskbell_client.transport import ReportError
 
@@ -25,6 +27,7 @@ class Sending:
         self._start_afresh()
 
     def connect(self) -> None:
+        signals.before_task_publish.connect(self._give_key, weak=False)
         signals.after_task_publish.connect(self._published, weak=False)
         os.register_at_fork(after_in_child=self._start_afresh)
         atexit.register(self._finish)
@@ -33,6 +36,16 @@ class Sending:
         self._backlog: deque[Run] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+
+    def _give_key(self, sender: str, headers: dict[str, Any] | None = None, **_: object) -> None:
+        """Each sending is a task of its own, but for a task that sends itself again."""
+        if not (headers and "id" in headers and self._options.covers(sender)):
+            return
+        running = self._app.current_worker_task
+        if running and running.request.id == headers["id"] and (attempt := attempt_of(running)):
+            headers[identity.KEY_HEADER] = attempt.key
+        elif not headers.get("retries"):
+            headers[identity.KEY_HEADER] = identity.new_key()
 
     def _published(self, sender: str, headers: dict[str, Any] | None = None, **_: object) -> None:
         # Another app's task may have no worker that reports, and would stay queued. Protocol 1 has no id here.
@@ -52,7 +65,7 @@ class Sending:
             with self._changed:
                 self._changed.wait_for(lambda: self._backlog)
             try:
-                Reporter(Location.find().transport, self._backlog[0]).register()
+                within_rate(Reporter(Location.find().transport, self._backlog[0]).register)
             except (ReportError, OSError, ValueError) as error:
                 warn_once(f"A task was sent, but is not shown as queued. {error}")
             with self._changed:
