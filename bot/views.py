@@ -39,12 +39,6 @@ async def flow_in_full(tx: Tx, flow: Flow, reach: Reach = EVERYTHING) -> dict[st
     }
 
 
-async def stored_log(tx: Tx, task: Task) -> bytes:
-    """The whole log once the work has ended, and until then the end of it. Show it only through `readable`."""
-    file = await files.find(tx, task.task_id, files.LOG)
-    return await files.contents(tx, file) if file else (task.output_tail or "").encode()
-
-
 async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
     """The text of the log's last `limit` bytes, and whether more came before it."""
     file = await files.find(tx, task.task_id, files.LOG)
@@ -54,12 +48,12 @@ async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
     end = b"".join([await files.chunk(tx, file, position) for position in last_chunks])[-limit:]
     if is_cut := file.size > limit:
         end = end.partition(b"\n")[2]  # Half a line may hold half a secret, which could not be recognised.
-    return "".join(readable(end, tx.scrub)), is_cut
+    return "".join(readable(io.BytesIO(end), tx.scrub)), is_cut
 
 
-def readable(log: bytes | IO[bytes], scrub: Scrubber) -> Iterator[str]:
-    source = io.BytesIO(log) if isinstance(log, bytes) else log
-    with io.TextIOWrapper(source, encoding="utf-8", errors="replace", newline="") as text:
+def readable(log: IO[bytes], scrub: Scrubber) -> Iterator[str]:
+    """A log as text with its secrets masked, in blocks. It closes `log` at the end."""
+    with io.TextIOWrapper(log, encoding="utf-8", errors="replace", newline="") as text:
         yield from scrub.blocks(text)
 
 
