@@ -27,7 +27,7 @@ class _Handling:
 
 async def poll(bot: Bot, link: Link, attempts: Attempts, handle: Callable[[Update], Coroutine[Any, Any, None]]) -> None:
     unconfirmed: dict[int, _Handling] = {}
-    offset = None
+    offset: int | None = None
     while True:
         # A first answer at once proves the link.
         asked, hold = time.monotonic(), _POLL_SECONDS if link.is_receiving else 0
@@ -50,7 +50,7 @@ async def poll(bot: Bot, link: Link, attempts: Attempts, handle: Callable[[Updat
         if unconfirmed:
             # Telegram answers at once while anything is unconfirmed, so these waits also pace the loop.
             await asyncio.wait([handling.task for handling in unconfirmed.values()], timeout=_BUSY_POLL_SECONDS)
-            if offset in unconfirmed:
+            if offset is not None and offset in unconfirmed:
                 await asyncio.wait([unconfirmed[offset].task], timeout=_REPEAT_SECONDS - _BUSY_POLL_SECONDS)
             offset = _first_to_keep(unconfirmed, batch_is_full=len(updates) >= _BATCH)
             unconfirmed = {number: handling for number, handling in unconfirmed.items() if number >= offset}

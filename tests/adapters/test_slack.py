@@ -153,6 +153,11 @@ async def test_swapped_tokens_need_a_fix(bench):
     ]
 
 
+async def test_an_ephemeral_answer_in_a_thread_has_only_arguments_that_slack_lists(bench):
+    answer = await bench.fake.press(await bench.send(bench.thread), "Details", bench.user)
+    assert (answer.payload.get("user"), bench.fake.violations) == ("U1", [])
+
+
 async def test_errors_are_sorted(bench):
     codes = {
         Failure.TRANSIENT: "ratelimited rate_limited service_unavailable request_timeout team_added_to_org "
