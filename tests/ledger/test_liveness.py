@@ -4,7 +4,7 @@ import pytest
 
 from bot import reports
 from bot.reports import Advance, Caller
-from ledger import audit, files, listing, liveness, maintenance, results, tasks, transitions
+from ledger import audit, files, listing, liveness, maintenance, tasks, transfers, transitions
 from ledger.creation import Lease
 from ledger.errors import NotFound
 from ledger.tasks import NotifyPolicy, Status
@@ -111,7 +111,7 @@ async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
 async def test_retention(desk):
     lost = await lost_task(desk)
     told, owed = await desk.ended(to="telegram:111"), await desk.ended(to="telegram:222")
-    await desk.change(results.attach, told, files.LOG, io.BytesIO(b"log"))
+    await transfers.store(desk, told.task_id, files.LOG, io.BytesIO(b"log"))
     await desk.accept_at("telegram:111")
     await desk.accept_at("telegram:111")
     for days, kept in ((1, [False, True, True]), (6, [False, False, True]), (24, [False, False, False])):
