@@ -1,7 +1,8 @@
 """Work that the service starts itself: what to run, when it may start, and which attempt it is on.
 
 An attempt begins when its holder claims it, so offering it twice is harmless. It keeps its place in its pool until
-its holder says that it is over, even after a cancel, so two attempts never overlap.
+its holder says that it is over, even after a cancel, so two attempts never overlap. A command also needs one of its
+node's `limits.commands` places. An agent's task needs none, so that it cannot wait for a place that it holds itself.
 """
 
 import json
@@ -20,9 +21,10 @@ from ledger.transaction import Tx
 LEASE = 30 * SECOND
 MAX_WAITING = 100
 _OPEN = "state <> 'over'"
-_HAS_ROOM = f"""pool_size > (
+_AHEAD_IN_POOL = f"""(
     SELECT count(*) FROM task_launches AS other WHERE other.{_OPEN} AND other.pool = task_launches.pool
     AND NOT other.stepped_aside AND (other.state = 'claimed' OR other.position < task_launches.position))"""
+_HAS_ROOM = f"pool_size > {_AHEAD_IN_POOL}"
 _WITH_TASKS = f"SELECT task_runs.*, attempt FROM task_launches JOIN task_runs USING (task_id) WHERE {_OPEN}"
 _OFFER_LASTS = 10 * SECOND
 _MAY_RUN_HERE = f"(node IS NULL OR node = :node OR (NOT pinned AND offered_at + {_OFFER_LASTS} < :now))"
@@ -124,6 +126,7 @@ async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
         not_before=tx.now,
         node=node or None,
         pinned=bool(node),
+        uncapped=not launch.command,
     )
 
 
@@ -133,12 +136,27 @@ async def of(tx: Tx, task_id: str) -> Attempt | None:
 
 
 async def ready(tx: Tx) -> list[Attempt]:
-    rows = await tx.rows(
-        f"""SELECT * FROM task_launches WHERE {_OPEN} AND state = 'waiting' AND not_before <= :now AND {_HAS_ROOM}
-            AND {_MAY_RUN_HERE} ORDER BY position""",
-        node=tx.node,
-    )
+    """What may start here now. Where commands compete for places, the pool with the fewest running goes first."""
+    may_start = f"""SELECT * FROM task_launches WHERE {_OPEN} AND state = 'waiting' AND not_before <= :now
+        AND {_MAY_RUN_HERE} AND {_HAS_ROOM}"""
+    rows = await tx.rows(f"{may_start} AND uncapped ORDER BY position", node=tx.node)
+    if free := await _free_places(tx):
+        rows += await tx.rows(
+            f"{may_start} AND NOT uncapped ORDER BY {_AHEAD_IN_POOL}, position LIMIT :free", node=tx.node, free=free
+        )
     return list(map(_from_row, rows))
+
+
+async def _free_places(tx: Tx) -> int:
+    running = (
+        f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND state = 'claimed' AND NOT uncapped AND node = :node"
+    )
+    return max(0, tx.limits.commands - int(await tx.value(running, node=tx.node)))
+
+
+async def give_up_place(tx: Tx, task_id: str) -> None:
+    """Stop counting a running command against its node's cap. It waits for other work, which may need the place."""
+    await tx.update("task_launches", {"task_id": task_id, "state": "claimed"}, uncapped=True)
 
 
 async def offer(tx: Tx, task_id: str) -> bool:
@@ -196,10 +214,11 @@ async def claim(tx: Tx, task_id: str, number: int, host: str, holder: str | None
         return own if own and (own.state, own.number) == ("claimed", number) else None
     row = await tx.row(
         f"""UPDATE task_launches SET state = 'claimed', stepped_aside = FALSE, attempt = :number, node = :node
-            WHERE task_id = :id AND (NOT pinned OR node = :node)
+            WHERE task_id = :id AND (NOT pinned OR node = :node) AND (uncapped OR :free > 0)
             AND state = 'waiting' AND attempt + 1 = :number AND not_before <= :now AND {_HAS_ROOM} RETURNING *""",
         id=task_id,
         number=number,
+        free=await _free_places(tx),
         node=tx.node,
     )
     if row is None:
@@ -232,7 +251,8 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
         await tx.update("task_launches", task.link, state="over")
         return True
     pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
-    await tx.update("task_launches", task.link, state="waiting", not_before=tx.now + pause, setback=setback)
+    again = {"not_before": tx.now + pause, "setback": setback, "uncapped": not attempt.launch.command}
+    await tx.update("task_launches", task.link, state="waiting", **again)
     await tx.run("DELETE FROM task_files WHERE task_id = :id AND name <> 'log'", id=task.task_id)
     await tasks.update(
         tx,
@@ -282,6 +302,10 @@ async def _silent(tx: Tx, nodes: list[str]) -> list[tuple[Task, int]]:
     return [(tasks.from_row(tx, row), row["attempt"]) for row in rows]
 
 
-# For the audit: it waits for a free slot, or for its next attempt.
+# Commands are running or being started, and more want a place than there are.
+_CAPPED = f"FROM task_launches WHERE {_OPEN} AND NOT uncapped"
+_IS_CROWDED = f"""(SELECT count(*) {_CAPPED}) > :command_limit
+    AND EXISTS (SELECT 1 {_CAPPED} AND (state = 'claimed' OR offered_at + {_OFFER_LASTS} > :now))"""
+# For the audit: it waits for a free place, or for its next attempt. `:command_limit` is `tx.limits.commands`.
 IS_WAITING_ITS_TURN = f"""EXISTS (SELECT 1 FROM task_launches WHERE task_id = task_runs.task_id AND state = 'waiting'
-    AND (not_before > :now OR NOT {_HAS_ROOM}))"""
+    AND (not_before > :now OR NOT {_HAS_ROOM} OR (NOT uncapped AND {_IS_CROWDED})))"""

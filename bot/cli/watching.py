@@ -1,6 +1,7 @@
 """Follow the ledger as it changes."""
 
 import asyncio
+import os
 import shutil
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable
@@ -8,6 +9,7 @@ from contextlib import aclosing
 from typing import TypeVar
 
 from bot.cli.common import warn
+from ledger import launches
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.transaction import Tx
@@ -27,8 +29,13 @@ async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncG
     """Now and after each change. It waits out an outage, which a script would otherwise take for the work's failure."""
     yield await ledger.read(read)
     is_out = False
+    # Set when the service started the command that runs us. Were all its commands to wait like this, none would end.
+    own_task = os.environ.get("TASKBELL_TASK_ID") if "TASKBELL_ATTEMPT" in os.environ else None
     while True:
         try:
+            if own_task:
+                await ledger.write(launches.give_up_place, own_task)
+                own_task = None
             async with aclosing(ledger.store.changes()) as changes:
                 async for _ in changes:
                     latest, is_out = await ledger.read(read), False

@@ -20,7 +20,7 @@ _SECONDS_TO_FREEZE = 2
 
 def adopt_orphans() -> bool:
     """Make a process whose parent exits our child, so that none can leave the tree. False where that cannot be done."""
-    return sys.platform == "linux" and ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def descendants() -> list[psutil.Process]:
