@@ -17,14 +17,14 @@ from bot.processes import caller_environment
 from bot.runtimes import arguments
 from bot.runtimes.commands import strays
 from bot.runtimes.commands.json_check import is_json
-from bot.runtimes.commands.supervisor import Ending
+from bot.runtimes.commands.supervisor import MUST_STOP, Ending
 from bot.runtimes.commands.terminal import STDIN, STDOUT
 from bot.runtimes.commands.tracked import Job, TrackedCommand
 from bot.runtimes.commands.transports import LedgerTransport
 from bot.settings.loading import TOKEN_VARIABLES, own_tokens
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import files, launches
+from ledger import files, launches, tasks
 from ledger.errors import Invalid
 from ledger.flows.environment import expanded
 from ledger.launches import Launch
@@ -65,6 +65,9 @@ class _Attempt(TrackedCommand):
                     self._write_input(file)
                     file.seek(0)
                     os.dup2(file.fileno(), STDIN)
+                with closing(LedgerTransport(self._settings)) as ledger:  # A large input takes a while.
+                    if (status := ledger.read(tasks.get, self._task_id).status) in MUST_STOP:
+                        return Ending(status, 1, "It was stopped before it started.")
             if launch.pipes:
                 with self._piped.open("wb") as file:
                     os.dup2(file.fileno(), STDOUT)
