@@ -187,6 +187,7 @@ async def _limits(tx: Tx) -> dict[str, Any]:
         "running_since": tx.now - tx.timing.stale_running,
         "ended_before": tx.now - tx.timing.delivery_stuck,
         "cancelled_before": tx.now - tx.timing.cancel_stuck,
+        "command_limit": tx.limits.commands,
         "unreadable": [
             row["flow_id"] for row in rows if not all(flows.is_json(row[name]) for name in flows.JSON_COLUMNS)
         ],
