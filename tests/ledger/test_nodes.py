@@ -195,6 +195,8 @@ async def test_a_machine_whose_clock_is_wrong_writes_nothing_and_holds_nothing(
         await ledger.write(presence.last_seen)
         with monkeypatch.context() as patch:
             patch.setattr(time, "time_ns", lambda: right() + minutes * 60 * 10**9)
+            await ledger.write(presence.last_seen)  # A jump is not believed until it has lasted.
+            patch.setattr("ledger.clock.BELIEVE_AFTER", 0)
             for call in (lambda: ledger.write(presence.last_seen), lambda: ledger.store.hold([words])):
                 with pytest.raises(Unavailable, match=f"clock is .* {words} the database's"):
                     await call()
