@@ -5,7 +5,6 @@ import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import IO
 
 from ledger import quotas, tasks
 from ledger.errors import Invalid, NotFound, TooLarge, Unavailable
@@ -174,13 +173,3 @@ async def require(tx: Tx, task_id: str, name: str) -> StoredFile:
     if file := await find(tx, task_id, name):
         return file
     raise NotFound(f"Task {task_id} has no file {name!r}.")
-
-
-async def make_room(tx: Tx, task_id: str, name: str, size: int) -> StoredFile:
-    await tx.run("DELETE FROM task_files WHERE task_id = :id AND name = :name", id=task_id, name=name)
-    return _from_row(await tx.insert("task_files", task_id=task_id, name=name, size=size))
-
-
-async def add_chunks(tx: Tx, stored: StoredFile, positions: range, source: IO[bytes]) -> None:
-    for position in positions:
-        await tx.add("task_file_chunks", file_id=stored.id, position=position, data=source.read(CHUNK_BYTES))

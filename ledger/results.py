@@ -1,7 +1,6 @@
 """What a task ended with, and the notices that tell it."""
 
 from dataclasses import dataclass
-from typing import IO
 
 from ledger import files, notices, routing, tasks, timeline
 from ledger.addresses import Origin
@@ -122,16 +121,6 @@ async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[fil
         task = await tasks.get(tx, stored.task_id)
         await _owe(tx, task, Kind.LATE_FILE, Facts(title=task.title, ref=task.task_id, file=name))
     return stored, earlier
-
-
-async def attach(tx: Tx, task: Task, name: str, source: IO[bytes]) -> files.StoredFile:
-    import hashlib
-    import io
-
-    data = source.read()
-    staged = await files.stage(tx, task.task_id, name, len(data), hashlib.sha256(data).hexdigest())
-    await files.add_chunks(tx, staged, range(staged.chunks), io.BytesIO(data))
-    return (await publish_file(tx, staged, name))[0]
 
 
 async def _owe(
