@@ -75,6 +75,7 @@ class SteadyClock:
         self()
         if self._file and (reading := self._believed):
             draft = self._file.with_suffix(".new")
+            draft.touch(0o600)
             draft.write_text(f"{reading.uptime} {reading.offset}\n")
             draft.replace(self._file)
 
