@@ -8,9 +8,9 @@ import select
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
+from bot.processes import caller_environment
 from bot.runtimes.commands import tree
 
 CANNOT_START = 127
@@ -22,7 +22,7 @@ def guard(lifeline: int, grace: float, command: list[str]) -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: told_to_stop.append(number))
     try:
-        agent = subprocess.Popen(command)
+        agent = subprocess.Popen(command, env=caller_environment())
     except OSError as error:
         print(f"{command[0]}: {error.strerror}", file=sys.stderr)
         return CANNOT_START
@@ -34,9 +34,7 @@ def guard(lifeline: int, grace: float, command: list[str]) -> int:
     while code is None and not told_to_stop and not select.select([lifeline], [], [], 0.1)[0]:
         code = _reap(agent.pid)
     code = code if code is not None else _reap(agent.pid)
-    stop = tree.TreeStop(grace, ())
-    while not stop.is_over():
-        time.sleep(0.05)
+    tree.TreeStop(grace, ()).wait()
     _reap(agent.pid)
     return 0 if code is None else 128 - code if code < 0 else code
 

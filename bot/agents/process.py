@@ -15,6 +15,7 @@ from typing import Any
 from acp.transports import default_environment
 
 from bot.agents import crashes
+from bot.processes import caller_environment
 from bot.runtimes.commands import strays
 from bot.settings.agents import AgentSettings
 from bot.settings.loading import TOKEN_VARIABLES
@@ -68,10 +69,11 @@ class AgentProcess:
     @classmethod
     async def start(cls, settings: SettingsProvider, name: str, agent: AgentSettings, mark: str) -> "AgentProcess":
         folder, kill_after = folder_of(settings, name, agent), settings.rules.timing.kill_after
+        inherited = caller_environment()
         passed = {
-            variable: os.environ[variable]
+            variable: inherited[variable]
             for variable in ("LANG", *agent.env)
-            if variable in os.environ and variable not in _NEVER_PASSED
+            if variable in inherited and variable not in _NEVER_PASSED
         }
         if not folder.is_dir():
             raise AgentFailure(f"The folder of the agent {name}, {folder}, does not exist.")

@@ -88,14 +88,8 @@ async def spawn(
     await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:
         raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
-    if (
-        len(
-            await tasks.select(
-                tx, f"{ACTIVE} AND source_id = :key AND child_session_key IS NOT NULL", key=turn.session_key
-            )
-        )
-        >= MAX_CHILDREN
-    ):
+    children = f"{ACTIVE} AND launched AND source_id = :key AND child_session_key IS NOT NULL"
+    if len(await tasks.select(tx, children, key=turn.session_key)) >= MAX_CHILDREN:
         raise Conflict(f"This session already has {MAX_CHILDREN} active children. Wait for one to end.")
     if persistent and (caller.task or caller.visitor.place.is_direct or not (turn.origin.thread or turn.also_in)):
         raise Invalid("A persistent session is bound to a thread or topic, and this turn is not in one.")

@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import tomlkit
@@ -161,6 +162,15 @@ async def test_a_claim_that_was_saved_but_not_answered_runs_once(bench, kind, mo
             await agent.runner.begin_what_is_ready()
         (told,) = await until(desk.notices, 60)
     assert (len(lost), told.facts.text, len(agent.prompts())) == (1, "chat reply", 1)
+
+
+async def test_the_socket_of_the_tools_is_private_and_goes_with_its_agent(bench):
+    async with bench() as agent:
+        await agent.question("permit", "execute")
+        heard = map(json.loads, (agent.folder / "heard.jsonl").read_text().splitlines())
+        (folder,) = [Path(record["socket"]).parent for record in heard if "socket" in record]
+        assert folder.stat().st_mode & 0o777 == 0o700
+    assert not folder.exists()
 
 
 async def test_a_crash_shows_its_error_even_after_a_banner(bench):

@@ -41,6 +41,7 @@ def listen():
 
 class Tools:
     def __init__(self, server):
+        note(socket=server["args"][-1])
         env = os.environ | {variable["name"]: variable["value"] for variable in server["env"]}
         self.process = subprocess.Popen([server["command"], *server["args"]], stdin=-1, stdout=-1, env=env, text=True)
         self.ask(

@@ -89,6 +89,7 @@ async def test_a_session_has_five_children_and_eight_subagents_run_at_once(desk,
             )
         return await tools.spawn(tx, await tools.caller_in(tx, settings, key), "work", None, "subagent", None, False)
 
+    await desk.started("a reporter's", source_id=DM, child_session_key="its own")
     for key in [DM, "agent:main:slack:channel:C1"] * 5:
         await desk.write(spawn, key)
     with pytest.raises(Conflict, match="5 active children"):

@@ -1,6 +1,7 @@
 """A service whose agents are scripts."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -72,7 +73,10 @@ class Agents:
 
 @pytest.fixture
 def agents(home, fakes):
-    yield Agents(home)
+    yield (agents := Agents(home))
+    for record in agents.heard("socket"):  # A service that is killed leaves these for its next start.
+        if (folder := Path(record["socket"]).parent).name.startswith("taskbell-"):
+            shutil.rmtree(folder, ignore_errors=True)
     if home.service:
         home.check_log()
     said = "".join(post.text for fake in fakes.values() for post in fake.posts)
