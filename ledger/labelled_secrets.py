@@ -49,13 +49,17 @@ _REST_OF_LINE = re.compile(r"""(?:[^\n"']|["'](?=\w))*""")
 _MORE_WORDS = re.compile(r" [A-Za-z]")
 
 _PLACEHOLDER = re.compile(
-    r"[*•.…#-]+|xxx+|\$[{(].*|\$[A-Z_]+|\$[a-z_]+|%\(?\w*\)?s|\{[\w.{ ]*\}*|\{\{.*|<[^>]*>?|[\[(][A-Za-z ]*[\])]?"
+    r"[*•.…#-]+|xxx+|\$[{(].*|\$[A-Z_]+|\$[a-z_]+|%\(?\w*\)?s"
+    r"|\{[A-Za-z_. ]*\}*|\{\{.*|<[^>\d]*>?|<.*>|[\[(][A-Za-z ]*[\])]?"
 )
-_CALL = re.compile(r"""\(?(?:[a-z_]\w*+(?:\.\w++)++|[A-Za-z_:]++)[(\[](?:[A-Za-z_.=*(\[\])]*|[\w.(\[]*[\])]|["'].*)""")
+_CALL = re.compile(
+    r"""\(?(?:[a-z_]\w*+(?:\.\w++)++|[A-Za-z_:]++)[(\[](?:[A-Za-z_.=*(\[\])]*|(?!\d\d)[\w.(\[]*[\])]|["'].*)"""
+)
 _ATTRIBUTE = re.compile(r"(?:self|this|cls|os|args|opts|options|settings|config|cfg|env|process|request|user)\.[\w.]+")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_.]*")
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
-_AMOUNT = re.compile(r"\d{1,3}(?:[.,/]\d+)*(?:%|[a-z]{1,2})?|\d{4}-\d\d-\d\d.*")
+_MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s_./:]{6,}")
+_AMOUNT = re.compile(r"\d{1,3}(?:[.,/]\d+)*(?:%|ms|[smhdk])?|\d{4}-\d\d-\d\d.*")
 # What may follow the secret word in a label that is not a variable's name.
 _SUFFIXES = word_set("""
     value base b data string hash confirmation old new prod production staging dev test
@@ -69,6 +73,7 @@ _PROSE = word_set("""
     disabled hidden redacted masked filtered present absent weak strong mismatch permission access authentication
     unauthorized forbidden unable unexpected expected field value minimum command connection timeout timed checking
     loading using waiting skipped passed done reset malformed unavailable
+    unbound parameter traceback context
 """)
 
 
@@ -106,7 +111,7 @@ def _kind_of_label(name: str) -> Kind | None:
     kind = kind_of(name)
     if kind is None or name.lower() in ("pass", "pw", "auth"):
         return kind and Kind.KEY
-    if name.isupper() and "_" in name:
+    if name == "KEY" or (name.isupper() and "_" in name):
         return Kind.TOKEN if kind is Kind.KEY else kind
     words = words_in(name)
     while len(words) > 1 and words[-1] in _SUFFIXES:
@@ -135,7 +140,9 @@ def _value_after(text: str, name: str, at: int, kind: Kind) -> tuple[int, int] |
         kind = kind if name.lower() == "authorization" else Kind.KEY  # It may be a list of names.
     elif (form == "tag" and not before.endswith("<")) or (separator[0][0] == ":" and before.endswith(("/", ":"))):
         return None
-    if name.lower() == "key" and form not in ("equals", "option"):
+    if name.lower() == "key" and before.lower().endswith(("api ", "secret ", "access ", "private ", "license ")):
+        kind = Kind.TOKEN
+    elif name.lower() == "key" and form not in ("equals", "option"):
         return None
     if form == "colon" and (block := _BLOCK.match(text, start)):
         return None if kind is Kind.KEY else block.span(2)
@@ -147,7 +154,8 @@ def _value_after(text: str, name: str, at: int, kind: Kind) -> tuple[int, int] |
             start = scheme.end()
         value = text[start:end][:_JUDGED]
         is_message = " " in value and len(_PROSE.intersection(value.lower().rstrip(".").split())) > 1
-        return (start, end) if not is_message and _is_secret(value, name, kind, is_assigned=form != "colon") else None
+        is_assigned = separator[0][0] != ":"
+        return (start, end) if not is_message and _is_secret(value, name, kind, is_assigned=is_assigned) else None
     return _bare_value(text, name, kind, start, separator[0], before)
 
 
@@ -163,8 +171,7 @@ def _bare_value(text: str, name: str, kind: Kind, start: int, separator: str, be
         return _rest_of_line(text, start)
     if _is_code(bare[0], value, is_argument=text.startswith((",", ")"), end) or " =" in separator):
         return None
-    word = value.lower().rstrip(":!")
-    if not is_assigned and (word in _PROSE or (has_more_words and word in ("password", "secret"))):
+    if not is_assigned and _starts_message(bare[0], kind, has_more_words=has_more_words):
         return None
     if not _is_secret(value, name, kind, is_assigned=is_assigned):
         return None
@@ -175,6 +182,17 @@ def _bare_value(text: str, name: str, kind: Kind, start: int, separator: str, be
     if kind is Kind.PASSWORD and starts_line and value.isalpha() and has_more_words and separator in (": ", " = "):
         return _rest_of_line(text, start)  # YAML and INI need no quotes around several words.
     return start, end
+
+
+def _starts_message(written: str, kind: Kind, *, has_more_words: bool) -> bool:
+    word = written.lower().rstrip(".:!)]}")
+    if word in _PROSE:
+        return True
+    if not word.isalpha() or len(word) >= 12:
+        return False
+    # A password may be any word, and a token is never a short one.
+    is_unlikely = kind is not Kind.PASSWORD or word in ("password", "secret") or word.endswith(("ed", "ing"))
+    return written.endswith((":", "...")) or (has_more_words and is_unlikely)
 
 
 def _is_metavar(text: str, option: str) -> bool:
@@ -195,7 +213,9 @@ def _is_secret(value: str, name: str, kind: Kind, *, is_assigned: bool) -> bool:
     if kind is Kind.PASSWORD:
         return any(map(str.isalnum, value))
     if kind is Kind.KEY:
-        return len(value) >= 12 and _RANDOM.search(value) is not None
+        if name in ("pass", "pw") or (is_assigned and "_" in name):
+            return bool(_MIXED.fullmatch(value) or _RANDOM.search(value))
+        return _RANDOM.search(value) is not None
     if name.lower() == "token" and not is_assigned and value.replace("_", "").isalpha():
         return len(value) >= 12  # Parsers have tokens too.
     return len(value) >= 6

@@ -50,7 +50,7 @@ _SHAPES = (
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
         "private key",
     ),
-    _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?=@)", "://"),
+    _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?:@[^\s/@\"',]{1,64}){0,3}(?=@)", "://"),
     _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
     _Shape(r"(\bcurl\b[^\n]{0,200}? (?:-u ?|--user[ =])[\"']?[^\s:]{0,64}:)(?!\$)[^\s\"']+", "curl "),
     _Shape(r"(\b(?:mysql|mariadb)[a-z-]{0,8} (?:[^\n|;&]{0,200}? )?-p)(?!\$)\S+", "mysql", "mariadb"),

@@ -35,6 +35,22 @@ async def test_the_notice_names_each_file_that_was_left_out(machine, fakes):
     assert "51.py was not stored" in (await machine.task_where(task="Plot", status="succeeded"))["terminalSummary"]
 
 
+async def test_a_token_that_is_over_its_rate_and_its_quota_loses_no_result(machine):
+    machine.configure(limits={"token_calls_per_second": 1, "token_storage_mib": 1})
+    await machine.serve()
+    token = (await machine.cli("tokens", "add", "ci", "--json")).json["token"]
+    source = """
+        with open("big.bin", "wb") as file:
+            file.truncate(30_000_000)
+        for number in range(8):
+            with tb.task(f"Part {number}", patience=60) as t:
+                t.attach("big.bin" if number == 7 else __file__)
+    """
+    await finished(await start(machine, source, elsewhere(machine, machine.url, token)))
+    assert "big.bin was not stored" in (await machine.task_where(task="Part 7", status="succeeded"))["terminalSummary"]
+    assert [task["status"] for task in await machine.tasks()] == ["succeeded"] * 8
+
+
 class Limits(BaseHTTPRequestHandler):
     """Answers 429 to the first try at each call, and 413 to `big.bin` without reading it."""
 

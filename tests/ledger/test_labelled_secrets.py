@@ -30,6 +30,8 @@ password = "§"
 aws_secret_access_key = §
 secret_key_base: §
 token: §
+{"token": "§"}
+API Key: §
 "access_token": "§"
 os.environ["API_TOKEN"] = "§"
 <password>§</password>
@@ -110,6 +112,12 @@ docker login --password-stdin example.com
 Use --token to sign in
 author: Ben Kim, keywords: search2024, monkey: banana12
 auth: enabled
+Token: refreshing...
+error reading secret: context deadline exceeded
+failed to hash password: bcrypt: cost too high
+line 3: DB_PASSWORD: unbound variable
+routing_key=orders.v1 s3_key=data/2024.csv
+    token = tokens[0]
 mysql -u root -p shop
 mkdir -p build
 """.strip().splitlines()
@@ -127,6 +135,11 @@ def test_a_labelled_secret_is_masked(form):
     ("text", "shown"),
     [
         ("password: swordfish", "password: [secret]"),
+        ("password=Summer(2024)", "password=[secret])"),
+        ("Uid=sa;Pwd={abc123}", "Uid=sa;Pwd=[secret]}"),
+        ('{"pass": "hunter2"}', '{"pass": "[secret]"}'),
+        ("stripe_key=live-abc-123456", "stripe_key=[secret]"),
+        ("postgres://app:p@ss@db/shop", "postgres://app:[secret]@db/shop"),
         ("password: 123456", "password: [secret]"),
         ("password: blue horse staple\nuser: app", "password: [secret]\nuser: app"),
         (r'"password": "two \" words", "a": 1', '"password": "[secret]", "a": 1'),
