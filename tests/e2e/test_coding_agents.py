@@ -97,6 +97,7 @@ async def test_it_uses_our_tool_at_its_first_request_and_asks_before_an_edit(hom
         assert home.processes() == []
         if not is_loaded:
             await home.serve()
+    assert any("Please LIST" in request and request.count("Please EDIT") > 1 for request in model.requests)
     assert not any("did not take" in post.text for post in chat.posts)
 
 
