@@ -1,7 +1,7 @@
 """A step file as it is stored with its flow: checked, with its arguments filled in, and independent of the file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -49,17 +49,13 @@ class Plan:
     timeout: int | None = None
     node: str = ""  # Where it was entered, if its steps must run there.
 
-    def secrets_of(self, step: Step | None, outer: Mapping[str, str]) -> list[str]:
-        """The secrets among the variables that the flow gives a step, where the service's variables are `outer`."""
-        launch = (step and step.launch) or Launch()
-        given, templates = self.env | launch.env, [*self.env_templates, *launch.env_templates]
-        variables = environment.expanded(templates, {**outer, **given}, strict=False)
-        return environment.secrets_in({name: variables.get(name, "") for name in (*given, *(t[0] for t in templates))})
-
-    def with_secrets(self) -> "Plan":
-        with_own_env = [step for step in self.steps if step.launch and (step.launch.env or step.launch.env_templates)]
-        found = {secret for step in (None, *with_own_env) for secret in self.secrets_of(step, {})}
-        return replace(self, secrets=sorted(found))
+    def secrets_of(self, steps: Iterable[Step], outer: Mapping[str, str]) -> Iterator[str]:
+        """The secrets among the variables that the flow gives these steps, where the service's own are `outer`."""
+        shared = environment.expanded(self.env_templates, {**outer, **self.env}, strict=False)
+        yield from _secrets_among(shared, self.env, self.env_templates)
+        for launch in filter(None, (step.launch for step in steps)):
+            own = environment.expanded(launch.env_templates, shared | launch.env, strict=False)
+            yield from _secrets_among(own, launch.env, launch.env_templates)
 
     def with_approver_ids(self, people: People) -> "Plan":
         """A file gives names. A stored plan has ids, so that it outlasts a change of name."""
@@ -80,7 +76,12 @@ class Plan:
         values = json.loads(text)
         steps = tuple(map(_step, values["steps"]))
         plan = cls(**values | {"steps": steps, "pool": values["pool"] and Pool(**values["pool"])})
-        return plan if "secrets" in values else plan.with_secrets()
+        return plan if "secrets" in values else replace(plan, secrets=sorted(set(plan.secrets_of(steps, {}))))
+
+
+def _secrets_among(variables: dict[str, str], env: dict[str, str], templates: list[list[str]]) -> list[str]:
+    names = [*env, *(name for name, _ in templates)]
+    return environment.secrets_in({name: variables.get(name, "") for name in names})
 
 
 def _step(values: dict[str, Any]) -> Step:

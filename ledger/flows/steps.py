@@ -280,7 +280,7 @@ class _Move:
     async def _question(self, step: Step, gate: Gate) -> Facts:
         tx, plan = self._tx, self._plan
         source = step if step.launch else next((each for each in plan.steps if each.id == step.input_step), None)
-        scrub = tx.scrub.including([*plan.secrets, *plan.secrets_of(source, os.environ)])
+        scrub = tx.scrub.including([*plan.secrets, *plan.secrets_of([source or step], os.environ)])
         task_id = self._output_task(source.id if source else None)
         file = await files.piped(tx, task_id) if task_id else None
         printed = (await files.chunk(tx, file, 0))[: 4 * _PREVIEW_WIDTH] if file else b""

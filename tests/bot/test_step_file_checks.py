@@ -118,15 +118,19 @@ def test_a_pipe_or_a_device_is_refused_unread(tmp_path):
     [
         ({"args": {f"a{n}": "" for n in range(201)}}, {}, "at most 200 `args`"),
         ({"env": {f"A{n}": "" for n in range(501)}}, {}, "at most 500 variables"),
+        ({"env": {"A": "x" * 100_001}}, {}, "100,000 characters"),
+        ({"env": {"A_TOKEN": "a" * 65536, "B_TOKEN": "b" * 65537}}, {}, "128 KiB"),
         ({"env": {"API_TOKEN": "a line\n" * 1001}}, {}, "1,000 lines"),
         ({"args": {"a": "x" * 16384}}, {"stdin": "${a}" * 65}, "filled in come to more than"),
         ({"args": {"a": "x"}}, {"run": "$(" * 201}, "200 levels"),
         ({"args": {"a": "x"}}, {"run": "$(cat <<E\n" * 5000}, "200 levels"),
+        ({}, {"run": None, "wait": "1s" * 51}, "too long to be a duration"),
+        ({}, {"run": None, "agent": "Say", "schema": {"enum": list(range(1999))}}, "2,000 values"),
         ({}, {"cwd": "x" * 4097}, "4,096 characters"),
         ({}, {"run": None, "agent": "Say", "schema": {"title": "x" * 65536}}, "64 KiB"),
         ({}, {"run": None, "agent": "Say", "schema": {"pattern": "(" * 5000}}, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_one_step_past_a_limit_is_refused(read, file, step, message):
     with pytest.raises(Invalid, match=message):

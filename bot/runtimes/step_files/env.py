@@ -7,8 +7,11 @@ from bot.errors import did_you_mean
 from bot.runtimes.arguments import variable_for
 from bot.runtimes.step_files.tree import Mistake
 from ledger.flows.environment import literal
+from ledger.flows.plan import Plan
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_MAX_SECRETS = 128 * 1024
+_MAX_SECRET_LINES = 1000
 _PART = re.compile(
     r"""\$\$\{?
       | \$\{(?P<name>[\w-]++)(?::-(?P<default>[^{}$]*+))?\}
@@ -38,3 +41,16 @@ def template_of(text: str, line: int, argument_names: Collection[str]) -> str:
         return f"${{{variable}}}" if default is None else f"${{{variable}:-{default}}}"
 
     return _PART.sub(translated, text)
+
+
+def secrets_of(plan: Plan, line: int) -> list[str]:
+    """They are limited, because each of their lines is looked for in all that the flow shows."""
+    secrets: set[str] = set()
+    size = lines = 0
+    for secret in plan.secrets_of(plan.steps, {}):
+        if secret not in secrets:
+            secrets.add(secret)
+            size, lines = size + len(secret), lines + len(secret.splitlines())
+        if size > _MAX_SECRETS or lines > _MAX_SECRET_LINES:
+            raise Mistake(line, "Its secrets come to more than the limit of 128 KiB or 1,000 lines.")
+    return sorted(secrets)

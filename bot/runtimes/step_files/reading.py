@@ -26,8 +26,8 @@ from ledger.text import clip
 MAX_STEPS = 500
 _MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
 _MAX_VARIABLES = 500
+_MAX_DURATION = 100
 _MAX_PATH = 4096
-_MAX_SECRET_LINES = 1000
 _FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
 _COMMAND_KEYS = ("env", "cwd", "retry", "timeout_ms")
 _STEP_KEYS = (
@@ -50,6 +50,8 @@ def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, a
     """Steps run in `cwd` unless the file says otherwise. This blocks: the service calls `loading.load_plan`."""
     try:
         return _Reader(path, people, cwd, agents).read(tree.parse(tree.read_text(path)), given)
+    except RecursionError:
+        raise Invalid(f"{path} is nested too deeply, once its aliases are expanded.") from None
     except Mistake as mistake:
         problem = Scrubber(environment.secrets_in(given))(str(mistake))
         raise Invalid(f"{path}, line {mistake.line}: {clip(problem, 500)}") from None
@@ -88,10 +90,8 @@ class _Reader:
         name = keys["name"].text("`name`") if "name" in keys else ""
         variables = arguments.environment(self._values) | self._lobster_variables()
         self._steps, steps = {}, tuple(self._steps.values())  # No step has run when the file's `env` is filled in.
-        plan = Plan(name.strip() or self._path.stem, steps, variables, self._env(keys.get("env"))).with_secrets()
-        if sum(len(secret.splitlines()) for secret in plan.secrets) > _MAX_SECRET_LINES:
-            raise Mistake(root.line, f"Its secrets come to more than the limit of {_MAX_SECRET_LINES:,} lines.")
-        return plan
+        plan = Plan(name.strip() or self._path.stem, steps, variables, self._env(keys.get("env")))
+        return replace(plan, secrets=env.secrets_of(plan, root.line))
 
     def _step(self, node: Node) -> Step:
         keys = node.mapping("A step", _STEP_KEYS)
@@ -234,8 +234,10 @@ class _Reader:
         return name
 
     def _duration(self, node: Node) -> int:
+        if len(written := self._filled(node, "A duration")) > _MAX_DURATION:
+            raise Mistake(node.line, "This is too long to be a duration. Write it like 90s, 30m, 1h30m or 2d.")
         try:
-            return max(1, parse_duration(self._filled(node, "A duration")))
+            return max(1, parse_duration(written))
         except ValueError as error:
             raise Mistake(node.line, str(error)) from None
 
@@ -258,6 +260,8 @@ class _Reader:
             if not re.fullmatch(env.NAME, name):
                 raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
+            if len(text) > environment.MAX_VALUE:
+                raise Mistake(value.line, f"{name} is longer than the limit of {environment.MAX_VALUE:,} characters.")
             templates.append([name, env.template_of(text, value.line, self._values)])
         return templates
 

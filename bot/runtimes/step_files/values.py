@@ -9,6 +9,7 @@ from ledger.launches import Retry
 
 MAX_ATTEMPTS = 100
 _MAX_SCHEMA_SIZE = 64 * 1024
+_MAX_SCHEMA_VALUES = 2000  # Checking that a list has no two equal items compares each with each.
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -67,8 +68,8 @@ def schema(node: Node) -> object:
     import jsonschema
 
     node.mapping("`schema`")
-    if node.size > _MAX_SCHEMA_SIZE:
-        raise Mistake(node.line, "A `schema` is limited to 64 KiB.")
+    if node.size > _MAX_SCHEMA_SIZE or _count_values(node) > _MAX_SCHEMA_VALUES:
+        raise Mistake(node.line, "A `schema` is limited to 64 KiB and 2,000 values.")
     value = node.as_json()
     assert isinstance(value, dict)
     try:
@@ -78,6 +79,11 @@ def schema(node: Node) -> object:
     except (OverflowError, RecursionError):
         raise Mistake(node.line, "This JSON Schema, or a pattern in it, is too large or nested too deeply.") from None
     return value
+
+
+def _count_values(node: Node) -> int:
+    parts = node.value.values() if isinstance(node.value, dict) else node.value if isinstance(node.value, list) else ()
+    return 1 + sum(map(_count_values, parts))
 
 
 def refuse_empty(node: Node, keys: dict[str, Node], guards: tuple[str, ...]) -> None:
