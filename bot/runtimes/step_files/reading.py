@@ -253,7 +253,7 @@ class _Reader:
         return self._steps[step_id]
 
     def _env(self, node: Node | None) -> list[list[str]]:
-        templates = []
+        templates: list[list[str]] = []
         for name, value in node.mapping("`env`").items() if node else ():
             if len(templates) == _MAX_VARIABLES:
                 raise Mistake(value.line, f"An `env` has at most {_MAX_VARIABLES} variables.")
