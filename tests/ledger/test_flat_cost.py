@@ -88,6 +88,7 @@ OPERATIONS = {
     "findings": reading(audit.findings),
     "whether an agent started it": reading(briefing.was_started_by_agent, "bcdfgh"),
     "the turns that run here": reading(turns.running_here),
+    "ready to start": reading(launches.ready),
     "queues": reading(backlog.queues),
     "what the sender looks for": reading(sender._due),
     "times ahead of the clock": reading(rewinding.is_needed),
