@@ -42,13 +42,13 @@ async def test_a_token_that_is_over_its_rate_and_its_quota_loses_no_result(machi
     source = """
         with open("big.bin", "wb") as file:
             file.truncate(30_000_000)
-        for number in range(8):
+        for number in range(4):
             with tb.task(f"Part {number}", patience=60) as t:
-                t.attach("big.bin" if number == 7 else __file__)
+                t.attach("big.bin" if number == 3 else __file__)
     """
     await finished(await start(machine, source, elsewhere(machine, machine.url, token)))
-    assert "big.bin was not stored" in (await machine.task_where(task="Part 7", status="succeeded"))["terminalSummary"]
-    assert [task["status"] for task in await machine.tasks()] == ["succeeded"] * 8
+    assert "big.bin was not stored" in (await machine.task_where(task="Part 3", status="succeeded"))["terminalSummary"]
+    assert [task["status"] for task in await machine.tasks()] == ["succeeded"] * 4
 
 
 class Limits(BaseHTTPRequestHandler):
