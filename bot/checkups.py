@@ -151,3 +151,6 @@ def _files(folder: StateFolder) -> Iterator[Checkup]:
         yield Checkup(f"Only {free // 1024**2} MiB are free in {folder.path}.", "Make room on that disk.")
     if waiting := sum(1 for _ in Spool(folder.spool).unattended()):
         yield Checkup(f"{plural(waiting, 'result')} not yet in the ledger.", "Run `taskbell flush`.")
+    for sentence in Spool(folder.spool).set_aside():
+        finding, _, fix = sentence.rpartition(". ")
+        yield Checkup(f"{finding}.", fix)

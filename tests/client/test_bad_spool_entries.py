@@ -72,3 +72,9 @@ async def test_the_commands_go_on_and_name_it(home):
         (folder / "run.json.bad").rename(folder / "run.json")
         leave_a_result(home.state / "spool")
     assert [task["status"] for task in await home.tasks()] == ["succeeded"] * 3
+
+
+async def test_doctor_names_an_entry_that_was_set_aside_earlier(home):
+    folder = plant(home.state / "spool", "")
+    assert not Spool(home.state / "spool").has_unattended()
+    assert str(folder) in (await home.cli("doctor")).out
