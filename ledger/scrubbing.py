@@ -151,6 +151,8 @@ def _lowered(text: str) -> str:
 
 def _mask_at_cuts(text: str, secret: str) -> str:
     """A reporter that did not know a secret may have shortened a line in the middle of it."""
+    if secret[:_SHORTEST_PART] not in text and secret[-_SHORTEST_PART:] not in text:
+        return text
     for length in range(len(secret) - 1, _SHORTEST_PART - 1, -1):
         text = text.replace(f"{secret[:length]}…", f"{MASK}…").replace(f"…{secret[-length:]}", f"…{MASK}")
     return text
