@@ -15,7 +15,7 @@ from ledger.addresses import Origin
 from ledger.cron import history, jobs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
-from ledger.flows import steps
+from ledger.flows import environment, steps
 from ledger.flows.plan import Plan
 from ledger.text import last_lines, one_line
 from ledger.transaction import Tx
@@ -54,7 +54,7 @@ def save(
     person: For = None,
     as_json: AsJson = False,
 ) -> None:
-    from bot.runtimes.cron import work_of
+    from bot.runtimes.cron import load_work
 
     is_new = context.command.name == "add"
     if is_new == (lookup is not None):
@@ -68,7 +68,7 @@ def save(
         PayloadKind.SYSTEM_EVENT: system_event,
     }
 
-    async def write(tx: Tx) -> CronJob:
+    async def as_given(tx: Tx) -> CronJob:
         old = await jobs.find(tx, lookup) if lookup else None
         payload = cron_options.payload({kind: value for kind, value in what.items() if value is not None}, old, tx.node)
         kept = old.payload.arguments if old and not clear_args else {}
@@ -83,7 +83,7 @@ def save(
             "announce": announce,
             "grace": common.duration(grace, "--grace"),
             "origin": Origin() if to == "" else common.origin(channel, to) if channel or to else None,
-            "requested_by": person and tx.people.require(person).name,
+            "requested_by": person and tx.people.require(person).id,
         }
         base = (
             replace(old, schedule=schedule, payload=payload)
@@ -93,13 +93,21 @@ def save(
         given: dict[str, Any] = {field: value for field, value in changes.items() if value is not None}
         if failure_to is not None:
             given["failure_to"] = common.parsed(Origin.parse, failure_to, "--failure-to") if failure_to else None
-        new = replace(base, **given)
-        # A bad job, parameter or step file is refused now, and not at its first run.
-        if isinstance(work := work_of(settings, new), Plan):
-            steps.check_approvers(work, tx.people, new.requested_by)
-        return await jobs.save(tx, new)
+        return replace(base, **given)
 
-    _report(write, as_json, "Added" if is_new else "Changed", settings)
+    async def check_and_save(ledger: Ledger) -> CronJob:
+        # A bad job, parameter or step file is refused now, and not at its first run.
+        work = await load_work(settings, await ledger.read(as_given))
+
+        async def write(tx: Tx) -> CronJob:
+            new = await as_given(tx)  # Again, so that an edit made meanwhile is kept.
+            if isinstance(work, Plan):
+                steps.check_approvers(work, tx.people, new.requested_by)
+            return await jobs.save(tx, new)
+
+        return await ledger.write(write)
+
+    _report(check_and_save, as_json, "Added" if is_new else "Changed", settings)
 
 
 app.command("add", help="Add a cron job, and print its next three times.")(save)
@@ -171,12 +179,12 @@ def runs(
 @app.command()
 def run(lookup: Lookup, as_json: AsJson = False) -> None:
     """Run a job now, leaving its schedule alone."""
-    from bot.runtimes.cron import run_by_hand
+    from bot.runtimes.cron import prepare, run_now
 
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
-        task = await ledger.write(run_by_hand, settings, await ledger.read(jobs.find, lookup))
+        task = await ledger.write(run_now, await prepare(settings, await ledger.read(jobs.find, lookup)))
         if as_json:
             print_json(task.to_json(settings.rules.people))
         else:
@@ -217,12 +225,12 @@ def _switch(lookup: str, enabled: bool, as_json: bool) -> None:
     async def write(tx: Tx) -> CronJob:
         return await jobs.save(tx, replace(await jobs.find(tx, lookup), enabled=enabled))
 
-    _report(write, as_json, "Enabled" if enabled else "Disabled", common.settings())
+    _report(lambda ledger: ledger.write(write), as_json, "Enabled" if enabled else "Disabled", common.settings())
 
 
-def _report(write: Callable[[Tx], Awaitable[CronJob]], as_json: bool, verb: str, settings: SettingsProvider) -> None:
+def _report(save: Callable[[Ledger], Awaitable[CronJob]], as_json: bool, verb: str, settings: SettingsProvider) -> None:
     async def change(ledger: Ledger) -> None:
-        job = await ledger.write(write)
+        job = await save(ledger)
 
         async def show(tx: Tx) -> None:
             print_json(job.to_json(tx) | {"nextRuns": _next_times(job)})
@@ -245,7 +253,7 @@ def _report(write: Callable[[Tx], Awaitable[CronJob]], as_json: bool, verb: str,
 
 
 def _described(payload: Payload) -> str:
-    values = "".join(f" {name}={value}" for name, value in payload.arguments.items())
+    values = "".join(f" {name}={value}" for name, value in environment.shown(payload.arguments).items())
     return f"{payload.value}{values}" + (f" (in {payload.cwd})" if payload.kind is PayloadKind.COMMAND else "")
 
 

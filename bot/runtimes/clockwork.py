@@ -14,10 +14,13 @@ from bot.settings.provider import SettingsProvider
 from ledger import launches, presence, watches
 from ledger.agents import relay
 from ledger.cron import jobs as cron_jobs
+from ledger.cron.jobs import CronJob
 from ledger.database import Ledger
 from ledger.flows import control
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+
+_FIRED_AT_ONCE = 16
 
 
 class Clockwork:
@@ -36,26 +39,38 @@ class Clockwork:
         self._is_scheduler = is_scheduler
         self._woken = asyncio.Event()
         self._alarm_at: int | None = None
+        self._firing: dict[str, asyncio.Task[None]] = {}
+        self._room_to_fire = asyncio.Semaphore(_FIRED_AT_ONCE)
 
     async def wake(self) -> None:
         self._woken.set()
 
     async def run(self) -> None:
-        while True:
-            self._woken.clear()
-            await self.do_what_is_due()
-            self._set_alarm(await self._ledger.read(_next_due_at))
-            await self._woken.wait()
+        try:
+            while True:
+                self._woken.clear()
+                await self.do_what_is_due()
+                self._set_alarm(await self._ledger.read(_next_due_at))
+                await self._woken.wait()
+        finally:
+            for firing in self._firing.values():
+                firing.cancel()
 
     async def do_what_is_due(self) -> None:
         """Each in a transaction of its own, so one that fails holds up no other."""
-        read, write = self._ledger.read, self._ledger.write
-        for job in await read(cron_jobs.due_here, self._is_scheduler()):
-            await attempt(f"The cron job {job.name}", partial(write, cron.fire_if_due, self._settings, job.job_id))
+        self._firing = {job_id: firing for job_id, firing in self._firing.items() if not firing.done()}
+        for job in await self._ledger.read(cron_jobs.due_here, self._is_scheduler()):
+            if job.job_id not in self._firing:
+                self._firing[job.job_id] = asyncio.create_task(self._fire(job))
         if self._is_scheduler():
             await self._end_waits()
         for start in self._starters:
             await start()
+
+    async def _fire(self, job: CronJob) -> None:
+        """In the background, since its step file may be slow to read."""
+        async with self._room_to_fire:
+            await attempt(f"The cron job {job.name}", partial(cron.fire, self._ledger, self._settings, job))
 
     async def _end_waits(self) -> None:
         read, write = self._ledger.read, self._ledger.write

@@ -150,21 +150,3 @@ async def _agent_session(tx: Tx, job: CronJob, run: int, requester: str) -> str:
         "isolated": (f"agent:main:cron:{job.job_id}:run:{run}", sessions.Kind.CRON_RUN),
     }.get(job.session_target, (f"agent:main:{job.session_target}", sessions.Kind.NAMED))
     return (await sessions.ensure(tx, key, MAIN, kind)).session_key
-
-
-# TEMPORARY, until their callers prepare first.
-def work_of(settings: SettingsProvider, job: CronJob) -> Work | None:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor() as pool:
-        return pool.submit(asyncio.run, load_work(settings, job)).result()
-
-
-async def fire_if_due(tx: Tx, settings: SettingsProvider, job_id: str) -> None:
-    if job := await cron_jobs.with_id(tx, job_id):
-        await _start_if_due(tx, await prepare(settings, job))
-
-
-async def run_by_hand(tx: Tx, settings: SettingsProvider, job: CronJob) -> Task:
-    return await run_now(tx, await prepare(settings, job))

@@ -9,6 +9,7 @@ from ledger import presence, tasks
 from ledger.addresses import Origin
 from ledger.cron.schedule import Schedule
 from ledger.errors import Conflict, Invalid, NotFound
+from ledger.flows.environment import shown
 from ledger.people import People
 from ledger.store.base import Row
 from ledger.text import one_line
@@ -75,11 +76,11 @@ class CronJob:
             "runs": tx.scrub(payload.value),
             "cwd": payload.cwd,
             "node": payload.node or None,
-            "args": {name: tx.scrub(value) for name, value in payload.arguments.items()} or None,
+            "args": {name: tx.scrub(value) for name, value in shown(payload.arguments).items()} or None,
             "timeoutMs": payload.timeout,
             "graceMs": self.grace,
             "session": self.session_target,
-            "requestedBy": self.requested_by,
+            "requestedBy": tx.people.name_of(self.requested_by),
             "announce": self.announce,
             "to": str(self.origin) or None,
             "failureTo": self.failure_to and str(self.failure_to),

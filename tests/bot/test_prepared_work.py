@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 import pytest
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Inbound
 from bot.chat import actions
@@ -13,6 +14,7 @@ from bot.chat.door import ChatDoor
 from bot.chat.requests import Action
 from bot.errors import SettingsError
 from bot.runtimes import cron
+from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.step_files import loading, tree
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -137,6 +139,24 @@ async def test_a_cron_job_edited_while_it_was_prepared_does_not_run_its_earlier_
     assert await desk.read(tasks.select, "TRUE") == []
     await cron.fire(desk, settings, edited)
     assert len(await desk.read(tasks.select, "TRUE")) == 1
+
+
+async def test_a_cron_job_whose_step_file_hangs_holds_up_no_other(settings, sqlite_desk, hung_mount):
+    desk, (reached, mended) = sqlite_desk, hung_mount
+    for wait, kind, value in ((1, PayloadKind.JOB, "release"), (2, PayloadKind.COMMAND, "quick")):
+        schedule = Schedule("UTC", start=desk.clock() + wait)
+        await desk.write(jobs.save, CronJob(value, schedule, Payload(kind, value, "/"), "me", 60_000))
+    desk.skip(2)
+
+    async def have_started(*names):
+        return [task.title for task in await desk.read(tasks.select, "runtime = 'cron' ORDER BY seq")] == list(names)
+
+    clockwork = Clockwork(settings, desk, AsyncIOScheduler(), [], lambda: True)
+    await clockwork.do_what_is_due()
+    await until(reached.is_set)
+    await until(lambda: have_started("quick"))
+    mended.set()
+    await until(lambda: have_started("quick", "release"))
 
 
 async def test_a_refused_command_commits_only_its_arrival(send, sqlite_desk, monkeypatch):

@@ -41,3 +41,13 @@ async def test_a_step_whose_env_needs_a_variable_that_is_not_set_fails_and_says_
     await start(home, "steps: [{id: a, run: touch ran, env: {X: '${NOT_SET_ANYWHERE}'}}]")
     await telegram.wait_for_post(ME, "X uses the variable NOT_SET_ANYWHERE, which is not set", 40)
     assert not (home.path / "ran").exists()
+
+
+async def test_a_cron_jobs_secret_argument_reaches_only_its_command(home, telegram):
+    command = 'echo "$TASKBELL_ARG_DB_PASSWORD" | tee -a received | sed "s/^/Used /"'
+    options = ("--every", "2s", "--announce", "--command", command, "--arg", "db_password=correct-horse")
+    added = await home.cli("cron", "add", "--name", "load", *options)
+    assert "db_password=[secret]" in added.out
+    assert (await home.cli("cron", "show", "load", "--json")).json["args"] == {"db_password": "[secret]"}
+    await telegram.wait_for_post(ME, "Used [secret]", 40)
+    assert (home.path / "received").read_text().startswith("correct-horse\n")

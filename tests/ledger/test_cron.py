@@ -33,6 +33,10 @@ async def slots(desk, job):
     ]
 
 
+async def run_now(shop, job):
+    return await shop.desk.write(cron.run_now, await cron.prepare(shop.settings, job))
+
+
 async def test_a_slot_fires_once_whoever_looks_and_even_if_the_clock_goes_back(desk, shop):
     job = await add(desk)
     desk.skip(HOUR)
