@@ -164,14 +164,15 @@ async def asking_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> As
     if caller.token:
         # Before the names are checked, so that an error cannot tell a token who else is known.
         origin = await tokens.confine(tx, caller.token, origin, session_key and tx.people.stored_key(session_key))
-        if requester not in (None, caller.token.person):
-            raise Forbidden(f"This token reports only for {caller.token.person}.")
-        requester = caller.token.person
+        own_name = tx.people.name_of(caller.token.person)
+        if requester not in (None, own_name):
+            raise Forbidden(f"This token reports only for {own_name}.")
+        requester = own_name
         await quotas.require_room_for_text(tx, caller.creator)
     return Asking(
         origin=origin,
         session_key=tx.people.checked_key(session_key) if session_key else None,
-        requester=tx.people.require(requester).name if requester else None,
+        requester=tx.people.require(requester).id if requester else None,
         created_by=caller.creator,
         idempotency_key=key,
     )

@@ -60,7 +60,7 @@ class Service:
             self._scheduler,
             settings.current.heartbeat,
             self._accounts.keys(),
-            lambda: narrator_of(settings),
+            lambda: narrator_of(settings, self.ledger),
             is_scheduler,
         )
         self._agents = AgentDesk(settings, self.ledger)

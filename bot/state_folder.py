@@ -26,11 +26,6 @@ class StateFolder:
         return self.path / "taskbell.toml"
 
     @property
-    def settings_in_force(self) -> Path:
-        """The service's last good settings, for the agent's tools to start with while the file has an error."""
-        return self.path / "settings-in-force.toml"
-
-    @property
     def database(self) -> Path:
         return self.path / "state" / "taskbell.sqlite"
 

@@ -50,7 +50,7 @@ class Approvers:
         operators = [people.owner, *(person.id for person in people.persons if person.operator)]
         names = dict.fromkeys([requester, *operators] if self.names is None else self.names)
         return [
-            name for name in names if (self.self_approve or name != requester) and (people.named(name) or ":" in name)
+            name for name in names if (self.self_approve or name != requester) and (people.with_id(name) or ":" in name)
         ]
 
 

@@ -116,10 +116,10 @@ async def _copy(
 def _common(tx: Tx, source: Source) -> Source:
     owner = source.get("owner_key") or source.get("owner_session_key") or source.get("requester_session_key")
     owner_key = tx.people.stored_key(_text(owner) or MAIN_SESSION)
-    session_key = tx.people.stored_key(_text(source.get("requester_session_key")) or owner_key)
+    session_key = tx.people.stored_key(_text(source.get("requester_session_key") or owner) or MAIN_SESSION)
     return {
         "notify_policy": NotifyPolicy(source["notify_policy"]),
-        "requested_by": person.name if (person := tx.people.named(session_person(session_key))) else tx.people.owner,
+        "requested_by": person.id if (person := tx.people.with_id(session_person(session_key))) else tx.people.owner,
         "created_by": "import",
         "requester_session_key": session_key,
         "owner_key": owner_key,

@@ -41,7 +41,7 @@ class People:
     open_chats: tuple[Address, ...] = ()
     former: Mapping[str, str] = field(default_factory=dict)  # The last name of each removed person, by id.
 
-    def named(self, person_id: str | None) -> Person | None:
+    def with_id(self, person_id: str | None) -> Person | None:
         if person_id == self.owner == UNCLAIMED:
             return Person(UNCLAIMED, operator=True)
         return self._by_id.get(person_id or "")
@@ -55,17 +55,17 @@ class People:
 
     def name_of(self, person_id: str) -> str:
         """Give the name to show for an id. A guest of an open chat goes by their id on the platform."""
-        if person := self.named(person_id):
+        if person := self.with_id(person_id):
             return person.name
         name = self.former.get(person_id, person_id)
         return f"{name} (removed)" if self._holder_of(name) else name
 
     def at(self, address: Address) -> Person | None:
         """Find the person whose DM this is. Whoever sits at the console is the owner."""
-        return self.named(self.owner) if address == CONSOLE else self._by_chat.get(address.chat)
+        return self.with_id(self.owner) if address == CONSOLE else self._by_chat.get(address.chat)
 
     def is_operator(self, person_id: str) -> bool:
-        person = self.named(person_id)
+        person = self.with_id(person_id)
         return person is not None and (person.operator or person_id == self.owner)
 
     def is_open(self, place: Address) -> bool:
@@ -73,7 +73,7 @@ class People:
 
     def direct_addresses(self, person_id: str | None) -> tuple[Address, ...]:
         """List where a person or a guest can be notified in private."""
-        if person := self.named(person_id):
+        if person := self.with_id(person_id):
             return (*person.ids, CONSOLE) if person_id == self.owner else person.ids
         return (Address.parse(person_id),) if person_id and ":" in person_id else ()
 
@@ -107,7 +107,7 @@ class People:
         person_id = session_person(key)
         if person_id is None or person_id == self.owner:
             return MAIN_SESSION if person_id else key
-        name = person.name if (person := self.named(person_id)) else self.former.get(person_id, person_id)
+        name = person.name if (person := self.with_id(person_id)) else self.former.get(person_id, person_id)
         return _DIRECT + (name if self._id_written_as(name) == person_id else _BY_ID + person_id)
 
     def _id_written_as(self, name: str) -> str:
@@ -121,7 +121,7 @@ class People:
 
     def _holder_of(self, name: str) -> Person | None:
         if name == UNCLAIMED:
-            return self.named(UNCLAIMED)
+            return self.with_id(UNCLAIMED)
         return self._by_name.get(name) or self._by_name.get(name.casefold())
 
     @cached_property

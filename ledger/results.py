@@ -98,7 +98,8 @@ async def redeliver(tx: Tx, task: Task) -> Task:
     if task.imported:
         raise Conflict(f"Task {task.task_id} was imported, and imported tasks never notify.")
     if not task.origin and routing.is_orphaned(tx, task.requester_session_key, task.requested_by):
-        raise Conflict(f"Task {task.task_id} has nobody to tell: {task.requested_by} is no longer in the settings.")
+        requester = tx.people.name_of(task.requested_by)
+        raise Conflict(f"Task {task.task_id} has nobody to tell: {requester} is no longer in the settings.")
     if await notices.select(tx, "task_id = :id AND state IN ('addressed', 'composed')", id=task.task_id):
         return task
     await timeline.record(tx, task.task_id, "redelivery")

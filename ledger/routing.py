@@ -90,4 +90,4 @@ def through_known_account(address: Address, accounts: Accounts) -> Address | Non
 def is_orphaned(tx: Tx, session_key: str, requester: str) -> bool:
     """Whether both the requester and the person whose DM the session was have been removed."""
     person = session_person(session_key)
-    return person is not None and not tx.people.named(person) and not tx.people.direct_addresses(requester)
+    return person is not None and not tx.people.with_id(person) and not tx.people.direct_addresses(requester)

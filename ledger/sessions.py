@@ -26,5 +26,5 @@ async def last_route(tx: Tx, session_key: str) -> Address | None:
         # The place stops being the session's as soon as its id is removed or given to someone else.
         if tx.people.session_at(route) == session_key:
             return route
-    person = tx.people.named(session_person(session_key))
+    person = tx.people.with_id(session_person(session_key))
     return person.ids[0] if person and person.ids else None

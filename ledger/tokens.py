@@ -56,7 +56,7 @@ async def add(tx: Tx, name: str, person: str, addresses: Sequence[str]) -> str:
         "reporter_tokens",
         name=name,
         digest=digest_of(secret),
-        person=tx.people.require(person).name,
+        person=tx.people.require(person).id,
         addresses=json.dumps(list(addresses)),
         created_at=tx.now,
     ):
@@ -82,17 +82,18 @@ async def every(tx: Tx) -> list[ReporterToken]:
 async def identify(tx: Tx, secret: str) -> ReporterToken | None:
     """A token stops working when its person is removed, and after a restore until it is confirmed."""
     row = await tx.row("SELECT * FROM reporter_tokens WHERE digest = :digest", digest=digest_of(secret))
-    return _from_row(row) if row and not row["unconfirmed"] and tx.people.named(row["person"]) else None
+    return _from_row(row) if row and not row["unconfirmed"] and tx.people.with_id(row["person"]) else None
 
 
 async def confine(tx: Tx, token: ReporterToken, origin: Origin, session_key: str | None) -> Origin:
     """Refuse a place beyond the token's person and addresses. Returns the origin with the account that is allowed."""
     allowed = [await chat_moves.current_origin(tx, Origin.parse(address)) for address in token.addresses]
-    refusal = Forbidden(f"This token reports only to {', '.join(['the DM of ' + token.person, *token.addresses])}.")
+    places = [f"the DM of {tx.people.name_of(token.person)}", *token.addresses]
+    refusal = Forbidden(f"This token reports only to {', '.join(places)}.")
 
     def grant(asked: Origin) -> Origin | None:
         person = tx.people.at(asked.as_address())
-        if person and person.name == token.person:
+        if person and person.id == token.person:
             return asked
         for place in allowed:
             same_chat = (place.channel, place.to) == (asked.channel, asked.to) and place.thread in (None, asked.thread)

@@ -15,7 +15,7 @@ async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSe
     agent, caller = agent_named(settings, session.agent), await tools.caller_in(tx, settings, turn.session_key)
     is_from_chat = caller.task.asked_in_chat if caller.task else turn.kind is Kind.CHAT
     if is_from_chat and not caller.visitor.is_allowed(agent.allow):
-        raise AgentFailure(f"{turn.requested_by} may no longer use the agent {session.agent} here.")
+        raise AgentFailure(f"{caller.visitor.name} may no longer use the agent {session.agent} here.")
     if attempt := await launches.of(tx, turn.task_id or ""):
         return attempt.launch.timeout
     if turn.kind is Kind.CHAT:

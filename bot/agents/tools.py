@@ -72,7 +72,7 @@ async def caller_in(tx: Tx, settings: SettingsProvider, session_key: str) -> Cal
         raise Conflict("No turn of this session is running, so there is nobody to act for.")
     key = turn.requester_session_key
     place = await routing.likely_address(tx, turn.origin, key) or session_place(key) or CONSOLE
-    visitor = Visitor(turn.requested_by, tx.people.is_operator(turn.requested_by), place, key, turn.also_in)
+    visitor = Visitor.of(tx.people, turn.requested_by, place, turn.also_in, key)
     return Caller(settings, turn, visitor, session.depth, await tasks.get(tx, turn.task_id) if turn.task_id else None)
 
 

@@ -19,17 +19,35 @@ from ledger.transaction import Tx
 class Visitor:
     """Someone who is known here: a named person, or a guest of an open chat, who goes by their id."""
 
+    person_id: str
     name: str
     operator: bool
     place: Address
     session_key: str
     also_in: tuple[Address, ...] = ()  # A Discord thread's channel, or a Telegram group's former id.
+    is_listed: bool = False  # They are under [people] now.
+
+    @classmethod
+    def of(
+        cls, people: People, person_id: str, place: Address, also_in: tuple[Address, ...], session_key: str = ""
+    ) -> "Visitor":
+        """The session is that of the place, unless one is given."""
+        name, operator = people.name_of(person_id), people.is_operator(person_id)
+        return cls(
+            person_id,
+            name,
+            operator,
+            place,
+            session_key or people.session_at(place),
+            also_in,
+            bool(people.with_id(person_id)),
+        )
 
     @property
     def reach(self) -> Reach:
         if not self.place.is_direct:
             return Reach.of_chat(self.session_key)
-        return EVERYTHING if self.operator else Reach.of_chat(self.session_key, dm_of=self.name)
+        return EVERYTHING if self.operator else Reach.of_chat(self.session_key, dm_of=self.person_id)
 
     @property
     def description(self) -> str:
@@ -38,14 +56,14 @@ class Visitor:
     def asking(self, created_by: str) -> Asking:
         return Asking(
             origin=Origin.of_address(self.place),
-            requester=self.name,
+            requester=self.person_id,
             created_by=created_by,
             asked_in_chat=True,
             also_in=self.also_in,
         )
 
     def require_control(self, subject: Task | Flow, doing: str) -> None:
-        if not (self.operator or subject.requested_by == self.name):
+        if not (self.operator or subject.requested_by == self.person_id):
             raise Forbidden(f"Only the requester of {subject.ref} and operators can {doing}.")
 
     def is_allowed(self, allow: Sequence[str] | None) -> bool:
@@ -53,7 +71,7 @@ class Visitor:
         if allow is None:
             return self.operator
         chats = People(open_chats=tuple(Address.parse(entry) for entry in allow if ":" in entry))
-        return (self.name in allow and ":" not in self.name) or any(map(chats.is_open, (self.place, *self.also_in)))
+        return (self.is_listed and self.name in allow) or any(map(chats.is_open, (self.place, *self.also_in)))
 
 
 async def identify(tx: Tx, inbound: Inbound) -> Visitor | None:
@@ -61,7 +79,7 @@ async def identify(tx: Tx, inbound: Inbound) -> Visitor | None:
     place = inbound.place
     also_in = tuple(filter(None, (inbound.parent, await chat_moves.former_address(tx, place))))
     if not inbound.is_anonymous and (person := tx.people.at(inbound.sender)):
-        return Visitor(person.name, tx.people.is_operator(person.name), place, tx.people.session_at(place), also_in)
+        return Visitor.of(tx.people, person.id, place, also_in)
     if any(map(tx.people.is_open, (place, *also_in))):
-        return Visitor(inbound.sender.chat, False, place, tx.people.session_at(place), also_in)
+        return Visitor.of(tx.people, inbound.sender.chat, place, also_in)
     return None

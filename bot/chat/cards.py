@@ -9,7 +9,7 @@ from bot.chat.phrases import joined
 from ledger import results
 from ledger.files import StoredFile
 from ledger.listing import AgentCounts, Board
-from ledger.people import UNCLAIMED
+from ledger.people import UNCLAIMED, People
 from ledger.tasks import Task
 from ledger.text import clip, clip_start, one_line, plural
 
@@ -65,7 +65,7 @@ def board(
     )
 
 
-def details(task: Task, attachments: Sequence[StoredFile], now: int) -> Card:
+def details(task: Task, attachments: Sequence[StoredFile], people: People, now: int) -> Card:
     text, output = results.text_and_output(task, results.Outcome.of(task))
     if task.status.is_active:
         text, output = _progress(task, now), ""
@@ -77,7 +77,7 @@ def details(task: Task, attachments: Sequence[StoredFile], now: int) -> Card:
         clip(text, TEXT_WIDTH),
         clip_start(output, OUTPUT_WIDTH),
         footer=joined(
-            "" if task.requested_by == UNCLAIMED else f"for {one_line(task.requested_by, 64)}",
+            "" if task.requested_by == UNCLAIMED else f"for {one_line(people.name_of(task.requested_by), 64)}",
             f"notify {task.notify_policy}" if task.status.is_active else phrases.DELIVERY[task.delivery_status],
             plural(len(attachments), "file") if attachments else "",
             f"linked to {clip(earlier, 40)}" if (earlier := task.parent_task_id or task.parent_flow_id) else "",

@@ -50,10 +50,6 @@ class Claim:
         return "".join(secrets.choice("ABCDEFGHJKMNPQRSTUVWXYZ23456789") for _ in range(10))
 
 
-async def unused_name(tx: Tx) -> str:
-    return FIRST_OWNER
-
-
 async def _welcome(tx: Tx, inbound: Inbound) -> None:
     await membership.sync(tx)
     await arrivals.accept(tx, inbound.place, inbound.id)

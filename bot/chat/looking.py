@@ -35,7 +35,7 @@ async def show(tx: Tx, request: Request) -> Reply:
     subject = await subject_of(tx, request)
     if isinstance(subject, Flow):
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
-    return Reply(cards.details(subject, await files.attachments(tx, subject.task_id), tx.now))
+    return Reply(cards.details(subject, await files.attachments(tx, subject.task_id), tx.people, tx.now))
 
 
 async def log(tx: Tx, request: Request) -> Answer:

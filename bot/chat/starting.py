@@ -61,7 +61,7 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
 
     async def submit(tx: Tx) -> Reply:
         rights = await _require_rights(tx, request, subject)
-        asking = Asking(requester=visitor.name, created_by=SERVICE, asked_in_chat=True)
+        asking = Asking(requester=visitor.person_id, created_by=SERVICE, asked_in_chat=True)
         is_cron = rights.cron_requester or (isinstance(subject, Flow) and subject.source_task_id)
         is_elsewhere = subject.requester_session_key != visitor.session_key and not is_cron
         remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
@@ -73,7 +73,7 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
 async def _require_rights(tx: Tx, request: Request, subject: Task | Flow) -> retrying.Rights:
     request.visitor.require_control(subject, "retry it")
     visitor, rights = request.visitor, await retrying.rights_for(tx, subject)
-    if not (visitor.operator or rights.cron_requester in (None, visitor.name)):
+    if not (visitor.operator or rights.cron_requester in (None, visitor.person_id)):
         raise Forbidden(f"That cron job now belongs to {tx.people.name_of(rights.cron_requester or '')}.")
     if rights.job:
         require_job(visitor, request.settings, rights.job)

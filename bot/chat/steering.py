@@ -66,11 +66,11 @@ async def decide(tx: Tx, request: Request, *, kind: str) -> Reply:
     """A button for one of several answers of a kind adds its number to the id."""
     typed, _, number = request.typed_id.partition("/")
     visitor = request.visitor
-    approval = await control.find_approval(tx, typed, visitor.name, visitor.reach)
+    approval = await control.find_approval(tx, typed, visitor.person_id, visitor.reach)
     # A press on a question that is settled takes its buttons away.
     if not (request.pressed and approval.decision):
         option = int(number) if number.isdecimal() and len(number) < 3 else None
-        approval = await control.decide(tx, approval, visitor.name, kind, option)
+        approval = await control.decide(tx, approval, visitor.person_id, kind, option)
     if request.pressed:
         return Reply(approval_cards.settled(approval), replaces_pressed=True)
     return Reply(approval_cards.decision(approval))

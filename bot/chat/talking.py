@@ -48,7 +48,7 @@ async def release(tx: Tx, request: Request) -> Reply:
 async def stop(tx: Tx, request: Request) -> Reply:
     visitor = request.visitor
     waiting = await turns.spoken_in(tx, visitor.session_key)
-    own = [turn for turn in waiting if visitor.operator or turn.requested_by == visitor.name]
+    own = [turn for turn in waiting if visitor.operator or turn.requested_by == visitor.person_id]
     for turn in own:
         await recovery.close_turn(tx, turn)
     if not own:
@@ -83,7 +83,7 @@ async def hear(tx: Tx, settings: SettingsProvider, visitor: Visitor, inbound: In
         key,
         await briefing.replied_to(tx, inbound.place, inbound.reply_to) + said,
         chat_key=visitor.session_key,
-        requester=visitor.name,
+        requester=visitor.person_id,
         origin=Origin.of_address(visitor.place),
         also_in=visitor.also_in,
     )
@@ -107,7 +107,7 @@ async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
         board=board_key(visitor.session_key),
         to=place.to,
         thread=place.thread,
-        name=visitor.name,
+        name=visitor.person_id,
     )
     return asked[0] if asked else None
 

@@ -17,7 +17,7 @@ from ledger.creation import NewTask
 from ledger.database import Ledger
 from ledger.launches import Pool
 from ledger.ownership import Asking
-from ledger.people import direct_session
+from ledger.people import People, direct_session
 from ledger.tasks import SERVICE, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
@@ -51,7 +51,7 @@ def agent(
         )
         return await asking.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
 
-    async def ask(ledger: Ledger) -> Task:
+    async def ask(ledger: Ledger) -> tuple[Task, People]:
         task = await ledger.write(start)
         try:
             async with aclosing(watching.readings(ledger, partial(tasks.get, task_id=task.task_id))) as states:
@@ -60,11 +60,11 @@ def agent(
                         break
         finally:
             await ledger.write(_cancel_if_live, task.task_id)  # At Ctrl-C.
-        return task
+        return task, ledger.rules().people
 
-    task = with_ledger(ask, settings)
+    task, people = with_ledger(ask, settings)
     if as_json:
-        print_json(task.to_json(settings.rules.people))
+        print_json(task.to_json(people))
     elif task.status is Status.SUCCEEDED:
         print(task.terminal_summary or "")
     else:

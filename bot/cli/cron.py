@@ -186,7 +186,7 @@ def run(lookup: Lookup, as_json: AsJson = False) -> None:
     async def start(ledger: Ledger) -> None:
         task = await ledger.write(run_now, await prepare(settings, await ledger.read(jobs.find, lookup)))
         if as_json:
-            print_json(task.to_json(settings.rules.people))
+            print_json(task.to_json(ledger.rules().people))
         else:
             print(f"Started {task.title}, as task {task.task_id}.")
         await common.warn_if_unserved(ledger, "the run")

@@ -134,7 +134,7 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
     async def start(ledger: Ledger) -> None:
         started = await retrying.retry_as_operator(ledger, settings, lookup)
         if as_json:
-            print_json(started.to_json(settings.rules.people))
+            print_json(started.to_json(ledger.rules().people))
         else:
             print(f"Retrying {started.title}, as {started.ref}.")
         await common.warn_if_unserved(ledger, "it")

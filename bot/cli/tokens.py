@@ -30,7 +30,7 @@ def add(
     addresses = [str(common.parsed(Origin.parse, address, "--to")) for address in to or ()]
 
     async def add(tx: Tx) -> str:
-        return await tokens.add(tx, name, person or tx.people.owner, addresses)
+        return await tokens.add(tx, name, person or tx.people.name_of(tx.people.owner), addresses)
 
     secret = with_ledger(lambda ledger: ledger.write(add))
     if as_json:

@@ -44,7 +44,7 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[D
         elif len(group) == 1:
             drafts.append(Draft(Kind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
         else:
-            for part in _parts(address, group):
+            for part in _parts(tx, address, group):
                 drafts.append(Draft(Kind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
         for notice in group:
             for file in await _files_of(tx, notice, in_digest=len(group) > 1 or bool(notice.reply)):
@@ -85,7 +85,7 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     card = Card(
         text=clip(text, max(1, min(_REPLY_WIDTH, _ROOM_FOR_ENTRIES - used))),
         entries=entries,
-        footer=_meant_for(address, group[0]),
+        footer=_meant_for(tx, address, group[0]),
         buttons=_buttons(results[0]) if len(results) == 1 else (),
         mentions=_mentions(tx, address, group),
     )
@@ -96,11 +96,11 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     ]
 
 
-def _parts(address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
+def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
     part: list[Notice] = []
     used = 0
     for notice in group:
-        entry = _entry(address, notice, len(group))
+        entry = _entry(tx, address, notice, len(group))
         needed = width(entry.title + entry.ref + entry.facts + entry.note)
         if len(part) == MAX_ENTRIES or used + needed > _ROOM_FOR_ENTRIES:
             yield part
@@ -119,7 +119,7 @@ def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
         _outcome(notice),
         "\n".join(filter(None, (clip(facts.text, cards.TEXT_WIDTH), clip(facts.remark, _REMARK_WIDTH)))),
         (clip if is_question else clip_start)(facts.output, cards.OUTPUT_WIDTH),
-        footer=_meant_for(address, notice),
+        footer=_meant_for(tx, address, notice),
         buttons=_answers(notice) if is_question else _buttons(notice),
         tone=Tone.WARNING if needs_attention else phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
         mentions=_mentions(tx, address, [notice]),
@@ -150,13 +150,13 @@ def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: i
     return Card(
         f"🔔 {plural(len(part), 'result' if len(statuses) == len(part) else 'update')}",
         facts=joined(*tally),
-        entries=tuple(_entry(address, notice, group_size) for notice in part),
+        entries=tuple(_entry(tx, address, notice, group_size) for notice in part),
         tone=Tone.BAD if any(status.is_failure for status in statuses) else Tone.NEUTRAL,
         mentions=_mentions(tx, address, part),
     )
 
 
-def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
+def _entry(tx: Tx, address: Address, notice: Notice, group_size: int) -> Entry:
     """A short digest has room for a line of each result. A long one keeps that for the failures."""
     facts = notice.facts
     is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
@@ -165,7 +165,7 @@ def _entry(address: Address, notice: Notice, group_size: int) -> Entry:
         _title(notice),
         facts.ref,
         joined(
-            _outcome(notice), "late" if notice.kind is notices.Kind.LATE_RESULT else "", _meant_for(address, notice)
+            _outcome(notice), "late" if notice.kind is notices.Kind.LATE_RESULT else "", _meant_for(tx, address, notice)
         ),
         _note(notice) if has_note else "",
         _buttons(notice) if is_short else (),
@@ -192,10 +192,12 @@ def _outcome(notice: Notice) -> str:
     return phrases.outcome(facts.status, facts.duration or 0) if facts.status else ""
 
 
-def _meant_for(address: Address, notice: Notice) -> str:
+def _meant_for(tx: Tx, address: Address, notice: Notice) -> str:
     if notice.meant_for and notice.meant_for != str(address):
         return f"Meant for {notice.meant_for}"
-    return f"Meant for {clip(notice.session_key, 120)}" if notice.path is Path.REQUESTER_DM else ""
+    return (
+        f"Meant for {clip(tx.people.public_key(notice.session_key), 120)}" if notice.path is Path.REQUESTER_DM else ""
+    )
 
 
 def _mentions(tx: Tx, address: Address, told: Sequence[Notice]) -> tuple[str, ...]:

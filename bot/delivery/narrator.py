@@ -8,18 +8,19 @@ from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents.relay import Narrator
 from ledger.agents.sessions import MAIN
+from ledger.database import Ledger
 from ledger.scrubbing import printable
 
 _CHECKLIST_CHARACTERS = 16_000
 
 
-def narrator_of(settings: SettingsProvider) -> Narrator | None:
-    agent, people = settings.current.agents.get(MAIN), settings.rules.people
+def narrator_of(settings: SettingsProvider, ledger: Ledger) -> Narrator | None:
+    agent = settings.current.agents.get(MAIN)
     if agent is None:
         return None
 
-    def may_talk(name: str, place: Address, also_in: tuple[Address, ...]) -> bool:
-        return Visitor(name, people.is_operator(name), place, people.session_at(place), also_in).is_allowed(agent.allow)
+    def may_talk(person_id: str, place: Address, also_in: tuple[Address, ...]) -> bool:
+        return Visitor.of(ledger.rules().people, person_id, place, also_in).is_allowed(agent.allow)
 
     return Narrator(may_talk, _checklist(settings))
 

@@ -32,7 +32,5 @@ async def _objection(tx: Tx, settings: SettingsProvider, subject: Task | Flow, n
         return f"The job {name} was removed from the settings."
     place = subject.origin.as_address() if subject.origin.names_a_place else CONSOLE
     also_in = (await chat_moves.former_address(tx, place), *await ownership.chats_around(tx, subject))
-    visitor = Visitor(
-        asker, tx.people.is_operator(asker), place, subject.requester_session_key, tuple(filter(None, also_in))
-    )
-    return None if visitor.is_allowed(job.allow) else f"{asker} may no longer run {name} here."
+    visitor = Visitor.of(tx.people, asker, place, tuple(filter(None, also_in)), subject.requester_session_key)
+    return None if visitor.is_allowed(job.allow) else f"{visitor.name} may no longer run {name} here."

@@ -11,7 +11,7 @@ from functools import partial
 from adapters.attempts import patiently
 from adapters.contract import Card, SendError, Tone
 from bot import reports, views
-from bot.chat.claim import unused_name
+from bot.chat.claim import FIRST_OWNER
 from bot.errors import Refusal, SettingsError
 from bot.logs import start_logging
 from bot.settings import editing
@@ -21,7 +21,7 @@ from bot.setup import prompts
 from bot.setup.greeter import Greeter
 from bot.setup.guides import GUIDES
 from bot.setup.tokens import Draft, settle_tokens
-from ledger import tasks
+from ledger import membership, tasks
 from ledger.addresses import DEFAULT_ACCOUNT, Address
 from ledger.people import UNCLAIMED
 from ledger.presence import Service
@@ -89,7 +89,8 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
 async def _look_around(settings: SettingsProvider) -> tuple[Service | None, str]:
     owner = settings.rules.people.owner
     async with settings.open_ledger() as ledger:
-        return await ledger.read(views.running_service), await ledger.read(unused_name) if owner == UNCLAIMED else owner
+        await ledger.write(membership.sync)  # So that a new owner inherits nothing from an earlier one.
+        return await ledger.read(views.running_service), FIRST_OWNER if owner == UNCLAIMED else owner
 
 
 class Introduction:
@@ -99,7 +100,7 @@ class Introduction:
         self._settings = settings
         self._draft = draft
         self._name = name
-        person = settings.rules.people.named(name)
+        person = settings.rules.people.with_id(name)
         # Only those of this account: in another Slack workspace, the same person has another id.
         known = [
             own
@@ -133,7 +134,7 @@ class Introduction:
             if self._user is None:
                 print("\n" + GUIDES[self._draft.platform].first_message.format(bot=greeter.bot_name.lstrip("@")))
                 self._user = await greeter.user()
-            self._save_user(self._user)
+            await self._save_user(self._user)
             notice = Card(title=f"✅ {_NOTICE_TITLE}", text=_NOTICE_TEXT, tone=Tone.GOOD)
             try:
                 await patiently(partial(greeter.adapter.send, self._user, notice, secrets.token_hex(10)))
@@ -158,7 +159,7 @@ class Introduction:
             print("\nThe service is running this bot. Send it /tasks in a direct message, and it answers with your id.")
         while self._user is None:
             self._user = self._typed_id(await prompts.line("Your id"))
-        self._save_user(self._user)
+        await self._save_user(self._user)
         async with self._settings.open_ledger() as ledger:
             task_id = await ledger.write(_owe_test_notice, self._user)
             try:
@@ -191,9 +192,13 @@ class Introduction:
             except SendError as error:
                 raise Refusal(f"Discord did not give the application's id: {error}. Run this again.") from None
 
-    def _save_user(self, user: Address) -> None:
-        editing.add_id(self._settings.folder.settings, self._name, user, replacing=self._replaced)
-        self._settings.reload()
+    async def _save_user(self, user: Address) -> None:
+        # The ledger must see the new id beside the old, or it takes them for two people's.
+        async with self._settings.open_ledger() as ledger:
+            for replacing in ((), self._replaced):
+                editing.add_id(self._settings.folder.settings, self._name, user, replacing=replacing)
+                self._settings.reload()
+                await ledger.write(membership.sync)
         role = ", the owner" if self._settings.rules.people.owner == self._name else ""
         print(f"✓ {user} is {self._name}{role}")
 

@@ -59,7 +59,7 @@ class CronJob:
 
     def requester_among(self, people: People) -> str:
         """The owner stands in for someone who has been removed."""
-        return self.requested_by if people.named(self.requested_by) else people.owner
+        return self.requested_by if people.with_id(self.requested_by) else people.owner
 
     def to_json(self, tx: Tx) -> dict[str, Any]:
         schedule, payload = self.schedule, self.payload

@@ -91,7 +91,8 @@ def _snapshot(source: Path, draft: Path) -> None:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        # On macOS, fsync does not reach the disk.
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC) if sys.platform == "darwin" else os.fsync(descriptor)
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # There, fsync does not reach the disk.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)

@@ -13,11 +13,12 @@ from sqlalchemy import NullPool
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from ledger.errors import Conflict, Unavailable
+from ledger.errors import Conflict, Invalid, Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
 from ledger.store.migrate import upgrade
 from ledger.store.postgres import WRITE_LOCK
 from ledger.store.postgres_connection import connect, refuse_shared_sessions
+from ledger.store.postgres_url import BadUrl
 
 _ROWS_AT_ONCE = 1000
 _FILE_CHUNKS_AT_ONCE = 8
@@ -99,6 +100,8 @@ async def _new_ledger(url: str) -> AsyncIterator[asyncpg.Connection]:
             await _require_empty(target)
             await connection.run_sync(upgrade)
             yield target
+    except BadUrl as error:
+        raise Invalid(str(error)) from None
     except (OSError, DBAPIError, asyncpg.InterfaceError, asyncpg.PostgresError) as error:
         cause = _one_line(error.orig if isinstance(error, DBAPIError) else error) or "it does not answer"
         raise Unavailable(f"Nothing was copied: PostgreSQL cannot be used: {cause}.") from error

@@ -5,7 +5,7 @@ import ssl
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
-from ledger.errors import Invalid, Unavailable
+from ledger.errors import Unavailable
 
 # Its own message may quote a part of the password.
 UNREADABLE = "The PostgreSQL URL cannot be read. Check its port, and percent-encode its password."
@@ -27,7 +27,7 @@ _LACKING = {
 _TLS_OPTIONS = ("sslcrl", "ssl_min_protocol_version", "ssl_max_protocol_version")
 
 
-class BadUrl(Unavailable, Invalid):
+class BadUrl(Unavailable):
     """The URL itself must be corrected."""
 
 

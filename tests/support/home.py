@@ -7,9 +7,10 @@ import re
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
 import sysconfig
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -230,6 +231,9 @@ async def home(tmp_path, migrated_sqlite):
     home = Home(tmp_path / "home")
     home.database.parent.mkdir(mode=0o700)
     Path(shutil.copy(migrated_sqlite, home.database)).chmod(0o600)
+    # Earlier people had the usual names, so nobody's id is their name, and taking one for the other fails a test.
+    with closing(sqlite3.connect(home.database)) as database, database:
+        database.executemany("INSERT INTO people VALUES (?, 'someone', '[]', TRUE)", [["me"], ["ana"], ["ben"]])
     yield home
     await home.close()
 

@@ -59,7 +59,7 @@ class LedgerTransport:
     def report(self, task_id: str, action: Action, body: Json) -> Json:
         # A supervisor asks every second whether it was cancelled, and that must not cost a commit each time.
         if action == "progress" and not body and (task := self.read(_if_lease_is_fresh, task_id)):
-            return task.to_json(self._settings.rules.people)
+            return task.to_json(self._ledger.rules().people)
 
         async def report(tx: Tx) -> Json:
             return (await _report(tx, task_id, action, body)).to_json(tx.people)

@@ -72,7 +72,7 @@ async def get_file(ledger: TheLedger, ref: str, name: str) -> Response:
 
 @router.get("/sessions/{key:path}")
 async def show_session(request: Request, ledger: TheLedger, key: str) -> Response:
-    stored = ledger.rules().people.stored_key(printable(key))
+    stored = ledger.rules().people.stored_key(key := printable(key))
     if not stored:
         raise Invalid("Say which session: give its key.")
     events = await ledger.read(system_events.waiting_in, stored, ONE_MORE)
@@ -84,7 +84,7 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         events=events[:PAGE_SIZE],
         has_more_events=len(events) > PAGE_SIZE,
         runs_in_it=await ledger.read(tasks.select, f"child_session_key = :key {NEWEST_FIRST} LIMIT 10", key=stored),
-        lists=await ledger.read(_lists, listing.Filter(session=stored)),
+        lists=await ledger.read(_lists, listing.Filter(session=key)),
         questions=await ledger.read(questions.of, await ledger.read(approvals.of_chat, stored)),
     )
 

@@ -1,11 +1,11 @@
-"""Files that are stored over many commits, each agent's task counts, and what each reporter token has stored."""
+"""Delivery lanes, streamed files, and the counts behind caps and quotas."""
 
 from alembic import op
 
-from ledger.store.migrations.columns import counter, index, number, text
+from ledger.store.migrations.columns import counter, flag, index, number, text
 
-revision = "0005"
-down_revision = "0004"
+revision = "0003"
+down_revision = "0002"
 
 # Counted for each row beside its text, for its ids, times and indexes.
 _SUBJECT_BYTES = 2048
@@ -15,6 +15,32 @@ _FLOW_TEXT = ("goal", "current_step", "blocked_summary", "summary", "error", "st
 
 
 def upgrade() -> None:
+    add_delivery_lanes()
+    cap_commands()
+    stream_and_count()
+
+
+def add_delivery_lanes() -> None:
+    """Note whose file each message is, when its wait was set, and when its copy is to be edited."""
+    op.add_column("messages", text("sender", required=True, server_default=""))
+    op.add_column("messages", number("deferred_at"))
+    op.add_column("messages", number("edit_due_at"))
+    op.add_column("messages", flag("overdue"))
+    index("messages", "to_edit", "address", "edit_due_at", where="edit_due_at IS NOT NULL")
+    index("task_delivery_state", "last_shown", "card_shown_at")
+
+
+def cap_commands() -> None:
+    """Mark the launches that do not count against a node's cap on commands."""
+    op.add_column("task_launches", flag("uncapped"))
+    op.execute(
+        """UPDATE task_launches SET uncapped = TRUE WHERE state <> 'over'
+           AND NOT (SELECT is_command FROM task_runs WHERE task_runs.task_id = task_launches.task_id)"""
+    )
+
+
+def stream_and_count() -> None:
+    """Store files over many commits, and count each agent's tasks and each token's bytes."""
     op.add_column("task_files", text("digest"))
     op.add_column("task_files", number("hidden_at"))  # Set while it is being stored or removed.
     index("task_files", "hidden", "hidden_at", where="hidden_at IS NOT NULL")
