@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from ledger.notices import Facts
-from ledger.people import direct_session
+from ledger.delivery.notices import Facts
+from ledger.directory import direct_session
 from ledger.store.migrate import migrate_sqlite
-from ledger.tasks import Status
+from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, MINUTE, Timing, system_clock
 
 ACTIVE_TASKS = 20

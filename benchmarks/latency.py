@@ -13,7 +13,7 @@ from benchmarks import bare_http, baselines, history, throughput
 from benchmarks.figures import Figure, interleaved, p99
 from benchmarks.rig import Rig, new_rig
 from benchmarks.run import Run
-from ledger import listing
+from ledger.tasks import listing
 from tests.fakes.waiting import until
 
 # Lets the service fall idle, and keeps within Telegram's 30 messages a second.

@@ -14,11 +14,12 @@ from bot.chat.door import ChatDoor
 from bot.delivery.answers import Answers, PacedAdapter
 from bot.delivery.pacing import Pacer
 from bot.loops import complain
-from ledger import chat_moves, presence
+from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import Unavailable
-from ledger.presence import AccountHealth
+from ledger.nodes import AccountHealth
+from ledger.people import chat_moves
 from ledger.text import one_line
 from ledger.timing import SECOND
 
@@ -30,7 +31,7 @@ _RETRY_WHEN_BROKEN_SECONDS = 300
 
 
 class State(StrEnum):
-    STANDBY = presence.STANDBY
+    STANDBY = nodes.STANDBY
     CONNECTING = "connecting"
     CONNECTED = "connected"
     SENDS_FAILING = "sends_failing"

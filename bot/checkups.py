@@ -13,11 +13,12 @@ from bot.errors import SettingsError
 from bot.logs import start_logging
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import audit, listing, openclaw
 from ledger.database import Ledger
+from ledger.directory import UNCLAIMED
 from ledger.errors import Invalid, Unavailable
+from ledger.maintenance import audit, openclaw_import
 from ledger.paths import typed_path
-from ledger.people import UNCLAIMED
+from ledger.tasks import listing
 from ledger.text import plural
 from ledger.transaction import Tx
 from taskbell_client.spool import Spool
@@ -45,7 +46,7 @@ async def examine(folder: StateFolder) -> list[Checkup]:
             *_agents(settings),
             *await _accounts(settings),
             *await _ledger(ledger),
-            *[await _import(ledger, database) for database in openclaw.databases_under(folder.path)],
+            *[await _import(ledger, database) for database in openclaw_import.databases_under(folder.path)],
             *_files(folder),
         ]
     return [Checkup(scrub(checkup.finding), scrub.optional(checkup.fix)) for checkup in found]
@@ -122,7 +123,7 @@ async def _ledger(ledger: Ledger) -> list[Checkup]:
 
 async def _import(ledger: Ledger, database: Path) -> Checkup:
     try:
-        tasks, flows = await openclaw.import_from(ledger, database)
+        tasks, flows = await openclaw_import.import_from(ledger, database)
     except Unavailable as error:
         return Checkup(f"{database} was not imported. {error}", "Mend the ledger, and run this again.")
     except (Invalid, OSError) as error:

@@ -23,14 +23,15 @@ from bot.service import Service
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder, write_private
-from ledger import listing, notices
 from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.flows import records, steps
+from ledger.delivery import notices
+from ledger.delivery.notices import Kind
+from ledger.flows import engine, records
 from ledger.flows.records import Flow
-from ledger.notices import Kind
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, DeliveryStatus, Status, Task
+from ledger.tasks import listing
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, DeliveryStatus, Status, Task
 from ledger.transaction import Tx
 
 T = TypeVar("T")
@@ -134,7 +135,7 @@ class _Tour:
         (path := self._folder.path / "release.yaml").write_text(_RELEASE)
         plan = read_plan(path, {}, self._ledger.rules().people, self._folder.path)
         asking = Asking(origin=Origin.parse("console"), created_by=SERVICE)
-        flow = await self._ledger.write(steps.start, plan, asking)
+        flow = await self._ledger.write(engine.start, plan, asking)
         await self._until_told(flow, Kind.APPROVAL)
         flow = await self._ledger.read(records.get, flow.flow_id)
         await self._type(f"/tasks approve {flow.wait['approvalId']}")

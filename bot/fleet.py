@@ -12,10 +12,10 @@ from bot.chat.door import ChatDoor
 from bot.loops import keep_running, stop
 from bot.platforms import AccountKey
 from bot.settings.provider import SettingsProvider
-from ledger import presence
+from ledger import nodes
 from ledger.addresses import CONSOLE
 from ledger.database import Ledger
-from ledger.presence import AccountHealth
+from ledger.nodes import AccountHealth
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Fleet:
     async def pass_on_the_stuck(self) -> None:
         """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
         stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
-        self._passed_on = stuck and stuck & await self._ledger.read(presence.accounts_elsewhere, State.STANDBY)
+        self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, State.STANDBY)
 
     @property
     def _duties(self) -> dict[str, AccountKey]:

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from bot.reports import Body, Caller, Name, Placed, asking_of
-from ledger.flows import control, lookup, managed, records, transitions
+from ledger.flows import actions, lookup, managed, records, transitions
 from ledger.flows.records import Flow, FlowStatus
-from ledger.tasks import NotifyPolicy
+from ledger.tasks.records import NotifyPolicy
 from ledger.transaction import Tx
 
 _WAIT = "Any object. `until` (epoch milliseconds) or a signal named as `event` sets the flow running again."
@@ -65,7 +65,7 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Flow:
 
 
 async def signal(tx: Tx, caller: Caller, name: str, body: Signal) -> Flow:
-    return await control.signal(tx, await _held(tx, caller, name), body.event, body.payload)
+    return await actions.signal(tx, await _held(tx, caller, name), body.event, body.payload)
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Flow:

@@ -9,23 +9,25 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.durations import LONGEST
-from ledger import creation, errors, files, liveness, lookup, quotas, tokens, transfers, transitions
+from ledger import errors, file_transfers
 from ledger.addresses import AddressError, Origin
 from ledger.agents import sessions as agent_sessions
-from ledger.creation import Lease, NewTask
 from ledger.database import Ledger
+from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow, SyncMode
-from ledger.lookup import OPERATOR_AS_REPORTER, Reach
-from ledger.ownership import Asking
-from ledger.results import Outcome
-from ledger.tasks import OPERATOR, NotifyPolicy, Runtime, Status, Task
+from ledger.people import quotas, tokens
+from ledger.people.tokens import ReporterToken
+from ledger.tasks import creation, files, leases, lookup, transitions
+from ledger.tasks.creation import Lease, NewTask
+from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Reach
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import OPERATOR, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks.transitions import Progress
 from ledger.text import clip, clip_start
 from ledger.timing import SECOND
-from ledger.tokens import ReporterToken
 from ledger.transaction import Tx
-from ledger.transitions import Progress
 
 _OUTPUT_WIDTH = 8000
 _WIDTH_PAST_QUOTA = 1000
@@ -189,7 +191,7 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     if is_back and has_room and not (task.imported or task.launched):
         task = await creation.continue_lost(tx, task)
     if body.lease_seconds is not None:
-        task = await liveness.set_lease(tx, task, round(body.lease_seconds * SECOND), body.host)
+        task = await leases.set_lease(tx, task, round(body.lease_seconds * SECOND), body.host)
     percent = None if body.percent is None else int(body.percent)
     width = _OUTPUT_WIDTH if has_room else _WIDTH_PAST_QUOTA
     output = clip_start(tx.scrub(body.output), width) if body.output else None
@@ -214,7 +216,7 @@ async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
             return task  # A repeat, or one more result for a task that has had one.
         outcome = Outcome(outcome.status, _shortened(tx, body.summary), _shortened(tx, body.error))
     if task.launched and body.attempt:
-        return await liveness.end_attempt(tx, task, body.attempt, outcome, at)
+        return await leases.end_attempt(tx, task, body.attempt, outcome, at)
     return await transitions.finish(tx, task, outcome, at)
 
 
@@ -225,7 +227,7 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
 async def store_file(ledger: Ledger, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
     """Store a log, an attachment or a step's piped output, over many short commits."""
     task = await ledger.read(_held, caller, name)
-    return await transfers.store(ledger, task.task_id, file_name, source)
+    return await file_transfers.store(ledger, task.task_id, file_name, source)
 
 
 async def _has_room(tx: Tx, caller: Caller) -> bool:

@@ -29,10 +29,13 @@ from bot.runtimes.launcher import Launcher
 from bot.scheduler import LONGEST_ALARM, bring_forward
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
-from ledger import clock_repair, liveness, maintenance, membership, presence, sessions
+from ledger import nodes
 from ledger.addresses import CONSOLE
 from ledger.agents import recovery
-from ledger.people import direct_session
+from ledger.directory import direct_session
+from ledger.maintenance import clock_jumps, people_sync, sweep
+from ledger.people import last_routes
+from ledger.tasks import leases
 from ledger.timing import SECOND, system_clock
 from ledger.transaction import Tx
 
@@ -149,7 +152,7 @@ class Service:
         timing = self._settings.rules.timing
         bring_forward(self._scheduler, max(LONGEST_ALARM, timing.wake_merge, timing.first_sweep))
         if (returns := system_clock.returns) != self._clock_returns:
-            await self.ledger.write(clock_repair.follow_clock, was_ahead=True)
+            await self.ledger.write(clock_jumps.follow_clock, was_ahead=True)
             self._clock_returns = returns
 
     def _account_changed(self) -> None:
@@ -158,9 +161,9 @@ class Service:
 
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
-        service = presence.Service(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
-        await clock_repair.follow_clock(tx)
-        await presence.check_in(tx, service)
+        service = nodes.Service(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        await clock_jumps.follow_clock(tx)
+        await nodes.check_in(tx, service)
 
     async def _take_duties(self) -> None:
         if await self._duties.renew([SCHEDULER, *self._fleet.wanted]):
@@ -175,21 +178,21 @@ class Service:
                 "Give every node the same settings."
             )
         await self._check_in(tx)
-        await membership.sync(tx)
+        await people_sync.sync(tx)
         await recovery.end_cut_off(tx, tx.node)
         await revoking.cancel_what_is_forbidden(tx, self._settings)
         is_console_only = list(self._accounts) == [CONSOLE_KEY]
-        if is_console_only and not await sessions.last_route(tx, direct_session(tx.people.owner)):
-            await sessions.set_last_route(tx, CONSOLE)
+        if is_console_only and not await last_routes.last_route(tx, direct_session(tx.people.owner)):
+            await last_routes.set_last_route(tx, CONSOLE)
 
     async def _leave_post(self) -> None:
-        await self.ledger.write(presence.check_out)
+        await self.ledger.write(nodes.check_out)
         await self.ledger.store.checkpoint(truncate=True)
 
     async def _stay_checked_in(self) -> None:
         while True:
             await attempt("Sharing the time", partial(asyncio.to_thread, system_clock.publish))
-            await wait_for(self._health_changed, presence.CHECK_IN_EVERY / SECOND)
+            await wait_for(self._health_changed, nodes.CHECK_IN_EVERY / SECOND)
             self._health_changed.clear()
             await self.ledger.write(self._check_in)
 
@@ -209,7 +212,7 @@ class Service:
         if has_new_accounts := await self._fleet.take_in_settings():
             self._say_what_is_missing()
         if (people := self._settings.rules.people) != self._synced_people or has_new_accounts:
-            await self.ledger.write(membership.sync)
+            await self.ledger.write(people_sync.sync)
             self._synced_people = people
         if (current := self._settings.current) is not self._enforced_settings:
             await self.ledger.write(revoking.cancel_what_is_forbidden, self._settings)
@@ -218,18 +221,18 @@ class Service:
     async def _end_overdue(self) -> None:
         async def end_overdue(tx: Tx) -> int:
             await self._check_in(tx)  # First, so that a machine that has just woken holds its sleep against nobody.
-            return await liveness.end_overdue(tx)
+            return await leases.end_overdue(tx)
 
-        if self._is_scheduler() and await self.ledger.read(liveness.count_overdue) > 0:
-            await maintenance.in_batches(self.ledger, end_overdue)
+        if self._is_scheduler() and await self.ledger.read(leases.count_overdue) > 0:
+            await sweep.in_batches(self.ledger, end_overdue)
 
     async def _sweep(self) -> None:
         async def settle(tx: Tx) -> None:
             await self._check_in(tx)
-            await maintenance.settle_deliveries(tx)
-            for node in await presence.gone_nodes(tx):
+            await sweep.settle_deliveries(tx)
+            for node in await nodes.gone_nodes(tx):
                 await recovery.end_cut_off(tx, node)
-            await liveness.end_on_gone_nodes(tx)
+            await leases.end_on_gone_nodes(tx)
 
         if self._is_scheduler():
             await self.ledger.write(settle)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bot.errors import Refusal
 from ledger.paths import typed_path
-from ledger.tokens import new_secret
+from ledger.people.tokens import new_secret
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,20 @@ import io
 from typing import IO
 
 from bot import views
-from ledger import files, transfers
+from ledger import file_transfers
 from ledger.database import Ledger
 from ledger.scrubbing import Scrubber
-from ledger.tasks import Task
+from ledger.tasks import files
+from ledger.tasks.records import Task
 
 
 async def shown_copy(ledger: Ledger, task: Task, name: str) -> IO[bytes]:
     """An attachment as it is. The log with its secrets masked: whole once the work has ended, and else its end."""
     if name != files.LOG:
-        return await transfers.temporary_copy(ledger, task.task_id, name)
+        return await file_transfers.temporary_copy(ledger, task.task_id, name)
     if not await ledger.read(files.find, task.task_id, name):
         return await scrubbed(io.BytesIO((task.output_tail or "").encode()), ledger.rules().scrub)
-    with await transfers.temporary_copy(ledger, task.task_id, name) as stored:
+    with await file_transfers.temporary_copy(ledger, task.task_id, name) as stored:
         return await scrubbed(stored, ledger.rules().scrub)
 
 
@@ -25,10 +26,10 @@ async def scrubbed(log: IO[bytes], scrub: Scrubber) -> IO[bytes]:
     """A copy with its secrets masked. It closes `log`."""
     log.seek(0)
     blocks = views.readable(log, scrub)
-    with transfers.filled() as copy:
+    with file_transfers.filled() as copy:
         # A block at a time, so that a long log keeps no thread to itself.
         while (block := await asyncio.to_thread(next, blocks, None)) is not None:
-            await transfers.write(copy, block.encode())
+            await file_transfers.write(copy, block.encode())
         return copy
 
 

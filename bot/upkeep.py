@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from bot.runtimes.commands import leftovers
 from bot.settings.provider import SettingsProvider
-from ledger import maintenance
 from ledger.database import Ledger
-from ledger.maintenance import Swept
+from ledger.maintenance import sweep as maintenance
+from ledger.maintenance.sweep import Swept
 from taskbell_client.spool import Spool
 
 

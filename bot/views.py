@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import IO, Any
 
 from bot.processes import is_alive
-from ledger import approvals, files, presence, tasks, timeline
+from ledger import approvals, nodes
 from ledger.flows.records import Flow
-from ledger.listing import Counts
-from ledger.lookup import EVERYTHING, Reach
-from ledger.presence import Service
+from ledger.nodes import Service
 from ledger.scrubbing import Scrubber
-from ledger.tasks import Task
+from ledger.tasks import files, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.listing import Counts
+from ledger.tasks.lookup import EVERYTHING, Reach
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 
@@ -60,7 +62,7 @@ def readable(log: IO[bytes], scrub: Scrubber) -> Iterator[str]:
 async def running_services(tx: Tx) -> list[Service]:
     """This node comes first. One that was killed never checked out."""
     here = socket.gethostname()
-    alive = [each for each in await presence.checked_in(tx) if each.host != here or is_alive(each.pid)]
+    alive = [each for each in await nodes.checked_in(tx) if each.host != here or is_alive(each.pid)]
     return sorted(alive, key=lambda service: service.node != tx.node)
 
 
@@ -68,6 +70,6 @@ async def running_service(tx: Tx) -> Service | None:
     """The nearest node, with each account as the node that holds it sees it."""
     services = await running_services(tx)
     seen = [health for service in services for health in service.accounts]
-    held = [health for health in seen if health.state != presence.STANDBY]
+    held = [health for health in seen if health.state != nodes.STANDBY]
     by_account = {(health.channel, health.account): health for health in seen + held}
     return replace(services[0], accounts=tuple(by_account.values())) if services else None

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from ledger import notices, question_copies, routing, tasks, timeline
 from ledger.addresses import Origin
 from ledger.agents.turns import Turn
+from ledger.delivery import notices, question_copies, routing
+from ledger.delivery.notices import Facts, Kind
+from ledger.directory import UNCLAIMED, People, direct_session
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import records
 from ledger.flows.records import Flow
-from ledger.notices import Facts, Kind
-from ledger.people import UNCLAIMED, People, direct_session
 from ledger.scrubbing import Scrubber
 from ledger.store.base import Row
+from ledger.tasks import records as tasks
+from ledger.tasks import timeline
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
 

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from ledger import identities
+from ledger.directory import People
 from ledger.errors import Unavailable
-from ledger.people import People
+from ledger.people import identities
 from ledger.store.base import Query, Store
 from ledger.store.sqlite import SqliteStore
 from ledger.timing import system_clock

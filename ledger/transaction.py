@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from ledger.directory import People
 from ledger.limits import Limits
-from ledger.people import People
 from ledger.scrubbing import Scrubber
 from ledger.store.base import Query, Row
 from ledger.timing import Timing

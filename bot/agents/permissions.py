@@ -13,7 +13,7 @@ from ledger.agents import turns
 from ledger.agents.turns import Turn
 from ledger.approvals import Approval, Approvers, Option
 from ledger.database import Ledger
-from ledger.notices import Facts
+from ledger.delivery.notices import Facts
 from ledger.scrubbing import Scrubber
 from ledger.text import clip, one_line, width
 from ledger.transaction import Tx

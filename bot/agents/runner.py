@@ -10,13 +10,14 @@ from bot.agents.pool import Conversations
 from bot.agents.turn_run import TaskRun, TurnRun
 from bot.loops import attempt, complain, wait_for
 from bot.settings.provider import SettingsProvider
-from ledger import launches, tasks, transitions
 from ledger.addresses import Address
 from ledger.agents import sessions, turns
 from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
 from ledger.errors import Unavailable
-from ledger.launches import Attempt
+from ledger.tasks import attempts, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Attempt
 from ledger.transaction import Tx
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ class AgentRunner:
             is_ours = key not in self._runs and await self._ledger.read(sessions.may_run_here, key)
             if is_ours and await self._until_answered(partial(_begin, turn=turn)):
                 self._start(turn, TurnRun(self._ledger, self.conversations, turn, self._next_change))
-        for offered in await self._ledger.read(launches.ready):
+        for offered in await self._ledger.read(attempts.ready):
             is_free = offered.launch.prompt is not None and await self._ledger.read(self._is_free, offered)
             if is_free and (begun := await self._until_answered(partial(self._claim, offered=offered))):
                 self._start(begun[0], TaskRun(self._ledger, self.conversations, begun[0], self._next_change, begun[1]))
@@ -68,9 +69,9 @@ class AgentRunner:
     async def _claim(self, tx: Tx, offered: Attempt) -> tuple[Turn, Attempt] | None:
         for turn in await turns.running_here(tx):
             is_unattended = turn.task_id == offered.task_id and turn.session_key not in self._runs
-            if is_unattended and (saved := await launches.of(tx, offered.task_id)):
+            if is_unattended and (saved := await attempts.of(tx, offered.task_id)):
                 return turn, saved
-        claimed = await self._is_free(tx, offered) and await launches.claim(
+        claimed = await self._is_free(tx, offered) and await attempts.claim(
             tx, offered.task_id, offered.number + 1, socket.gethostname()
         )
         if not (claimed and (prompt := claimed.launch.prompt)):

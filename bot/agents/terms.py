@@ -4,9 +4,10 @@ from bot.agents import tools
 from bot.agents.process import AgentFailure
 from bot.runtimes.asking import agent_named
 from bot.settings.provider import SettingsProvider
-from ledger import launches, notices
 from ledger.agents.sessions import AgentSession
 from ledger.agents.turns import Kind, Turn
+from ledger.delivery import notices
+from ledger.tasks import attempts
 from ledger.transaction import Tx
 
 
@@ -16,7 +17,7 @@ async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSe
     is_from_chat = caller.task.asked_in_chat if caller.task else turn.kind is Kind.CHAT
     if is_from_chat and not caller.visitor.is_allowed(agent.allow):
         raise AgentFailure(f"{caller.visitor.name} may no longer use the agent {session.agent} here.")
-    if attempt := await launches.of(tx, turn.task_id or ""):
+    if attempt := await attempts.of(tx, turn.task_id or ""):
         return attempt.launch.timeout
     if turn.kind is Kind.CHAT:
         return agent.timeout or None

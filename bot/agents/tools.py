@@ -9,21 +9,24 @@ from bot.chat.access import Visitor
 from bot.runtimes import arguments, asking, jobs
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
-from ledger import creation, files, launches, listing, lookup, notices, results, routing, tasks, transitions
 from ledger.addresses import CONSOLE
-from ledger.agents import briefing, relay, sessions, turns
+from ledger.agents import briefing, sessions, turns
+from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.sessions import MAIN
 from ledger.agents.turns import Turn
-from ledger.creation import NewTask
+from ledger.delivery import notices, results, routing
+from ledger.directory import session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
-from ledger.launches import Launch, Pool
-from ledger.lookup import Reach
-from ledger.ownership import Asking
-from ledger.people import session_place
-from ledger.tasks import ACTIVE, SERVICE, NotifyPolicy, Runtime, Task, Tells
+from ledger.tasks import attempts, creation, files, listing, lookup, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.creation import NewTask
+from ledger.tasks.lookup import Reach
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import ACTIVE, SERVICE, NotifyPolicy, Runtime, Task, Tells
 from ledger.text import clip, one_line
 from ledger.transaction import Tx
 
@@ -170,7 +173,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
                 raise Invalid(f"Task {task.task_id} has no such file. Name a file as TASK_ID/NAME.")
             wanted.append((task.task_id, name))
     if shown := results.shown_text(tx, visible(text)):
-        await relay.reply(tx, turn, shown)
+        await agent_heartbeat.reply(tx, turn, shown)
     for file_of in dict.fromkeys(wanted):
         await turns.say(tx, turn, "", file_of=file_of)
     return {"queued": bool(shown or attach)}
@@ -192,7 +195,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
         return {"tasks": [await _brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
     values = arguments.checked({"prompt": prompt.strip()} if prompt.strip() else {}, {"prompt": None}, source)
     for task in earlier:
-        if task.is_live and (attempt := await launches.of(tx, task.task_id)) and attempt.launch.arguments == values:
+        if task.is_live and (attempt := await attempts.of(tx, task.task_id)) and attempt.launch.arguments == values:
             return await _accepted(tx, task) | {"duplicate": True}
     launch = Launch(
         jobs.as_command(configured.command), None, arguments.environment(values), configured.timeout or None
@@ -201,7 +204,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
         replace(launch, input_text=values["prompt"], arguments=values, makes_files=True),
         Pool(f"media {kind}", configured.concurrency),
     )
-    await launches.check_room(tx, work[1])
+    await attempts.check_room(tx, work[1])
     # Even under a task it reports for itself, since a parent's answer cannot carry its files.
     new = caller.new_task(
         values["prompt"], label=one_line(f"{kind}: {prompt}", 80), source_id=source, launch=work, tells=Tells.FILES

@@ -13,17 +13,20 @@ from bot.agents.pool import Conversations
 from bot.agents.process import AgentFailure, folder_of
 from bot.agents.transcript import Transcript
 from bot.loops import complain, persist
-from ledger import files, launches, liveness, results, tasks, transitions
-from ledger.agents import briefing, recovery, relay, sessions, turns
+from ledger.agents import briefing, recovery, sessions, turns
+from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Kind, Turn
 from ledger.database import Ledger
+from ledger.delivery import results
+from ledger.delivery.results import Outcome
 from ledger.errors import LedgerError, Unavailable
-from ledger.launches import Attempt
-from ledger.results import Outcome
-from ledger.tasks import MAX_TASK_BYTES, Status, Task
+from ledger.tasks import attempts, files, leases, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Attempt
+from ledger.tasks.records import MAX_TASK_BYTES, Status, Task
+from ledger.tasks.transitions import Progress
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
-from ledger.transitions import Progress
 
 _REPORT_SECONDS = 0.5
 _RENEW_SECONDS = 10
@@ -124,7 +127,7 @@ class TurnRun:
 
     async def _succeed(self, tx: Tx, answer: str) -> None:
         if (text := results.shown_text(tx, answer)) and await turns.is_open(tx, self._turn):
-            await relay.reply(tx, self._turn, text)
+            await agent_heartbeat.reply(tx, self._turn, text)
         has_answered = self._transcript.exact or await turns.has_spoken(tx, self._turn)
         await recovery.close_turn(tx, self._turn, None if has_answered else "The agent ended without an answer.")
 
@@ -199,12 +202,12 @@ class TaskRun(TurnRun):
             return await self._ledger.read(unheard)
         self._transcript.progress = replace(self._transcript.progress, text="Waiting for the tasks that it started")
         # It gives up its place meanwhile, or its children could queue behind it for ever.
-        await persist(self._ledger, launches.step_aside, self._attempt.task_id)
+        await persist(self._ledger, attempts.step_aside, self._attempt.task_id)
         while any(child.is_live for child in await self._ledger.read(unheard)) or not await self._ledger.read(
-            launches.may_rejoin, self._attempt
+            attempts.may_rejoin, self._attempt
         ):
             await self._next_change()
-        await persist(self._ledger, launches.rejoin, self._attempt.task_id)
+        await persist(self._ledger, attempts.rejoin, self._attempt.task_id)
         return await self._ledger.read(unheard)
 
     async def _reason_to_stop(self) -> Outcome | None:
@@ -235,7 +238,7 @@ class TaskRun(TurnRun):
         await recovery.close_turn(tx, self._turn)
         outcome = Outcome(outcome.status, *map(self._scrub.optional, (outcome.summary, outcome.error)))
         await sessions.release_if_never_begun(tx, self._turn.session_key)
-        await liveness.end_attempt(tx, await self._report(tx, self._transcript.progress), self._attempt.number, outcome)
+        await leases.end_attempt(tx, await self._report(tx, self._transcript.progress), self._attempt.number, outcome)
 
 
 async def _stopped(work: asyncio.Task[str]) -> None:

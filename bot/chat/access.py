@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adapters.contract import Inbound
-from ledger import chat_moves
 from ledger.addresses import Address, Origin
+from ledger.directory import UNCLAIMED, People
 from ledger.errors import Forbidden
 from ledger.flows.records import Flow
-from ledger.lookup import EVERYTHING, Reach
-from ledger.ownership import Asking
-from ledger.people import UNCLAIMED, People
-from ledger.tasks import Task
+from ledger.people import chat_moves
+from ledger.tasks.lookup import EVERYTHING, Reach
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 

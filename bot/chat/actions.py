@@ -9,11 +9,11 @@ from bot.chat.access import Visitor
 from bot.chat.requests import Action, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.settings.provider import SettingsProvider
-from ledger import listing
 from ledger.errors import Invalid
 from ledger.flows import lookup
 from ledger.flows.records import Flow
-from ledger.tasks import NotifyPolicy, Task
+from ledger.tasks import listing
+from ledger.tasks.records import NotifyPolicy, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Entry, Tone
 from bot.chat import phrases
 from bot.chat.phrases import joined
-from ledger import results
-from ledger.files import StoredFile
-from ledger.listing import AgentCounts, Board
-from ledger.people import UNCLAIMED, People
-from ledger.tasks import Task
+from ledger.delivery import results
+from ledger.directory import UNCLAIMED, People
+from ledger.tasks.files import StoredFile
+from ledger.tasks.listing import AgentCounts, Board
+from ledger.tasks.records import Task
 from ledger.text import clip, clip_start, one_line, plural
 
 TEXT_WIDTH = 900

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from adapters.contract import Inbound
 from bot.settings import editing
 from bot.settings.provider import SettingsProvider
-from ledger import inbound as arrivals
-from ledger import membership
 from ledger.database import Ledger
-from ledger.people import UNCLAIMED
+from ledger.delivery import inbound as arrivals
+from ledger.directory import UNCLAIMED
+from ledger.maintenance import people_sync
 from ledger.transaction import Tx
 
 FIRST_OWNER = "me"
@@ -35,7 +35,7 @@ class Claim:
         async with self._one_at_a_time:
             if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):
                 return False
-            await self._ledger.write(membership.sync)  # So that a new owner inherits nothing from an earlier one.
+            await self._ledger.write(people_sync.sync)  # So that a new owner inherits nothing from an earlier one.
             editing.add_id(self._settings.folder.settings, FIRST_OWNER, inbound.sender)
             self.code = None
             self._settings.reload()
@@ -51,5 +51,5 @@ class Claim:
 
 
 async def _welcome(tx: Tx, inbound: Inbound) -> None:
-    await membership.sync(tx)
+    await people_sync.sync(tx)
     await arrivals.accept(tx, inbound.place, inbound.id)

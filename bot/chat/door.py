@@ -13,8 +13,8 @@ from bot.chat.claim import Claim
 from bot.chat.requests import Answer, LogWanted, PreparedAction, Request, say
 from bot.errors import SettingsError
 from bot.settings.provider import SettingsProvider
-from ledger import inbound as arrivals
 from ledger.database import Ledger
+from ledger.delivery import inbound as arrivals
 from ledger.errors import LedgerError, Unavailable
 from ledger.text import clip
 from ledger.timing import spell_duration

@@ -3,10 +3,10 @@
 from adapters.contract import Button, Card, Entry, Tone
 from bot.chat import cards, phrases
 from bot.chat.phrases import joined
-from ledger import tasks
 from ledger.flows.plan import Plan, Step
 from ledger.flows.records import Flow, FlowStatus
-from ledger.tasks import Status
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status
 from ledger.text import clip, one_line
 from ledger.timing import spell_duration
 from ledger.transaction import Tx

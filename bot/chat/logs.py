@@ -7,9 +7,9 @@ from typing import IO
 from adapters.contract import Adapter, Card, Inbound, Reply, SendError, Upload
 from bot import task_logs
 from bot.chat.requests import say
-from ledger import files
 from ledger.database import Ledger
-from ledger.tasks import Task
+from ledger.tasks import files
+from ledger.tasks.records import Task
 from ledger.text import clip_start, last_lines
 
 _LINES = 30

@@ -3,11 +3,11 @@
 from adapters.contract import Card, Entry, Reply
 from bot.chat import cards, flow_cards
 from bot.chat.requests import Answer, LogWanted, Request, named, say, subject_of
-from ledger import files, listing
 from ledger.agents import turns
 from ledger.flows import lookup, records
 from ledger.flows.records import Flow
-from ledger.listing import Board
+from ledger.tasks import files, listing
+from ledger.tasks.listing import Board
 from ledger.text import plural
 from ledger.transaction import Tx
 

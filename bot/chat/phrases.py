@@ -1,7 +1,7 @@
 """How a task's state is put into words, the same on every card."""
 
 from adapters.contract import Tone
-from ledger.tasks import DeliveryStatus, Status, Task
+from ledger.tasks.records import DeliveryStatus, Status, Task
 from ledger.text import last_lines, one_line
 from ledger.timing import MINUTE, SECOND, spell_duration
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from adapters.contract import Card, Reply
 from bot.chat.access import Visitor
 from bot.settings.provider import SettingsProvider
-from ledger import creation
 from ledger.database import Ledger
 from ledger.flows import lookup
 from ledger.flows.records import Flow
-from ledger.tasks import Task
+from ledger.tasks import creation
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 

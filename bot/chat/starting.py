@@ -11,12 +11,12 @@ from bot.runtimes import arguments, jobs, retrying
 from bot.runtimes.asking import agent_named
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
-from ledger.creation import NewTask
 from ledger.database import Ledger
 from ledger.errors import Forbidden, NotFound
 from ledger.flows.records import Flow
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Task
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 

@@ -3,12 +3,12 @@
 from adapters.contract import Reply
 from bot.chat import approval_cards, cards, flow_cards, looking, phrases
 from bot.chat.requests import Request, named, say, subject_of
-from ledger import transitions
 from ledger.errors import Conflict, Invalid
-from ledger.flows import control
+from ledger.flows import actions
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
-from ledger.tasks import NotifyPolicy, Task
+from ledger.tasks import transitions
+from ledger.tasks.records import NotifyPolicy, Task
 from ledger.transaction import Tx
 
 
@@ -66,11 +66,11 @@ async def decide(tx: Tx, request: Request, *, kind: str) -> Reply:
     """A button for one of several answers of a kind adds its number to the id."""
     typed, _, number = request.typed_id.partition("/")
     visitor = request.visitor
-    approval = await control.find_approval(tx, typed, visitor.person_id, visitor.reach)
+    approval = await actions.find_approval(tx, typed, visitor.person_id, visitor.reach)
     # A press on a question that is settled takes its buttons away.
     if not (request.pressed and approval.decision):
         option = int(number) if number.isdecimal() and len(number) < 3 else None
-        approval = await control.decide(tx, approval, visitor.person_id, kind, option)
+        approval = await actions.decide(tx, approval, visitor.person_id, kind, option)
     if request.pressed:
         return Reply(approval_cards.settled(approval), replaces_pressed=True)
     return Reply(approval_cards.decision(approval))

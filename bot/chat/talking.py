@@ -8,15 +8,16 @@ from bot.chat.requests import Request, say
 from bot.chat.starting import require_agent, started
 from bot.runtimes import asking
 from bot.settings.provider import SettingsProvider
-from ledger import messages, tasks
 from ledger.addresses import Origin
 from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents.sessions import MAIN, AgentSession
-from ledger.creation import NewTask
+from ledger.delivery import messages
+from ledger.directory import board_key
 from ledger.errors import Invalid
-from ledger.people import board_key
 from ledger.scrubbing import printable
-from ledger.tasks import SERVICE, Runtime, Task
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask
+from ledger.tasks.records import SERVICE, Runtime, Task
 from ledger.text import plural
 from ledger.timing import MINUTE
 from ledger.transaction import Tx

@@ -10,15 +10,16 @@ from bot import views
 from bot.cli import common, watching
 from bot.cli.common import AsJson, print_json, warn, with_ledger
 from bot.errors import Refusal
-from ledger import tasks, transitions
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
-from ledger.creation import NewTask
 from ledger.database import Ledger
-from ledger.launches import Pool
-from ledger.ownership import Asking
-from ledger.people import People, direct_session
-from ledger.tasks import SERVICE, NotifyPolicy, Status, Task
+from ledger.directory import People, direct_session
+from ledger.tasks import records as tasks
+from ledger.tasks import transitions
+from ledger.tasks.attempts import Pool
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
 

@@ -18,7 +18,7 @@ from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.flows.records import Flow
-from ledger.tasks import Task
+from ledger.tasks.records import Task
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from bot.errors import SettingsError
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import listing
 from ledger.errors import LedgerError
+from ledger.tasks import listing
 from ledger.text import one_line
 from taskbell_client.location import service_in_environment
 

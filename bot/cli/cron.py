@@ -12,10 +12,11 @@ from bot.cli.common import AsJson, Channel, For, To, print_json, with_ledger
 from bot.runtimes import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
-from ledger.cron import history, jobs
+from ledger.cron import jobs
+from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
-from ledger.flows import environment, steps
+from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.text import last_lines, one_line
 from ledger.transaction import Tx
@@ -102,7 +103,7 @@ def save(
         async def write(tx: Tx) -> CronJob:
             new = await as_given(tx)  # Again, so that an edit made meanwhile is kept.
             if isinstance(work, Plan):
-                steps.check_approvers(work, tx.people, new.requested_by)
+                engine.check_approvers(work, tx.people, new.requested_by)
             return await jobs.save(tx, new)
 
         return await ledger.write(write)
@@ -125,7 +126,7 @@ def list_jobs(as_json: AsJson = False) -> None:
             return
         rows = []
         for job in found:
-            last = [run["status"] for run in await history.runs_of(tx, job, 1)]
+            last = [run["status"] for run in await cron_runs.runs_of(tx, job, 1)]
             upcoming = (
                 job.schedule.written(job.next_run_at) if job.next_run_at else "never" if job.enabled else "disabled"
             )
@@ -152,13 +153,13 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def runs(
-    lookup: Lookup, limit: Annotated[int, typer.Option(min=1, max=history.KEPT_RUNS)] = 20, as_json: AsJson = False
+    lookup: Lookup, limit: Annotated[int, typer.Option(min=1, max=cron_runs.KEPT_RUNS)] = 20, as_json: AsJson = False
 ) -> None:
     """List a job's latest runs, with the slots that were skipped or missed."""
 
     async def show(tx: Tx) -> None:
         job = await jobs.find(tx, lookup)
-        found = await history.runs_of(tx, job, limit)
+        found = await cron_runs.runs_of(tx, job, limit)
         if as_json:
             print_json({"id": job.job_id, "name": job.name, "runs": found})
             return

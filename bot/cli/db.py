@@ -14,11 +14,11 @@ from bot.cli import common
 from bot.errors import Refusal
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import restore as restoring
 from ledger.database import Ledger
 from ledger.errors import Invalid
+from ledger.maintenance import restore as restoring
+from ledger.maintenance.restore import Restored
 from ledger.paths import typed_path
-from ledger.restore import Restored
 from ledger.text import plural
 from ledger.transaction import Tx
 
@@ -136,7 +136,7 @@ def copy(
 async def _copy(folder: StateFolder, url: str) -> dict[str, int]:
     Ledger(url)  # It says how to install the driver, if that is missing.
     from bot import views
-    from ledger.store.copying import copy_to_postgres
+    from ledger.store.copy_to_postgres import copy_to_postgres
 
     # Opening it also brings an older ledger up to the format that the new tables will have.
     async with Ledger(_sqlite_file(folder)) as ledger:

@@ -40,7 +40,7 @@ def doctor(
 
 
 def _import(source: Path, as_json: bool) -> None:
-    from ledger.openclaw import import_from
+    from ledger.maintenance.openclaw_import import import_from
 
     tasks, flows = with_ledger(lambda ledger: import_from(ledger, source))
     if as_json:

@@ -19,14 +19,14 @@ from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledg
 from bot.runtimes import arguments
 from ledger import approvals
 from ledger.database import Ledger
+from ledger.directory import People
 from ledger.errors import Conflict
-from ledger.flows import control, records, steps, transitions
+from ledger.flows import actions, engine, records, transitions
 from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
-from ledger.lookup import EVERYTHING
-from ledger.ownership import Asking
-from ledger.people import People
-from ledger.tasks import SERVICE
+from ledger.tasks.lookup import EVERYTHING
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -123,14 +123,14 @@ def run(
     settings, origin = common.settings(), common.origin(channel, to)
     plan = asyncio.run(load_plan(settings, file.absolute(), arguments.from_options(arg or ()), Path.cwd()))
     if check:
-        steps.check_approvers(plan, settings.rules.people, _id_of(person, settings.rules.people))
+        engine.check_approvers(plan, settings.rules.people, _id_of(person, settings.rules.people))
         order = " → ".join(step.id for step in plan.steps if not step.skipped)
         print(f"{one_line(settings.rules.scrub.including(plan.secrets)(plan.name), 80)} is valid: {order}")
         return
 
     async def submit(tx: Tx) -> Flow:
         asking = Asking(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
-        return await steps.start(tx, replace(plan, node=tx.node), asking)
+        return await engine.start(tx, replace(plan, node=tx.node), asking)
 
     async def start(ledger: Ledger) -> Flow:
         flow = await ledger.write(submit)
@@ -184,7 +184,7 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
 @app.command()
 def signal(lookup: Lookup, event: str, as_json: AsJson = False) -> None:
     """Tell a flow that an event has happened."""
-    _change(lookup, lambda tx, flow: control.signal(tx, flow, event), as_json)
+    _change(lookup, lambda tx, flow: actions.signal(tx, flow, event), as_json)
 
 
 @app.command()
@@ -206,8 +206,8 @@ def _id_of(person: str | None, people: People) -> str:
 def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
     async def decide(tx: Tx) -> str:
         name = _id_of(person, tx.people)
-        approval = await control.find_approval(tx, lookup, name, EVERYTHING)
-        approval = await control.decide(tx, approval, name, kind, on_behalf=name != tx.people.owner)
+        approval = await actions.find_approval(tx, lookup, name, EVERYTHING)
+        approval = await actions.decide(tx, approval, name, kind, on_behalf=name != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
         return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."

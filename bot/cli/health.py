@@ -9,11 +9,12 @@ from bot.chat.phrases import joined, roughly
 from bot.cli import common
 from bot.cli.common import AsJson, print_json, with_ledger
 from bot.errors import did_you_mean
-from ledger import audit, listing
-from ledger.audit import Finding, Of, Severity
 from ledger.database import Ledger
-from ledger.presence import AccountHealth
-from ledger.tasks import Status
+from ledger.maintenance import audit
+from ledger.maintenance.audit import Finding, Of, Severity
+from ledger.nodes import AccountHealth
+from ledger.tasks import listing
+from ledger.tasks.records import Status
 from ledger.text import one_line, plural
 from ledger.transaction import Tx
 

@@ -12,10 +12,10 @@ from bot.cli.common import AsJson, print_json
 from bot.errors import Refusal, did_you_mean
 from bot.settings.model import person_id, person_name
 from bot.settings.provider import SettingsProvider
-from ledger import membership
 from ledger.addresses import Address
+from ledger.directory import People
 from ledger.errors import Invalid, Unavailable
-from ledger.people import People
+from ledger.maintenance import people_sync
 
 app = typer.Typer(help="Manage who may use the bot. A running service follows at once.", no_args_is_help=True)
 
@@ -89,7 +89,7 @@ def _recorded(settings: SettingsProvider) -> Iterator[None]:
 
     def record() -> None:
         with suppress(Unavailable):  # An outage must not keep anyone from being removed.
-            common.with_ledger(lambda ledger: ledger.write(membership.sync), settings)
+            common.with_ledger(lambda ledger: ledger.write(people_sync.sync), settings)
 
     record()
     yield

@@ -18,10 +18,10 @@ from bot.processes import caller_environment
 from bot.runtimes.commands import leftovers
 from bot.runtimes.commands.titles import default_title
 from bot.runtimes.commands.transports import LedgerTransport, connector
-from ledger import routing
 from ledger.addresses import Origin
-from ledger.launches import LEASE
-from ledger.tasks import NotifyPolicy
+from ledger.delivery import routing
+from ledger.tasks.attempts import LEASE
+from ledger.tasks.records import NotifyPolicy
 from ledger.text import clip, plural
 from ledger.timing import SECOND
 from ledger.transaction import Tx

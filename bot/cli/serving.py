@@ -10,8 +10,8 @@ import typer
 
 from bot.cli import common
 from bot.cli.common import AsJson, print_json, with_ledger
-from ledger import system_events
 from ledger.database import Ledger
+from ledger.delivery import system_events
 
 
 def serve(

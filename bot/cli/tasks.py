@@ -17,10 +17,11 @@ from bot.chat import phrases
 from bot.cli import common, watching
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
 from bot.errors import Refusal
-from ledger import creation, files, listing, results, timeline, transitions
-from ledger import lookup as lookups
 from ledger.database import Ledger
-from ledger.tasks import NotifyPolicy, Runtime, Status, Task
+from ledger.delivery import results
+from ledger.tasks import creation, files, listing, timeline, transitions
+from ledger.tasks import lookup as lookups
+from ledger.tasks.records import NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx

@@ -6,8 +6,8 @@ import typer
 
 from bot.cli import common
 from bot.cli.common import AsJson, local_time, print_json, warn, with_ledger
-from ledger import tokens
 from ledger.addresses import Origin
+from ledger.people import tokens
 from ledger.transaction import Tx
 
 app = typer.Typer(help="Manage the tokens with which other machines report.", no_args_is_help=True)

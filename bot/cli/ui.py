@@ -13,8 +13,8 @@ from bot.cli import common
 from bot.errors import Refusal
 from bot.settings.model import HttpSettings
 from bot.web.ui.links import SIGN_IN
-from ledger import sign_ins
-from ledger.presence import Service
+from ledger.nodes import Service
+from ledger.people import sign_ins
 from ledger.text import plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx

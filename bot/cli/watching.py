@@ -9,9 +9,9 @@ from contextlib import aclosing
 from typing import TypeVar
 
 from bot.cli.common import warn
-from ledger import launches
 from ledger.database import Ledger
 from ledger.errors import Unavailable
+from ledger.tasks import attempts
 from ledger.transaction import Tx
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncG
     while True:
         try:
             if own_task:
-                await ledger.write(launches.give_up_place, own_task)
+                await ledger.write(attempts.give_up_place, own_task)
                 own_task = None
             async with aclosing(ledger.store.changes()) as changes:
                 async for _ in changes:

@@ -18,13 +18,14 @@ from bot.chat import cards, phrases
 from bot.chat.flow_cards import BLOCKED_ICON
 from bot.chat.phrases import joined
 from bot.delivery.contents import FileContents, freeze
-from ledger import files, notices
 from ledger.addresses import Address
-from ledger.messages import Draft, Kind, Message
-from ledger.notices import Notice
-from ledger.routing import Path
+from ledger.delivery import notices
+from ledger.delivery.messages import Draft, Kind, Message
+from ledger.delivery.notices import Notice
+from ledger.delivery.routing import Path
 from ledger.scrubbing import Scrubber
-from ledger.tasks import TITLE_WIDTH, Status
+from ledger.tasks import files
+from ledger.tasks.records import TITLE_WIDTH, Status
 from ledger.text import clip, clip_start, last_lines, one_line, plural, width
 from ledger.transaction import Tx
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from adapters.contract import Button, Card, Entry, Tone, Upload
 from bot.chat.phrases import joined
-from ledger import transfers
+from ledger import file_transfers
 from ledger.database import Ledger
-from ledger.messages import Message
+from ledger.delivery.messages import Message
 
 REPEAT_LABEL = "This may be a repeat."
 
@@ -45,7 +45,7 @@ async def upload_of(ledger: Ledger, message: Message) -> AsyncIterator[Upload]:
     file = FileContents(**message.contents)
     caption = joined(file.caption, REPEAT_LABEL if message.unsettled else "")
     async with (
-        transfers.opened(ledger, file.task_id or "", file.name)
+        file_transfers.opened(ledger, file.task_id or "", file.name)
         if file.text is None
         else nullcontext(io.BytesIO(file.text.encode()))
     ) as source:

@@ -10,15 +10,17 @@ from bot.chat import approval_cards, cards, flow_cards
 from bot.delivery import composer, contents
 from bot.delivery.pacing import Pacer, Slot
 from bot.loops import complain, persist
-from ledger import approvals, chat_moves, live_cards, messages, notices, outbox, question_copies
+from ledger import approvals
 from ledger.addresses import CONSOLE, Address
 from ledger.database import Ledger
+from ledger.delivery import live_cards, messages, notices, outbox, question_copies
+from ledger.delivery.clock_jumps import LONGEST_BACKOFF
+from ledger.delivery.live_cards import LiveCard
+from ledger.delivery.messages import Draft, Kind, Message
+from ledger.delivery.routing import Setback
 from ledger.errors import NotFound, Unavailable
 from ledger.flows.records import Flow
-from ledger.live_cards import LiveCard
-from ledger.messages import Draft, Kind, Message
-from ledger.rewinding import LONGEST_BACKOFF
-from ledger.routing import Setback
+from ledger.people import chat_moves
 from ledger.timing import HOUR, SECOND, spell_duration
 from ledger.transaction import Tx
 

@@ -8,11 +8,11 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from bot.loops import attempt
 from bot.settings.model import HeartbeatSettings
-from ledger import system_events
-from ledger.agents import relay
-from ledger.agents.relay import Narrator
+from ledger.agents import heartbeat as agent_heartbeat
+from ledger.agents.heartbeat import Narrator
 from ledger.database import Ledger
-from ledger.routing import Accounts
+from ledger.delivery import system_events
+from ledger.delivery.routing import Accounts
 from ledger.timing import SECOND
 
 _WAKE = "heartbeat wake"
@@ -44,10 +44,10 @@ class Heartbeat:
         if hours is None or hours.include(datetime.fromtimestamp(self._ledger.clock() / SECOND, self._settings.tz)):
             narrator = self._narrator()
             if narrator:
-                await self._ledger.write(relay.start_afresh)
+                await self._ledger.write(agent_heartbeat.start_afresh)
             await self._beat(woken_only=False)
             if narrator:
-                await self._ledger.write(relay.check_list, narrator, self._accounts)
+                await self._ledger.write(agent_heartbeat.check_list, narrator, self._accounts)
 
     async def wake_if_asked(self) -> None:
         """Wakes that come close together merge into one beat. One that comes during a beat gets the next."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from bot.chat.access import Visitor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
-from ledger.agents.relay import Narrator
+from ledger.agents.heartbeat import Narrator
 from ledger.agents.sessions import MAIN
 from ledger.database import Ledger
 from ledger.scrubbing import printable

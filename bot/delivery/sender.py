@@ -12,9 +12,10 @@ from adapters.contract import Adapter
 from bot.delivery.courier import Courier
 from bot.delivery.pacing import Pacer, Slot
 from bot.loops import complain, wait_for
-from ledger import live_cards, outbox, presence, question_copies, rewinding
+from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
+from ledger.delivery import clock_jumps, live_cards, outbox, question_copies
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -80,8 +81,8 @@ class Sender:
     async def _follow_the_clock(self) -> None:
         if time.monotonic() - self._clock_checked_at >= _CHECK_CLOCK_SECONDS:
             self._clock_checked_at = time.monotonic()
-            if await self._ledger.read(rewinding.is_needed):
-                await self._ledger.write(rewinding.rewind)
+            if await self._ledger.read(clock_jumps.is_needed):
+                await self._ledger.write(clock_jumps.rewind)
 
     async def _dispatch(self) -> float:
         """Start what is due, and say how long until more may be."""
@@ -137,7 +138,7 @@ class Sender:
         if not any(channel == address.channel for channel, _ in self._accounts):
             return False
         # A new account reaches the nodes' settings one at a time.
-        return (address.channel, address.account) not in await self._ledger.read(presence.accounts_elsewhere)
+        return (address.channel, address.account) not in await self._ledger.read(nodes.accounts_elsewhere)
 
     def _start(self, lane: _Lane, step: Callable[[], Awaitable[None]], slot: Slot | None = None) -> None:
         async def run_step() -> None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from bot.loops import wait_for
 from bot.settings.provider import SettingsProvider
-from ledger import launches
 from ledger.agents import recovery, turns
 from ledger.database import Ledger
+from ledger.tasks import attempts
 from ledger.transaction import Tx
 
 if TYPE_CHECKING:
@@ -49,4 +49,4 @@ class AgentDesk:
 
 
 async def _has_work(tx: Tx) -> bool:
-    return bool(await turns.next_up(tx)) or any(attempt.launch.prompt for attempt in await launches.ready(tx))
+    return bool(await turns.next_up(tx)) or any(attempt.launch.prompt for attempt in await attempts.ready(tx))

@@ -6,15 +6,15 @@ from dataclasses import replace
 from bot.errors import did_you_mean
 from bot.settings.agents import AgentSettings
 from bot.settings.provider import SettingsProvider
-from ledger import creation, launches
 from ledger.addresses import Address
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
-from ledger.creation import NewTask
 from ledger.errors import NotFound
-from ledger.launches import Launch, Pool, Prompt
 from ledger.scrubbing import printable
-from ledger.tasks import Task
+from ledger.tasks import attempts, creation
+from ledger.tasks.attempts import Launch, Pool, Prompt
+from ledger.tasks.creation import NewTask
+from ledger.tasks.records import Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -58,6 +58,6 @@ async def start(
 ) -> Task:
     """The task's text is the prompt. It gets a new child session unless it names one."""
     work = work_of(settings, new.agent_id, new.task, pool, also_in)
-    await launches.check_room(tx, work[1])
+    await attempts.check_room(tx, work[1])
     key = new.child_session_key or (await sessions.new_child(tx, new.agent_id, new.runtime, depth)).session_key
     return await creation.create(tx, replace(new, launch=work, child_session_key=key))

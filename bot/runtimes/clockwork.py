@@ -11,12 +11,14 @@ from bot.loops import attempt
 from bot.runtimes import cron
 from bot.scheduler import LONGEST_ALARM
 from bot.settings.provider import SettingsProvider
-from ledger import launches, presence, watches
-from ledger.agents import relay
+from ledger import nodes
+from ledger.agents import heartbeat as agent_heartbeat
 from ledger.cron import jobs as cron_jobs
+from ledger.cron import watches
 from ledger.cron.jobs import CronJob
 from ledger.database import Ledger
-from ledger.flows import control
+from ledger.flows import actions
+from ledger.tasks import attempts
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -74,12 +76,12 @@ class Clockwork:
 
     async def _end_waits(self) -> None:
         read, write = self._ledger.read, self._ledger.write
-        for flow_id in await read(control.due):
-            await attempt(f"The flow {flow_id}", partial(write, control.wake, flow_id))
+        for flow_id in await read(actions.due):
+            await attempt(f"The flow {flow_id}", partial(write, actions.wake, flow_id))
         if await read(_a_watch_is_overdue):
             await write(watches.tell_overdue)
-        if (deadline := await read(relay.next_deadline)) and deadline <= self._ledger.clock():
-            await write(relay.end_overdue)
+        if (deadline := await read(agent_heartbeat.next_deadline)) and deadline <= self._ledger.clock():
+            await write(agent_heartbeat.end_overdue)
 
     def _set_alarm(self, at: int | None) -> None:
         now = self._ledger.clock()
@@ -99,7 +101,7 @@ class Clockwork:
 async def _a_watch_is_overdue(tx: Tx) -> bool:
     """Only while the service is checked in, since that first makes allowance for a machine that has just woken."""
     due_at = await watches.next_due_at(tx)
-    return due_at is not None and due_at <= tx.now and bool(await presence.checked_in(tx))
+    return due_at is not None and due_at <= tx.now and bool(await nodes.checked_in(tx))
 
 
 async def _next_due_at(tx: Tx) -> int | None:
@@ -107,10 +109,10 @@ async def _next_due_at(tx: Tx) -> int | None:
         await next_at(tx)
         for next_at in (
             cron_jobs.next_due_at,
-            control.next_wake_at,
+            actions.next_wake_at,
             watches.next_due_at,
-            launches.next_retry_at,
-            relay.next_deadline,
+            attempts.next_retry_at,
+            agent_heartbeat.next_deadline,
         )
     ]
     return min(filter(None, times), default=None)

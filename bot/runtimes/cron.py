@@ -7,24 +7,25 @@ from bot.runtimes import arguments, asking, jobs
 from bot.runtimes.jobs import Work
 from bot.runtimes.step_files.loading import load_plan
 from bot.settings.provider import SettingsProvider
-from ledger import creation, notices, transitions
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
-from ledger.creation import NewTask
-from ledger.cron import history
 from ledger.cron import jobs as cron_jobs
+from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
+from ledger.delivery import notices
+from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.results import Outcome
+from ledger.directory import direct_session
 from ledger.errors import Conflict, Invalid, NotFound
-from ledger.flows import records, steps
+from ledger.flows import engine, records
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
-from ledger.launches import Launch, Pool
-from ledger.notices import Facts, Kind
-from ledger.ownership import Asking
-from ledger.people import direct_session
-from ledger.results import Outcome
-from ledger.tasks import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks import creation, transitions
+from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
 
 
@@ -78,7 +79,7 @@ async def fire(ledger: Ledger, settings: SettingsProvider, job: CronJob) -> None
 async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
     """A job that was edited since it was prepared stays due, and is prepared again."""
     job = await cron_jobs.with_id(tx, prepared.job_id)
-    if job and job.payload == prepared.payload and (run := await history.claim_slot(tx, job)):
+    if job and job.payload == prepared.payload and (run := await cron_runs.claim_slot(tx, job)):
         await _start(tx, job, prepared, run)
 
 
@@ -87,12 +88,12 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) ->
     job = await cron_jobs.with_id(tx, prepared.job_id)
     if job is None or job.payload != prepared.payload:
         raise Conflict("The cron job was changed or removed just now, so nothing was started.")
-    return await _start(tx, job, prepared, await history.claim_by_hand(tx, job), follows)
+    return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows)
 
 
 async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
     """A run for an earlier run's flow to go on in."""
-    return await transitions.start(tx, await _new_run(tx, job, await history.claim_by_hand(tx, job), follows))
+    return await transitions.start(tx, await _new_run(tx, job, await cron_runs.claim_by_hand(tx, job), follows))
 
 
 async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
@@ -118,7 +119,7 @@ async def _new_run(
         launch=launch,
     )
     task = await creation.create(tx, new)
-    await history.link(tx, run, task)
+    await cron_runs.link(tx, run, task)
     return task
 
 
@@ -131,7 +132,7 @@ async def _start(tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows:
     task = await transitions.start(tx, task)
     if isinstance(work, Plan):
         try:
-            await steps.start(tx, work, Asking(created_by=SERVICE), for_run=task, shows_card=job.announce)
+            await engine.start(tx, work, Asking(created_by=SERVICE), for_run=task, shows_card=job.announce)
         except (Invalid, Conflict) as error:
             return await transitions.end(tx, task, Outcome(Status.FAILED, error=str(error)))
         return task

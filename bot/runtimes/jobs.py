@@ -9,15 +9,15 @@ from bot.runtimes import arguments
 from bot.runtimes.step_files.loading import load_plan
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
-from ledger import creation, launches
-from ledger.creation import NewTask
 from ledger.errors import NotFound
-from ledger.flows import environment, steps
+from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
-from ledger.launches import Launch, Pool, Retry
 from ledger.paths import typed_path
-from ledger.tasks import NotifyPolicy, Task
+from ledger.tasks import attempts, creation
+from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.creation import NewTask
+from ledger.tasks.records import NotifyPolicy, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -68,8 +68,8 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
 async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     """`like` says who asks, and where. A flow always reports for itself, since it may wait a day for an approval."""
     if isinstance(job.work, Plan):
-        return await steps.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
-    await launches.check_room(tx, job.work[1])
+        return await engine.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
+    await attempts.check_room(tx, job.work[1])
     return await creation.create(
         tx, replace(like, task=job.title, notify_policy=job.notify, source_id=job.name, launch=job.work)
     )

@@ -11,11 +11,12 @@ import psutil
 from bot.runtimes.commands import detached, leftovers, strays
 from bot.runtimes.commands.supervisor import MUST_STOP
 from bot.settings.provider import SettingsProvider
-from ledger import creation, launches, liveness, lookup, tasks
 from ledger.database import Ledger
+from ledger.delivery.results import Outcome
 from ledger.errors import LedgerError
-from ledger.results import Outcome
-from ledger.tasks import Status
+from ledger.tasks import attempts, creation, leases, lookup
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status
 from ledger.transaction import Tx
 
 logger = logging.getLogger(__name__)
@@ -37,10 +38,10 @@ class Launcher:
                 del self._offered[key]
                 if process.returncode:
                     logger.warning("The supervisor of task %s ended with code %s.", key[0], process.returncode)
-        for attempt in await self._ledger.read(launches.ready):
+        for attempt in await self._ledger.read(attempts.ready):
             key = attempt.task_id, attempt.number + 1
             is_new = attempt.launch.command and key not in self._offered
-            if is_new and await self._ledger.write(launches.offer, attempt.task_id):
+            if is_new and await self._ledger.write(attempts.offer, attempt.task_id):
                 settings = self._settings
                 process = await asyncio.to_thread(
                     detached.start, _SUPERVISOR, settings.folder, settings.text, strays.marks(*key)
@@ -50,7 +51,7 @@ class Launcher:
     async def see_to_the_abandoned(self) -> None:
         await asyncio.to_thread(leftovers.flush, self._settings, local_only=True)
         await self._wake_those_that_must_stop()
-        for task, number in await self._ledger.read(launches.unheard_of):
+        for task, number in await self._ledger.read(attempts.unheard_of):
             all_stopped = await asyncio.to_thread(
                 strays.stop, strays.marks(task.task_id, number), self._settings.rules.timing.kill_after
             )
@@ -70,4 +71,4 @@ async def _must_stop(tx: Tx, key: str) -> bool:
 
 
 async def _end_attempt(tx: Tx, task_id: str, number: int, outcome: Outcome) -> None:
-    await liveness.end_attempt(tx, await tasks.get(tx, task_id), number, outcome)
+    await leases.end_attempt(tx, await tasks.get(tx, task_id), number, outcome)

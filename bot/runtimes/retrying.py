@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 
 from bot.runtimes import cron, jobs
 from bot.settings.provider import SettingsProvider
-from ledger import creation, launches, tasks, timeline
 from ledger.agents.sessions import MAIN
 from ledger.cron import jobs as cron_jobs
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.database import Ledger
 from ledger.errors import Conflict
-from ledger.flows import records, steps
+from ledger.flows import engine, records
 from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
-from ledger.launches import Launch
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Runtime, Task, Tells
+from ledger.tasks import attempts, creation, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, Runtime, Task, Tells
 from ledger.transaction import Tx
 
 
@@ -52,7 +53,7 @@ async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
         return Rights(
             value if kind is PayloadKind.JOB else None, MAIN if kind is PayloadKind.MESSAGE else None, job.requested_by
         )
-    attempt = await launches.of(tx, subject.task_id)
+    attempt = await attempts.of(tx, subject.task_id)
     launch = attempt.launch if attempt else Launch()
     return Rights(launch.job, launch.prompt.agent if launch.prompt else MAIN if launch.makes_files else None)
 
@@ -94,7 +95,7 @@ async def submit(tx: Tx, prepared: PreparedRetry, asking: Asking) -> Task | Flow
     if isinstance(prepared.work, cron.PreparedRun):
         task = await cron.run_now(tx, prepared.work, follows=subject)
     else:
-        assert isinstance(source, launches.Attempt)
+        assert isinstance(source, attempts.Attempt)
         launch = source.launch
         work = prepared.work.work if prepared.work else (launch, source.pool)
         if isinstance(work, Plan):
@@ -108,7 +109,7 @@ async def submit(tx: Tx, prepared: PreparedRetry, asking: Asking) -> Task | Flow
     return task
 
 
-async def _source_of(tx: Tx, task: Task) -> CronJob | launches.Attempt:
+async def _source_of(tx: Tx, task: Task) -> CronJob | attempts.Attempt:
     """What a retry would start from. Raises `Conflict` if there can be none."""
     about = f"{task.title} ({task.task_id})"
     if task.retried_as:
@@ -117,7 +118,7 @@ async def _source_of(tx: Tx, task: Task) -> CronJob | launches.Attempt:
         is_ours = task.launched or task.runtime is Runtime.CRON
         why = f"its status is {task.status}" if is_ours and not task.imported else "Taskbell did not start it"
         raise Conflict(f"{about} cannot be retried: {why}.")
-    attempt = await launches.of(tx, task.task_id)
+    attempt = await attempts.of(tx, task.task_id)
     if attempt and attempt.state == "claimed":
         raise Conflict(f"{about} is still being stopped. Try again in a moment.")
     if task.runtime is not Runtime.CRON:
@@ -131,13 +132,13 @@ async def _source_of(tx: Tx, task: Task) -> CronJob | launches.Attempt:
 async def _resume_flow(tx: Tx, flow: Flow) -> Flow:
     """The flow of a cron run goes on as a new run of that job, which then tells what the job tells."""
     if not (flow.can_be_retried and flow.is_readable):
-        return await steps.retry(tx, flow)  # Which says why not.
+        return await engine.retry(tx, flow)  # Which says why not.
     for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
         if job := await cron_jobs.with_id(tx, run.source_id):
             later = await cron.resume(tx, job, run)
             await _link(tx, run, later)
-            return await steps.retry(tx, flow, later)
-    return await steps.retry(tx, flow)
+            return await engine.retry(tx, flow, later)
+    return await engine.retry(tx, flow)
 
 
 async def _link(tx: Tx, earlier: Task, later: Task) -> None:

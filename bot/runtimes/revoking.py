@@ -2,19 +2,21 @@
 
 from bot.chat.access import Visitor
 from bot.settings.provider import SettingsProvider
-from ledger import chat_moves, launches, ownership, tasks, transitions
 from ledger.addresses import CONSOLE
+from ledger.delivery.results import Outcome
 from ledger.flows import records
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
 from ledger.flows.records import LIVE, Flow
-from ledger.results import Outcome
-from ledger.tasks import Status, Task
+from ledger.people import chat_moves
+from ledger.tasks import attempts, ownership, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status, Task
 from ledger.transaction import Tx
 
 
 async def cancel_what_is_forbidden(tx: Tx, settings: SettingsProvider) -> None:
-    for attempt in await launches.waiting(tx):
+    for attempt in await attempts.waiting(tx):
         task = await tasks.get(tx, attempt.task_id)
         if reason := await _objection(tx, settings, task, attempt.launch.job):
             await transitions.end(tx, task, Outcome(Status.CANCELLED, error=reason))

@@ -17,7 +17,7 @@ from bot.errors import Refusal
 from bot.settings import loading
 from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Address
-from ledger.people import People
+from ledger.directory import People
 
 # Marks the header of a table that is to go. Deleting the table itself would take the comments below it along.
 _DROP_THIS_LINE = uuid.uuid4().hex

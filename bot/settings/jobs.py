@@ -8,7 +8,7 @@ from bot.runtimes import arguments, patterns
 from bot.settings.tables import Duration, Table, matching
 from ledger.errors import Invalid
 from ledger.flows.environment import shown
-from ledger.tasks import NotifyPolicy
+from ledger.tasks.records import NotifyPolicy
 
 JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 40 small letters, digits, - and _.")]
 

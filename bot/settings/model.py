@@ -19,8 +19,8 @@ from bot.settings.agents import AgentSettings, MediaKind, MediaSettings
 from bot.settings.jobs import JobName, JobSettings
 from bot.settings.tables import Duration, Table, matching
 from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
+from ledger.directory import UNCLAIMED, People, Person
 from ledger.limits import Limits
-from ledger.people import UNCLAIMED, People, Person
 from ledger.timing import MINUTE, Timing
 
 

@@ -14,7 +14,7 @@ from adapters.contract import Adapter, Card, ConnectError, Inbound, Reply, Sugge
 from bot.errors import Refusal
 from bot.setup import prompts
 from ledger.addresses import Address
-from ledger.people import People
+from ledger.directory import People
 from ledger.timing import SECOND
 
 _CONNECT_SECONDS = 30

@@ -21,11 +21,12 @@ from bot.setup import prompts
 from bot.setup.greeter import Greeter
 from bot.setup.guides import GUIDES
 from bot.setup.tokens import Draft, settle_tokens
-from ledger import membership, tasks
 from ledger.addresses import DEFAULT_ACCOUNT, Address
-from ledger.people import UNCLAIMED
-from ledger.presence import Service
-from ledger.tasks import DeliveryStatus
+from ledger.directory import UNCLAIMED
+from ledger.maintenance import people_sync
+from ledger.nodes import Service
+from ledger.tasks import records as tasks
+from ledger.tasks.records import DeliveryStatus
 from ledger.transaction import Tx
 
 _NOTICE_TITLE = "Taskbell is set up"
@@ -89,7 +90,7 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
 async def _look_around(settings: SettingsProvider) -> tuple[Service | None, str]:
     owner = settings.rules.people.owner
     async with settings.open_ledger() as ledger:
-        await ledger.write(membership.sync)  # So that a new owner inherits nothing from an earlier one.
+        await ledger.write(people_sync.sync)  # So that a new owner inherits nothing from an earlier one.
         return await ledger.read(views.running_service), FIRST_OWNER if owner == UNCLAIMED else owner
 
 
@@ -198,7 +199,7 @@ class Introduction:
             for replacing in ((), self._replaced):
                 editing.add_id(self._settings.folder.settings, self._name, user, replacing=replacing)
                 self._settings.reload()
-                await ledger.write(membership.sync)
+                await ledger.write(people_sync.sync)
         role = ", the owner" if self._settings.rules.people.owner == self._name else ""
         print(f"✓ {user} is {self._name}{role}")
 

@@ -6,7 +6,7 @@ from pydantic import ConfigDict
 
 from bot.reports import Body, OriginBody
 from ledger.flows.records import FlowStatus, SyncMode
-from ledger.tasks import DeliveryStatus, NotifyPolicy, Runtime, Status
+from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Runtime, Status
 
 
 class Task(Body):

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from bot import task_logs
 from ledger.database import Ledger
-from ledger.tasks import Task
+from ledger.tasks.records import Task
 
 _PIECE_BYTES = 256 * 1024
 

@@ -10,11 +10,11 @@ from bot.reports import Body, Caller
 from bot.web import answers
 from bot.web.answers import answering
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
-from ledger import quotas
 from ledger.database import Ledger
 from ledger.flows import lookup as lookups
 from ledger.flows.managed import Stale
 from ledger.flows.records import Flow, FlowStatus
+from ledger.people import quotas
 
 Lookup = Annotated[str, Path(max_length=255, description="A flow id, its start, or its owner's session key.")]
 

@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bot.reports import Caller, http_status, keep_lease
 from bot.web.connections import Deadline
 from bot.web.throttle import Throttle
-from ledger import tokens
 from ledger.database import Ledger
 from ledger.errors import Ambiguous, Invalid, LedgerError, TooLarge, TooMany, TooSlow
+from ledger.people import tokens
 
 MAX_JSON_BYTES = 1024 * 1024
 MAX_JSON_DEPTH = 64

@@ -14,9 +14,10 @@ from prometheus_client.registry import Collector
 from bot import views
 from bot.accounts import State
 from bot.web.common import TheCaller, TheLedger, guarded_router
-from ledger import backlog, listing
+from ledger.delivery import stats
 from ledger.errors import Forbidden
-from ledger.tasks import Runtime, Status
+from ledger.tasks import listing
+from ledger.tasks.records import Runtime, Status
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -56,7 +57,7 @@ async def _tasks(tx: Tx) -> Metric:
 async def _outbox(tx: Tx) -> tuple[Metric, Metric]:
     depth = GaugeMetricFamily("taskbell_outbox_depth", "What waits to be sent.", labels=("queue",))
     age = GaugeMetricFamily("taskbell_outbox_oldest_age_seconds", "The longest wait so far.", labels=("queue",))
-    for name, queue in (await backlog.queues(tx)).items():
+    for name, queue in (await stats.queues(tx)).items():
         depth.add_metric((name,), queue.depth)
         age.add_metric((name,), queue.oldest_age / SECOND)
     return depth, age
@@ -64,7 +65,7 @@ async def _outbox(tx: Tx) -> tuple[Metric, Metric]:
 
 async def _delivery_delay(tx: Tx) -> Metric:
     family = Metric("taskbell_delivery_delay_seconds", "From result to delivery, over the last hour.", "summary")
-    delays = await backlog.recent_delays(tx)
+    delays = await stats.recent_delays(tx)
     for quantile in _QUANTILES:
         delay = delays[math.ceil(quantile * len(delays)) - 1] / SECOND if delays else math.nan
         family.add_sample(family.name, {"quantile": str(quantile)}, delay)

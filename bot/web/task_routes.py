@@ -14,11 +14,12 @@ from bot.web.answers import answering
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.downloads import download
 from bot.web.guard import body_of
-from ledger import files, listing, transfers
-from ledger import lookup as lookups
+from ledger import file_transfers
 from ledger.database import Ledger
 from ledger.errors import Invalid
-from ledger.tasks import Runtime, Status, Task
+from ledger.tasks import files, listing
+from ledger.tasks import lookup as lookups
+from ledger.tasks.records import Runtime, Status, Task
 
 Lookup = Annotated[str, Path(max_length=255, description="A task id, its start, a run id or a session key.")]
 _UPLOAD_SECONDS = 60
@@ -99,9 +100,9 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
     files.check_name(name)
     await ledger.read(lookups.find, lookup, caller.reach, to_change=True)
     with ExitStack() as stack:
-        data = stack.enter_context(transfers.temporary_file())
+        data = stack.enter_context(file_transfers.temporary_file())
         async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
-            await transfers.write(data, piece)
+            await file_transfers.write(data, piece)
         if name == files.LOG:
             data = stack.enter_context(await task_logs.scrubbed(data, ledger.rules().scrub))
             await task_logs.keep_end(data, files.MAX_FILE_BYTES)  # Masks can make it longer.

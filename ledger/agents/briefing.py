@@ -7,13 +7,15 @@ only the title, the outcome and the id.
 import json
 from collections.abc import Sequence
 
-from ledger import files, messages, notices, tasks
 from ledger.addresses import Address
 from ledger.agents import sessions
+from ledger.delivery import messages, notices
+from ledger.delivery.notices import Kind, Notice
 from ledger.flows import records
 from ledger.flows.records import Flow
-from ledger.notices import Kind, Notice
-from ledger.tasks import Task
+from ledger.tasks import files
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Task
 from ledger.text import clip
 from ledger.transaction import Tx
 

@@ -1,10 +1,13 @@
 """The turns that were under way when the service stopped. None resumes by itself, and each gets one true outcome."""
 
-from ledger import approvals, launches, liveness, tasks
-from ledger.agents import relay, sessions, turns
+from ledger import approvals
+from ledger.agents import heartbeat as agent_heartbeat
+from ledger.agents import sessions, turns
 from ledger.agents.turns import Kind, Turn
-from ledger.results import Outcome
-from ledger.tasks import Runtime, Status
+from ledger.delivery.results import Outcome
+from ledger.tasks import attempts, leases
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Runtime, Status
 from ledger.transaction import Tx
 
 
@@ -18,7 +21,7 @@ async def end_cut_off(tx: Tx, node: str) -> None:
     ):
         await close_turn(tx, turn, f"{cause} It may have done part of what you asked. Send your message again.")
         await sessions.update(tx, turn.session_key, tombstone=cause)
-    for attempt in await launches.claimed(tx):
+    for attempt in await attempts.claimed(tx):
         if attempt.launch.prompt and attempt.node == node:
             task = await tasks.get(tx, attempt.task_id)
             await sessions.update(tx, task.child_session_key or "", tombstone=cause)
@@ -28,14 +31,14 @@ async def end_cut_off(tx: Tx, node: str) -> None:
                 else " Retry goes on in the same session, where the agent can load it."
             )
             outcome = Outcome(Status.LOST, error=cause + hint)
-            await liveness.end_attempt(tx, task, attempt.number, outcome)
+            await leases.end_attempt(tx, task, attempt.number, outcome)
 
 
 async def close_turn(tx: Tx, turn: Turn, failure: str | None = None) -> bool:
     """Someone who spoke is told of a failure. A heartbeat's events just go out plainly."""
     was_open = await turns.close(tx, turn.id)
     await withdraw_questions(tx, turn)
-    await relay.let_go(tx, turn.id)
+    await agent_heartbeat.let_go(tx, turn.id)
     if was_open and failure and turn.kind is Kind.CHAT:
         await turns.say(tx, turn, f"⚠️ {tx.scrub(failure)}")
     return was_open

@@ -4,7 +4,8 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
-from ledger import presence, tasks
+from ledger import nodes
+from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
 MAIN = "main"
@@ -75,7 +76,7 @@ async def update(tx: Tx, session_key: str, /, **values: Any) -> None:
 async def may_run_here(tx: Tx, session_key: str | None) -> bool:
     """A session stays on its node for as long as that is serving."""
     session = await find(tx, session_key)
-    return session is None or session.node == tx.node or session.node not in await presence.other_nodes(tx)
+    return session is None or session.node == tx.node or session.node not in await nodes.other_nodes(tx)
 
 
 async def release(tx: Tx, chat_key: str) -> bool:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from ledger import notices, tasks
 from ledger.addresses import Address, Origin
 from ledger.agents import sessions
+from ledger.delivery import notices
+from ledger.delivery.notices import Facts
+from ledger.directory import session_person
 from ledger.errors import Conflict
-from ledger.notices import Facts
-from ledger.people import session_person
 from ledger.store.base import Row
+from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
 MAX_WAITING = 20

@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from ledger import presence, tasks
+from ledger import nodes
 from ledger.addresses import Origin
 from ledger.cron.schedule import Schedule
+from ledger.directory import People
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows.environment import shown
-from ledger.people import People
 from ledger.store.base import Row
+from ledger.tasks import records as tasks
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -171,5 +172,5 @@ async def due(tx: Tx) -> list[CronJob]:
 async def due_here(tx: Tx, is_scheduler: bool) -> list[CronJob]:
     """A node fires the jobs whose files it has. The scheduler fires the rest, so that none is missed in silence."""
     found = await due(tx)
-    others = await presence.other_nodes(tx) if found else []
+    others = await nodes.other_nodes(tx) if found else []
     return [job for job in found if job.payload.node not in others and (is_scheduler or job.payload.node == tx.node)]

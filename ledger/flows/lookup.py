@@ -3,15 +3,15 @@
 from contextlib import suppress
 from typing import Any
 
-from ledger import lookup as task_lookup
+from ledger.directory import board_key
 from ledger.errors import Ambiguous, NotFound
 from ledger.flows import records
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
-from ledger.listing import Counts
-from ledger.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Reach
-from ledger.people import board_key
 from ledger.scrubbing import printable
-from ledger.tasks import Task
+from ledger.tasks import lookup as task_lookup
+from ledger.tasks.listing import Counts
+from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Reach
+from ledger.tasks.records import Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 

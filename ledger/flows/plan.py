@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from ledger.approvals import Approvers
+from ledger.directory import People
 from ledger.flows import environment
-from ledger.launches import Launch, Pool
-from ledger.people import People
+from ledger.tasks.attempts import Launch, Pool
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from typing import Any
 
-from ledger import tasks
 from ledger.addresses import Origin
+from ledger.directory import UNCLAIMED, People
 from ledger.errors import NotFound
-from ledger.people import UNCLAIMED, People
 from ledger.store.base import Row
-from ledger.tasks import TITLE_WIDTH, NotifyPolicy
+from ledger.tasks import records as tasks
+from ledger.tasks.records import TITLE_WIDTH, NotifyPolicy
 from ledger.text import one_line
 from ledger.transaction import Tx
 

@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from ledger import approvals, live_cards, notices, ownership, results, tasks, transitions
+from ledger import approvals
+from ledger.delivery import live_cards, notices, results
+from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Invalid, TooLarge
 from ledger.flows import records
 from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
-from ledger.notices import Facts, Kind
-from ledger.ownership import Asking
-from ledger.results import Outcome
-from ledger.tasks import MAX_TASK_BYTES, NotifyPolicy, Status, Task
+from ledger.tasks import ownership, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import MAX_TASK_BYTES, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
 MAX_SIGNALS = 100

@@ -17,7 +17,7 @@ import asyncpg
 from ledger.errors import Unavailable
 from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, REVISION, Query, Row, Store, needs_migration
 from ledger.store.postgres_connection import APPLICATION, connect, explained, refuse_shared_sessions
-from ledger.store.silence import SilenceWatch
+from ledger.store.postgres_watchdog import SilenceWatch
 from ledger.timing import SECOND, spell_duration, system_clock
 
 WRITE_LOCK = int.from_bytes(b"taskbell")

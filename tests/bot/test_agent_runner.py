@@ -15,13 +15,14 @@ from bot.agents.runner import AgentRunner
 from bot.runtimes import asking
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import approvals, creation
+from ledger import approvals
 from ledger.addresses import Origin
 from ledger.agents import sessions, turns
-from ledger.creation import NewTask
 from ledger.errors import Unavailable
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Runtime
+from ledger.tasks import creation
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, Runtime
 from tests.fakes.waiting import until
 from tests.support.agents import SCRIPTED, do
 

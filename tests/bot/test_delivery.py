@@ -4,13 +4,15 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from ledger import notices, system_events, timeline, transfers, transitions
+from ledger import file_transfers
 from ledger.addresses import Origin
-from ledger.people import direct_session
+from ledger.delivery import notices, system_events
+from ledger.directory import direct_session
 from ledger.scrubbing import Scrubber
-from ledger.tasks import NotifyPolicy, Status
+from ledger.tasks import timeline, transitions
+from ledger.tasks.records import NotifyPolicy, Status
+from ledger.tasks.transitions import Progress
 from ledger.timing import HOUR, MINUTE
-from ledger.transitions import Progress
 from tests.fakes.waiting import until
 from tests.support.home import PLACES
 from tests.support.post_office import delivered, post_office
@@ -108,7 +110,7 @@ async def test_a_refused_result_reaches_its_requester_with_its_files(desk, fake,
     fake.refuse(places.chat)
     async with post_office(desk, fake):
         task = await desk.started("deploy", places.chat, requester="ana")
-        await transfers.store(desk, task.task_id, "report.csv", io.BytesIO(b"a,b\n"))
+        await file_transfers.store(desk, task.task_id, "report.csv", io.BytesIO(b"a,b\n"))
         await desk.finish(task, Status.FAILED, error="no capacity")
         await until(lambda: len(fake.posts) == 2)
     notice, upload = fake.posts_to(places.ana)
@@ -202,13 +204,13 @@ async def test_long_text_is_a_short_message_and_a_file(desk, fake, places):
 
 async def test_a_digests_files_come_after_it_and_a_late_file_follows(desk, fake, places):
     tasks = [await desk.started(to=places.chat) for _ in range(6)]
-    await transfers.store(desk, tasks[0].task_id, "early.txt", io.BytesIO(b"1"))
+    await file_transfers.store(desk, tasks[0].task_id, "early.txt", io.BytesIO(b"1"))
     for task in tasks:
         await desk.finish(task)
     async with post_office(desk, fake):
         await until(lambda: len(fake.posts) == 2)
         for _ in range(2):
-            await transfers.store(desk, tasks[1].task_id, "late.txt", io.BytesIO(b"2"))
+            await file_transfers.store(desk, tasks[1].task_id, "late.txt", io.BytesIO(b"2"))
         await until(lambda: len(fake.posts) == 4)
     assert "6 results" in fake.posts[0].text
     assert [post.file for post in fake.posts] == [None, ("early.txt", b"1"), None, ("late.txt", b"2")]
@@ -219,7 +221,7 @@ async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(
     fake = fakes["discord"]
     async with post_office(desk, fake):
         task = await desk.started(to="discord:channel:200")
-        await transfers.store(desk, task.task_id, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
+        await file_transfers.store(desk, task.task_id, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
         await desk.finish(task)
         told = await fake.wait_for_post("discord:channel:200", "big.bin could not be sent")
     assert f"taskbell tasks log {task.task_id} --file big.bin" in told.text
@@ -230,7 +232,7 @@ async def test_an_upload_to_slack_that_cannot_be_settled_is_labelled(desk, fakes
     fake = fakes["slack"]
     async with post_office(desk, fake, send_timeout=1000):
         task = await desk.started(to="slack:channel:C1")
-        await transfers.store(desk, task.task_id, "a.txt", io.BytesIO(b"1"))
+        await file_transfers.store(desk, task.task_id, "a.txt", io.BytesIO(b"1"))
         faults = iter([None, "drop_after_accept"])
         fake.fault = lambda: next(faults, None)
         await desk.finish(task)

@@ -2,10 +2,12 @@
 
 import pytest
 
-from ledger import maintenance, outbox, rewinding, transitions
-from ledger.tasks import NotifyPolicy
+from ledger.delivery import clock_jumps, outbox
+from ledger.maintenance import sweep
+from ledger.tasks import transitions
+from ledger.tasks.records import NotifyPolicy
+from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, MINUTE
-from ledger.transitions import Progress
 from tests.fakes.waiting import until
 from tests.support.post_office import delivered, post_office
 
@@ -20,13 +22,13 @@ async def test_a_wait_keeps_its_length_and_nothing_is_given_up(desk):
     desk.skip(DAY + MINUTE)
     await desk.write(outbox.record_not_sent, message, "flood wait", MINUTE, doubt_remains=False)
     await desk.check_in()
-    await desk.write(maintenance.settle_deliveries)
-    assert not await desk.read(rewinding.is_needed)
+    await desk.write(sweep.settle_deliveries)
+    assert not await desk.read(clock_jumps.is_needed)
     desk.skip(-DAY - MINUTE)
-    assert await desk.read(rewinding.is_needed)
-    await desk.write(rewinding.rewind)
+    assert await desk.read(clock_jumps.is_needed)
+    await desk.write(clock_jumps.rewind)
     assert await desk.read(outbox.results_due) == {ME: desk.clock() + MINUTE}
-    assert not await desk.read(rewinding.is_needed)
+    assert not await desk.read(clock_jumps.is_needed)
     assert await desk.notices("state = 'queued'") == []
 
 

@@ -4,8 +4,10 @@ import io
 
 import pytest
 
-from ledger import maintenance, outbox, transfers
-from ledger.tasks import Status
+from ledger import file_transfers
+from ledger.delivery import outbox
+from ledger.maintenance import sweep
+from ledger.tasks.records import Status
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
 from tests.support.faults import UploadFault
@@ -22,7 +24,7 @@ def desk(sqlite_desk):
 async def ended_with_files(desk, to, *names, **details):
     task = await desk.started(to=to, **details)
     for name in names:
-        await transfers.store(desk, task.task_id, name, io.BytesIO(name.encode()))
+        await file_transfers.store(desk, task.task_id, name, io.BytesIO(name.encode()))
     return await desk.finish(task)
 
 
@@ -64,7 +66,7 @@ async def test_a_tokens_two_hundred_files_hold_up_neither_the_owners_failure_nor
     async with post_office(desk, fake):
         await until(lambda: files_in(fake))
         failure = await desk.started("deploy", group)
-        await transfers.store(desk, failure.task_id, "mine.txt", io.BytesIO(b"1"))
+        await file_transfers.store(desk, failure.task_id, "mine.txt", io.BytesIO(b"1"))
         await desk.finish(failure, Status.FAILED)
         before = len(fake.posts)
         await until(lambda: "mine.txt" in files_in(fake), 40)
@@ -105,7 +107,7 @@ async def test_a_file_that_has_failed_for_a_day_is_named_with_how_to_get_it(desk
         desk.skip(DAY + MINUTE)
 
         async def told_after_a_sweep():
-            await desk.write(maintenance.settle_deliveries)
+            await desk.write(sweep.settle_deliveries)
             return fake.posts[1:]
 
         (told,) = await until(told_after_a_sweep)

@@ -17,9 +17,10 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from bot.web import connections, guard, readiness, task_routes, throttle
 from bot.web.app import Server, create_app, listen
-from ledger import lookup, sign_ins, tokens
 from ledger.errors import TooMany
 from ledger.limits import Limits
+from ledger.people import sign_ins, tokens
+from ledger.tasks import lookup
 from ledger.timing import SECOND
 from tests.fakes.waiting import until
 from tests.support.home import PEOPLE

@@ -14,9 +14,10 @@ from bot.service import Service
 from bot.settings.model import Settings
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import live_cards, presence
+from ledger import nodes
 from ledger.addresses import Address
-from ledger.tasks import NotifyPolicy
+from ledger.delivery import live_cards
+from ledger.tasks.records import NotifyPolicy
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
 from tests.support import postgres
@@ -32,8 +33,8 @@ def desk(sqlite_desk):
 
 
 async def another_node_has(desk, accounts, state):
-    health = tuple(presence.AccountHealth(*account, state, "") for account in accounts)
-    await desk.write(presence.check_in, presence.Service("other", "elsewhere", 1, health))
+    health = tuple(nodes.AccountHealth(*account, state, "") for account in accounts)
+    await desk.write(nodes.check_in, nodes.Service("other", "elsewhere", 1, health))
 
 
 async def test_a_result_for_an_account_that_only_another_node_has_is_left_to_it(desk, fakes):

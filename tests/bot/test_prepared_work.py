@@ -18,12 +18,13 @@ from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.step_files import loading, tree
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import inbound, system_events, tasks
 from ledger.addresses import Address
 from ledger.cron import jobs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
+from ledger.delivery import inbound, system_events
 from ledger.errors import Conflict, Invalid
+from ledger.tasks import records as tasks
 from tests.fakes.waiting import until
 
 ME = Address.parse("telegram:111")

@@ -2,8 +2,9 @@
 
 import pytest
 
-from ledger import approvals, outbox, question_copies
-from ledger.flows import control
+from ledger import approvals
+from ledger.delivery import outbox, question_copies
+from ledger.flows import actions
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
 from tests.support.post_office import post_office
@@ -19,7 +20,7 @@ def desk(sqlite_desk):
 
 async def settle(desk, flow, how):
     async def decide(tx):
-        await control.decide(tx, await approvals.find(tx, flow.flow_id), "ana", "approve")
+        await actions.decide(tx, await approvals.find(tx, flow.flow_id), "ana", "approve")
 
     if how == "approved by ana":
         await desk.write(decide)
@@ -27,7 +28,7 @@ async def settle(desk, flow, how):
         await desk.write(approvals.withdraw, {"flow_id": flow.flow_id})
     else:
         desk.skip(DAY + MINUTE)
-        await desk.write(control.wake, flow.flow_id)
+        await desk.write(actions.wake, flow.flow_id)
 
 
 async def has_nothing_to_send(desk):

@@ -9,7 +9,7 @@ from bot.runtimes.step_files.reading import read_plan
 from bot.runtimes.step_files.shell import Unfillable, fill_in
 from ledger.errors import Invalid
 from ledger.flows import environment
-from ledger.launches import Retry
+from ledger.tasks.attempts import Retry
 from tests.support.ledgers import PEOPLE
 
 HOSTILE = """a  b'; touch ran; ' "$(touch ran)" `touch ran` \\ * $HOME ${v}\nEOF\ntouch ran #"""

@@ -19,7 +19,7 @@ import httpx
 
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import outbox
+from ledger.delivery import outbox
 from tests.chaos.reading import Chats
 from tests.fakes.server import FAULTS
 from tests.fakes.waiting import until

@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.tasks import NotifyPolicy, Status
+from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import DAY, HOUR
 from tests.support.home import PEOPLE, finished
 from tests.support.ledgers import Desk

@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 
 from ledger.errors import Conflict, Unavailable
-from ledger.store import copying
+from ledger.store import copy_to_postgres
 from tests.support import postgres
 from tests.support.home import PEOPLE, finished
 from tests.support.manual import DOCS, block
@@ -134,7 +134,7 @@ async def test_a_bad_url_is_named_without_its_password(home, url):
 
 
 async def test_a_table_that_triggers_keep_comes_out_equal_and_is_kept_afterwards(home, url, monkeypatch):
-    upgrade = copying.upgrade
+    upgrade = copy_to_postgres.upgrade
 
     def with_a_counter(connection):
         upgrade(connection)
@@ -147,10 +147,10 @@ async def test_a_table_that_triggers_keep_comes_out_equal_and_is_kept_afterwards
         ):
             connection.exec_driver_sql(sql)
 
-    monkeypatch.setattr(copying, "upgrade", with_a_counter)
+    monkeypatch.setattr(copy_to_postgres, "upgrade", with_a_counter)
     in_sqlite(home.database, "CREATE TABLE a_tally AS SELECT 2 AS total")
     in_sqlite(home.database, "INSERT INTO known_ids VALUES ('a', 'me'), ('b', 'me')")
-    await copying.copy_to_postgres(home.database, url, lambda: None)
+    await copy_to_postgres.copy_to_postgres(home.database, url, lambda: None)
     assert await in_postgres(url, "SELECT total FROM a_tally") == [(2,)]
     await in_postgres(url, "INSERT INTO known_ids VALUES ('c', 'me')")
     assert await in_postgres(url, "SELECT total FROM a_tally") == [(3,)]
@@ -175,5 +175,5 @@ async def test_a_copy_that_fails_leaves_nothing_behind(home, url, sql, words):
 
     in_sqlite(home.database, sql)
     with pytest.raises((Conflict, Unavailable), match=words):
-        await copying.copy_to_postgres(home.database, url, last_check)
+        await copy_to_postgres.copy_to_postgres(home.database, url, last_check)
     assert await tables_in(url) == []

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from benchmarks import history
-from ledger import approvals, tasks
+from ledger import approvals
 from ledger.approvals import Approvers, Option
-from ledger.notices import Facts
+from ledger.delivery.notices import Facts
+from ledger.tasks import records as tasks
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
 from tests.support import postgres

@@ -6,15 +6,17 @@ from bot.agents import tools
 from bot.runtimes import jobs, revoking
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import creation, notices, system_events, tasks
 from ledger.addresses import Address, Origin
 from ledger.agents import briefing, sessions, turns
-from ledger.agents.relay import Narrator
-from ledger.creation import Lease
-from ledger.notices import Facts, Kind
-from ledger.tasks import Status
+from ledger.agents.heartbeat import Narrator
+from ledger.delivery import notices, system_events
+from ledger.delivery.notices import Facts, Kind
+from ledger.tasks import creation
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import Status
+from ledger.tasks.transitions import Progress, advance
 from ledger.timing import SECOND
-from ledger.transitions import Progress, advance
 from tests.support.ledgers import ACCOUNTS
 
 DM, ME = "agent:main:direct:me", "telegram:111"

@@ -4,13 +4,16 @@ from bot.agents import tools
 from bot.agents.transcript import visible
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import launches, maintenance, system_events
 from ledger.addresses import Origin
-from ledger.agents import recovery, relay, sessions, turns
-from ledger.agents.relay import Narrator
-from ledger.creation import Lease
+from ledger.agents import heartbeat as agent_heartbeat
+from ledger.agents import recovery, sessions, turns
+from ledger.agents.heartbeat import Narrator
+from ledger.delivery import system_events
 from ledger.errors import Conflict, Invalid
-from ledger.tasks import Runtime, Status, Tells
+from ledger.maintenance import sweep
+from ledger.tasks import attempts
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import Runtime, Status, Tells
 from ledger.timing import DAY, MINUTE, SECOND
 from tests.support.ledgers import ACCOUNTS, ME
 
@@ -29,12 +32,12 @@ async def heartbeat_turn(desk, key=DM):
 async def test_the_reply_or_the_plain_notice_goes_and_never_both(desk):
     in_time = await heartbeat_turn(desk)
     assert await desk.due() == []
-    await desk.write(relay.reply, in_time, "in time")
+    await desk.write(agent_heartbeat.reply, in_time, "in time")
     await desk.write(recovery.close_turn, in_time)
     late = await heartbeat_turn(desk)
     desk.skip(MINUTE)
-    await desk.write(relay.end_overdue)
-    await desk.write(relay.reply, late, "too late")
+    await desk.write(agent_heartbeat.end_overdue)
+    await desk.write(agent_heartbeat.reply, late, "too late")
     await desk.write(system_events.beat, DM, ACCOUNTS, NARRATOR)
     assert [(notice.address, notice.reply) for notice in await desk.notices()] == [
         ("telegram:111", "in time"),
@@ -43,7 +46,7 @@ async def test_the_reply_or_the_plain_notice_goes_and_never_both(desk):
 
 
 async def test_a_reply_that_its_chat_refuses_falls_back_as_the_plain_notice(desk):
-    await desk.write(relay.reply, await heartbeat_turn(desk), "words")
+    await desk.write(agent_heartbeat.reply, await heartbeat_turn(desk), "words")
     await desk.refuse_at("telegram:111")
     await desk.write(system_events.beat, DM, ACCOUNTS, NARRATOR)
     assert [(notice.address, notice.reply) for notice in await desk.notices()] == [("slack:user:U1", None)]
@@ -55,14 +58,14 @@ async def test_heartbeat_turns_are_limited_by_the_minute_and_by_silence(desk):
         for _ in range(count):
             desk.skip(pause)
             if turn := await heartbeat_turn(desk):
-                await desk.write(relay.reply, turn, "words")
+                await desk.write(agent_heartbeat.reply, turn, "words")
                 await desk.write(recovery.close_turn, turn)
             taken.append(turn is not None)
         return taken
 
     assert await turns_in(6, SECOND) == [True] * 5 + [False]
     assert await turns_in(6, MINUTE) == [True] * 5 + [False]
-    await desk.write(relay.start_afresh)
+    await desk.write(agent_heartbeat.start_afresh)
     assert await turns_in(11, MINUTE) == [True] * 10 + [False]
     await desk.speak("telegram:111")
     assert await turns_in(1, MINUTE) == [True]
@@ -94,11 +97,11 @@ async def test_a_session_has_five_children_and_eight_subagents_run_at_once(desk,
         await desk.write(spawn, key)
     with pytest.raises(Conflict, match="5 active children"):
         await desk.write(spawn, DM)
-    for offered in await desk.read(launches.ready):
-        assert await desk.write(launches.claim, offered.task_id, 1, "here")
-    assert (len(await desk.read(launches.claimed)), await desk.read(launches.ready)) == (8, [])
-    await desk.write(launches.step_aside, offered.task_id)
-    assert len(await desk.read(launches.ready)) == 1
+    for offered in await desk.read(attempts.ready):
+        assert await desk.write(attempts.claim, offered.task_id, 1, "here")
+    assert (len(await desk.read(attempts.claimed)), await desk.read(attempts.ready)) == (8, [])
+    await desk.write(attempts.step_aside, offered.task_id)
+    assert len(await desk.read(attempts.ready)) == 1
 
 
 async def test_the_children_of_a_parent_that_fails_report_for_themselves(desk):
@@ -147,7 +150,7 @@ async def test_a_subagent_with_no_child_session_has_half_an_hour(desk):
     ]
     for minutes, statuses in ((6, ["running", "lost"]), (25, ["lost", "lost"])):
         await desk.serve_for(minutes * MINUTE)
-        await maintenance.sweep(desk)
+        await sweep.sweep(desk)
         assert [(await desk.fresh(task)).status for task in made] == statuses
 
 
@@ -157,16 +160,14 @@ async def test_the_sweep_closes_ended_sessions_and_prunes_cron_runs_after_a_week
         await desk.write(sessions.ensure, key, "main", kind)
     await desk.write(sessions.update, "bound", bound_to=DM)
     await desk.started(child_session_key="long run", lease=Lease(30 * DAY))
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert {session.session_key for session in await desk.read(sessions.select, "closed_at IS NOT NULL")} == {
         "ended",
         "old run",
     }
     desk.skip(7 * DAY)
     await desk.write(sessions.update, "bound")
-    assert (
-        (await desk.read(maintenance.preview)).sessions_pruned == (await maintenance.sweep(desk)).sessions_pruned == 2
-    )
+    assert (await desk.read(sweep.preview)).sessions_pruned == (await sweep.sweep(desk)).sessions_pruned == 2
     assert {session.session_key for session in await desk.read(sessions.select, "TRUE")} == {
         "bound",
         "long run",

@@ -3,13 +3,15 @@ import json
 import pytest
 
 from bot.chat import approval_cards
-from ledger import approvals, launches, tasks, timeline
+from ledger import approvals
 from ledger.approvals import Approvers
+from ledger.delivery.notices import Facts
 from ledger.errors import Forbidden
-from ledger.flows import control, lookup, steps
+from ledger.flows import actions, engine, lookup
 from ledger.flows.plan import Plan
-from ledger.notices import Facts
-from ledger.tasks import Status
+from ledger.tasks import attempts, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, MINUTE
 from tests.ledger.test_flows import at_the_gate, decide, on_fresh
 from tests.support.ledgers import ME, person
@@ -63,9 +65,9 @@ async def test_a_retry_asks_again_once_the_approval_has_lapsed(desk, shop, later
     await shop.run_next(Status.FAILED)
     await shop.tick()
     desk.skip(later)
-    assert (await on_fresh(desk, steps.retry, flow)).status == status
+    assert (await on_fresh(desk, engine.retry, flow)).status == status
     if status == "waiting":
-        assert await desk.read(launches.ready) == []
+        assert await desk.read(attempts.ready) == []
         assert (await decide(desk, flow.flow_id, "me", "approve")).preview == "v1.4"
     assert await shop.run_next() == "ship"
 
@@ -78,7 +80,7 @@ async def test_asking_again_runs_no_finished_step_again(desk, shop):
     assert [await shop.run_next(), await shop.run_next(Status.FAILED)] == ["a", "b"]
     await shop.tick()
     desk.skip(HOUR)
-    await on_fresh(desk, steps.retry, flow)
+    await on_fresh(desk, engine.retry, flow)
     await decide(desk, flow.flow_id, "me", "approve")
     assert await shop.run_next() == "b"
     assert (await desk.read(lookup.task_counts, await shop.fresh(flow))).total == 4
@@ -87,7 +89,7 @@ async def test_asking_again_runs_no_finished_step_again(desk, shop):
 async def test_the_settled_card_and_the_guarded_steps_timeline_keep_the_decision(desk, shop):
     flow = await at_the_gate(shop, WITHIN_AN_HOUR)
     question = await desk.read(approvals.find, flow.flow_id)
-    card = approval_cards.settled(await desk.write(control.decide, question, "ana", "approve", on_behalf=True))
+    card = approval_cards.settled(await desk.write(actions.decide, question, "ana", "approve", on_behalf=True))
     verdict = "approved at the terminal, on behalf of ana"
     assert (card.text, card.output, card.facts, card.buttons) == ("Ship it?", "v1.4", verdict, ())
     events = await desk.read(timeline.of, (await shop.claim()).task_id)
@@ -143,6 +145,6 @@ async def test_a_plan_stored_without_templates_keeps_its_env_and_hides_its_secre
     stored["env"] = {"AS_TYPED": "${HOME}", "API_TOKEN": "correct-horse"}
     assert Plan.from_json(json.dumps(stored)).secrets == ["correct-horse"]
     await desk.write(lambda tx: tx.update("flow_runs", flow.link, plan_json=json.dumps(stored)))
-    await on_fresh(desk, control.signal, flow, "go")
+    await on_fresh(desk, actions.signal, flow, "go")
     launch = (await shop.claim()).launch
     assert (launch.env, launch.env_templates) == (stored["env"], [])

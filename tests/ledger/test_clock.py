@@ -5,17 +5,19 @@ from dataclasses import replace
 import pytest
 
 from bot.runtimes import cron
-from ledger import clock_repair, launches, liveness, presence, transitions, watches
+from ledger import nodes
 from ledger.clock import BELIEVE_AFTER, SteadyClock
-from ledger.creation import Lease
-from ledger.cron import jobs
+from ledger.cron import jobs, watches
 from ledger.cron.jobs import Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.flows import records
-from ledger.launches import Launch, Pool, Retry
-from ledger.tasks import Status
+from ledger.maintenance import clock_jumps
+from ledger.tasks import attempts, leases, transitions
+from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import Status
+from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
-from ledger.transitions import Progress
 from tests.ledger.test_cron import add, slots
 
 
@@ -81,7 +83,7 @@ def test_a_process_that_starts_in_a_jump_takes_the_services_time_if_that_is_rece
 
 async def jump(desk, duration):
     desk.skip(duration)
-    await desk.write(clock_repair.follow_clock)
+    await desk.write(clock_jumps.follow_clock)
     await desk.check_in()
 
 
@@ -112,14 +114,14 @@ async def test_tasks_and_watches_resume_after_a_day_ahead(desk, is_seen_by_the_l
     await desk.change(transitions.advance, held, Progress("tomorrow"))
     ended = await desk.ended(label="sync", expect_every=HOUR)
     desk.skip(-DAY)
-    await desk.write(clock_repair.follow_clock, was_ahead=not is_seen_by_the_ledger)
+    await desk.write(clock_jumps.follow_clock, was_ahead=not is_seen_by_the_ledger)
     now = desk.clock()
     assert ((await desk.fresh(held)).lease_expires_at, (await desk.fresh(timed)).deadline_at) == (
         now + MINUTE,
         now + HOUR,
     )
     assert (await desk.change(transitions.advance, held, Progress("today"))).progress_summary == "today"
-    assert ((await desk.fresh(ended)).ended_at, await desk.read(presence.last_seen)) == (now, now)
+    assert ((await desk.fresh(ended)).ended_at, await desk.read(nodes.last_seen)) == (now, now)
     assert await desk.read(watches.next_due_at) == now + HOUR + MINUTE
 
 
@@ -128,9 +130,9 @@ async def test_a_retry_pause_ends_on_time_after_a_day_ahead(desk, shop):
     await jump(desk, DAY)
     await desk.new(launch=(Launch(["true"], "/", retry=Retry(2)), Pool("pool")))
     await shop.run_next(Status.FAILED)
-    pause = await desk.read(launches.next_retry_at) - desk.clock()
+    pause = await desk.read(attempts.next_retry_at) - desk.clock()
     await jump(desk, -DAY)
-    assert await desk.read(launches.next_retry_at) == desk.clock() + pause
+    assert await desk.read(attempts.next_retry_at) == desk.clock() + pause
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ async def test_a_clock_that_is_behind_for_a_while_ends_nothing_and_rewrites_no_h
     held, timed, ended = await desk.started(lease=Lease(MINUTE)), await desk.started(timeout=HOUR), await desk.ended()
     await jump(desk, -3 * DAY)
     await jump(desk, 3 * DAY)
-    await desk.write(liveness.end_overdue)
+    await desk.write(leases.end_overdue)
     await shop.tick()
     assert [(await desk.fresh(task)).status for task in (held, timed)] == ["running", "running"]
     assert ((await desk.fresh(ended)).ended_at, await desk.notices("kind = 'alert'")) == (ended.ended_at, [])

@@ -5,11 +5,12 @@ from functools import partial
 
 import pytest
 
-from ledger import audit, launches, liveness
-from ledger.launches import Launch, Pool, Prompt, Retry
+from ledger.delivery.results import Outcome
 from ledger.limits import Limits
-from ledger.results import Outcome
-from ledger.tasks import SERVICE, Status
+from ledger.maintenance import audit
+from ledger.tasks import attempts, leases
+from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
+from ledger.tasks.records import SERVICE, Status
 from ledger.timing import DAY, MINUTE
 
 COMMAND = Launch(["true"])
@@ -25,15 +26,15 @@ async def add(desk, *pools, launch=COMMAND):
 
 
 async def ready(desk):
-    return [attempt.task_id for attempt in await desk.read(launches.ready)]
+    return [attempt.task_id for attempt in await desk.read(attempts.ready)]
 
 
 async def claim(desk, task, number=1):
-    return await desk.write(launches.claim, task.task_id, number, "here")
+    return await desk.write(attempts.claim, task.task_id, number, "here")
 
 
 async def end(desk, task, status=Status.SUCCEEDED):
-    await desk.change(partial(liveness.end_attempt, number=1, outcome=Outcome(status)), task)
+    await desk.change(partial(leases.end_attempt, number=1, outcome=Outcome(status)), task)
 
 
 async def test_the_rest_wait_in_order_and_are_neither_stale_nor_lost(desk):
@@ -42,7 +43,7 @@ async def test_the_rest_wait_in_order_and_are_neither_stale_nor_lost(desk):
     assert await claim(desk, first) and await claim(desk, second)
     assert (await ready(desk), await claim(desk, third)) == ([], None)
     await desk.serve_for(2 * DAY)
-    await desk.write(liveness.end_overdue)
+    await desk.write(leases.end_overdue)
     assert (await desk.fresh(third)).status is Status.QUEUED
     assert {finding.subject.task_id for finding in await desk.read(audit.findings)} <= {first.task_id, second.task_id}
     await end(desk, first)
@@ -82,7 +83,7 @@ async def test_each_node_has_its_own_places(desk):
 async def test_a_command_that_waits_for_other_work_gives_up_its_place_for_that_attempt(desk):
     first, second, third = await add(desk, *"abc", launch=replace(COMMAND, retry=Retry(2)))
     assert await claim(desk, first) and await claim(desk, second)
-    await desk.write(launches.give_up_place, first.task_id)
+    await desk.write(attempts.give_up_place, first.task_id)
     assert await claim(desk, third)
     await end(desk, first, Status.FAILED)
     desk.skip(MINUTE)

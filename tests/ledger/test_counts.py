@@ -4,9 +4,11 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-from ledger import listing, maintenance, membership, tasks
-from ledger.listing import Filter
-from ledger.tasks import NotifyPolicy, Runtime, Status
+from ledger.maintenance import people_sync, sweep
+from ledger.tasks import listing
+from ledger.tasks import records as tasks
+from ledger.tasks.listing import Filter
+from ledger.tasks.records import NotifyPolicy, Runtime, Status
 from ledger.timing import HOUR, MINUTE, Timing
 
 CHANNEL = "agent:main:slack:channel:C1"
@@ -43,9 +45,9 @@ async def test_they_follow_ends_expiry_pruning_and_merged_sessions(desk):
         if status := chance.choice((None, Status.SUCCEEDED, Status.FAILED, Status.LOST)):
             await desk.finish(task, status)
         if step == 30:
-            await desk.write(membership.merge_sessions, CHANNEL, MOVED)
+            await desk.write(people_sync.merge_sessions, CHANNEL, MOVED)
         if step % 20 == 19:
-            assert (await maintenance.sweep(desk)).pruned
+            assert (await sweep.sweep(desk)).pruned
         desk.skip(chance.randrange(6 * MINUTE))
         await desk.read(check)
     await desk.write(lambda tx: tx.run("DELETE FROM task_runs"))

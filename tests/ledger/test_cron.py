@@ -4,15 +4,19 @@ from dataclasses import replace
 import pytest
 
 from bot.runtimes import cron, retrying
-from ledger import approvals, launches, maintenance, tasks, transitions, watches
+from ledger import approvals
 from ledger.addresses import Origin
-from ledger.creation import Lease
-from ledger.cron import history, jobs
+from ledger.cron import jobs, watches
+from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.errors import Conflict
 from ledger.flows import records
-from ledger.tasks import Status
+from ledger.maintenance import sweep
+from ledger.tasks import attempts, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import Status
 from ledger.timing import HOUR, MINUTE
 from tests.support.ledgers import Desk
 
@@ -26,7 +30,7 @@ async def add(desk, every=HOUR, payload=None, **details):
 
 
 async def slots(desk, job):
-    runs = await desk.read(history.runs_of, job, 1000)
+    runs = await desk.read(cron_runs.runs_of, job, 1000)
     return [
         (run["status"], (run["slotAt"] - job.schedule.start) // MINUTE if "slotAt" in run else None)
         for run in reversed(runs)
@@ -211,7 +215,7 @@ async def test_cancelling_a_cron_run_cancels_its_waiting_flow(desk, shop):
     job = await add(desk, payload=Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/"))
     await desk.change(transitions.cancel, await desk.write(cron.run_now, await cron.prepare(shop.settings, job)), "me")
     (flow,) = await desk.read(records.select, "TRUE")
-    assert ((await shop.fresh(flow)).status, await desk.notices(), await desk.read(launches.ready)) == (
+    assert ((await shop.fresh(flow)).status, await desk.notices(), await desk.read(attempts.ready)) == (
         "cancelled",
         [],
         [],
@@ -237,7 +241,7 @@ async def test_a_label_that_stops_running_is_told_once(desk):
     async def alerts_after(duration):
         desk.skip(duration)
         await desk.write(watches.tell_overdue)
-        await maintenance.sweep(desk)
+        await sweep.sweep(desk)
         return [notice.facts.text for notice in await desk.notices("kind = 'alert'")]
 
     long_run = await desk.started(label="backup", expect_every=HOUR, lease=Lease(HOUR))

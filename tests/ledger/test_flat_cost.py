@@ -14,14 +14,17 @@ from bot.runtimes import clockwork
 from bot.service import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import audit, backlog, launches, listing, liveness, lookup, maintenance, membership, outbox, rewinding
 from ledger.agents import briefing, recovery, turns
+from ledger.delivery import clock_jumps, outbox, stats
+from ledger.directory import direct_session
 from ledger.flows.lookup import idle_on_board
-from ledger.listing import Filter
-from ledger.people import direct_session
-from ledger.store import copying
+from ledger.maintenance import audit, people_sync
+from ledger.maintenance import sweep as maintenance
+from ledger.store import copy_to_postgres
 from ledger.store.postgres import PostgresStore
-from ledger.tasks import Status
+from ledger.tasks import attempts, leases, listing, lookup
+from ledger.tasks.listing import Filter
+from ledger.tasks.records import Status
 from ledger.timing import DAY, system_clock
 from tests.support.home import PEOPLE
 from tests.support.ledgers import Desk
@@ -41,13 +44,13 @@ async def lifecycle(desk):
 
 async def start_up(desk):
     await desk.check_in()
-    await desk.write(membership.sync)
+    await desk.write(people_sync.sync)
     await desk.write(recovery.end_cut_off, "node")
 
 
 async def sweep(desk):
     await desk.write(maintenance.settle_deliveries)
-    await desk.write(liveness.end_on_gone_nodes)
+    await desk.write(leases.end_on_gone_nodes)
     await maintenance.sweep(desk)
 
 
@@ -63,8 +66,8 @@ OPERATIONS = {
     "board": reading(listing.board, MINE),
     "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
     "flows on the board": reading(idle_on_board, MINE),
-    "overdue": reading(liveness.count_overdue),
-    "abandoned": reading(launches.unheard_of),
+    "overdue": reading(leases.count_overdue),
+    "abandoned": reading(attempts.unheard_of),
     "lookup by run id": reading(lookup.find, "run-3779b1"),
     "snapshot": reading(listing.snapshot, MINE),
     "counts": reading(listing.counts),
@@ -88,10 +91,10 @@ OPERATIONS = {
     "findings": reading(audit.findings),
     "whether an agent started it": reading(briefing.was_started_by_agent, "bcdfgh"),
     "the turns that run here": reading(turns.running_here),
-    "ready to start": reading(launches.ready),
-    "queues": reading(backlog.queues),
+    "ready to start": reading(attempts.ready),
+    "queues": reading(stats.queues),
     "what the sender looks for": reading(sender._due),
-    "times ahead of the clock": reading(rewinding.is_needed),
+    "times ahead of the clock": reading(clock_jumps.is_needed),
 }
 
 
@@ -132,7 +135,7 @@ def count_steps(patch):
 
 async def meet_people(database):
     async with Desk(database) as desk:
-        await desk.write(membership.sync)  # The first meeting with a person does look through history.
+        await desk.write(people_sync.sync)  # The first meeting with a person does look through history.
 
 
 async def steps_by_statement(path, operation, monkeypatch):
@@ -186,7 +189,7 @@ async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
         return rows
 
     with scratch_database() as url:
-        await copying.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
+        await copy_to_postgres.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
         await meet_people(url)
         monkeypatch.setattr(PostgresStore, "_query", counting)
         async with Desk(url) as desk:

@@ -2,16 +2,19 @@ import asyncio
 
 import pytest
 
-from ledger import approvals, audit, launches, maintenance, tasks, transitions
+from ledger import approvals
 from ledger.addresses import Origin
 from ledger.errors import Conflict, Forbidden, Invalid, NotFound
-from ledger.flows import control, lookup, managed, records, steps
+from ledger.flows import actions, engine, lookup, managed, records
 from ledger.flows import transitions as flows
 from ledger.flows.plan import Gate, Plan, Step
-from ledger.launches import Launch, Pool, Retry
-from ledger.lookup import EVERYTHING, Reach
-from ledger.ownership import Asking
-from ledger.tasks import SERVICE, Runtime, Status
+from ledger.maintenance import audit, sweep
+from ledger.tasks import attempts, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.lookup import EVERYTHING, Reach
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, Runtime, Status
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
 from tests.support.ledgers import ANA, ME, Desk, person
 
@@ -32,7 +35,7 @@ async def on_fresh(ledger, operation, flow, *args):
 
 async def decide(ledger, ref, name, kind):
     async def write(tx):
-        return await control.decide(tx, await control.find_approval(tx, ref, name, EVERYTHING), name, kind)
+        return await actions.decide(tx, await actions.find_approval(tx, ref, name, EVERYTHING), name, kind)
 
     return await ledger.write(write)
 
@@ -84,14 +87,14 @@ async def test_a_managed_flows_tasks_inherit_and_its_cancel_is_final(desk):
 async def test_a_managed_wait_ends_by_its_time_or_by_a_signal_even_an_early_one(desk, shop):
     flow = await managed_flow(desk)
     flow = await on_fresh(desk, managed.patch, flow, 0, {"wait_json": {"until": desk.clock() + HOUR}})
-    assert (await on_fresh(desk, control.signal, flow, "green", {"build": 7})).status == "waiting"
+    assert (await on_fresh(desk, actions.signal, flow, "green", {"build": 7})).status == "waiting"
     desk.skip(HOUR)
     flow = await shop.fresh(flow)
     assert (flow.status, flow.wait) == ("running", {})
     flow = await on_fresh(desk, managed.patch, flow, flow.revision, {"wait_json": {"event": "green"}})
     assert (flow.status, flow.signals[0]["payload"]) == ("running", {"build": 7})
     flow = await on_fresh(desk, managed.patch, flow, flow.revision, {"wait_json": {"event": "green"}})
-    assert (flow.status, (await on_fresh(desk, control.signal, flow, "green")).status) == ("waiting", "running")
+    assert (flow.status, (await on_fresh(desk, actions.signal, flow, "green")).status) == ("waiting", "running")
 
 
 async def test_a_mirrored_flow_follows_its_task_and_goes_with_it(desk):
@@ -112,9 +115,9 @@ async def test_a_mirrored_flow_follows_its_task_and_goes_with_it(desk):
         1,
     )
     await desk.accept_at("telegram:111")
-    assert (await maintenance.sweep(desk)).flows_pruned == 0
+    assert (await sweep.sweep(desk)).flows_pruned == 0
     desk.skip(7 * DAY)
-    assert await desk.read(maintenance.preview) == await maintenance.sweep(desk) == maintenance.Swept(0, 0, 1, 0, 1)
+    assert await desk.read(sweep.preview) == await sweep.sweep(desk) == sweep.Swept(0, 0, 1, 0, 1)
 
 
 async def test_a_failed_step_fails_the_flow_and_retry_goes_on_from_it(desk, shop):
@@ -122,7 +125,7 @@ async def test_a_failed_step_fails_the_flow_and_retry_goes_on_from_it(desk, shop
     assert [await shop.run_next(), await shop.run_next(Status.FAILED)] == ["a", "b"]
     flow = await shop.fresh(flow)
     assert (flow.status, flow.current_step, flow.error) == ("failed", "b", "Step b: It broke.")
-    assert len(await at_once(desk, *[lambda own: on_fresh(own, steps.retry, flow)] * 3)) == 1
+    assert len(await at_once(desk, *[lambda own: on_fresh(own, engine.retry, flow)] * 3)) == 1
     assert [await shop.run_next(), await shop.run_next()] == ["b", "c"]
     assert (await shop.fresh(flow)).status == "succeeded"
     assert [(notice.facts.status, notice.facts.retry) for notice in await desk.notices()] == [
@@ -142,9 +145,9 @@ async def test_a_step_that_is_lost_or_gives_no_json_blocks_the_flow(desk, shop, 
         True,
     )
     desk.skip(2 * DAY)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert await desk.read(tasks.get, flow.blocked_task_id)
-    await on_fresh(desk, steps.retry, flow)
+    await on_fresh(desk, engine.retry, flow)
     assert [await shop.run_next(printed=b"{}"), await shop.run_next()] == ["a", "b"]
 
 
@@ -153,8 +156,8 @@ async def test_waits(desk, shop):
         "steps: [{id: a, wait: 10m}, {id: b, wait: green}, {id: c, wait: {event: green, timeout: 1h}}]"
     )
     with pytest.raises(Invalid, match="It waits for: green"):
-        await on_fresh(desk, control.signal, flow, "gren")
-    assert (await on_fresh(desk, control.signal, flow, "green")).current_step == "a"
+        await on_fresh(desk, actions.signal, flow, "gren")
+    assert (await on_fresh(desk, actions.signal, flow, "green")).current_step == "a"
     desk.skip(10 * MINUTE)
     assert (await shop.fresh(flow)).current_step == "c"
     desk.skip(HOUR)
@@ -176,7 +179,7 @@ async def test_approve_and_reject_together_give_one_decision(desk, shop):
     )
     flow = await shop.fresh(flow)
     assert (flow.status, won.verdict) in [("running", "approved by ana"), ("cancelled", "rejected by me")]
-    assert len(await desk.read(launches.ready)) == won.is_approved
+    assert len(await desk.read(attempts.ready)) == won.is_approved
 
 
 async def test_only_an_approver_decides_and_a_dm_flow_asks_each_in_their_own_dm(desk, shop):
@@ -187,7 +190,7 @@ async def test_only_an_approver_decides_and_a_dm_flow_asks_each_in_their_own_dm(
     with pytest.raises(Forbidden, match="Only me or op can decide"):
         await decide(desk, flow.flow_id, "ana", "approve")
     with pytest.raises(NotFound):
-        await desk.read(control.find_approval, flow.flow_id, "bo", Reach.of_chat("agent:main:direct:bo", "bo"))
+        await desk.read(actions.find_approval, flow.flow_id, "bo", Reach.of_chat("agent:main:direct:bo", "bo"))
     await desk.set_people(ME, ANA)
     with pytest.raises(Forbidden):
         await decide(desk, flow.flow_id, "op", "approve")
@@ -211,12 +214,12 @@ async def test_an_expired_approval_cancels_the_flow_and_cannot_be_given_late(des
 
 async def test_a_flow_that_ran_out_of_time_at_a_question_asks_again_without_running_its_command(desk, shop):
     gated = Step("plan", Launch(["x"], pipes="text"), gate=Gate())
-    flow = await desk.write(steps.start, Plan("x", (gated, Step("ship", Launch(["x"]))), timeout=HOUR), Asking())
+    flow = await desk.write(engine.start, Plan("x", (gated, Step("ship", Launch(["x"]))), timeout=HOUR), Asking())
     await shop.run_next(printed=b"the plan")
     assert (await shop.fresh(flow)).wait["until"] == desk.clock() + HOUR
     desk.skip(HOUR)
     assert (await shop.fresh(flow)).status == "failed"
-    assert ((await on_fresh(desk, steps.retry, flow)).status, await desk.read(launches.ready)) == ("waiting", [])
+    assert ((await on_fresh(desk, engine.retry, flow)).status, await desk.read(attempts.ready)) == ("waiting", [])
 
 
 async def test_an_old_button_cannot_answer_a_later_question(desk, shop):
@@ -235,15 +238,15 @@ async def test_attempts_never_overlap_and_a_repeated_report_counts_once(desk, sh
     work = (Launch(["x"], retry=Retry(attempts=2)), Pool("job"))
     first, second = [await desk.new(to="telegram:111", launch=work, created_by=SERVICE) for _ in range(2)]
     attempt = await shop.claim()
-    assert await desk.write(launches.claim, first.task_id, 1, "another") is None
+    assert await desk.write(attempts.claim, first.task_id, 1, "another") is None
     for _ in range(2):
         assert (await shop.end(attempt, Status.LOST)).status == "running"
-    assert await desk.read(launches.ready) == []
+    assert await desk.read(attempts.ready) == []
     desk.skip(SECOND)
     again = await shop.claim()
     assert (again.task_id, (await shop.end(attempt, Status.LOST)).status) == (first.task_id, "running")
     await desk.change(transitions.cancel, first, "me")
-    assert await desk.read(launches.ready) == []
+    assert await desk.read(attempts.ready) == []
     await shop.end(again, Status.CANCELLED)
     assert (await shop.claim()).task_id == second.task_id
 
@@ -272,8 +275,8 @@ async def test_every_flow_finding_and_what_the_sweep_does(desk):
     assert found == {(flow.flow_id, code) for codes, flow in made.items() for code in codes.split()}
     assert len(await desk.read(lookup.page, None, 10)) == 6
     assert (await on_fresh(desk, flows.cancel, broken, "Cancelled.")).is_readable
-    assert (await maintenance.sweep(desk)).flows_reconciled == 1
+    assert (await sweep.sweep(desk)).flows_reconciled == 1
     desk.skip(7 * DAY)
-    swept = await maintenance.sweep(desk)
+    swept = await sweep.sweep(desk)
     assert (swept.flows_reconciled, swept.flows_pruned, await desk.read(audit.findings)) == (3, 1, [])
     assert (await desk.read(records.get, made["stale_waiting"].flow_id)).status == "lost"

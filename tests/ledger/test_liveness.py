@@ -4,18 +4,21 @@ import pytest
 
 from bot import reports
 from bot.reports import Advance, Caller
-from ledger import audit, files, listing, liveness, maintenance, tasks, transfers, transitions
-from ledger.creation import Lease
+from ledger import file_transfers
 from ledger.errors import NotFound
-from ledger.tasks import NotifyPolicy, Status
+from ledger.maintenance import audit, sweep
+from ledger.tasks import files, leases, listing, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import NotifyPolicy, Status
+from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
-from ledger.transitions import Progress
 
 LEASE = Lease(30 * SECOND, "operator", "laptop", 4242)
 
 
 async def status_after_sweep(desk, task):
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     return (await desk.fresh(task)).status
 
 
@@ -70,7 +73,7 @@ async def test_work_without_a_lease_times_out_after_a_day_and_takes_its_children
     task = await desk.started()
     child = await desk.started(parent=task, lease=Lease(3 * DAY))
     await desk.serve_for(DAY - 1)
-    assert await desk.read(liveness.count_overdue) == 0
+    assert await desk.read(leases.count_overdue) == 0
     await desk.serve_for(1)
     assert (await status_after_sweep(desk, task), (await desk.fresh(child)).status) == ("timed_out", "cancelled")
 
@@ -79,7 +82,7 @@ async def test_work_without_a_lease_times_out_after_a_day_and_takes_its_children
 async def test_a_result_that_comes_late_is_told_once(desk, given_up_as):
     task = await desk.started(to="telegram:111", lease=LEASE if given_up_as == "lost" else None, timeout=HOUR)
     await desk.serve_for(10 * MINUTE if given_up_as == "lost" else HOUR)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     await desk.accept_at("telegram:111")
     for summary in ("done", "done", "done, really"):
         task = await desk.finish(task, summary=summary)
@@ -111,24 +114,24 @@ async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
 async def test_retention(desk):
     lost = await lost_task(desk)
     told, owed = await desk.ended(to="telegram:111"), await desk.ended(to="telegram:222")
-    await transfers.store(desk, told.task_id, files.LOG, io.BytesIO(b"log"))
+    await file_transfers.store(desk, told.task_id, files.LOG, io.BytesIO(b"log"))
     await desk.accept_at("telegram:111")
     await desk.accept_at("telegram:111")
     for days, kept in ((1, [False, True, True]), (6, [False, False, True]), (24, [False, False, False])):
         desk.skip(days * DAY)
-        preview = await desk.read(maintenance.preview)
-        assert preview == await maintenance.sweep(desk) == maintenance.Swept(0, 0, 1)
+        preview = await desk.read(sweep.preview)
+        assert preview == await sweep.sweep(desk) == sweep.Swept(0, 0, 1)
         assert [await exists(desk, task) for task in (lost, told, owed)] == kept
     for table in ("task_events", "task_file_chunks", "notices", "messages", "message_notices", "audiences"):
         assert await desk.read(lambda tx, table=table: tx.value(f"SELECT count(*) FROM {table}")) == 0
 
 
 async def test_the_sweep_gets_through_more_than_one_batch(desk):
-    count = 2 * maintenance._PRUNED_AT_ONCE + 1
+    count = 2 * sweep._PRUNED_AT_ONCE + 1
     for _ in range(count):
         await desk.ended(notify_policy=NotifyPolicy.SILENT)
     desk.skip(8 * DAY)
-    assert (await maintenance.sweep(desk)).pruned == count
+    assert (await sweep.sweep(desk)).pruned == count
     assert await desk.read(tasks.select, "TRUE") == []
 
 
@@ -178,7 +181,7 @@ async def test_every_finding_comes_with_errors_first_then_the_oldest(desk):
     assert all(finding.fix.startswith("taskbell tasks ") for finding in await desk.read(audit.findings))
     summary = (await desk.read(audit.summary)).to_json()
     assert (summary["total"], summary["errors"], summary["warnings"], summary["byCode"]["lost"]) == (8, 2, 6, 2)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert not {"missing_cleanup", "inconsistent_timestamps"} & {code for _, code in await findings(desk)}
 
 

@@ -11,19 +11,22 @@ import pytest
 
 from bot.cli import watching
 from bot.runtimes.commands import attempt
-from ledger import creation, launches, liveness, outbox, presence, tasks, transitions
+from ledger import nodes
 from ledger.addresses import Origin
 from ledger.agents import recovery, sessions, turns
-from ledger.creation import NewTask
 from ledger.database import Ledger
+from ledger.delivery import outbox
+from ledger.delivery.results import Outcome
 from ledger.errors import Unavailable
-from ledger.flows import records, steps
+from ledger.flows import engine, records
 from ledger.flows.plan import Plan, Step
-from ledger.launches import Launch, Pool, Prompt, Retry
-from ledger.ownership import Asking
-from ledger.results import Outcome
 from ledger.store import postgres as postgres_store
-from ledger.tasks import Status
+from ledger.tasks import attempts, creation, leases, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import Status
 from ledger.timing import MINUTE, SECOND
 from taskbell_client.transport import Unreachable
 from tests.support import postgres
@@ -34,14 +37,14 @@ ME = "telegram:111"
 
 async def act_as(desk, node):
     desk.current_rules = replace(desk.current_rules, node=node)
-    await desk.write(presence.check_in, presence.Service(node, "host", 1))
+    await desk.write(nodes.check_in, nodes.Service(node, "host", 1))
 
 
 async def serve_alone(desk, node, duration):
     for _ in range(duration // (10 * SECOND)):
         desk.skip(10 * SECOND)
         await act_as(desk, node)
-    await desk.write(liveness.end_on_gone_nodes)
+    await desk.write(leases.end_on_gone_nodes)
 
 
 async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(desk):
@@ -61,17 +64,17 @@ async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(desk)
 async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(desk):
     await act_as(desk, "a")
     task = await desk.write(creation.create, NewTask("x", Asking(), launch=(Launch(["x"], retry=Retry(3)), Pool("x"))))
-    assert await desk.write(launches.offer, task.task_id)
+    assert await desk.write(attempts.offer, task.task_id)
     await act_as(desk, "b")
-    assert (await desk.read(launches.ready), await desk.write(launches.offer, task.task_id)) == ([], False)
+    assert (await desk.read(attempts.ready), await desk.write(attempts.offer, task.task_id)) == ([], False)
     desk.skip(11 * SECOND)
-    assert await desk.write(launches.offer, task.task_id)
-    assert await desk.write(launches.claim, task.task_id, 1, "host")
+    assert await desk.write(attempts.offer, task.task_id)
+    assert await desk.write(attempts.claim, task.task_id, 1, "host")
     await serve_alone(desk, "a", 4 * MINUTE)
     assert (await desk.fresh(task)).is_live
     await serve_alone(desk, "a", 2 * MINUTE)
     assert (await desk.fresh(task)).error == "The node b stopped answering. It may still be running there."
-    assert (await desk.read(launches.unheard_of), (await desk.read(launches.of, task.task_id)).state) == ([], "over")
+    assert (await desk.read(attempts.unheard_of), (await desk.read(attempts.of, task.task_id)).state) == ([], "over")
 
 
 async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_attempt(desk):
@@ -93,10 +96,10 @@ async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_atte
 
 async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(desk):
     task = await desk.new(launch=(Launch(["x"]), Pool("x")))
-    await desk.write(launches.claim, task.task_id, 1, "host", "holder")
+    await desk.write(attempts.claim, task.task_id, 1, "host", "holder")
     await desk.change(transitions.cancel, task, "me")
-    assert await desk.write(launches.claim, task.task_id, 1, "host", "holder") is None
-    assert await desk.read(launches.claimed) == []
+    assert await desk.write(attempts.claim, task.task_id, 1, "host", "holder") is None
+    assert await desk.read(attempts.claimed) == []
 
 
 async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
@@ -119,7 +122,7 @@ async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(desk):
     await act_as(desk, "a")
     launch = Launch(prompt=Prompt("main", "x"), retry=Retry(3))
     task = await desk.write(creation.create, NewTask("x", Asking(), launch=(launch, Pool("x"))))
-    await desk.write(launches.claim, task.task_id, 1, "host")
+    await desk.write(attempts.claim, task.task_id, 1, "host")
     await act_as(desk, "b")
     await desk.write(recovery.end_cut_off, "a")
     assert (await desk.fresh(task)).status is Status.LOST
@@ -128,34 +131,34 @@ async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(desk):
 async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(desk):
     await act_as(desk, "a")
     first, second = [await desk.new(launch=(Launch(["x"]), Pool("x"))) for _ in range(2)]
-    await desk.write(launches.claim, first.task_id, 1, "host")
+    await desk.write(attempts.claim, first.task_id, 1, "host")
     await desk.change(transitions.cancel, first, "me")
     await serve_alone(desk, "b", 4 * MINUTE)
-    assert await desk.read(launches.ready) == []
+    assert await desk.read(attempts.ready) == []
     await serve_alone(desk, "b", 2 * MINUTE)
-    assert [attempt.task_id for attempt in await desk.read(launches.ready)] == [second.task_id]
+    assert [attempt.task_id for attempt in await desk.read(attempts.ready)] == [second.task_id]
     assert (await desk.fresh(first)).status is Status.CANCELLED
 
 
 async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(desk):
     await act_as(desk, "a")
-    flow = await desk.write(steps.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Asking())
+    flow = await desk.write(engine.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Asking())
     (task,) = await desk.read(records.tasks_of, flow)
-    await desk.write(launches.claim, task.task_id, 1, "host")
-    await desk.change(liveness.end_attempt, task, 1, Outcome(Status.SUCCEEDED))
+    await desk.write(attempts.claim, task.task_id, 1, "host")
+    await desk.change(leases.end_attempt, task, 1, Outcome(Status.SUCCEEDED))
 
     async def move(how):
         return await desk.write(how, await desk.read(records.get, flow.flow_id))
 
-    await move(steps.advance)
+    await move(engine.advance)
     await serve_alone(desk, "b", MINUTE)
-    assert await desk.read(launches.ready) == []
+    assert await desk.read(attempts.ready) == []
     await serve_alone(desk, "b", 5 * MINUTE)
     assert (
-        await move(steps.advance)
+        await move(engine.advance)
     ).blocked_summary == "Step 2: The node a stopped answering. Only that node can start it."
-    await move(steps.retry)
-    assert len(await desk.read(launches.ready)) == 1
+    await move(engine.retry)
+    assert len(await desk.read(attempts.ready)) == 1
 
 
 async def test_a_node_that_starts_leaves_the_turns_of_others_alone(desk):
@@ -177,7 +180,7 @@ async def test_an_outage_of_all_nodes_makes_none_gone(desk):
         await act_as(desk, node)
     desk.skip(60 * MINUTE)
     await act_as(desk, "a")
-    assert await desk.read(presence.gone_nodes) == []
+    assert await desk.read(nodes.gone_nodes) == []
 
 
 async def test_each_lock_has_one_holder(shared_postgres):
@@ -192,16 +195,16 @@ async def test_a_machine_whose_clock_is_wrong_writes_nothing_and_holds_nothing(
 ):
     right = time.time_ns
     async with Ledger(shared_postgres) as ledger:
-        await ledger.write(presence.last_seen)
+        await ledger.write(nodes.last_seen)
         with monkeypatch.context() as patch:
             patch.setattr(time, "time_ns", lambda: right() + minutes * 60 * 10**9)
-            await ledger.write(presence.last_seen)  # A jump is not believed until it has lasted.
+            await ledger.write(nodes.last_seen)  # A jump is not believed until it has lasted.
             patch.setattr("ledger.clock.BELIEVE_AFTER", 0)
-            for call in (lambda: ledger.write(presence.last_seen), lambda: ledger.store.hold([words])):
+            for call in (lambda: ledger.write(nodes.last_seen), lambda: ledger.store.hold([words])):
                 with pytest.raises(Unavailable, match=f"clock is .* {words} the database's"):
                     await call()
-            await ledger.read(presence.last_seen)
-        await ledger.write(presence.last_seen)
+            await ledger.read(nodes.last_seen)
+        await ledger.write(nodes.last_seen)
         assert await ledger.store.hold([words]) == {words}
 
 
@@ -209,10 +212,10 @@ async def test_a_machine_whose_clock_is_wrong_writes_nothing_and_holds_nothing(
 async def test_only_our_own_writer_is_ended_when_it_froze_inside_a_statement(application):
     with postgres.scratch_database() as url:
         async with Ledger(url) as ledger:
-            await ledger.read(presence.last_seen)
+            await ledger.read(nodes.last_seen)
             frozen = await postgres_store.asyncpg.connect(url, server_settings={"application_name": application})
             await frozen.execute(f"BEGIN; SELECT pg_advisory_xact_lock({postgres_store.WRITE_LOCK})")
             await frozen.prepare("SELECT 1")
-            (outcome,) = await asyncio.gather(ledger.write(presence.last_seen), return_exceptions=True)
+            (outcome,) = await asyncio.gather(ledger.write(nodes.last_seen), return_exceptions=True)
             frozen.terminate()
     assert isinstance(outcome, Unavailable) == (application == "psql")

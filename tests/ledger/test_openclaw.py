@@ -4,11 +4,14 @@ from contextlib import closing
 
 import pytest
 
-from ledger import audit, listing, maintenance, results, tasks, transitions
 from ledger.addresses import Origin
+from ledger.delivery import results
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import records
-from ledger.openclaw import import_from
+from ledger.maintenance import audit, sweep
+from ledger.maintenance.openclaw_import import import_from
+from ledger.tasks import listing, transitions
+from ledger.tasks import records as tasks
 from ledger.timing import DAY, HOUR
 
 
@@ -74,7 +77,7 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
     assert (backwards.started_at, backwards.ended_at, backwards.cleanup_after) == (now, now - HOUR, None)
     assert (await desk.read(tasks.get, "abandoned")).owner_key == "agent:main:slack:channel:C123"
 
-    assert await maintenance.sweep(desk) == maintenance.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
+    assert await sweep.sweep(desk) == sweep.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
     assert {(finding.code, finding.fix.split()[2]) for finding in await desk.read(audit.findings)} == {("lost", "show")}
     assert (await import_from(desk, folder))[0].imported == 0
     assert await desk.read(tasks.select, "task_id = 'expired'") == []
@@ -102,7 +105,7 @@ async def test_flows_come_from_either_layout_and_end_in_silence(desk, tmp_path):
     single = await desk.read(records.get, "single")
     assert (single.sync_mode, single.revision, single.state_json) == ("task_mirrored", 3, "[1]")
     assert "cancel_stuck" in {finding.code for finding in await desk.read(audit.findings)}
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert ((await desk.read(records.get, "stopping")).status, await desk.notices()) == ("cancelled", [])
 
 

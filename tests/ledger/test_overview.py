@@ -1,8 +1,9 @@
 """Lists, search, and the figures behind the metrics."""
 
-from ledger import backlog, listing, lookup
-from ledger.backlog import Queue
-from ledger.tasks import Status
+from ledger.delivery import stats
+from ledger.delivery.stats import Queue
+from ledger.tasks import listing, lookup
+from ledger.tasks.records import Status
 from ledger.timing import HOUR, SECOND
 
 
@@ -49,10 +50,10 @@ async def test_a_channels_key_does_not_name_a_task_of_its_thread(desk):
 async def test_a_result_is_backlog_until_it_is_delivered_and_then_a_delay_for_an_hour(desk):
     await desk.ended(to="telegram:111")
     desk.skip(7 * SECOND)
-    assert (await desk.read(backlog.queues))["notices"] == Queue(1, 7 * SECOND)
-    assert await desk.read(backlog.recent_delays) == []
+    assert (await desk.read(stats.queues))["notices"] == Queue(1, 7 * SECOND)
+    assert await desk.read(stats.recent_delays) == []
     await desk.accept_at("telegram:111")
-    assert set((await desk.read(backlog.queues)).values()) == {Queue(0, 0)}
-    assert await desk.read(backlog.recent_delays) == [7 * SECOND]
+    assert set((await desk.read(stats.queues)).values()) == {Queue(0, 0)}
+    assert await desk.read(stats.recent_delays) == [7 * SECOND]
     desk.skip(HOUR)
-    assert await desk.read(backlog.recent_delays) == []
+    assert await desk.read(stats.recent_delays) == []

@@ -2,9 +2,10 @@
 
 import pytest
 
-from ledger import lookup, tokens
 from ledger.errors import Invalid, NotFound
-from ledger.lookup import Reach
+from ledger.people import tokens
+from ledger.tasks import lookup
+from ledger.tasks.lookup import Reach
 from tests.support.ledgers import ME, Desk, person
 
 BEN = person("ben", "telegram:333", "slack:user:U3")

@@ -7,10 +7,11 @@ import pytest
 
 from bot import flow_reports, reports
 from bot.reports import Advance, Caller, Create, Finish
-from ledger import maintenance, quotas, tokens
 from ledger.errors import TooLarge
 from ledger.limits import Limits
-from ledger.tasks import Status
+from ledger.maintenance import sweep
+from ledger.people import quotas, tokens
+from ledger.tasks.records import Status
 from ledger.timing import DAY
 
 KIB = 1024
@@ -69,5 +70,5 @@ async def test_pruning_gives_back_every_byte(desk, reporter):
     await desk.write(flow_reports.cancel, reporter, flow.flow_id)
     assert await desk.read(quotas.used, reporter.creator) > 18_000
     desk.skip(60 * DAY)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert await desk.read(quotas.used, reporter.creator) == 0

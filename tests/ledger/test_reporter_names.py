@@ -4,11 +4,13 @@ import pytest
 
 from bot import flow_reports, reports
 from bot.reports import Caller, Create, Finish
-from ledger import listing, lookup, maintenance, tokens
 from ledger.agents import sessions
 from ledger.errors import Ambiguous, Forbidden
-from ledger.listing import AgentCounts
-from ledger.tasks import Runtime, Status
+from ledger.maintenance import sweep
+from ledger.people import tokens
+from ledger.tasks import listing, lookup
+from ledger.tasks.listing import AgentCounts
+from ledger.tasks.records import Runtime, Status
 from ledger.timing import DAY
 
 OPERATOR = Caller()
@@ -91,5 +93,5 @@ async def test_each_agents_tasks_are_counted_as_they_begin_end_and_are_pruned(de
     assert await counts() == [AgentCounts("main", 1, 1), AgentCounts("ops", 2, 3)]
     for _ in range(2):
         desk.skip(60 * DAY)
-        await maintenance.sweep(desk)
+        await sweep.sweep(desk)
     assert await counts() == [AgentCounts("main"), AgentCounts("ops")]

@@ -1,9 +1,12 @@
 """Where a result goes: directly, through its session's queue, to its requester, or nowhere yet."""
 
-from ledger import chat_moves, maintenance, outbox, presence, results, system_events
+from ledger import nodes
 from ledger.addresses import Address, Origin
-from ledger.people import UNCLAIMED
-from ledger.tasks import NotifyPolicy
+from ledger.delivery import outbox, results, system_events
+from ledger.directory import UNCLAIMED
+from ledger.maintenance import sweep
+from ledger.people import chat_moves
+from ledger.tasks.records import NotifyPolicy
 from ledger.timing import DAY, HOUR
 from tests.support.ledgers import ANA, ME, person
 
@@ -65,7 +68,7 @@ async def test_with_every_path_refused_it_waits_for_the_session_and_goes_to_nobo
     await desk.beat()
     assert (await desk.due(), await delivery_status(desk, task)) == ([], "session_queued")
     desk.skip(DAY + 1)
-    await desk.write(maintenance.settle_deliveries)
+    await desk.write(sweep.settle_deliveries)
     assert await delivery_status(desk, task) == "failed"
     await desk.speak("slack:channel:C1")
     await desk.beat()
@@ -79,10 +82,10 @@ async def test_a_day_of_failures_moves_it_on_but_a_day_without_a_service_does_no
     await desk.serve_for(20 * HOUR)
     desk.skip(3 * DAY)
     await desk.check_in()
-    await desk.write(maintenance.settle_deliveries)
+    await desk.write(sweep.settle_deliveries)
     assert await desk.due() == ["slack:channel:C1"]
     await desk.serve_for(5 * HOUR)
-    await desk.write(maintenance.settle_deliveries)
+    await desk.write(sweep.settle_deliveries)
     await desk.beat()
     assert (await desk.due(), await delivery_status(desk, task)) == (["telegram:111"], "session_queued")
 
@@ -91,7 +94,7 @@ async def test_an_only_address_that_stalled_is_gone_back_to(desk):
     await desk.set_people(person("me", "telegram:111"))
     await desk.ended(to="telegram:111")
     await desk.serve_for(DAY + 1)
-    await desk.write(maintenance.settle_deliveries)
+    await desk.write(sweep.settle_deliveries)
     await desk.beat()
     assert await desk.due() == ["telegram:111"]
 
@@ -211,7 +214,7 @@ async def test_a_removed_id_is_cleared_from_a_partial_origin_too(desk):
 
 
 async def test_a_live_card_goes_where_the_result_will(desk):
-    account = presence.AccountHealth("slack", "default", "connected", "")
-    await desk.write(presence.check_in, presence.Service("node", "host", 1, (account,)))
+    account = nodes.AccountHealth("slack", "default", "connected", "")
+    await desk.write(nodes.check_in, nodes.Service("node", "host", 1, (account,)))
     await desk.started(notify_policy=NotifyPolicy.STATE_CHANGES)
     assert await desk.read(outbox.addresses_in_use) == [Address.parse("slack:user:U1")]

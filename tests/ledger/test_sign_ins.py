@@ -1,4 +1,4 @@
-from ledger import sign_ins
+from ledger.people import sign_ins
 
 
 async def test_a_link_works_once_and_only_for_a_while(desk):

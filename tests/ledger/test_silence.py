@@ -5,10 +5,10 @@ from contextlib import aclosing
 
 import pytest
 
-from ledger import presence
+from ledger import nodes
 from ledger.database import Ledger
 from ledger.errors import Unavailable
-from ledger.store import silence
+from ledger.store import postgres_watchdog
 from tests.support.cable import Cable
 
 IN_TIME = 30  # Well under the limit on a statement.
@@ -33,8 +33,8 @@ def impatient(ledger, monkeypatch):
 
     async def fails_soon(*calls):
         with monkeypatch.context() as patch:
-            patch.setattr(silence, "_PATIENCE_SECONDS", 0.1)
-            patch.setattr(silence, "_ASKING_SECONDS", 0.5)
+            patch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 0.1)
+            patch.setattr(postgres_watchdog, "_ASKING_SECONDS", 0.5)
             async with asyncio.timeout(IN_TIME):
                 errors = await asyncio.gather(*calls, return_exceptions=True)
         assert [type(error) for error in errors] == [Unavailable] * len(calls)
@@ -45,21 +45,21 @@ def impatient(ledger, monkeypatch):
 
 async def test_a_read_fails_soon_and_takes_the_other_dead_connections_along(cable, ledger, impatient):
     cable.cut()
-    assert "it does not answer" in await impatient(ledger.read(presence.last_seen))
+    assert "it does not answer" in await impatient(ledger.read(nodes.last_seen))
     cable.mend()
-    await asyncio.gather(*(ledger.read(presence.last_seen) for _ in range(4)))
+    await asyncio.gather(*(ledger.read(nodes.last_seen) for _ in range(4)))
 
 
 async def test_a_write_fails_soon_when_only_its_connection_is_dead(cable, ledger, impatient):
     cable.cut()
     cable.mend()
-    assert "it does not answer" in await impatient(ledger.write(presence.last_seen))
-    await ledger.write(presence.last_seen)
+    assert "it does not answer" in await impatient(ledger.write(nodes.last_seen))
+    await ledger.write(nodes.last_seen)
 
 
 async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(cable, ledger, monkeypatch):
     async def then_cut(tx):
-        monkeypatch.setattr(silence, "_PATIENCE_SECONDS", 0.1)
+        monkeypatch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 0.1)
         cable.cut()
         cable.mend()
 
@@ -68,8 +68,8 @@ async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(c
 
 
 async def test_a_slow_statement_is_waited_for(ledger, monkeypatch):
-    monkeypatch.setattr(silence, "_PATIENCE_SECONDS", 1)
-    monkeypatch.setattr(silence, "_ASKING_SECONDS", IN_TIME)
+    monkeypatch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(postgres_watchdog, "_ASKING_SECONDS", IN_TIME)
     assert await ledger.read(lambda tx: tx.value("SELECT 7 FROM pg_sleep(1.5)")) == 7
 
 
@@ -84,5 +84,5 @@ async def test_neither_a_cancelled_read_nor_closing_waits_for_the_server(cable, 
     cable.cut()
     async with asyncio.timeout(IN_TIME):
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(ledger.read(presence.last_seen), 0.1)
+            await asyncio.wait_for(ledger.read(nodes.last_seen), 0.1)
         await ledger.store.close()

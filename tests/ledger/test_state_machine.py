@@ -7,11 +7,14 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from ledger import maintenance, messages, outbox, tasks, transitions
 from ledger.addresses import Origin
-from ledger.creation import Lease
-from ledger.routing import Setback
-from ledger.tasks import NotifyPolicy, Status
+from ledger.delivery import messages, outbox
+from ledger.delivery.routing import Setback
+from ledger.maintenance import sweep
+from ledger.tasks import records as tasks
+from ledger.tasks import transitions
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import HOUR, MINUTE
 from tests.support.ledgers import ANA, ME, Desk
 
@@ -66,8 +69,8 @@ class TasksAndDeliveries(RuleBasedStateMachine):
     def let_time_pass(self, duration):
         if self.desk.skipped + duration < 6 * 24 * HOUR:  # Pruning has tests of its own.
             self.run(self.desk.serve_for(duration))
-        self.run(self.desk.write(maintenance.settle_deliveries))
-        self.run(self.desk.write(maintenance.liveness.end_overdue))
+        self.run(self.desk.write(sweep.settle_deliveries))
+        self.run(self.desk.write(sweep.liveness.end_overdue))
 
     @rule(
         fates=st.lists(

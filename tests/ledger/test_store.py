@@ -5,10 +5,10 @@ from contextlib import aclosing, closing
 import pytest
 from alembic.script import ScriptDirectory
 
-from ledger import listing
 from ledger.errors import Invalid, Unavailable
 from ledger.store.base import REVISION
 from ledger.store.migrate import alembic_config
+from ledger.tasks import listing
 from tests.support import postgres
 from tests.support.ledgers import STORES, Desk
 

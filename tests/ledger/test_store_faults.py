@@ -9,9 +9,11 @@ import pytest
 from alembic import command
 from sqlalchemy import create_engine
 
-from ledger import listing, maintenance, transfers
+from ledger import file_transfers
 from ledger.errors import Unavailable
+from ledger.maintenance import sweep
 from ledger.store.migrate import alembic_config
+from ledger.tasks import listing
 from ledger.timing import DAY
 from tests.support import postgres
 from tests.support.ledgers import Desk
@@ -86,11 +88,11 @@ async def test_the_space_of_pruned_files_comes_back(tmp_path, first_format):
         engine.dispose()
     async with Desk(path) as desk:
         kept = await desk.started()
-        await transfers.store(desk, kept.task_id, "kept", io.BytesIO(bytes(30 * MIB)))
+        await file_transfers.store(desk, kept.task_id, "kept", io.BytesIO(bytes(30 * MIB)))
         task = await desk.started()
-        await transfers.store(desk, task.task_id, "big", io.BytesIO(bytes(20 * MIB)))
+        await file_transfers.store(desk, task.task_id, "big", io.BytesIO(bytes(20 * MIB)))
         await desk.finish(task)
         desk.skip(31 * DAY)
         await desk.write(lambda tx: tx.run("UPDATE task_runs SET deadline_at = NULL"))
-        assert (await maintenance.sweep(desk)).pruned == 1
+        assert (await sweep.sweep(desk)).pruned == 1
         assert 30 * MIB < path.stat().st_size < 32 * MIB

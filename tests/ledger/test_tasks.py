@@ -3,14 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from ledger import files, listing, lookup, tasks, transfers, transitions
+from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.errors import Ambiguous, Conflict, Invalid, NotFound, TooLarge
-from ledger.lookup import Reach
 from ledger.scrubbing import Scrubber
-from ledger.tasks import NotifyPolicy, Runtime, Status
+from ledger.tasks import files, listing, lookup, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.lookup import Reach
+from ledger.tasks.records import NotifyPolicy, Runtime, Status
+from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, MINUTE
-from ledger.transitions import Progress
 from tests.support.ledgers import PEOPLE
 
 CHANNEL = "agent:main:slack:channel:C1"
@@ -227,13 +229,13 @@ async def test_pages_neither_skip_nor_repeat_tasks_of_the_same_millisecond(desk)
 
 async def test_a_file_comes_back_whole_and_can_be_replaced(desk):
     task, data = await desk.new(origin=Origin()), bytes(range(256)) * 10_000
-    await transfers.store(desk, task.task_id, "a.bin", io.BytesIO(b"first"))
-    stored = await transfers.store(desk, task.task_id, "a.bin", io.BytesIO(data))
+    await file_transfers.store(desk, task.task_id, "a.bin", io.BytesIO(b"first"))
+    stored = await file_transfers.store(desk, task.task_id, "a.bin", io.BytesIO(data))
     assert await desk.read(files.contents, stored) == data
     assert await desk.read(files.of, task.task_id) == [stored]
     for name in ("../x", "..", "a\nb", ""):
         with pytest.raises(Invalid):
-            await transfers.store(desk, task.task_id, name, io.BytesIO())
+            await file_transfers.store(desk, task.task_id, name, io.BytesIO())
 
 
 async def test_a_run_id_may_look_like_a_secret_and_a_task_may_be_its_own_parent(desk):

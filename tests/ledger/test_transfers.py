@@ -7,19 +7,21 @@ from itertools import pairwise
 
 import pytest
 
-from ledger import files, maintenance, transfers
+from ledger import file_transfers
 from ledger.errors import NotFound, TooLarge, Unavailable
-from ledger.files import CHUNK_BYTES, CHUNKS_PER_COMMIT
+from ledger.maintenance import sweep
+from ledger.tasks import files
+from ledger.tasks.files import CHUNK_BYTES, CHUNKS_PER_COMMIT
 
 DATA = random.Random(1).randbytes((2 * CHUNKS_PER_COMMIT + 1) * CHUNK_BYTES + 7)
 
 
 async def store(desk, task, data, name="a.bin"):
-    return await transfers.store(desk, task.task_id, name, io.BytesIO(data))
+    return await file_transfers.store(desk, task.task_id, name, io.BytesIO(data))
 
 
 async def fetch(desk, task, name="a.bin"):
-    async with transfers.opened(desk, task.task_id, name) as copy:
+    async with file_transfers.opened(desk, task.task_id, name) as copy:
         return copy.read()
 
 
@@ -78,10 +80,10 @@ async def test_a_half_stored_file_is_never_seen_and_the_sweep_clears_it(desk, mo
     assert await desk.read(files.of, task.task_id) == []
     with pytest.raises(NotFound):
         await fetch(desk, task)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert await stored_chunks(desk) == CHUNKS_PER_COMMIT  # Another process may still be storing it.
     desk.skip(files.ABANDONED_AFTER + 1)
-    await maintenance.sweep(desk)
+    await sweep.sweep(desk)
     assert await stored_chunks(desk) == await desk.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == 0
 
 
@@ -94,7 +96,7 @@ async def test_a_writer_that_froze_cannot_publish_what_is_being_cleared(desk):
 
 
 async def test_a_file_that_is_replaced_while_it_is_read_is_never_mixed(desk, monkeypatch):
-    task, write, replacements = await desk.new(), transfers.write, [b"new", DATA[::-1]]
+    task, write, replacements = await desk.new(), file_transfers.write, [b"new", DATA[::-1]]
     await store(desk, task, DATA)
 
     async def replace_meanwhile(target, data):
@@ -102,7 +104,7 @@ async def test_a_file_that_is_replaced_while_it_is_read_is_never_mixed(desk, mon
             await store(desk, task, replacements.pop(0))
         await write(target, data)
 
-    monkeypatch.setattr(transfers, "write", replace_meanwhile)
+    monkeypatch.setattr(file_transfers, "write", replace_meanwhile)
     assert await fetch(desk, task) == DATA[::-1]
 
 

@@ -5,8 +5,9 @@ from alembic import command
 from sqlalchemy import NullPool, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from ledger import tasks, watches
+from ledger.cron import watches
 from ledger.store.migrate import alembic_config
+from ledger.tasks import records as tasks
 from ledger.timing import HOUR, MINUTE, system_clock
 from tests.support import postgres
 from tests.support.ledgers import STORES, Desk

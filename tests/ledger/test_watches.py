@@ -3,9 +3,10 @@
 import pytest
 
 from bot import reports
-from ledger import tokens, watch_hosts, watches
-from ledger.creation import Lease
-from ledger.tasks import Status
+from ledger.cron import watch_hosts, watches
+from ledger.people import tokens
+from ledger.tasks.creation import Lease
+from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, MINUTE
 from tests.ledger.test_cron import add
 

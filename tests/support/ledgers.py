@@ -5,17 +5,21 @@ from dataclasses import fields, replace
 
 import pytest
 
-from ledger import creation, inbound, membership, notices, outbox, presence, system_events, tasks, timeline, transitions
+from ledger import nodes
 from ledger.addresses import Address, Origin
-from ledger.creation import NewTask
 from ledger.database import Ledger
-from ledger.messages import Draft, Kind
-from ledger.ownership import Asking
-from ledger.people import People, Person
-from ledger.results import Outcome
-from ledger.routing import Setback
+from ledger.delivery import inbound, notices, outbox, system_events
+from ledger.delivery.messages import Draft, Kind
+from ledger.delivery.results import Outcome
+from ledger.delivery.routing import Setback
+from ledger.directory import People, Person
+from ledger.maintenance import people_sync
 from ledger.store.migrate import migrate_sqlite
-from ledger.tasks import NotifyPolicy, Status
+from ledger.tasks import creation, timeline, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import system_clock
 from ledger.transaction import Rules
 from tests.support import postgres
@@ -61,8 +65,8 @@ class Desk(Ledger):
         await self.write(lambda tx: tx.run("UPDATE services SET seen_at = :now"))
 
     async def check_in(self, accounts=()):
-        connected = tuple(presence.AccountHealth(*account, "connected", "bot") for account in accounts)
-        await self.write(presence.check_in, presence.Service("node", "elsewhere", 1, connected))
+        connected = tuple(nodes.AccountHealth(*account, "connected", "bot") for account in accounts)
+        await self.write(nodes.check_in, nodes.Service("node", "elsewhere", 1, connected))
 
     def use_people(self, *persons, owner="me", open_chats=()):
         people = People(persons, owner, tuple(map(Address.parse, open_chats)))
@@ -70,9 +74,9 @@ class Desk(Ledger):
 
     async def set_people(self, *persons, **details):
         """Change the settings under a running service."""
-        await self.write(membership.sync)
+        await self.write(people_sync.sync)
         self.use_people(*persons, **details)
-        await self.write(membership.sync)
+        await self.write(people_sync.sync)
 
     async def new(self, text="work", to=None, **details):
         details.setdefault("notify_policy", NotifyPolicy.DONE_ONLY)

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import presence
+from ledger import nodes
 from ledger.errors import Unavailable
 from tests.fakes.waiting import until
 from tests.support.home import Home
@@ -25,7 +25,7 @@ async def holder_of(platform, homes):
 
     async def holder():
         with suppress(Unavailable):
-            for service in await ledger.read(presence.checked_in):
+            for service in await ledger.read(nodes.checked_in):
                 states = {account.channel: account.state for account in service.accounts}
                 if service.pid in by_pid and states[platform] == "connected":
                     return by_pid[service.pid]

@@ -8,13 +8,14 @@ from bot.runtimes import cron
 from bot.runtimes.step_files.reading import read_plan
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import files, launches, liveness, tasks, transitions
 from ledger.addresses import Origin
 from ledger.cron import jobs
-from ledger.flows import control, records, steps
-from ledger.ownership import Asking
-from ledger.results import Outcome
-from ledger.tasks import SERVICE, Status
+from ledger.delivery.results import Outcome
+from ledger.flows import actions, engine, records
+from ledger.tasks import attempts, files, leases, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, Status
 
 
 class Workshop:
@@ -26,7 +27,7 @@ class Workshop:
         (self.folder / "flow.yaml").write_text(text)
         plan = read_plan(self.folder / "flow.yaml", {}, self.desk.rules().people, self.folder, ["main"])
         return await self.desk.write(
-            steps.start, plan, Asking(origin=Origin.parse(to), requester=requester, created_by=SERVICE)
+            engine.start, plan, Asking(origin=Origin.parse(to), requester=requester, created_by=SERVICE)
         )
 
     async def fresh(self, flow):
@@ -36,13 +37,13 @@ class Workshop:
     async def tick(self):
         for job in await self.desk.read(jobs.due):
             await cron.fire(self.desk, self.settings, job)
-        for flow_id in await self.desk.read(control.due):
-            await self.desk.write(control.wake, flow_id)
+        for flow_id in await self.desk.read(actions.due):
+            await self.desk.write(actions.wake, flow_id)
 
     async def claim(self):
         await self.tick()
-        (offered,) = await self.desk.read(launches.ready)
-        attempt = await self.desk.write(launches.claim, offered.task_id, offered.number + 1, "here")
+        (offered,) = await self.desk.read(attempts.ready)
+        attempt = await self.desk.write(attempts.claim, offered.task_id, offered.number + 1, "here")
         await self.desk.change(transitions.start, attempt)
         return attempt
 
@@ -50,7 +51,7 @@ class Workshop:
         if printed is not None:
             await self.desk.write(files.put_piped, attempt.task_id, printed)
         outcome = Outcome(status, error=None if status is Status.SUCCEEDED else "It broke.")
-        return await self.desk.change(partial(liveness.end_attempt, number=attempt.number, outcome=outcome), attempt)
+        return await self.desk.change(partial(leases.end_attempt, number=attempt.number, outcome=outcome), attempt)
 
     async def run_next(self, status=Status.SUCCEEDED, printed=None):
         """Returns the step's id, or the job's."""

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.files import MAX_FILE_BYTES, MAX_FILES
 from ledger.paths import typed_path
+from ledger.tasks.files import MAX_FILE_BYTES, MAX_FILES
 from taskbell_client.file_names import free_name
 
 Version = tuple[int, int, int]

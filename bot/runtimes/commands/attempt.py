@@ -24,11 +24,12 @@ from bot.runtimes.commands.transports import LedgerTransport
 from bot.settings.loading import TOKEN_VARIABLES, own_tokens
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger import files, launches, tasks
 from ledger.errors import Invalid
 from ledger.flows.environment import expanded
-from ledger.launches import Launch
-from ledger.tasks import Status
+from ledger.tasks import attempts, files
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch
+from ledger.tasks.records import Status
 from ledger.timing import SECOND
 from taskbell_client.run import Run
 from taskbell_client.transport import Unreachable
@@ -130,12 +131,12 @@ def job_environment(settings: SettingsProvider, ours: Mapping[str, str]) -> dict
     return environment | {"PATH": os.pathsep.join((ours.get("PATH", os.defpath), sysconfig.get_path("scripts")))}
 
 
-def _claim(ledger: LedgerTransport, task_id: str, number: int, patience: int) -> launches.Attempt | None:
+def _claim(ledger: LedgerTransport, task_id: str, number: int, patience: int) -> attempts.Attempt | None:
     """A claim may be saved although its answer is lost, and then the attempt is offered to nobody else."""
     holder, give_up_at = uuid.uuid4().hex, time.monotonic() + patience / SECOND
     while time.monotonic() < give_up_at:
         try:
-            return ledger.write(launches.claim, task_id, number, socket.gethostname(), holder)
+            return ledger.write(attempts.claim, task_id, number, socket.gethostname(), holder)
         except Unreachable:
             time.sleep(1)
     return None

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.files import MAX_FILE_BYTES
 from ledger.scrubbing import Scrubber
+from ledger.tasks.files import MAX_FILE_BYTES
 from ledger.text import clip, clip_start, last_lines, width
 from taskbell_client.run import age_of, now
 from taskbell_client.transport import Json

@@ -14,7 +14,7 @@ from bot.runtimes.commands import strays, tree
 from bot.runtimes.commands.child import Child
 from bot.runtimes.commands.output import CapturedOutput
 from bot.runtimes.commands.watch import Watch
-from ledger.tasks import Status
+from ledger.tasks.records import Status
 from ledger.timing import SECOND, spell_duration
 from taskbell_client.reporter import Reporter
 

@@ -11,8 +11,8 @@ from bot.runtimes.commands.output import CapturedOutput
 from bot.runtimes.commands.supervisor import Ending, Supervisor
 from bot.runtimes.commands.transports import connector
 from bot.settings.provider import SettingsProvider
-from ledger.files import CHUNK_BYTES, LOG
-from ledger.tasks import Status
+from ledger.tasks.files import CHUNK_BYTES, LOG
+from ledger.tasks.records import Status
 from ledger.text import clip, plural
 from taskbell_client.masking import secret_values
 from taskbell_client.reporter import Reporter

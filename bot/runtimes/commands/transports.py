@@ -12,9 +12,10 @@ from bot.errors import SettingsError
 from bot.reports import Caller
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
-from ledger import creation, files, lookup, tasks
 from ledger.errors import LedgerError, Unavailable
-from ledger.tasks import Task
+from ledger.tasks import creation, files, lookup
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Task
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 from taskbell_client.flushing import Connect

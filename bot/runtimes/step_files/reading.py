@@ -14,13 +14,13 @@ from bot.runtimes.step_files.references import REFERENCE
 from bot.runtimes.step_files.tree import Mistake, Node
 from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
+from ledger.directory import People
 from ledger.errors import Invalid
 from ledger.flows import environment
 from ledger.flows.plan import Gate, Plan, Step, Wait
-from ledger.launches import Launch, Prompt, Retry
 from ledger.paths import typed_path
-from ledger.people import People
 from ledger.scrubbing import Scrubber
+from ledger.tasks.attempts import Launch, Prompt, Retry
 from ledger.text import clip
 
 MAX_STEPS = 500

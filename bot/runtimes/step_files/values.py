@@ -5,7 +5,7 @@ import re
 from bot.durations import LONGEST
 from bot.runtimes import arguments
 from bot.runtimes.step_files.tree import Mistake, Node
-from ledger.launches import Retry
+from ledger.tasks.attempts import Retry
 
 MAX_ATTEMPTS = 100
 _MAX_SCHEMA_SIZE = 64 * 1024

@@ -12,8 +12,8 @@ from bot.web.common import TheLedger
 from bot.web.guard import UI_ROOT, read_body
 from bot.web.ui.links import HOME, SIGN_IN
 from bot.web.ui.rendering import render
-from ledger import sign_ins
 from ledger.errors import Forbidden
+from ledger.people import sign_ins
 from ledger.timing import SECOND
 
 _MAX_FORM_BYTES = 4096

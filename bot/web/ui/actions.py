@@ -10,14 +10,14 @@ from bot.chat.requests import named
 from bot.runtimes import retrying
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import page_of
-from ledger import creation, transitions
 from ledger.errors import Conflict
-from ledger.flows import control
+from ledger.flows import actions
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.records import Flow
-from ledger.lookup import EVERYTHING
-from ledger.tasks import Task
+from ledger.tasks import creation, transitions
+from ledger.tasks.lookup import EVERYTHING
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 _BY = "the owner, in the Control UI"
@@ -70,8 +70,8 @@ async def decide(
 ) -> Response:
     async def decide(tx: Tx) -> _Done:
         owner = tx.people.owner
-        approval = await control.find_approval(tx, approval_id, owner, EVERYTHING)
-        approval = await control.decide(tx, approval, owner, kind, number)
+        approval = await actions.find_approval(tx, approval_id, owner, EVERYTHING)
+        approval = await actions.decide(tx, approval, owner, kind, number)
         ref = approval.flow_id or approval.task_id
         subject = await find_task_or_flow(tx, ref) if ref else None
         return subject, f"{approval.title} was {approval.verdict}."

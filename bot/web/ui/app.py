@@ -20,10 +20,10 @@ from bot.web.ui import access, actions, flow_pages, service_pages, task_pages
 from bot.web.ui.changes import Changes
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import render
-from ledger import sign_ins
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
-from ledger.tokens import digest_of
+from ledger.people import sign_ins
+from ledger.people.tokens import digest_of
 
 _HEADERS = {
     "Content-Security-Policy": (

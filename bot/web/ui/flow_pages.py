@@ -8,12 +8,13 @@ from bot.web.common import After, TheLedger
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
-from ledger import approvals, tasks
+from ledger import approvals
 from ledger.flows import lookup
 from ledger.flows.plan import Plan, Step
 from ledger.flows.records import Flow, FlowStatus
-from ledger.lookup import NEWEST_FIRST
-from ledger.tasks import Task
+from ledger.tasks import records as tasks
+from ledger.tasks.lookup import NEWEST_FIRST
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 router = APIRouter()

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from bot.web.common import next_cursor
 from ledger.flows.records import Flow
-from ledger.tasks import Task
+from ledger.tasks.records import Task
 
 PAGE_SIZE = 50
 ONE_MORE = PAGE_SIZE + 1

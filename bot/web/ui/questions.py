@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ledger import approvals, backlog
+from ledger import approvals
 from ledger.approvals import Approval
+from ledger.delivery import stats
 from ledger.transaction import Tx
 
 _SHOWN = 10
@@ -26,5 +27,5 @@ async def of(tx: Tx, found: Iterable[Approval]) -> list[Question]:
 
 
 async def most_urgent(tx: Tx) -> list[Question]:
-    found = [await approvals.find(tx, ref) for ref in await backlog.undecided_approvals(tx, _SHOWN)]
+    found = [await approvals.find(tx, ref) for ref in await stats.undecided_approvals(tx, _SHOWN)]
     return await of(tx, filter(None, found))

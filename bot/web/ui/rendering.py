@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bot.chat import flow_cards, phrases
 from bot.web.ui.links import link
-from ledger import results
+from ledger.delivery import results
 from ledger.flows.records import Flow
-from ledger.tasks import Task
+from ledger.tasks.records import Task
 from ledger.text import clip, plural
 from ledger.timing import SECOND, spell_duration
 

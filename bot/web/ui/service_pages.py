@@ -6,8 +6,10 @@ from bot import views
 from bot.web.common import TheLedger
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE
 from bot.web.ui.rendering import render
-from ledger import audit, backlog
-from ledger.cron import history, jobs
+from ledger.cron import jobs
+from ledger.cron import runs as cron_runs
+from ledger.delivery import stats
+from ledger.maintenance import audit
 from ledger.scrubbing import printable
 
 _RUNS_IN_STRIP = 20
@@ -23,7 +25,7 @@ async def list_cron_jobs(request: Request, ledger: TheLedger, after: str = "") -
         request,
         "cron.html",
         jobs=shown,
-        runs={job.job_id: await ledger.read(history.runs_of, job, _RUNS_IN_STRIP) for job in shown},
+        runs={job.job_id: await ledger.read(cron_runs.runs_of, job, _RUNS_IN_STRIP) for job in shown},
         has_more=len(found) > PAGE_SIZE,
     )
 
@@ -36,7 +38,7 @@ async def show_health(request: Request, ledger: TheLedger) -> Response:
         "health.html",
         service=await ledger.read(views.running_service),
         nodes=await ledger.read(views.running_services),
-        queues=await ledger.read(backlog.queues),
+        queues=await ledger.read(stats.queues),
         findings=findings[:PAGE_SIZE],
         has_more=len(findings) > PAGE_SIZE,
     )

@@ -11,11 +11,15 @@ from bot.web.downloads import download
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE, Page
 from bot.web.ui.rendering import render
-from ledger import approvals, files, listing, lookup, results, sessions, system_events, tasks, timeline
+from ledger import approvals
+from ledger.delivery import results, system_events
 from ledger.errors import Invalid
-from ledger.lookup import NEWEST_FIRST
+from ledger.people import last_routes
 from ledger.scrubbing import printable
-from ledger.tasks import Runtime, Status, Task
+from ledger.tasks import files, listing, lookup, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.lookup import NEWEST_FIRST
+from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
 
 _LOG_BYTES = 64 * 1024
@@ -80,7 +84,7 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         request,
         "session.html",
         key=ledger.rules().people.public_key(stored),
-        route=await ledger.read(sessions.last_route, stored),
+        route=await ledger.read(last_routes.last_route, stored),
         events=events[:PAGE_SIZE],
         has_more_events=len(events) > PAGE_SIZE,
         runs_in_it=await ledger.read(tasks.select, f"child_session_key = :key {NEWEST_FIRST} LIMIT 10", key=stored),

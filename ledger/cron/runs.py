@@ -1,0 +1,177 @@
+"""Each slot of a cron job and what came of it. A slot is a row before it is a run, so it fires once."""
+
+import json
+from collections import deque
+from dataclasses import asdict, replace
+from typing import Any
+
+from ledger.cron import jobs, watches
+from ledger.cron.jobs import CronJob, PayloadKind
+from ledger.delivery import notices, results
+from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.results import Outcome
+from ledger.errors import Conflict
+from ledger.tasks import ownership
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.text import clip
+from ledger.timing import HOUR, spell_duration
+from ledger.transaction import Tx
+
+KEPT_RUNS = 1000
+_TEXT_WIDTH = 2000
+_PUNCTUAL_WITHIN = 60_000
+_LONG_RUN = 2 * HOUR
+
+
+async def claim_slot(tx: Tx, job: CronJob) -> int | None:
+    """Move a due job on to its next slot. Returns the history row of the run to start now, if there is one."""
+    first, schedule = job.next_run_at, job.schedule
+    if first is None or first > tx.now:
+        return None
+    await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=schedule.next_after(tx.now))
+    earliest = max(first, tx.now - max(job.grace, _PUNCTUAL_WITHIN))
+    in_time: deque[int] = deque(maxlen=1)
+    for slot in schedule.slots_after(earliest - 1):
+        if slot > tx.now:
+            break
+        in_time.append(slot)
+    if list(in_time) != [first]:
+        more = "Later slots may have been missed too." if schedule.cron or schedule.every else ""
+        await _record(tx, job, first, "missed", f"The service was not running. {more}".strip())
+    if first < earliest:
+        await _alert(tx, job, _miss(job, first, earliest, in_time[0] if in_time else None, tx.now))
+    if not in_time:
+        return None
+    if await is_running(tx, job):
+        await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
+        await _tell_of_skips(tx, job)
+        return None
+    return await _record(tx, job, in_time[0], "running")
+
+
+async def rewind(tx: Tx, future: int) -> None:
+    """Give back the slots that a clock that was ahead has passed over. Those that ran stay taken."""
+    for job in await jobs.select(tx, "enabled"):
+        schedule, row = job.schedule, {"job_id": job.job_id}
+        if schedule.every and schedule.start > future:
+            schedule = replace(schedule, start=tx.now)
+            await tx.update("cron_jobs", row, schedule=json.dumps(asdict(schedule)))
+        slot = schedule.next_after(tx.now)
+        if slot is None or (job.next_run_at is not None and job.next_run_at <= slot):
+            continue
+        ahead = "job_id = :job_id AND slot_at > :now"
+        await tx.run(f"DELETE FROM cron_runs WHERE {ahead} AND status IN ('missed', 'skipped')", **row)
+        taken = set(await tx.column(f"SELECT slot_at FROM cron_runs WHERE {ahead}", **row))
+        free = (slot for slot in schedule.slots_after(tx.now) if slot not in taken)
+        await tx.update("cron_jobs", row, next_run_at=next(free, None))
+
+
+async def claim_by_hand(tx: Tx, job: CronJob) -> int:
+    if await is_running(tx, job):
+        raise Conflict(f"A run of {job.name} is still going.")
+    run = await _record(tx, job, None, "running")
+    assert run is not None
+    return run
+
+
+async def link(tx: Tx, run: int, task: Task) -> None:
+    await tx.update("cron_runs", {"id": run}, task_id=task.task_id)
+
+
+async def is_running(tx: Tx, job: CronJob) -> bool:
+    return bool(
+        await tx.value("SELECT 1 FROM cron_runs WHERE job_id = :id AND status = 'running' LIMIT 1", id=job.job_id)
+    )
+
+
+async def run_ended(tx: Tx, task: Task, facts: Facts) -> bool:
+    """Record a run's end, and tell whatever its job tells. False if the task is not a run of one of our jobs."""
+    if task.created_by != SERVICE:
+        return False
+    job = await jobs.with_id(tx, task.source_id)
+    if job is None:
+        if task.status.is_failure or task.notify_policy is not NotifyPolicy.SILENT:
+            await results.tell(tx, task, facts)
+        return True
+    summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
+    await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
+    news = await watches.news_of(tx, task, job.watch_key, facts)
+    # A retry is awaited where the failure was told.
+    news = news or (None if task.notify_policy is NotifyPolicy.SILENT else facts)
+    if news:
+        await results.tell(tx, task, news, instead=job.failure_to)
+    has_nothing_to_say = job.payload.kind is PayloadKind.SYSTEM_EVENT or (
+        job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
+    )
+    is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
+    if is_announced and (news is None or job.failure_to not in (None, job.origin)):
+        await results.tell(tx, task, facts)
+    return True
+
+
+async def result_of(tx: Tx, task: Task) -> Outcome | None:
+    """What the history knows of a cron task that is about to be called lost."""
+    if task.runtime is not Runtime.CRON:
+        return None
+    row = await tx.row("SELECT * FROM cron_runs WHERE task_id = :id AND status <> 'running'", id=task.task_id)
+    return Outcome(Status(row["status"]), row["summary"], row["error"]) if row else None
+
+
+async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
+    names = {"slot_at": "slotAt", "created_at": "createdAt", "ended_at": "endedAt", "task_id": "taskId"}
+    names |= {name: name for name in ("status", "summary", "error")}
+    rows = await tx.rows(
+        "SELECT * FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT :limit", id=job.job_id, limit=limit
+    )
+    return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
+
+
+async def _tell_of_skips(tx: Tx, job: CronJob) -> None:
+    """One skip behind a short run is only a slow run. More, or one behind a long run, may be a hung one."""
+    (run,) = await tx.rows(
+        "SELECT * FROM cron_runs WHERE job_id = :id AND status = 'running' ORDER BY id DESC LIMIT 1", id=job.job_id
+    )
+    skipped = await tx.value(
+        "SELECT count(*) FROM cron_runs WHERE job_id = :id AND status = 'skipped' AND id > :run",
+        id=job.job_id,
+        run=run["id"],
+    )
+    taken = tx.now - run["created_at"]
+    if watches.is_worth_telling(skipped) and (skipped > 1 or taken >= _LONG_RUN):
+        what = f"{skipped} slots in a row were" if skipped > 1 else "A slot was"
+        why = f"one run is still going: {run['task_id']}, for {spell_duration(taken)}"
+        await _alert(tx, job, f"{what} skipped, because {why}.")
+
+
+def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: int) -> str:
+    """`first` is the first slot that was missed, and those from `earliest` on are within the grace."""
+    schedule = job.schedule
+    second, following = schedule.next_after(first), schedule.next_after(now)
+    later = " or at later times" if second and second < (late_slot or earliest) else ""
+    text = f"It did not run at {schedule.written(first)}{later}, because the service was down."
+    if late_slot:
+        return f"{text} Its schedule goes on from {schedule.written(late_slot)}."
+    upcoming = f" Its next run is at {schedule.written(following)}." if following else ""
+    return f"{text}{upcoming} To run it now: taskbell cron run {job.job_id}"
+
+
+async def _alert(tx: Tx, job: CronJob, text: str) -> None:
+    origin = job.failure_to or job.origin
+    requester = job.requester_among(tx.people)
+    session_key = (await ownership.columns(tx, Asking(origin=origin, requester=requester)))["requester_session_key"]
+    facts = Facts(title=job.name, text=text, mentions=[requester])
+    await notices.owe(tx, Kind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)
+
+
+async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:
+    row = await tx.insert_new(
+        "cron_runs", job_id=job.job_id, slot_at=slot, status=status, error=error, created_at=tx.now
+    )
+    # A slot that ran early, under a wrong clock, is kept until it has passed.
+    await tx.run(
+        f"""DELETE FROM cron_runs WHERE job_id = :id AND status <> 'running' AND coalesce(slot_at, 0) <= :now
+            AND id <= (SELECT id FROM cron_runs WHERE job_id = :id ORDER BY id DESC LIMIT 1 OFFSET {KEPT_RUNS})""",
+        id=job.job_id,
+    )
+    return row["id"] if row else None

@@ -1,0 +1,180 @@
+"""Recurring work that should be heard from only when it fails, recovers, or stops running."""
+
+from dataclasses import replace
+
+from ledger import nodes
+from ledger.cron import watch_hosts
+from ledger.delivery import notices, results
+from ledger.delivery.notices import Facts, Kind
+from ledger.store.base import Row
+from ledger.tasks import records as tasks
+from ledger.tasks.records import ACTIVE, NotifyPolicy, Status, Task
+from ledger.text import one_line, plural
+from ledger.timing import MINUTE, spell_duration
+from ledger.transaction import Tx
+
+# The first failure in a row is told, then the 3rd, the 9th, the 27th and so on.
+_THINNING = 3
+_HOSTS_NAMED = 3
+_RUNNING = f"{ACTIVE} AND watch_key IS NOT NULL AND watch_key = :key"
+
+
+def key_of(created_by: str, requested_by: str, name: str) -> str:
+    """All of a person's tokens report to the same watches, so that replacing one changes nothing."""
+    return f"{'token' if created_by.startswith('token:') else created_by} {requested_by} {name}"
+
+
+async def run_began(tx: Tx, task: Task, key: str, expect: int | None, *, is_watched: bool, is_ephemeral: bool) -> None:
+    """`expect` is how often it must run: 0 ends that, and None leaves it as it is."""
+    if is_watched:
+        await _keep(tx, task, key)
+        await watch_hosts.note_run(tx, key, task.lease_node or watch_hosts.UNNAMED, is_ephemeral=is_ephemeral)
+    if expect is not None:
+        await tx.update("watches", {"watch_key": key}, expect_ms=expect or None)
+    if watch := await _find(tx, key):
+        if watch["overdue"] and expect != 0:
+            away = spell_duration(task.created_at - watch["last_run_at"])
+            await _alert(tx, watch, f"It is running again, after {away}.")
+        await _note_run(tx, watch, task.created_at)
+
+
+async def run_ended(tx: Tx, task: Task, facts: Facts) -> Task:
+    """A silent task that is watched tells its failures and its recovery. Any other tells what its policy says."""
+    assert task.watch_key is not None
+    watch = await _find(tx, task.watch_key)
+    if watch:
+        await _note_run(tx, watch, task.ended_at or tx.now)
+    if task.notify_policy is not NotifyPolicy.SILENT:
+        return await results.tell(tx, task, facts)
+    news = await news_of(tx, task, task.watch_key, facts, task.lease_node or watch_hosts.UNNAMED)
+    if watch and watch["stuck_task_id"] == task.task_id:
+        news = _with_remark(news or facts, "This is the run that was overdue.")
+    return await results.tell(tx, task, news) if news else task
+
+
+async def news_of(tx: Tx, task: Task, key: str, facts: Facts, host: str = watch_hosts.UNNAMED) -> Facts | None:
+    """Count a result towards its host's run of failures, and give the notice that it earns, if any."""
+    if task.status is Status.CANCELLED:
+        return None
+    await _keep(tx, task, key)
+    before = await watch_hosts.count_result(tx, key, host, has_failed=task.status.is_failure)
+    if not task.status.is_failure:
+        return _with_remark(facts, await _recovery(tx, key, before)) if before else None
+    failures = before + 1
+    if not is_worth_telling(failures):
+        return None
+    streak = f"{failures} failures in a row. " if failures > 1 else ""
+    return _with_remark(facts, f"{streak}You will hear again when it recovers, or at failure {failures * _THINNING}.")
+
+
+def is_worth_telling(in_a_row: int) -> bool:
+    told_at = 1
+    while told_at < in_a_row:
+        told_at *= _THINNING
+    return told_at == in_a_row
+
+
+async def next_due_at(tx: Tx) -> int | None:
+    at: int | None = await tx.value("SELECT min(due_at) FROM watches WHERE due_at IS NOT NULL")
+    return at
+
+
+async def tell_overdue(tx: Tx) -> None:
+    """Tell once of a run that has taken longer than the time between runs, and once of runs that have stopped."""
+    for watch in await tx.rows("SELECT * FROM watches WHERE due_at <= :now"):
+        key, expected = watch["watch_key"], f"is expected every {spell_duration(watch['expect_ms'])}"
+        running = await _running(tx, key)
+        stuck_at, quiet_at = _deadlines(watch, running)
+        if stuck_at and stuck_at <= tx.now:
+            task = await tasks.get(tx, running[0]["task_id"])
+            await tx.update("watches", {"watch_key": key}, stuck_task_id=task.task_id)
+            where = f" on {host}" if (host := await nodes.remote_host(tx, task)) else ""
+            taken = spell_duration(tx.now - task.created_at)
+            text = f"It is overdue: the run {task.task_id}{where} has not ended after {taken}, and one {expected}."
+            await _alert(tx, watch, text)
+        if quiet_at and quiet_at <= tx.now:
+            await tx.update("watches", {"watch_key": key}, overdue=True)
+            await _alert(
+                tx, watch, f"It has not run for {spell_duration(tx.now - watch['last_run_at'])}, and {expected}."
+            )
+        await _schedule(tx, key)
+
+
+async def rewind(tx: Tx, future: int) -> None:
+    """Count from now where a run was noted in the future, by a clock that has since gone back."""
+    for key in await tx.column(
+        "UPDATE watches SET last_run_at = :now WHERE last_run_at > :future RETURNING watch_key", future=future
+    ):
+        await tx.run("UPDATE watch_hosts SET last_run_at = :now WHERE watch_key = :key AND last_run_at > :now", key=key)
+        await _schedule(tx, key)
+
+
+async def _find(tx: Tx, key: str) -> Row | None:
+    return await tx.row("SELECT * FROM watches WHERE watch_key = :key", key=key)
+
+
+async def _keep(tx: Tx, task: Task, key: str) -> None:
+    await tx.upsert(
+        "watches",
+        "watch_key",
+        watch_key=key,
+        title=task.title,
+        requested_by=task.requested_by,
+        requester_session_key=task.requester_session_key,
+        **tasks.origin_columns(task.origin),
+    )
+
+
+async def _note_run(tx: Tx, watch: Row, at: int) -> None:
+    key = watch["watch_key"]
+    await tx.update("watches", {"watch_key": key}, last_run_at=max(at, watch["last_run_at"] or 0), overdue=False)
+    if watch["expect_ms"] or watch["due_at"]:
+        await _schedule(tx, key)
+
+
+async def _schedule(tx: Tx, key: str) -> None:
+    watch = await _find(tx, key)
+    assert watch is not None
+    due_at = min(filter(None, _deadlines(watch, await _running(tx, key))), default=None)
+    await tx.update("watches", {"watch_key": key}, due_at=due_at)
+
+
+async def _running(tx: Tx, key: str) -> list[Row]:
+    return await tx.rows(
+        f"SELECT task_id, created_at FROM task_runs WHERE {_RUNNING} ORDER BY created_at, seq", key=key
+    )
+
+
+def _deadlines(watch: Row, running: list[Row]) -> tuple[int | None, int | None]:
+    """When its oldest run counts as stuck, and when its runs count as having stopped. None for what was told."""
+    if not (expect := watch["expect_ms"]):
+        return None, None
+    # With a little slack, or an hourly job that is expected every hour would race its own alert.
+    period = expect + min(expect // 10, MINUTE)
+    is_stuck = any(run["task_id"] == watch["stuck_task_id"] for run in running)
+    is_latest_running = any(run["created_at"] >= watch["last_run_at"] for run in running)
+    return (
+        running[0]["created_at"] + period if running and not is_stuck else None,
+        None if watch["overdue"] or is_latest_running else watch["last_run_at"] + period,
+    )
+
+
+async def _recovery(tx: Tx, key: str, failures: int) -> str:
+    text = f"It works again, after {plural(failures, 'failure')}."
+    if not (others := await watch_hosts.failing(tx, key)):
+        return text
+    more = f" and {len(others) - _HOSTS_NAMED} more" if len(others) > _HOSTS_NAMED else ""
+    return f"{text} It has not recovered on {', '.join(one_line(host, 64) for host in others[:_HOSTS_NAMED])}{more}."
+
+
+async def _alert(tx: Tx, watch: Row, text: str) -> None:
+    requester = watch["requested_by"]
+    facts = Facts(title=watch["title"], text=text, mentions=[requester])
+    origin = tasks.origin_in(watch)
+    await notices.owe(
+        tx, Kind.ALERT, facts, session_key=watch["requester_session_key"], requester=requester, origin=origin
+    )
+
+
+def _with_remark(facts: Facts, remark: str) -> Facts:
+    return replace(facts, remark=f"{facts.remark} {remark}".strip())

@@ -1,0 +1,1 @@
+"""Notices, the messages that carry them, and where each goes."""

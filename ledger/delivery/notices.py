@@ -1,0 +1,211 @@
+"""Facts that are owed to someone.
+
+A notice is `addressed` to a place, `composed` into a message, and then `delivered`. While it has no place to go it
+is `queued`, which makes it a system event of its session.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ledger.addresses import Address, Origin
+from ledger.delivery import routing
+from ledger.delivery.routing import Path, Setback
+from ledger.directory import board_key
+from ledger.store.base import Row
+from ledger.tasks import timeline
+from ledger.tasks.records import DeliveryStatus, Status
+from ledger.transaction import Tx
+
+
+class Kind(StrEnum):
+    RESULT = "result"
+    LATE_RESULT = "late_result"
+    LATE_FILE = "late_file"
+    FLOW_RESULT = "flow_result"
+    APPROVAL = "approval"
+    ALERT = "alert"
+    EVENT = "event"
+    REPLY = "reply"
+
+
+IS_RESULT = "kind IN ('result', 'late_result')"
+_OTHER_THAN_RESULTS = {Kind.APPROVAL: "the question, ", Kind.ALERT: "an alert, ", Kind.LATE_FILE: "a late file, "}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a notice says, fixed when it comes to be owed."""
+
+    title: str = ""
+    ref: str = ""
+    status: Status | None = None
+    duration: int | None = None
+    remark: str = ""
+    text: str = ""
+    output: str = ""
+    file: str = ""
+    blocked: bool = False
+    retry: bool = False
+    options: Sequence[Sequence[str]] = ()  # An approval's answers, each as its id, label and kind.
+    mentions: Sequence[str] = ()  # People to ping in a shared chat.
+
+
+@dataclass(frozen=True)
+class Notice:
+    id: int
+    kind: Kind
+    task_id: str | None
+    flow_id: str | None
+    approval_id: str | None
+    session_key: str
+    requester: str
+    facts: Facts
+    path: Path | None
+    address: str | None
+    meant_for: str | None
+    tried: dict[str, Setback]
+    unsettled: bool
+    created_at: int
+    addressed_at: int | None
+    queued_at: int | None
+    turn_id: int | None  # The heartbeat turn that was given it.
+    reply: str | None  # What that turn wrote, to be posted in its place.
+
+
+def _from_row(tx: Tx, row: Row) -> Notice:
+    stored = json.loads(row["facts"])
+    stored |= {name: tx.scrub(stored[name]) for name in ("title", "text", "output")}
+    stored["status"] = stored["status"] and Status(stored["status"])
+    return Notice(
+        id=row["id"],
+        kind=Kind(row["kind"]),
+        task_id=row["task_id"],
+        flow_id=row["flow_id"],
+        approval_id=row["approval_id"],
+        session_key=row["session_key"],
+        requester=row["requester"],
+        facts=Facts(**stored),
+        path=Path(row["path"]) if row["path"] else None,
+        address=row["address"],
+        meant_for=row["meant_for"],
+        tried={address: Setback(setback) for address, setback in json.loads(row["tried"] or "{}").items()},
+        unsettled=bool(row["unsettled"]),
+        created_at=row["created_at"],
+        addressed_at=row["addressed_at"],
+        queued_at=row["queued_at"],
+        turn_id=row["turn_id"],
+        reply=tx.scrub.optional(row["reply"]),
+    )
+
+
+async def select(tx: Tx, condition: str, /, **params: Any) -> list[Notice]:
+    return [_from_row(tx, row) for row in await tx.rows(f"SELECT * FROM notices WHERE {condition}", **params)]
+
+
+async def owe(
+    tx: Tx,
+    kind: Kind,
+    facts: Facts,
+    *,
+    session_key: str,
+    requester: str,
+    origin: Origin,
+    task_id: str | None = None,
+    flow_id: str | None = None,
+    approval_id: str | None = None,
+    turn_id: int | None = None,
+    wakes: bool = True,
+    unsettled: bool = False,
+    is_for_agent: bool = False,
+) -> bool:
+    """Send directly to the origin where it can be completed, or else queue for the heartbeat. True if it is queued."""
+    address = await routing.direct_address(tx, origin, session_key)
+    columns: dict[str, Any] = {
+        "kind": kind,
+        "task_id": task_id,
+        "flow_id": flow_id,
+        "approval_id": approval_id,
+        "turn_id": turn_id,
+        "session_key": session_key,
+        "requester": requester,
+        "facts": json.dumps(vars(facts)),
+        "created_at": tx.now,
+        "unsettled": unsettled,
+        "state": "addressed" if address else "queued",
+        "path": Path.DIRECT if address else None,
+        "address": str(address) if address else None,
+        "addressed_at": tx.now if address else None,
+    }
+    if address and not is_for_agent:
+        await tx.add("notices", **columns)
+        return False
+    notice = _from_row(tx, await tx.insert("notices", **columns))
+    if address:
+        await queue(tx, notice, "the agent that started it may word the reply")
+    else:
+        await queue(tx, notice, "its origin cannot be completed" if origin else "it has no origin", wakes=wakes)
+    return True
+
+
+async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = None, *, wakes: bool = True) -> None:
+    """Make a notice a system event. After a `setback`, the heartbeat looks for another place than its last."""
+    tried = {address: earlier for address, earlier in notice.tried.items() if address != notice.address}
+    if setback and notice.address:
+        tried[notice.address] = setback
+    await tx.update(
+        "notices",
+        {"id": notice.id},
+        state="queued",
+        address=None,
+        reply=None,
+        meant_for=notice.meant_for or notice.address,
+        tried=json.dumps(tried),
+        queued_at=notice.queued_at or tx.now,
+        wakes=wakes,
+    )
+    if notice.queued_at is None:
+        await set_delivery_status(tx, notice, DeliveryStatus.SESSION_QUEUED)
+    await note(tx, [notice], "session_queued", reason)
+
+
+async def address_to(tx: Tx, notice: Notice, address: Address, path: Path) -> None:
+    await tx.update(
+        "notices", {"id": notice.id}, state="addressed", address=str(address), path=path, addressed_at=tx.now
+    )
+
+
+async def mark_delivered(tx: Tx, notice: Notice, address: Address) -> None:
+    await tx.update("notices", {"id": notice.id}, state="delivered")
+    await set_delivery_status(tx, notice, DeliveryStatus.DELIVERED)
+    how = "in the agent's reply" if notice.reply else "directly" if notice.path is Path.DIRECT else "by the heartbeat"
+    whose = "the requester's DM " if notice.path is Path.REQUESTER_DM else ""
+    what = _OTHER_THAN_RESULTS.get(notice.kind, "")
+    await note(tx, [notice], "delivered", f"{what}{how}, to {whose}{address}")
+
+
+async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, flow_id: str | None = None) -> None:
+    """Let the chat that hears of a task or flow ask about it."""
+    if ref := task_id or flow_id:
+        session_key = board_key(tx.people.session_at(address))
+        await tx.insert_new("audiences", ref=ref, task_id=task_id, flow_id=flow_id, session_key=session_key)
+
+
+async def set_delivery_status(tx: Tx, notice: Notice, status: DeliveryStatus) -> None:
+    """A task's delivery status is that of its latest result."""
+    if notice.kind in (Kind.RESULT, Kind.LATE_RESULT):
+        await tx.run(
+            f"""UPDATE task_runs SET delivery_status = :status WHERE task_id = :task_id
+               AND NOT EXISTS (SELECT 1 FROM notices WHERE task_id = :task_id AND id > :id AND {IS_RESULT})""",
+            status=status,
+            task_id=notice.task_id,
+            id=notice.id,
+        )
+
+
+async def note(tx: Tx, about: Sequence[Notice], kind: str, detail: str) -> None:
+    for notice in about:
+        if notice.task_id:
+            await timeline.record(tx, notice.task_id, kind, detail)

@@ -1,0 +1,56 @@
+"""The messages that ask an approval's question. Once it is settled, each is edited to say how, with no buttons."""
+
+from ledger.addresses import Address
+from ledger.delivery import messages
+from ledger.delivery.messages import Kind, Message
+from ledger.transaction import Tx
+
+_TO_EDIT = "edit_due_at IS NOT NULL AND state = 'sent'"
+
+
+async def mark_settled(tx: Tx, approval_id: str) -> None:
+    """Have each copy edited that may be in a chat. One that certainly is not will never be sent."""
+    for message in await messages.select(
+        tx,
+        """id IN (SELECT message_id FROM message_notices
+                  WHERE notice_id IN (SELECT id FROM notices WHERE approval_id = :id))""",
+        id=approval_id,
+    ):
+        if message.kind is not Kind.TEXT or message.is_dropped:
+            continue
+        if message.platform_id is None and message.doubted_since is None:
+            await discard(tx, message)
+        else:
+            await tx.update("messages", {"id": message.id}, edit_due_at=tx.now)
+
+
+async def discard(tx: Tx, message: Message) -> None:
+    """Forget an unsent copy of a settled question, with its files."""
+    told = [notice.id for notice in await messages.told_by(tx, message)]
+    await messages.drop_unsent_about(tx, told)
+    await tx.update("messages", {"id": message.id}, edit_due_at=None)
+    await tx.run("DELETE FROM notices WHERE id IN :ids", ids=told)
+
+
+async def due(tx: Tx) -> dict[str, int]:
+    """For each address with a copy to edit, the earliest time to do so."""
+    rows = await tx.rows(f"SELECT address, min(edit_due_at) FROM messages WHERE {_TO_EDIT} GROUP BY address")
+    return {row[0]: row[1] for row in rows}
+
+
+async def next_at(tx: Tx, address: Address) -> Message | None:
+    first = f"{_TO_EDIT} AND address = :address AND edit_due_at <= :now ORDER BY edit_due_at LIMIT 1"
+    return next(iter(await messages.select(tx, first, address=str(address))), None)
+
+
+async def postpone(tx: Tx, message: Message, wait: int) -> None:
+    await tx.update("messages", {"id": message.id}, edit_due_at=tx.now + wait)
+
+
+async def finish(tx: Tx, message: Message) -> None:
+    """The copy was edited, or never can be."""
+    await tx.update("messages", {"id": message.id}, edit_due_at=None)
+
+
+async def abandon_all_at(tx: Tx, address: Address) -> None:
+    await tx.run(f"UPDATE messages SET edit_due_at = NULL WHERE {_TO_EDIT} AND address = :at", at=str(address))

@@ -1,0 +1,144 @@
+"""What a task ended with, and the notices that tell it."""
+
+from dataclasses import dataclass
+
+from ledger.addresses import Origin
+from ledger.delivery import notices, routing
+from ledger.delivery.notices import Facts, Kind
+from ledger.errors import Conflict
+from ledger.tasks import files, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.records import DeliveryStatus, Status, Task, Tells
+from ledger.text import clip, clip_start, last_lines
+from ledger.transaction import Tx
+
+MAX_RESULT_WIDTH = 256 * 1024
+_LAST_LINES = 5
+_LAST_LINES_WIDTH = 500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    summary: str | None = None
+    error: str | None = None
+
+    @classmethod
+    def of(cls, task: Task) -> "Outcome":
+        return cls(task.status, task.terminal_summary, task.error)
+
+    @property
+    def cause(self) -> str:
+        return (self.error or "").partition("\n")[0]
+
+
+def shown_text(tx: Tx, text: str | None) -> str | None:
+    return clip(tx.scrub(text or "").strip("\n"), MAX_RESULT_WIDTH) or None
+
+
+def scrubbed(tx: Tx, outcome: Outcome) -> Outcome:
+    return Outcome(outcome.status, shown_text(tx, outcome.summary), shown_text(tx, outcome.error))
+
+
+def text_and_output(task: Task, outcome: Outcome) -> tuple[str, str]:
+    """Split a result into prose and what a command printed. A command's error is one line of ours, then its own."""
+    if not task.is_command:
+        return "\n".join(filter(None, (outcome.error, outcome.summary))) or no_answer(task, outcome.status), ""
+    text, _, output = (outcome.error or "").partition("\n")
+    return text, output or outcome.summary or _last_lines_printed(task.output_tail or "")
+
+
+def _last_lines_printed(output: str) -> str:
+    shown = last_lines(output, _LAST_LINES)
+    is_cut = shown != last_lines(output, _LAST_LINES + 1)
+    return clip_start(f"…\n{shown}" if is_cut else shown, _LAST_LINES_WIDTH)
+
+
+def no_answer(task: Task, status: Status) -> str:
+    """What stands in for an empty result. Only an agent is expected to say something."""
+    is_expected = task.launched and not task.is_command and not status.is_active
+    return "The agent ended without an answer." if is_expected else ""
+
+
+def facts_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> Facts:
+    text, output = text_and_output(task, outcome)
+    return Facts(
+        title=task.title,
+        ref=task.task_id,
+        status=outcome.status,
+        duration=max(0, ended_at - (task.started_at or task.created_at)),
+        remark=remark,
+        text=text,
+        output=output,
+        retry=task.can_be_retried and outcome.status is not Status.SUCCEEDED,
+        mentions=[task.requested_by] if task.asked_in_chat or outcome.status.is_failure else [],
+    )
+
+
+async def tell(
+    tx: Tx,
+    task: Task,
+    facts: Facts,
+    kind: Kind = Kind.RESULT,
+    *,
+    unsettled: bool = False,
+    instead: Origin | None = None,
+) -> Task:
+    """Owe the task's requester a result, at its origin or `instead` at another."""
+    if task.imported:
+        return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
+    if task.delivery_status is not DeliveryStatus.PENDING:
+        task = await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
+    is_queued = await _owe(tx, task, kind, facts, unsettled=unsettled, instead=instead)
+    return await tasks.get(tx, task.task_id) if is_queued else task
+
+
+async def redeliver(tx: Tx, task: Task) -> Task:
+    """Send the latest result again from the first step. A copy that is already on its way is not doubled."""
+    if task.status.is_active:
+        raise Conflict(f"Task {task.task_id} is still {task.status}, so it has no result yet.")
+    if task.imported:
+        raise Conflict(f"Task {task.task_id} was imported, and imported tasks never notify.")
+    if not task.origin and routing.is_orphaned(tx, task.requester_session_key, task.requested_by):
+        requester = tx.people.name_of(task.requested_by)
+        raise Conflict(f"Task {task.task_id} has nobody to tell: {requester} is no longer in the settings.")
+    if await notices.select(tx, "task_id = :id AND state IN ('addressed', 'composed')", id=task.task_id):
+        return task
+    await timeline.record(tx, task.task_id, "redelivery")
+    for latest in await notices.select(
+        tx, f"task_id = :id AND {notices.IS_RESULT} ORDER BY id DESC LIMIT 1", id=task.task_id
+    ):
+        was_waiting = await tx.value(
+            "DELETE FROM notices WHERE id = :id AND state = 'queued' RETURNING 1", id=latest.id
+        )
+        return await tell(tx, task, latest.facts, latest.kind, unsettled=latest.unsettled or not was_waiting)
+    return await tell(tx, task, facts_of(task, Outcome.of(task), task.ended_at or tx.now))
+
+
+async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[files.StoredFile, files.StoredFile | None]:
+    """As `files.publish`. An attachment that missed the result's message follows it."""
+    stored, earlier = await files.publish(tx, staged, name)
+    is_new = name not in (files.LOG, files.PIPED) and (earlier is None or earlier.digest != stored.digest)
+    left = f"task_id = :id AND {notices.IS_RESULT} AND state IN ('composed', 'delivered')"
+    if is_new and await notices.select(tx, left, id=stored.task_id):
+        task = await tasks.get(tx, stored.task_id)
+        await _owe(tx, task, Kind.LATE_FILE, Facts(title=task.title, ref=task.task_id, file=name))
+    return stored, earlier
+
+
+async def _owe(
+    tx: Tx, task: Task, kind: Kind, facts: Facts, *, unsettled: bool = False, instead: Origin | None = None
+) -> bool:
+    return await notices.owe(
+        tx,
+        kind,
+        facts,
+        session_key=tx.people.session_at(instead.as_address()) if instead else task.requester_session_key,
+        requester=task.requested_by,
+        origin=instead or task.origin,
+        task_id=task.task_id,
+        unsettled=unsettled,
+        is_for_agent=task.tells in (Tells.AGENT, Tells.FILES)
+        and kind is Kind.RESULT
+        and task.status is not Status.CANCELLED,
+    )

@@ -1,0 +1,78 @@
+"""What people and the clock do to a flow, whoever drives it."""
+
+import json
+from typing import Any
+
+from ledger import approvals
+from ledger.approvals import Approval
+from ledger.errors import Conflict, Invalid, NotFound
+from ledger.flows import engine, lookup, managed, records, transitions
+from ledger.flows.records import Flow
+from ledger.tasks.lookup import Reach
+from ledger.transaction import Tx
+
+
+async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
+    if flow.plan_json and flow.is_readable:
+        awaited = [
+            step["wait"]["event"] for step in json.loads(flow.plan_json)["steps"] if (step["wait"] or {}).get("event")
+        ]
+        if event not in awaited:
+            raise Invalid(
+                f"Flow {flow.flow_id} never waits for that. It waits for: {', '.join(awaited) or 'no event'}."
+            )
+    return await _move_on(tx, await transitions.add_signal(tx, flow, event, payload))
+
+
+async def find_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
+    """Only its own id names a later question, since whoever types the flow's may mean the one before."""
+    approval = await _reach_approval(tx, typed, name, reach)
+    is_exact = typed.strip().lower() == approval.approval_id
+    if not (is_exact or approval.decision) and await approvals.has_a_forerunner(tx, approval):
+        raise Conflict(
+            f"An earlier question is settled, and the open one is {approval.title}. "
+            f"To answer that, give its own id: {approval.approval_id}."
+        )
+    return approval
+
+
+async def _reach_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
+    """An approver reaches an approval from anywhere. Others learn of it only where they can see what it is for."""
+    approval = await approvals.find(tx, tx.scrub(typed).strip().lower())
+    if approval and approvals.may_decide(tx, approval, name):
+        return approval
+    try:
+        subject = await lookup.find_task_or_flow(
+            tx, (approval and (approval.flow_id or approval.task_id)) or typed, reach, to_change=True
+        )
+    except NotFound:
+        raise NotFound(f"There is nothing to approve with the id {tx.scrub(typed)[:80]}.") from None
+    if approval := approval or await approvals.find(tx, subject.ref):
+        return approval
+    raise Conflict(f"{subject.title} ({subject.ref}) is not waiting for an approval.")
+
+
+async def decide(
+    tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
+) -> Approval:
+    approval = await approvals.decide(tx, approval, name, kind, number, on_behalf=on_behalf)
+    if approval.flow_id:
+        await engine.advance(tx, await records.get(tx, approval.flow_id))
+    return approval
+
+
+async def next_wake_at(tx: Tx) -> int | None:
+    at: int | None = await tx.value("SELECT min(wake_at) FROM flow_runs WHERE wake_at IS NOT NULL")
+    return at
+
+
+async def due(tx: Tx) -> list[str]:
+    return await tx.column("SELECT flow_id FROM flow_runs WHERE wake_at <= :now ORDER BY wake_at, seq")
+
+
+async def wake(tx: Tx, flow_id: str) -> Flow:
+    return await _move_on(tx, await records.get(tx, flow_id))
+
+
+async def _move_on(tx: Tx, flow: Flow) -> Flow:
+    return await (engine.advance if flow.runs_steps else managed.settle_wait)(tx, flow)

@@ -1,0 +1,60 @@
+"""Make a ledger that comes from a backup safe to serve. It knows nothing of what happened after the backup."""
+
+from dataclasses import dataclass
+
+from ledger import approvals
+from ledger.agents import recovery, turns
+from ledger.cron import jobs as cron_jobs
+from ledger.delivery.messages import UNSENT
+from ledger.delivery.results import Outcome
+from ledger.flows import records as flows
+from ledger.flows import transitions as flow_transitions
+from ledger.people import sign_ins, tokens
+from ledger.tasks import records as tasks
+from ledger.tasks import transitions
+from ledger.tasks.records import ACTIVE, Status
+from ledger.transaction import Tx
+
+_CAUSE = "The ledger was restored from a backup in which this had not ended. It may have run since"
+
+
+@dataclass(frozen=True)
+class Restored:
+    labelled_notices: int
+    stopped: list[str]  # The ids of the tasks and flows that now wait for a person to retry them.
+    unconfirmed_tokens: list[str]
+
+
+async def settle(tx: Tx) -> Restored:
+    labelled = await tx.rows("UPDATE notices SET unsettled = TRUE WHERE state <> 'delivered' RETURNING 1")
+    await tx.run(f"UPDATE messages SET unsettled = TRUE WHERE {UNSENT}")
+    stopped = [*await _block_flows(tx), *await _give_up_tasks(tx)]
+    for turn in await turns.select(tx, turns.OPEN):
+        await recovery.close_turn(tx, turn)
+    # Whatever came due since may have run, so schedules and watches count from now.
+    for job in await cron_jobs.due(tx):
+        await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=job.schedule.next_after(tx.now))
+    await tx.run("UPDATE watches SET last_run_at = :now, due_at = :now + due_at - last_run_at WHERE due_at IS NOT NULL")
+    await tx.run("UPDATE services SET stopped = TRUE")
+    await tx.run("UPDATE reporter_tokens SET unconfirmed = TRUE")
+    await sign_ins.sign_out_all(tx)
+    return Restored(len(labelled), stopped, [token.name for token in await tokens.every(tx)])
+
+
+async def _block_flows(tx: Tx) -> list[str]:
+    driven = await flows.select(tx, f"{flows.LIVE} AND status <> 'blocked' AND plan_json IS NOT NULL ORDER BY seq")
+    for flow in driven:
+        await approvals.withdraw(tx, flow.link)
+        cause = f"{_CAUSE}, so check before you retry it."
+        await flow_transitions.block(tx, await flows.get(tx, flow.flow_id), None, cause, wait_json=None)
+    return [flow.flow_id for flow in driven]
+
+
+async def _give_up_tasks(tx: Tx) -> list[str]:
+    """End every active task as lost. A reporter that is still at work goes on as a new task."""
+    await tx.run("UPDATE task_launches SET state = 'over' WHERE state <> 'over'")
+    active = await tasks.select(tx, f"{ACTIVE} ORDER BY seq")
+    for task in active:
+        outcome = Outcome(Status.LOST, error=f"{_CAUSE}{', so check before you retry it' if task.launched else ''}.")
+        await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
+    return [task.task_id for task in active if task.launched and not task.parent_flow_id]

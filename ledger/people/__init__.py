@@ -1,0 +1,1 @@
+"""People's ids, routes, tokens and sign-ins."""

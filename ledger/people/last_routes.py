@@ -1,0 +1,30 @@
+"""Where each conversation last took place."""
+
+from ledger.addresses import Address
+from ledger.directory import session_person
+from ledger.transaction import Tx
+
+
+async def set_last_route(tx: Tx, place: Address) -> None:
+    await tx.upsert(
+        "sessions",
+        "session_key",
+        session_key=tx.people.session_at(place),
+        last_channel=place.channel,
+        last_to=place.to,
+        last_account_id=place.account,
+        last_thread_id=place.thread,
+        updated_at=tx.now,
+    )
+
+
+async def last_route(tx: Tx, session_key: str) -> Address | None:
+    """Until a person has spoken, the first of their ids is their route."""
+    row = await tx.row("SELECT * FROM sessions WHERE session_key = :key", key=session_key)
+    if row and row["last_channel"]:
+        route = Address(row["last_channel"], row["last_to"], row["last_account_id"], row["last_thread_id"])
+        # The place stops being the session's as soon as its id is removed or given to someone else.
+        if tx.people.session_at(route) == session_key:
+            return route
+    person = tx.people.with_id(session_person(session_key))
+    return person.ids[0] if person and person.ids else None

@@ -1,0 +1,194 @@
+"""Make a task, and settle whose it is and where its result belongs."""
+
+from dataclasses import dataclass, replace
+
+from ledger.cron import watches
+from ledger.delivery import live_cards
+from ledger.errors import Conflict, Invalid, TooLarge
+from ledger.flows import task_hooks
+from ledger.flows.records import Flow
+from ledger.tasks import attempts, ownership, timeline, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.ownership import Asking
+from ledger.tasks.records import MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Status, Task, Tells
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A promise to report at least this often, by a holder that may name its machine and its command's pid."""
+
+    duration: int
+    holder: str | None = None
+    node: str | None = None
+    pid: int | None = None
+
+
+@dataclass(frozen=True)
+class NewTask:
+    task: str
+    asking: Asking
+    label: str | None = None
+    runtime: Runtime = Runtime.CLI
+    notify_policy: NotifyPolicy | None = None
+    parent: Task | None = None
+    flow: Flow | None = None
+    follows: Task | None = None  # The ended task that this one retries or continues.
+    source_id: str | None = None
+    run_id: str | None = None
+    agent_id: str = "main"
+    child_session_key: str | None = None
+    lease: Lease | None = None
+    timeout: int | None = None
+    launch: tuple[Launch, Pool] | None = None
+    tells: Tells | None = None
+    only_failures: bool = False
+    expect_every: int | None = None
+    host: str | None = None  # The machine that does the work, if the lease does not name it.
+    ephemeral_host: bool = False  # It has another name at the next run, as a CI runner does.
+    at: int | None = None
+
+
+async def with_key(tx: Tx, created_by: str, idempotency_key: str | None) -> Task | None:
+    """The task that this caller already made with this key."""
+    if idempotency_key is None:
+        return None
+    found = await tasks.select(tx, "created_by = :by AND idempotency_key = :key", by=created_by, key=idempotency_key)
+    return next(iter(found), None)
+
+
+async def create(tx: Tx, new: NewTask) -> Task:
+    if len(new.task.encode(errors="replace")) > MAX_TASK_BYTES:
+        raise TooLarge("A task's text is limited to 256 KiB.")
+    if not (text := tx.scrub(new.task).strip()):
+        raise Invalid("A task needs some text that says what it is.")
+    if earlier := await with_key(tx, new.asking.created_by, new.asking.idempotency_key):
+        return earlier
+    await _check_parents(tx, new)
+    policy = NotifyPolicy.SILENT if new.only_failures else new.notify_policy or _default_policy(new)
+    at, lease, parent = new.at or tx.now, new.lease or Lease(0), new.parent or new.follows
+    is_held = new.lease or new.asking.created_by == SERVICE
+    timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
+    whose = await ownership.columns(tx, new.asking, new.flow or parent)
+    label = one_line(tx.scrub(new.label or ""), 200) or None
+    watch_key = watches.key_of(
+        new.asking.created_by, whose["requested_by"], new.source_id or label or one_line(text, 200)
+    )
+    is_watched = new.only_failures or bool(new.expect_every)
+    task = await tasks.insert(
+        tx,
+        **whose,
+        runtime=new.runtime,
+        status=Status.QUEUED,
+        notify_policy=policy,
+        delivery_status=transitions.first_delivery_status(policy),
+        task=text,
+        label=label,
+        agent_id=new.agent_id,
+        source_id=new.source_id,
+        run_id=new.run_id,
+        child_session_key=new.child_session_key,
+        parent_task_id=parent.task_id if parent else None,
+        parent_flow_id=new.flow.flow_id if new.flow else None,
+        watch_key=new.follows.watch_key if new.follows else watch_key if is_watched else None,
+        tells=new.tells,
+        created_at=at,
+        last_event_at=at,
+        timeout_ms=timeout,
+        timeout_declared=new.timeout is not None,
+        deadline_at=at + timeout if timeout else None,
+        lease_ms=lease.duration or None,
+        lease_expires_at=tx.now + lease.duration if lease.duration else None,
+        lease_holder=lease.holder,
+        lease_node=lease.node or new.host,
+        pid=lease.pid,
+        is_command=bool(lease.pid or (new.launch and new.launch[0].command)),
+        launched=new.launch is not None,
+    )
+    await timeline.record(tx, task.task_id, "created", at=at)
+    if new.launch:
+        await attempts.add(tx, task, *new.launch)
+    if is_watched or new.lease or new.expect_every == 0:
+        await watches.run_began(
+            tx, task, watch_key, new.expect_every, is_watched=is_watched, is_ephemeral=new.ephemeral_host
+        )
+    await live_cards.mark_outdated(tx, task)
+    return await task_hooks.task_made(tx, task)
+
+
+async def continuation(tx: Tx, task: Task) -> Task:
+    """The task that carries this one's work now: itself, unless it was lost and its reporter came back."""
+    while task.continued_as:
+        task = await tasks.get(tx, task.continued_as)
+    return task
+
+
+def like(task: Task, asking: Asking) -> NewTask:
+    """The same work once more, linked to the ended task, and with its origin unless `asking` names another."""
+    return NewTask(
+        task.task,
+        asking,
+        task.label,
+        task.runtime,
+        task.notify_policy,
+        follows=task,
+        source_id=task.source_id,
+        agent_id=task.agent_id,
+        child_session_key=task.child_session_key,
+    )
+
+
+async def continue_lost(tx: Tx, lost: Task) -> Task:
+    """The work of a lost task turns out to be alive. The first status stands, so it goes on as a new task."""
+    await tasks.update(tx, lost, idempotency_key=None)
+    lease = Lease(lost.lease_ms, lost.lease_holder, lost.lease_node, lost.pid) if lost.lease_ms else None
+    new = replace(
+        like(lost, Asking(created_by=lost.created_by, idempotency_key=lost.idempotency_key)),
+        flow=await task_hooks.live_managed_flow(tx, lost),
+        run_id=lost.run_id,
+        lease=lease,
+        timeout=max(1, lost.deadline_at - tx.now) if lost.deadline_at else None,
+    )
+    task = await transitions.start(tx, await create(tx, new))
+    await tasks.update(tx, lost, continued_as=task.task_id)
+    await tx.run(
+        "UPDATE task_runs SET parent_task_id = :new WHERE parent_task_id = :old AND task_id <> :new",
+        old=lost.task_id,
+        new=task.task_id,
+    )
+    await timeline.record(tx, lost.task_id, "continued", f"its reporter came back, and goes on as {task.task_id}")
+    return task
+
+
+def _default_policy(new: NewTask) -> NotifyPolicy:
+    if new.runtime in (Runtime.ACP, Runtime.SUBAGENT):
+        return NotifyPolicy.DONE_ONLY
+    names_a_place = new.asking.names_a_place or (new.parent and new.parent.notify_policy is not NotifyPolicy.SILENT)
+    return NotifyPolicy.DONE_ONLY if names_a_place and new.runtime is Runtime.CLI else NotifyPolicy.SILENT
+
+
+async def _check_parents(tx: Tx, new: NewTask) -> None:
+    if new.flow and (new.flow.cancel_requested_at or not new.flow.is_live):
+        why = "was cancelled" if new.flow.cancel_requested_at else f"has ended ({new.flow.status})"
+        raise Conflict(f"Flow {new.flow.flow_id} {why}, so it takes no new tasks.")
+    if new.parent is None:
+        return
+    if new.parent.status in (Status.CANCELLED, Status.TIMED_OUT):
+        raise Conflict(
+            f"The parent task {new.parent.task_id} was {new.parent.status.spoken}, so it takes no new children."
+        )
+    # A task that was retried or continued is no level of nesting.
+    depth = await tx.value(
+        """WITH RECURSIVE line AS (
+               SELECT parent_task_id, continued_as, retried_as FROM task_runs WHERE task_id = :id
+               UNION SELECT above.parent_task_id, above.continued_as, above.retried_as
+               FROM task_runs above JOIN line ON above.task_id = line.parent_task_id)
+           SELECT count(*) FROM line WHERE continued_as IS NULL AND retried_as IS NULL""",
+        id=new.parent.task_id,
+    )
+    if depth >= MAX_DEPTH:
+        raise TooLarge(f"Tasks can be nested {MAX_DEPTH} deep at most.")

@@ -1,0 +1,62 @@
+"""Whose a new task or flow is, and where its result belongs."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ledger.addresses import Address, Origin
+from ledger.directory import board_key, direct_session
+from ledger.flows.records import Flow
+from ledger.people import chat_moves
+from ledger.tasks import records as tasks
+from ledger.tasks.records import OPERATOR, Task
+from ledger.transaction import Tx
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asking:
+    """Who asks, and where. Whatever is missing comes from a parent, or else from the owner and their DM."""
+
+    origin: Origin = field(default_factory=Origin)
+    session_key: str | None = None
+    requester: str | None = None
+    created_by: str = OPERATOR
+    idempotency_key: str | None = None
+    asked_in_chat: bool = False
+    also_in: tuple[Address, ...] = ()  # The chats around the origin, which an `allow` may name.
+
+    @property
+    def names_a_place(self) -> bool:
+        return bool(self.origin or self.session_key)
+
+
+async def columns(tx: Tx, asking: Asking, parent: Task | Flow | None = None) -> dict[str, Any]:
+    requester = asking.requester or (parent.requested_by if parent else tx.people.owner)
+    origin = await chat_moves.current_origin(tx, asking.origin)
+    if asking.session_key:
+        session_key = await chat_moves.current_session(tx, asking.session_key)
+    elif origin.names_a_place:
+        session_key = tx.people.session_at(origin.as_address())
+    else:
+        session_key = parent.requester_session_key if parent else direct_session(requester)
+    owner_key = parent.owner_key if parent else session_key
+    inherits_origin = parent and not asking.names_a_place
+    also_in = await chats_around(tx, parent) if parent and inherits_origin and asking.asked_in_chat else asking.also_in
+    return {
+        "also_in": json.dumps(list(map(str, also_in))) if also_in else None,
+        "requested_by": requester,
+        "created_by": asking.created_by,
+        "idempotency_key": asking.idempotency_key,
+        "asked_in_chat": asking.asked_in_chat,
+        "requester_session_key": session_key,
+        "owner_key": owner_key,
+        "board_key": board_key(owner_key),
+        **tasks.origin_columns(parent.origin if parent and inherits_origin else origin),
+    }
+
+
+async def chats_around(tx: Tx, subject: Task | Flow) -> tuple[Address, ...]:
+    """Read the `also_in` that a task or flow was asked for with."""
+    table = "task_runs" if isinstance(subject, Task) else "flow_runs"
+    stored = await tx.value(f"SELECT also_in FROM {table} WHERE seq = :seq", seq=subject.seq)
+    return tuple(map(Address.parse, json.loads(stored or "[]")))

@@ -1,0 +1,272 @@
+"""The record of one piece of detached work."""
+
+import secrets
+from collections.abc import Callable
+from enum import StrEnum
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from ledger.addresses import Origin
+from ledger.directory import UNCLAIMED, People
+from ledger.errors import NotFound
+from ledger.store.base import Row
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+# Spelled exactly as in the partial indexes, or SQLite will not use them.
+ACTIVE = "status IN ('queued', 'running')"
+UNSUCCESSFUL = f"status <> 'succeeded' AND NOT {ACTIVE}"
+UNDELIVERED = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
+TIMES_DISAGREE = f"(started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL))"
+MAX_TASK_BYTES = 256 * 1024
+TITLE_WIDTH = 80
+# The two makers of tasks that are not reporter tokens.
+OPERATOR = "operator"
+SERVICE = "service"
+# No look-alikes, and no vowels that could spell a word.
+_ID_LETTERS = "bcdfghjkmnpqrstvwxz"
+_ID_CHARACTERS = _ID_LETTERS + "23456789"
+
+
+class Runtime(StrEnum):
+    ACP = "acp"
+    SUBAGENT = "subagent"
+    CRON = "cron"
+    CLI = "cli"
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+    @property
+    def is_active(self) -> bool:
+        return self in (Status.QUEUED, Status.RUNNING)
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Status.FAILED, Status.TIMED_OUT, Status.LOST)
+
+    @property
+    def spoken(self) -> str:
+        return self.replace("_", " ")
+
+
+class NotifyPolicy(StrEnum):
+    DONE_ONLY = "done_only"
+    STATE_CHANGES = "state_changes"
+    SILENT = "silent"
+
+
+class Tells(StrEnum):
+    """Who gets the result of work that an agent started, before any chat does."""
+
+    AGENT = "agent"
+    PARENT = "parent"
+    FILES = "files"  # As AGENT, but its files are owed to the chat even though the task is silent.
+
+
+class DeliveryStatus(StrEnum):
+    PENDING = "pending"
+    SESSION_QUEUED = "session_queued"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    PARENT_MISSING = "parent_missing"
+    NOT_APPLICABLE = "not_applicable"
+
+
+class Task(NamedTuple):
+    """A tuple, because every operation makes several, and a frozen dataclass of this size is slow to make."""
+
+    seq: int
+    task_id: str
+    runtime: Runtime
+    status: Status
+    delivery_status: DeliveryStatus
+    notify_policy: NotifyPolicy
+    task: str
+    label: str | None
+    agent_id: str
+    requested_by: str
+    created_by: str
+    requester_session_key: str
+    owner_key: str
+    source_id: str | None
+    run_id: str | None
+    child_session_key: str | None
+    parent_task_id: str | None
+    parent_flow_id: str | None
+    continued_as: str | None
+    retried_as: str | None
+    watch_key: str | None
+    tells: str | None
+    idempotency_key: str | None
+    created_at: int
+    started_at: int | None
+    ended_at: int | None
+    last_event_at: int | None
+    progress_at: int | None
+    cleanup_after: int | None
+    progress_summary: str | None
+    percent: int | None
+    output_tail: str | None
+    terminal_summary: str | None
+    error: str | None
+    last_report: str | None
+    lease_holder: str | None
+    lease_node: str | None
+    pid: int | None
+    lease_ms: int | None
+    lease_expires_at: int | None
+    timeout_ms: int | None
+    deadline_at: int | None
+    asked_in_chat: bool
+    is_command: bool
+    launched: bool
+    imported: bool
+    origin: Origin
+
+    @property
+    def ref(self) -> str:
+        return self.task_id
+
+    @property
+    def is_live(self) -> bool:
+        return self.status.is_active
+
+    @property
+    def link(self) -> dict[str, str]:
+        """The column by which other tables refer to it."""
+        return {"task_id": self.task_id}
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Only the service's own work can be started again."""
+        is_ours = self.launched or (self.runtime is Runtime.CRON and self.created_by == SERVICE)
+        return bool(is_ours) and not self.is_live and self.status is not Status.SUCCEEDED
+
+    @property
+    def is_agents_work(self) -> bool:
+        """Every task has an `agent_id`, which means something only for these."""
+        return self.runtime in (Runtime.ACP, Runtime.SUBAGENT) or bool(self.launched and not self.is_command)
+
+    @property
+    def title(self) -> str:
+        return one_line(self.label or self.task.strip().partition("\n")[0], TITLE_WIDTH) or "Untitled task"
+
+    @property
+    def last_active_at(self) -> int:
+        return self.last_event_at or self.started_at or self.created_at
+
+    def duration(self, now: int) -> int:
+        return max(0, (self.ended_at or now) - (self.started_at or self.created_at))
+
+    def to_json(self, people: People) -> dict[str, Any]:
+        values = {
+            "taskId": self.task_id,
+            "runtime": self.runtime,
+            "sourceId": self.source_id,
+            "runId": self.run_id,
+            "agentId": self.agent_id,
+            "requestedBy": None if self.requested_by == UNCLAIMED else people.name_of(self.requested_by),
+            "requesterSessionKey": people.public_key(self.requester_session_key),
+            "ownerKey": people.public_key(self.owner_key),
+            "childSessionKey": self.child_session_key and people.public_key(self.child_session_key),
+            "parentTaskId": self.parent_task_id,
+            "parentFlowId": self.parent_flow_id,
+            "continuedAs": self.continued_as,
+            "retriedAs": self.retried_as,
+            "requesterOrigin": self.origin.to_json() or None,
+            "label": self.label,
+            "task": self.task,
+            "status": self.status,
+            "deliveryStatus": self.delivery_status,
+            "notifyPolicy": self.notify_policy,
+            "createdAt": self.created_at,
+            "startedAt": self.started_at,
+            "endedAt": self.ended_at,
+            "lastEventAt": self.last_event_at,
+            "cleanupAfter": self.cleanup_after,
+            "progressSummary": self.progress_summary,
+            "percent": self.percent,
+            "terminalSummary": self.terminal_summary,
+            "error": self.error,
+            "host": self.lease_node,
+            "pid": self.pid,
+        }
+        return {name: value for name, value in values.items() if value is not None}
+
+
+_COLUMNS = Task._fields[:-1]
+_CHOICES = [
+    (_COLUMNS.index(name), {choice.value: choice for choice in kind})
+    for name, kind in Task.__annotations__.items()
+    if kind in (Runtime, Status, DeliveryStatus, NotifyPolicy)
+]
+_SHOWN_TEXT = [
+    _COLUMNS.index(name) for name in ("label", "task", "progress_summary", "output_tail", "terminal_summary", "error")
+]
+
+
+def origin_columns(origin: Origin) -> dict[str, str | None]:
+    return {
+        "origin_channel": origin.channel,
+        "origin_to": origin.to,
+        "origin_account_id": origin.account,
+        "origin_thread_id": origin.thread,
+    }
+
+
+def origin_in(row: Row) -> Origin:
+    return Origin(row["origin_channel"], row["origin_to"], row["origin_account_id"], row["origin_thread_id"])
+
+
+@lru_cache
+def _picker(columns: tuple[str, ...]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """By name, sqlite3 would search the row for each column."""
+    return itemgetter(*map(columns.index, (*_COLUMNS, *origin_columns(Origin()))))
+
+
+def from_row(tx: Tx, row: Row) -> Task:
+    *values, channel, to, account, thread = _picker(tuple(row.keys()))(tuple(row))
+    for position, choices in _CHOICES:
+        values[position] = choices[values[position]]
+    # Text is scrubbed before it is stored, but the process that stored it may have known fewer secrets.
+    for position in _SHOWN_TEXT:
+        values[position] = values[position] and tx.scrub(values[position])
+    return Task._make([*values, Origin(channel, to, account, thread)])
+
+
+async def select(tx: Tx, condition: str, /, **params: Any) -> list[Task]:
+    return [from_row(tx, row) for row in await tx.rows(f"SELECT * FROM task_runs WHERE {condition}", **params)]
+
+
+async def get(tx: Tx, task_id: str) -> Task:
+    for task in await select(tx, "task_id = :task_id", task_id=task_id):
+        return task
+    raise NotFound(f"There is no task {task_id}.")
+
+
+def new_id(prefix: str = "") -> str:
+    """Other kinds of id have a prefix that no task's can start with."""
+    first, *rest = secrets.token_bytes(6)
+    start = prefix or _ID_LETTERS[first % len(_ID_LETTERS)]
+    return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in rest)
+
+
+async def insert(tx: Tx, **values: Any) -> Task:
+    while True:
+        if row := await tx.insert_new("task_runs", task_id=new_id(), **values):
+            return from_row(tx, row)
+
+
+async def update(tx: Tx, task: Task, **values: Any) -> Task:
+    row = await tx.update("task_runs", {"seq": task.seq}, **values)
+    assert row is not None
+    return from_row(tx, row)

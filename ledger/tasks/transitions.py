@@ -1,0 +1,200 @@
+"""Every change of a task's status, each committed with its timeline entry, its flow and the notice that it owes."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+from ledger import approvals, nodes
+from ledger.cron import runs as cron_runs
+from ledger.cron import watches
+from ledger.delivery import live_cards, notices, results
+from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.results import Outcome
+from ledger.errors import Conflict
+from ledger.flows import task_hooks
+from ledger.tasks import attempts, files, timeline
+from ledger.tasks import records as tasks
+from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Runtime, Status, Task, Tells
+from ledger.text import one_line
+from ledger.transaction import Tx
+
+_PROGRESS_WIDTH = 300
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All of it may be missing, which only renews the lease."""
+
+    text: str | None = None
+    percent: int | None = None
+    output: str | None = None
+
+
+async def start(tx: Tx, task: Task, at: int | None = None, pid: int | None = None) -> Task:
+    if pid and pid != task.pid and task.status.is_active:
+        task = await tasks.update(tx, task, pid=pid, is_command=True)
+    if task.status is not Status.QUEUED:
+        return task
+    at = max(at or tx.now, task.created_at)
+    task = await tasks.update(
+        tx,
+        task,
+        status=Status.RUNNING,
+        started_at=at,
+        last_event_at=at,
+        deadline_at=at + task.timeout_ms if task.timeout_ms and not task.launched else task.deadline_at,
+        lease_expires_at=tx.now + task.lease_ms if task.lease_ms else None,
+    )
+    await timeline.record(tx, task.task_id, "started", at=at)
+    await show_change(tx, task)
+    return task
+
+
+async def advance(tx: Tx, task: Task, progress: Progress, at: int | None = None) -> Task:
+    """Renew the lease and note progress. Of two reports, the one about the later moment wins."""
+    if not task.status.is_active:
+        return task
+    at = at or tx.now
+    shown: dict[str, Any] = {}
+    if at >= (task.progress_at or 0):
+        if progress.text and (text := one_line(tx.scrub(progress.text), _PROGRESS_WIDTH)):
+            shown["progress_summary"] = text
+        if progress.percent is not None:
+            shown["percent"] = progress.percent
+    changes = shown | {"progress_at": at} if shown else {}
+    if progress.output:
+        changes["output_tail"] = tx.scrub(progress.output)
+    if changes:
+        task = await start(tx, task)
+        changes["last_event_at"] = max(at, task.last_active_at)
+    if task.lease_ms:
+        changes["lease_expires_at"] = tx.now + task.lease_ms
+    before, task = task, await tasks.update(tx, task, **changes) if changes else task
+    if (task.progress_summary, task.percent) != (before.progress_summary, before.percent):
+        await timeline.record(tx, task.task_id, "progress", task.progress_summary or f"{task.percent}%")
+        await show_change(tx, task)
+    return task
+
+
+async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None, report: str | None = None) -> Task:
+    """The one function that ends a task. The first terminal status stands."""
+    if not task.status.is_active:
+        return task
+    at = max(at or tx.now, task.started_at or task.created_at)
+    outcome = results.scrubbed(tx, outcome)
+    task = await tasks.update(
+        tx,
+        task,
+        status=outcome.status,
+        terminal_summary=outcome.summary,
+        error=outcome.error,
+        ended_at=at,
+        **{"last_report": report} if report else {},
+        last_event_at=at,
+        cleanup_after=tx.now + (tx.timing.keep_lost if outcome.status is Status.LOST else tx.timing.keep),
+    )
+    await timeline.record(tx, task.task_id, outcome.status, outcome.cause, at=at)
+    await show_change(tx, task)
+    await approvals.withdraw(tx, task.link)
+    task = await _tell_end(tx, task, at)
+    if outcome.status in (Status.CANCELLED, Status.TIMED_OUT):
+        await _cancel_descendants(tx, task)
+    if outcome.status.is_failure or task.child_session_key:
+        await _tell_what_it_was_given(tx, task)
+    return task
+
+
+async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Task:
+    """Take the result from whoever did the work, even when it comes after the task has ended. Safe to repeat."""
+    outcome = results.scrubbed(tx, outcome)
+    report = hashlib.sha256(repr(outcome).encode()).hexdigest()[:16]
+    if report == task.last_report:
+        return task
+    if task.status.is_active:
+        return await end(tx, task, outcome, at, report)
+    given_up = task.status is Status.LOST or (task.status is Status.TIMED_OUT and task.last_report is None)
+    task = await tasks.update(tx, task, last_report=report)
+    told_to_stop = task.status in (Status.CANCELLED, Status.TIMED_OUT)
+    if told_to_stop and outcome.status in (Status.CANCELLED, task.status):
+        await timeline.record(tx, task.task_id, "stopped", outcome.cause, at=at)
+        return task
+    detail = "\n".join(filter(None, (outcome.status.spoken, outcome.error or outcome.summary)))
+    await timeline.record(tx, task.task_id, "late_result", detail)
+    if given_up and outcome.status is not task.status:
+        told = {notice.kind for notice in await notices.select(tx, "task_id = :id", id=task.task_id)}
+        if Kind.RESULT in told and Kind.LATE_RESULT not in told:
+            remark = f"This result came after the task was reported {task.status.spoken}."
+            facts = await _facts(tx, task, outcome, at or tx.now, remark)
+            task = await tasks.update(tx, task, cleanup_after=tx.now + tx.timing.keep)
+            task = await results.tell(tx, task, facts, Kind.LATE_RESULT)
+    return task
+
+
+async def cancel(tx: Tx, task: Task, by: str) -> Task:
+    """Whoever holds the run sees the status at its next report, and stops the work."""
+    return await end(tx, task, Outcome(Status.CANCELLED, error=f"Cancelled by {by}."))
+
+
+async def set_notify_policy(tx: Tx, task: Task, policy: NotifyPolicy) -> Task:
+    if policy is task.notify_policy:
+        return task
+    if not task.status.is_active:
+        raise Conflict(
+            f"Task {task.task_id} has already ended ({task.status.spoken}), so its policy no longer matters."
+        )
+    task = await tasks.update(tx, task, notify_policy=policy, delivery_status=first_delivery_status(policy))
+    await timeline.record(tx, task.task_id, "notify_policy", policy)
+    await show_change(tx, task)
+    return task
+
+
+def first_delivery_status(policy: NotifyPolicy) -> DeliveryStatus:
+    return DeliveryStatus.NOT_APPLICABLE if policy is NotifyPolicy.SILENT else DeliveryStatus.PENDING
+
+
+async def show_change(tx: Tx, task: Task) -> None:
+    await live_cards.mark_outdated(tx, task)
+    await task_hooks.task_changed(tx, task)
+
+
+async def _facts(tx: Tx, task: Task, outcome: Outcome, at: int, remark: str = "") -> Facts:
+    if host := await nodes.remote_host(tx, task):
+        remark = f"On {host}. {remark}".strip()
+    return results.facts_of(task, outcome, at, remark)
+
+
+async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
+    remark = await attempts.close(tx, task) if task.launched else ""
+    facts = await _facts(tx, task, Outcome.of(task), at, remark)
+    if task.runtime is Runtime.CRON and await cron_runs.run_ended(tx, task, facts):
+        return await tasks.get(tx, task.task_id)
+    speaks_for_it = "task_id = :id AND status IN ('queued', 'running', 'cancelled')"
+    if task.tells == Tells.PARENT and await tasks.select(tx, speaks_for_it, id=task.parent_task_id):
+        return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
+    if task.tells == Tells.FILES:
+        return await results.tell(tx, task, facts)
+    if task.watch_key:
+        return await watches.run_ended(tx, task, facts)
+    return task if task.notify_policy is NotifyPolicy.SILENT else await results.tell(tx, task, facts)
+
+
+async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
+    """Children report for themselves if their parent passes on nothing. So do their failures and their files."""
+    is_mute = (
+        task.status is Status.SUCCEEDED and not task.terminal_summary and task.notify_policy is not NotifyPolicy.SILENT
+    )
+    given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
+    for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
+        if task.status.is_failure or is_mute or child.status.is_failure or await files.attachments(tx, child.task_id):
+            await results.tell(tx, child, await _facts(tx, child, Outcome.of(child), child.ended_at or tx.now))
+
+
+async def _cancel_descendants(tx: Tx, task: Task) -> None:
+    outcome = Outcome(Status.CANCELLED, error=f"Cancelled with its parent task {task.task_id}.")
+    parents, seen = [task.task_id], {task.task_id}  # Imported rows may be each other's parents.
+    while children := await tasks.select(tx, "parent_task_id IN :parents ORDER BY seq", parents=parents):
+        # Ending a child sees to its own descendants. Those of a child that ended earlier are found here.
+        parents = [child.task_id for child in children if not child.status.is_active and child.task_id not in seen]
+        seen.update(parents)
+        for child in children:
+            await end(tx, child, outcome)
