@@ -9,7 +9,7 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.connector import Connection
 
-from adapters.attempts import CONNECT_SECONDS
+from adapters.calls import CONNECT_SECONDS
 from adapters.contract import Failure, SendError, Upload
 from adapters.tls import tls_context, why_unreachable
 

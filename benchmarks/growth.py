@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.figures import Figure, Sampler, medians, timed
 from benchmarks.rig import Rig
 from benchmarks.run import SMALL_LEDGER, Run
-from bot import upkeep
+from bot.service import sweep as upkeep
 from tests.support.control_ui import Visitor
 
 

@@ -9,7 +9,7 @@ from benchmarks import bare_http, baselines
 from benchmarks.figures import Figure, medians
 from benchmarks.rig import new_rig
 from benchmarks.run import Run
-from bot import reports
+from bot.operations import task_reports
 from ledger.database import Ledger
 
 CALLERS = 64
@@ -18,10 +18,12 @@ _FINISH = {"status": "succeeded", "summary": "Wrote 1200 rows."}
 
 
 async def lifecycle(ledger: Ledger, to: str = _CREATE["to"]) -> None:
-    caller = reports.Caller()
-    task, _ = await ledger.write(reports.create, caller, reports.Create.model_validate(_CREATE | {"to": to}), None)
-    await ledger.write(reports.start, caller, task.task_id, reports.Start.model_validate({}))
-    await ledger.write(reports.finish, caller, task.task_id, reports.Finish.model_validate(_FINISH))
+    caller = task_reports.Caller()
+    task, _ = await ledger.write(
+        task_reports.create, caller, task_reports.Create.model_validate(_CREATE | {"to": to}), None
+    )
+    await ledger.write(task_reports.start, caller, task.task_id, task_reports.Start.model_validate({}))
+    await ledger.write(task_reports.finish, caller, task.task_id, task_reports.Finish.model_validate(_FINISH))
 
 
 async def _rate(callers: int, each: int, caller: Callable[[int], Awaitable[None]]) -> float:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import discord
 
-from adapters.attempts import Attempts, failed_checkup
+from adapters.calls import Attempts, failed_checkup
+from adapters.connection import Link
 from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
 from adapters.discord.client import ENDPOINT_FINDING, ENDPOINT_FIX, ListeningClient, QuietClient
 from adapters.discord.errors import classify
 from adapters.discord.gateway import Gateway
 from adapters.discord.rest import Rest
-from adapters.link import Link
 from ledger.addresses import Address
 
 _PERMISSIONS = discord.Permissions(

@@ -7,14 +7,14 @@ from functools import partial
 
 import discord
 
-from adapters.attempts import PREPARE_SECONDS, Attempts
+from adapters.calls import PREPARE_SECONDS, Attempts
+from adapters.connection import Link
 from adapters.contract import SendError
 from adapters.discord import commands
 from adapters.discord.errors import single_attempts
 from adapters.discord.inbound import read_message
 from adapters.discord.interactions import Answer
 from adapters.discord.rest import Rest
-from adapters.link import Link
 from adapters.network import FreshConnector, proxy_for
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import discord
 from discord.http import Route
 
-from adapters.attempts import Attempts
+from adapters.calls import Attempts
 from adapters.contract import Failure, SendError, Suggestion
 from adapters.discord.render import Json
 from adapters.layout import clip

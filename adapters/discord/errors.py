@@ -6,7 +6,7 @@ from contextlib import suppress
 import aiohttp
 import discord
 
-from adapters.attempts import TokenRefused
+from adapters.calls import TokenRefused
 from adapters.contract import Failure, SendError
 from adapters.network import network_error, seconds_to_wait
 

@@ -13,10 +13,10 @@ from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from discord.http import Route
 from yarl import URL
 
-from adapters.attempts import CALL_SECONDS, Attempts, TokenRefused
+from adapters.calls import CALL_SECONDS, Attempts, TokenRefused
+from adapters.connection import Link
 from adapters.contract import ConnectError, Failure, SendError
 from adapters.discord.errors import TOKEN_FIX, classify
-from adapters.link import Link
 
 _AUTHENTICATION_FAILED = 4004
 _INTENT_NOT_GRANTED = 4014

@@ -4,8 +4,8 @@ import re
 
 import discord
 
+from adapters.connection import time_in_id
 from adapters.contract import Inbound
-from adapters.link import time_in_id
 from ledger.addresses import Address
 
 

@@ -7,12 +7,12 @@ import discord
 from discord import InteractionResponseType as Response
 from discord.http import Route
 
-from adapters.attempts import Attempts, patiently
+from adapters.calls import Attempts, patiently
+from adapters.connection import ACK_SECONDS, Link
 from adapters.contract import Inbound
 from adapters.discord import commands, render
 from adapters.discord.inbound import read_interaction
 from adapters.discord.render import Json
-from adapters.link import ACK_SECONDS, Link
 
 _EPHEMERAL = 64
 _CALLBACK = "/interactions/{interaction_id}/{webhook_token}/callback"

@@ -8,7 +8,7 @@ from typing import Any, cast
 import discord
 from discord.http import Route
 
-from adapters.attempts import CALL_SECONDS, PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
+from adapters.calls import CALL_SECONDS, PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
 from adapters.contract import Card, Upload
 from adapters.discord import render
 from adapters.discord.errors import UNKNOWN_MESSAGE

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from adapters.attempts import failed_checkup
+from adapters.calls import failed_checkup
+from adapters.connection import Link
 from adapters.contract import Card, Checkup, Host, Limits, Rate, SendError, Upload
-from adapters.link import Link
 from adapters.slack.inbound import Reader
 from adapters.slack.listeners import Listeners
 from adapters.slack.socket_mode import SocketMode

@@ -6,7 +6,7 @@ import aiohttp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from adapters.attempts import TokenRefused
+from adapters.calls import TokenRefused
 from adapters.contract import Failure, SendError
 from adapters.network import network_error, seconds_to_wait
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from adapters.connection import time_in_id
 from adapters.contract import Inbound
-from adapters.link import time_in_id
 from adapters.slack.render import Json, read_button
 from ledger.addresses import Address
 

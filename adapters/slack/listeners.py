@@ -10,7 +10,7 @@ from typing import Any
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 
-from adapters.link import ACK_SECONDS, Link
+from adapters.connection import ACK_SECONDS, Link
 from adapters.slack.inbound import Reader, pressed_channel
 from adapters.slack.render import ACTION_PREFIX, Json
 from adapters.slack.web import Web

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import aiohttp
 
-from adapters.attempts import Attempts
+from adapters.calls import Attempts
+from adapters.connection import Link
 from adapters.contract import Failure, SendError
-from adapters.link import Link
 from adapters.network import FreshConnector, proxy_for
 from adapters.slack.errors import classify_for_app_token
 from adapters.slack.render import Json

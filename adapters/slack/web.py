@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from adapters.attempts import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
+from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
 from adapters.contract import Card, Upload
 from adapters.network import FreshConnector, UploadBody, proxy_for
 from adapters.readback import MAX_PAGES, long_before, will_not_tell

@@ -9,15 +9,9 @@ from telegram import Bot, CallbackQuery, InputFile, LinkPreviewOptions, Message,
 from telegram.constants import ParseMode
 from telegram.error import BadRequest
 
-from adapters.attempts import (
-    PREPARE_SECONDS,
-    UPLOAD_SECONDS,
-    Attempts,
-    TokenRefused,
-    failed_checkup,
-)
+from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts, TokenRefused, failed_checkup
+from adapters.connection import Link
 from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
-from adapters.link import Link
 from adapters.readback import will_not_tell
 from adapters.telegram import render
 from adapters.telegram.errors import classify

@@ -5,7 +5,7 @@ from datetime import timedelta
 import httpx
 from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, RetryAfter, TelegramError
 
-from adapters.attempts import TokenRefused
+from adapters.calls import TokenRefused
 from adapters.contract import ChatMoved, Failure, SendError
 from adapters.tls import why_unreachable
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from telegram import Bot, Update
 
-from adapters.attempts import CONNECT_SECONDS, Attempts
+from adapters.calls import CONNECT_SECONDS, Attempts
+from adapters.connection import Link
 from adapters.contract import SendError
-from adapters.link import Link
 
 _POLL_SECONDS = 10
 _BATCH = 100

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable
 import httpx
 from telegram.request import HTTPXRequest
 
-from adapters.attempts import CALL_SECONDS, CONNECT_SECONDS
+from adapters.calls import CALL_SECONDS, CONNECT_SECONDS
 from adapters.tls import tls_context
 
 

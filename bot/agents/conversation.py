@@ -15,9 +15,9 @@ from pydantic import ValidationError
 from bot.agents import crashes, modes, tool_server, tool_socket
 from bot.agents.process import AgentFailure, AgentProcess, folder_of, marks
 from bot.agents.transcript import Transcript
-from bot.runtimes.asking import agent_named
-from bot.runtimes.commands import strays
+from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
+from bot.supervisor import orphans
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN, AgentSession
 from ledger.database import Ledger
@@ -70,7 +70,7 @@ class Conversation:
     async def open(self) -> None:
         name, key, patience = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
         if left_over := self._session.process_mark:
-            await asyncio.to_thread(strays.stop, marks(left_over), self._settings.rules.timing.kill_after)
+            await asyncio.to_thread(orphans.stop, marks(left_over), self._settings.rules.timing.kill_after)
             tool_socket.remove_folder(left_over)
         await self._ledger.write(sessions.update, key, process_mark=self.mark, closed_at=None)
         self._process = await AgentProcess.start(self._settings, name, self.agent, self.mark)

@@ -11,13 +11,13 @@ import sys
 from contextlib import suppress
 
 from bot.processes import caller_environment
-from bot.runtimes.commands import tree
+from bot.supervisor import process_tree
 
 CANNOT_START = 127
 
 
 def guard(lifeline: int, grace: float, command: list[str]) -> int:
-    tree.adopt_orphans()
+    process_tree.adopt_orphans()
     told_to_stop: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: told_to_stop.append(number))
@@ -34,7 +34,7 @@ def guard(lifeline: int, grace: float, command: list[str]) -> int:
     while code is None and not told_to_stop and not select.select([lifeline], [], [], 0.1)[0]:
         code = _reap(agent.pid)
     code = code if code is not None else _reap(agent.pid)
-    tree.TreeStop(grace, ()).wait()
+    process_tree.TreeStop(grace, ()).wait()
     _reap(agent.pid)
     return 0 if code is None else 128 - code if code < 0 else code
 

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 from bot.agents import process, tool_socket
 from bot.agents.conversation import Conversation
-from bot.runtimes.commands import strays
 from bot.settings.provider import SettingsProvider
+from bot.supervisor import orphans
 from ledger.agents import sessions
 from ledger.agents.sessions import AgentSession
 from ledger.database import Ledger
@@ -67,7 +67,7 @@ class Conversations:
         here = "process_mark IS NOT NULL AND node = :node"
         for session in await self._ledger.read(sessions.select, here, node=self.settings.rules.node):
             if (mark := session.process_mark) and mark not in self._marks:
-                await asyncio.to_thread(strays.stop, process.marks(mark), self.settings.rules.timing.kill_after)
+                await asyncio.to_thread(orphans.stop, process.marks(mark), self.settings.rules.timing.kill_after)
                 tool_socket.remove_folder(mark)
                 await self._ledger.write(_forget_mark, mark)
 

@@ -16,10 +16,10 @@ from acp.transports import default_environment
 
 from bot.agents import crashes
 from bot.processes import caller_environment
-from bot.runtimes.commands import strays
 from bot.settings.agents import AgentSettings
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.provider import SettingsProvider
+from bot.supervisor import orphans
 from ledger.paths import typed_path
 from ledger.timing import SECOND
 
@@ -149,7 +149,7 @@ class AgentProcess:
         while self._process.returncode is None:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         if self._process.returncode < 0:  # The guard itself was killed.
-            await asyncio.to_thread(strays.stop, marks(self._mark), self._kill_after)
+            await asyncio.to_thread(orphans.stop, marks(self._mark), self._kill_after)
         await asyncio.wait([self._reading_errors], timeout=1)
         self._reading_errors.cancel()
 

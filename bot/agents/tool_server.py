@@ -10,7 +10,7 @@ from mcp.types import ToolAnnotations
 
 from bot.agents import tools
 from bot.agents.tools import Json
-from bot.chat.starting import describe_job, require_job
+from bot.chat.commands.run import describe_job, require_job
 from bot.errors import SettingsError
 from bot.loops import complain
 from bot.runtimes import jobs

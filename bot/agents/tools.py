@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bot.agents.transcript import visible
-from bot.chat import starting
-from bot.chat.access import Visitor
-from bot.runtimes import arguments, asking, jobs
+from bot.chat.commands import run
+from bot.operations.access import Visitor
+from bot.runtimes import jobs, prompts
+from bot.settings import arguments
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import CONSOLE
@@ -87,7 +88,7 @@ async def spawn(
         raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
     if runtime == Runtime.ACP and not agent:
         raise Invalid(f"Say which agent, as `agent`: {', '.join(caller.settings.current.agents)}.")
-    starting.require_agent(caller.visitor, caller.settings, name)
+    run.require_agent(caller.visitor, caller.settings, name)
     await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:
         raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
@@ -97,8 +98,8 @@ async def spawn(
     if persistent and (caller.task or caller.visitor.place.is_direct or not (turn.origin.thread or turn.also_in)):
         raise Invalid("A persistent session is bound to a thread or topic, and this turn is not in one.")
     new = caller.new_task(task, label=label, runtime=Runtime(runtime), agent_id=name, source_id=turn.session_key)
-    pool = asking.SUBAGENTS if runtime == Runtime.SUBAGENT else None
-    spawned = await asking.start(
+    pool = prompts.SUBAGENTS if runtime == Runtime.SUBAGENT else None
+    spawned = await prompts.start(
         tx,
         caller.settings,
         replace(new, tells=None) if persistent else new,
@@ -180,7 +181,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 
 
 async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
-    starting.require_job(caller.visitor, caller.settings, job.name)
+    run.require_job(caller.visitor, caller.settings, job.name)
     await _require_room(tx, caller)
     return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name)))
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from bot.agents import answers, terms
+from bot.agents import admission, answers
 from bot.agents.conversation import Conversation
 from bot.agents.permissions import Permissions
 from bot.agents.pool import Conversations
@@ -94,7 +94,7 @@ class TurnRun:
         session = await self._ledger.read(sessions.find, self._turn.session_key)
         if session is None:
             raise AgentFailure("The agent's session no longer exists.")
-        self._timeout = await self._ledger.read(terms.admit, self._conversations.settings, self._turn, session)
+        self._timeout = await self._ledger.read(admission.admit, self._conversations.settings, self._turn, session)
         async with self._conversations.of(session) as conversation:
             self._permit = Permissions(
                 self._ledger, self._turn, session.agent, conversation.agent, self._next_change, self._scrub

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from bot import views
-from bot.cli import common, watching
+from bot.cli import common, follow
 from bot.cli.common import AsJson, print_json, warn, with_ledger
 from bot.errors import Refusal
+from bot.operations import views
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
 from ledger.database import Ledger
@@ -32,13 +32,13 @@ def agent(
     as_json: AsJson = False,
 ) -> None:
     """Run one turn of an agent through the service, and print its answer."""
-    from bot.runtimes import asking
+    from bot.runtimes import prompts
 
     settings = common.settings()
-    name = name or asking.default_agent(settings)
+    name = name or prompts.default_agent(settings)
 
     async def start(tx: Tx) -> Task:
-        asking.agent_named(settings, name)
+        prompts.agent_named(settings, name)
         if await views.running_service(tx) is None:
             raise Refusal("No service is running on this ledger, and agents run in it. Start one with: taskbell serve")
         key = tx.people.checked_key(session) if session else direct_session(tx.people.owner)
@@ -50,12 +50,12 @@ def agent(
             agent_id=name,
             child_session_key=shared,
         )
-        return await asking.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
+        return await prompts.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
 
     async def ask(ledger: Ledger) -> tuple[Task, People]:
         task = await ledger.write(start)
         try:
-            async with aclosing(watching.readings(ledger, partial(tasks.get, task_id=task.task_id))) as states:
+            async with aclosing(follow.readings(ledger, partial(tasks.get, task_id=task.task_id))) as states:
                 async for task in states:
                     if not task.is_live:
                         break

@@ -10,9 +10,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from bot import views
 from bot.cli import completion
 from bot.durations import parse_duration
+from bot.operations import views
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin

@@ -9,7 +9,7 @@ import typer
 
 from bot.cli import common, cron_options
 from bot.cli.common import AsJson, Channel, For, To, print_json, with_ledger
-from bot.runtimes import arguments
+from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
 from ledger.cron import jobs

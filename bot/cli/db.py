@@ -92,7 +92,7 @@ def _restore_file(settings: SettingsProvider, backup: Path) -> Restored:
 
 
 async def _settle_dump(ledger: Ledger) -> Restored:
-    from bot import views
+    from bot.operations import views
 
     async def settle(tx: Tx) -> Restored:
         for service in await views.running_services(tx):
@@ -135,7 +135,7 @@ def copy(
 
 async def _copy(folder: StateFolder, url: str) -> dict[str, int]:
     Ledger(url)  # It says how to install the driver, if that is missing.
-    from bot import views
+    from bot.operations import views
     from ledger.store.copy_to_postgres import copy_to_postgres
 
     # Opening it also brings an older ledger up to the format that the new tables will have.

@@ -25,7 +25,7 @@ def doctor(
     if source:
         _import(source, as_json)
         return
-    from bot.checkups import examine
+    from bot.setup.doctor import examine
 
     checkups = asyncio.run(examine(StateFolder.from_environment()))
     problems = sum(checkup.fix is not None for checkup in checkups)

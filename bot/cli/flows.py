@@ -12,11 +12,11 @@ from typing import Annotated
 
 import typer
 
-from bot import views
-from bot.chat import flow_cards, phrases
-from bot.cli import common, watching
+from bot.cli import common, follow
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
-from bot.runtimes import arguments
+from bot.operations import views
+from bot.presentation import flow_cards, phrases
+from bot.settings import arguments
 from ledger import approvals
 from ledger.database import Ledger
 from ledger.directory import People
@@ -168,13 +168,13 @@ def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
 @app.command()
 def retry(lookup: Lookup, as_json: AsJson = False) -> None:
     """Go on from the step at which a flow failed or was blocked."""
-    from bot.runtimes import retrying
+    from bot.operations import retries
 
     settings = common.settings()
 
     async def retry(ledger: Ledger) -> str:
-        prepared = await retrying.prepare(ledger, settings, await ledger.read(lookups.find, lookup, to_change=True))
-        flow = await ledger.write(retrying.submit, prepared, Asking(created_by=SERVICE))
+        prepared = await retries.prepare(ledger, settings, await ledger.read(lookups.find, lookup, to_change=True))
+        flow = await ledger.write(retries.submit, prepared, Asking(created_by=SERVICE))
         assert isinstance(flow, Flow)
         return await ledger.read(_changed, flow, as_json)
 
@@ -230,7 +230,7 @@ async def _changed(tx: Tx, flow: Flow, as_json: bool) -> str:
 
 async def _follow(ledger: Ledger, flow: Flow) -> Flow:
     told = None
-    async with aclosing(watching.readings(ledger, partial(records.get, flow_id=flow.flow_id))) as states:
+    async with aclosing(follow.readings(ledger, partial(records.get, flow_id=flow.flow_id))) as states:
         async for flow in states:
             if not flow.is_live or flow.status is FlowStatus.BLOCKED:
                 break

@@ -54,10 +54,10 @@ def build_app(words: Sequence[str] = ()) -> typer.Typer:
 
 
 def _add_run(app: typer.Typer) -> None:
-    from bot.cli import running
+    from bot.cli import run
 
     # Whatever follows the command's name is its own, with or without the `--`.
-    app.command(context_settings={"allow_interspersed_args": False})(running.run)
+    app.command(context_settings={"allow_interspersed_args": False})(run.run)
 
 
 def _add_tasks(app: typer.Typer) -> None:
@@ -67,21 +67,21 @@ def _add_tasks(app: typer.Typer) -> None:
 
 
 def _add_all(app: typer.Typer) -> None:
-    from bot.cli import agent, cron, db, doctor, flows, health, people, running, serving, setup, tasks, tokens, ui
+    from bot.cli import agent, cron, db, doctor, flows, init, people, run, serve, status, tasks, tokens, ui
 
-    app.command()(setup.init)
-    app.command()(serving.demo)
-    app.command()(serving.serve)
+    app.command()(init.init)
+    app.command()(serve.demo)
+    app.command()(serve.serve)
     _add_run(app)
-    app.command()(running.progress)
-    app.command()(running.flush)
-    app.command()(serving.event)
+    app.command()(run.progress)
+    app.command()(run.flush)
+    app.command()(serve.event)
     app.command()(agent.agent)
-    app.command()(health.status)
+    app.command()(status.status)
     app.command()(doctor.doctor)
     app.command()(ui.ui)
-    tasks.app.command("audit")(health.audit_tasks)
-    tasks.app.command("maintenance")(health.maintain)
+    tasks.app.command("audit")(status.audit_tasks)
+    tasks.app.command("maintenance")(status.maintain)
     tasks.app.add_typer(flows.app, name="flow")
     app.add_typer(cron.app, name="cron")
     app.add_typer(db.app, name="db")

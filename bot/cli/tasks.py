@@ -12,11 +12,11 @@ from typing import IO, Annotated
 
 import typer
 
-from bot import task_logs, views
-from bot.chat import phrases
-from bot.cli import common, watching
+from bot.cli import common, follow
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
 from bot.errors import Refusal
+from bot.operations import task_logs, views
+from bot.presentation import phrases
 from ledger.database import Ledger
 from ledger.delivery import results
 from ledger.tasks import creation, files, listing, timeline, transitions
@@ -67,7 +67,7 @@ def list_tasks(
         )
 
     async def table(tx: Tx) -> Table:
-        most = limit or (watching.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
+        most = limit or (follow.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
         found = await (listing.active_first if watch else listing.page)(tx, wanted(tx), most)
         total = await listing.count(tx, wanted(tx)) if len(found) == most else len(found)
         return (
@@ -83,7 +83,7 @@ def list_tasks(
         with_ledger(lambda ledger: ledger.read(stream))
     elif watch:
         with suppress(KeyboardInterrupt):
-            with_ledger(lambda ledger: watching.redraw_on_change(ledger, table, draw))
+            with_ledger(lambda ledger: follow.redraw_on_change(ledger, table, draw))
     else:
         draw(with_ledger(lambda ledger: ledger.read(table)))
 
@@ -128,12 +128,12 @@ def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> Non
 @app.command()
 def retry(lookup: Lookup, as_json: AsJson = False) -> None:
     """Start again a task that the service started. A flow's step is retried by its flow going on."""
-    from bot.runtimes import retrying
+    from bot.operations import retries
 
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
-        started = await retrying.retry_as_operator(ledger, settings, lookup)
+        started = await retries.retry_as_operator(ledger, settings, lookup)
         if as_json:
             print_json(started.to_json(ledger.rules().people))
         else:
@@ -206,7 +206,7 @@ def wait(
         try:
             async with (
                 asyncio.timeout(patience / SECOND if patience else None),
-                aclosing(watching.readings(ledger, as_it_stands)) as states,
+                aclosing(follow.readings(ledger, as_it_stands)) as states,
             ):
                 async for task in states:
                     if not task.status.is_active:

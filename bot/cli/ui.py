@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 import psutil
 import typer
 
-from bot import views
 from bot.cli import common
 from bot.errors import Refusal
+from bot.operations import views
 from bot.settings.model import HttpSettings
 from bot.web.ui.links import SIGN_IN
 from ledger.nodes import Service

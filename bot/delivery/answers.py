@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from adapters.contract import Adapter, Card, Checkup, Failure, Host, SendError, Upload
-from bot.delivery.pacing import Pacer
+from bot.delivery.rate_limit import Pacer
 from ledger.addresses import Address
 
 MAX_WAITING_ANSWERS = 20

@@ -14,10 +14,10 @@ from adapters.contract import (
     Entry,
     Tone,
 )
-from bot.chat import cards, phrases
-from bot.chat.flow_cards import BLOCKED_ICON
-from bot.chat.phrases import joined
 from bot.delivery.contents import FileContents, freeze
+from bot.presentation import cards, phrases
+from bot.presentation.flow_cards import BLOCKED_ICON
+from bot.presentation.phrases import joined
 from ledger.addresses import Address
 from ledger.delivery import notices
 from ledger.delivery.messages import Draft, Kind, Message

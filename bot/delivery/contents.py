@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from adapters.contract import Button, Card, Entry, Tone, Upload
-from bot.chat.phrases import joined
+from bot.presentation.phrases import joined
 from ledger import file_transfers
 from ledger.database import Ledger
 from ledger.delivery.messages import Message

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Protocol
 
 from adapters.contract import Adapter
-from bot.delivery.courier import Courier
-from bot.delivery.pacing import Pacer, Slot
+from bot.delivery.rate_limit import Pacer, Slot
+from bot.delivery.send_attempt import Courier
 from bot.loops import complain, wait_for
 from ledger import nodes
 from ledger.addresses import Address

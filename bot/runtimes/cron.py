@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bot.runtimes import arguments, asking, jobs
+from bot.runtimes import jobs, prompts
 from bot.runtimes.jobs import Work
 from bot.runtimes.step_files.loading import load_plan
+from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
@@ -55,7 +56,7 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
             plan = await load_plan(settings, Path(payload.value), payload.arguments, Path(payload.cwd))
             work = replace(plan, pool=own_pool)
         case PayloadKind.MESSAGE:
-            work = asking.work_of(settings, MAIN, payload.value, own_pool)
+            work = prompts.work_of(settings, MAIN, payload.value, own_pool)
         case PayloadKind.SYSTEM_EVENT:
             return None
     if isinstance(work, Plan):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.errors import did_you_mean
-from bot.runtimes import arguments
 from bot.runtimes.step_files.loading import load_plan
+from bot.settings import arguments
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger.errors import NotFound

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from bot.runtimes import arguments, patterns
+from bot.settings import arguments, patterns
 from bot.settings.tables import Duration, Table, matching
 from ledger.errors import Invalid
 from ledger.flows.environment import shown

@@ -8,12 +8,12 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from adapters.attempts import patiently
+from adapters.calls import patiently
 from adapters.contract import Card, SendError, Tone
-from bot import reports, views
 from bot.chat.claim import FIRST_OWNER
 from bot.errors import Refusal, SettingsError
 from bot.logs import start_logging
+from bot.operations import task_reports, views
 from bot.settings import editing
 from bot.settings.model import person_id
 from bot.settings.provider import SettingsProvider
@@ -210,11 +210,11 @@ class Introduction:
 
 
 async def _owe_test_notice(tx: Tx, user: Address) -> str:
-    operator = reports.Caller()
-    task, _ = await reports.create(
-        tx, operator, reports.Create.model_validate({"task": _NOTICE_TITLE, "to": str(user)}), None
+    operator = task_reports.Caller()
+    task, _ = await task_reports.create(
+        tx, operator, task_reports.Create.model_validate({"task": _NOTICE_TITLE, "to": str(user)}), None
     )
-    await reports.finish(
-        tx, operator, task.task_id, reports.Finish.model_validate({"status": "succeeded", "summary": _NOTICE_TEXT})
+    await task_reports.finish(
+        tx, operator, task.task_id, task_reports.Finish.model_validate({"status": "succeeded", "summary": _NOTICE_TEXT})
     )
     return task.task_id

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 
-from bot.reports import Caller, Name
-from bot.web import answers
+from bot.operations.task_reports import Caller, Name
+from bot.web import responses
 from ledger.database import Ledger
 
 
@@ -45,4 +45,4 @@ def next_cursor(created_at: int, seq: int) -> dict[str, str]:
 
 
 def guarded_router(prefix: str) -> APIRouter:
-    return APIRouter(prefix=prefix, responses=answers.ERRORS)
+    return APIRouter(prefix=prefix, responses=responses.ERRORS)

@@ -9,7 +9,7 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bot import task_logs
+from bot.operations import task_logs
 from ledger.database import Ledger
 from ledger.tasks.records import Task
 

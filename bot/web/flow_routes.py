@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import Path, Response
 from fastapi.responses import JSONResponse
 
-from bot import flow_reports, views
-from bot.reports import Body, Caller
-from bot.web import answers
-from bot.web.answers import answering
+from bot.operations import flow_reports, views
+from bot.operations.task_reports import Body, Caller
+from bot.web import responses
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
+from bot.web.responses import answering
 from ledger.database import Ledger
 from ledger.flows import lookup as lookups
 from ledger.flows.managed import Stale
@@ -33,7 +33,7 @@ async def _check_quota(ledger: Ledger, caller: Caller, body: Body) -> None:
         await ledger.read(quotas.require_room_for_text, caller.creator)
 
 
-@router.post("", status_code=201, responses=answering(answers.Flow, 201) | answering(answers.Flow))
+@router.post("", status_code=201, responses=answering(responses.Flow, 201) | answering(responses.Flow))
 async def create_flow(
     ledger: TheLedger, caller: TheCaller, body: flow_reports.CreateFlow, idempotency_key: IdempotencyKey = None
 ) -> Response:
@@ -42,7 +42,7 @@ async def create_flow(
     return await _answer(ledger, caller, flow, 201 if is_new else 200)
 
 
-@router.get("", responses=answering(answers.FlowPage))
+@router.get("", responses=answering(responses.FlowPage))
 async def list_flows(
     ledger: TheLedger, caller: TheCaller, after: After, status: FlowStatus | None = None, limit: PageSize = 50
 ) -> Response:
@@ -52,12 +52,12 @@ async def list_flows(
     return JSONResponse({"count": len(page), "status": status, "flows": page, **more})
 
 
-@router.get("/{lookup}", responses=answering(answers.Flow))
+@router.get("/{lookup}", responses=answering(responses.Flow))
 async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
     return await _answer(ledger, caller, await ledger.read(lookups.find, lookup, caller.reach))
 
 
-@router.patch("/{lookup}", responses=answering(answers.Flow))
+@router.patch("/{lookup}", responses=answering(responses.Flow))
 async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.PatchFlow) -> Response:
     """A stale revision gets 409 with the current flow, whose `error` then says why."""
     await _check_quota(ledger, caller, body)
@@ -67,12 +67,12 @@ async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body:
         return await _answer(ledger, caller, stale.current, 409, error=str(stale))
 
 
-@router.post("/{lookup}/cancel", responses=answering(answers.Flow))
+@router.post("/{lookup}/cancel", responses=answering(responses.Flow))
 async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
     return await _answer(ledger, caller, await ledger.write(flow_reports.cancel, caller, lookup))
 
 
-@router.post("/{lookup}/signal", responses=answering(answers.Flow))
+@router.post("/{lookup}/signal", responses=answering(responses.Flow))
 async def signal_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.Signal) -> Response:
     """A signal that comes before its wait is kept for it."""
     await _check_quota(ledger, caller, body)

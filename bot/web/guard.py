@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bot.reports import Caller, http_status, keep_lease
+from bot.operations.task_reports import Caller, http_status, keep_lease
 from bot.web.connections import Deadline
 from bot.web.throttle import Throttle
 from ledger.database import Ledger

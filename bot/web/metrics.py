@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.registry import Collector
 
-from bot import views
-from bot.accounts import State
+from bot.operations import views
+from bot.service.account import State
 from bot.web.common import TheCaller, TheLedger, guarded_router
 from ledger.delivery import stats
 from ledger.errors import Forbidden

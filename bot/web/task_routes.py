@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from bot import reports, task_logs, views
 from bot.durations import parse_duration
-from bot.reports import Name
-from bot.web import answers
-from bot.web.answers import answering
+from bot.operations import task_logs, task_reports, views
+from bot.operations.task_reports import Name
+from bot.web import responses
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.downloads import download
 from bot.web.guard import body_of
+from bot.web.responses import answering
 from ledger import file_transfers
 from ledger.database import Ledger
 from ledger.errors import Invalid
@@ -32,16 +32,16 @@ def _answer(ledger: Ledger, task: Task, status: int = 200) -> Response:
     return JSONResponse(task.to_json(ledger.rules().people), status)
 
 
-@router.post("", status_code=201, responses=answering(answers.Task, 201) | answering(answers.Task))
+@router.post("", status_code=201, responses=answering(responses.Task, 201) | answering(responses.Task))
 async def create_task(
-    ledger: TheLedger, caller: TheCaller, body: reports.Create, idempotency_key: IdempotencyKey = None
+    ledger: TheLedger, caller: TheCaller, body: task_reports.Create, idempotency_key: IdempotencyKey = None
 ) -> Response:
     """Answers 201, or 200 with the same task when this caller has used the `Idempotency-Key` before."""
-    task, is_new = await ledger.write(reports.create, caller, body, idempotency_key)
+    task, is_new = await ledger.write(task_reports.create, caller, body, idempotency_key)
     return _answer(ledger, task, 201 if is_new else 200)
 
 
-@router.get("", responses=answering(answers.TaskPage))
+@router.get("", responses=answering(responses.TaskPage))
 async def list_tasks(
     ledger: TheLedger,
     caller: TheCaller,
@@ -66,35 +66,35 @@ async def list_tasks(
     return JSONResponse({"count": len(page), "runtime": runtime, "status": status, "tasks": tasks, **more})
 
 
-@router.get("/{lookup}", responses=answering(answers.TaskInFull))
+@router.get("/{lookup}", responses=answering(responses.TaskInFull))
 async def show_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
     task = await ledger.read(lookups.find, lookup, caller.reach)
     return JSONResponse(await ledger.read(views.task_in_full, task, with_addresses=caller.token is None))
 
 
-@router.post("/{lookup}/start", responses=answering(answers.Task))
-async def start_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Start) -> Response:
-    return _answer(ledger, await ledger.write(reports.start, caller, lookup, body))
+@router.post("/{lookup}/start", responses=answering(responses.Task))
+async def start_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Start) -> Response:
+    return _answer(ledger, await ledger.write(task_reports.start, caller, lookup, body))
 
 
-@router.post("/{lookup}/progress", responses=answering(answers.Task))
-async def report_progress(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Advance) -> Response:
+@router.post("/{lookup}/progress", responses=answering(responses.Task))
+async def report_progress(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Advance) -> Response:
     """An empty body renews the lease. If the answer's status is `cancelled` or `timed_out`, stop the work."""
-    return _answer(ledger, await ledger.write(reports.advance, caller, lookup, body))
+    return _answer(ledger, await ledger.write(task_reports.advance, caller, lookup, body))
 
 
-@router.post("/{lookup}/finish", responses=answering(answers.Task))
-async def finish_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: reports.Finish) -> Response:
+@router.post("/{lookup}/finish", responses=answering(responses.Task))
+async def finish_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Finish) -> Response:
     """The first terminal status stands. A later result goes into the timeline."""
-    return _answer(ledger, await ledger.write(reports.finish, caller, lookup, body))
+    return _answer(ledger, await ledger.write(task_reports.finish, caller, lookup, body))
 
 
-@router.post("/{lookup}/cancel", responses=answering(answers.Task))
+@router.post("/{lookup}/cancel", responses=answering(responses.Task))
 async def cancel_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    return _answer(ledger, await ledger.write(reports.cancel, caller, lookup))
+    return _answer(ledger, await ledger.write(task_reports.cancel, caller, lookup))
 
 
-@router.put("/{lookup}/files/{name}", responses=answering(answers.StoredFile), openapi_extra={"requestBody": _BYTES})
+@router.put("/{lookup}/files/{name}", responses=answering(responses.StoredFile), openapi_extra={"requestBody": _BYTES})
 async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str, request: Request) -> Response:
     """Up to 50 MiB. The file named `log` is the task's log. Any other is sent with its result."""
     files.check_name(name)
@@ -106,7 +106,7 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
         if name == files.LOG:
             data = stack.enter_context(await task_logs.scrubbed(data, ledger.rules().scrub))
             await task_logs.keep_end(data, files.MAX_FILE_BYTES)  # Masks can make it longer.
-        stored = await reports.store_file(ledger, caller, lookup, name, data)
+        stored = await task_reports.store_file(ledger, caller, lookup, name, data)
     return JSONResponse({"taskId": stored.task_id, "name": stored.name, "size": stored.size})
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from bot.reports import Caller
+from bot.operations.task_reports import Caller
 from bot.web.connections import most_connections
 from ledger.errors import TooMany
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from taskbell_client import flow_state
 from taskbell_client.arguments import Notify, check_wait, checked_request
+from taskbell_client.circuit_breaker import PATIENCE_SECONDS
 from taskbell_client.flow_state import STATE_UPDATE, Change
 from taskbell_client.location import service_in_environment
 from taskbell_client.masking import clipped
 from taskbell_client.outcomes import Unavailable
-from taskbell_client.patience import PATIENCE_SECONDS
 from taskbell_client.reporter import FlowReporter, is_live
 from taskbell_client.run import Run, now
 from taskbell_client.signals import Signals

@@ -15,10 +15,10 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeVar, cast
 
 from taskbell_client.arguments import Notify, check_timeout, checked_request
+from taskbell_client.circuit_breaker import PATIENCE_SECONDS
 from taskbell_client.early_exit import reason_for
 from taskbell_client.file_names import LOG, free_name
 from taskbell_client.masking import clipped, masked
-from taskbell_client.patience import PATIENCE_SECONDS
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import ACTIVE, Reporter, with_notes
 from taskbell_client.run import Run

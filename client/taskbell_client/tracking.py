@@ -13,10 +13,10 @@ from typing import Self
 
 from taskbell_client import flushing
 from taskbell_client.arguments import check_wait
+from taskbell_client.circuit_breaker import Patience
 from taskbell_client.location import Location
 from taskbell_client.masking import clipped
 from taskbell_client.outcomes import Cancelled, result_of
-from taskbell_client.patience import Patience
 from taskbell_client.problems import warn_once
 from taskbell_client.run import Run, now
 from taskbell_client.slots import Slots

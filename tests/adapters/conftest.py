@@ -1,6 +1,6 @@
 import pytest
 
-from tests.adapters.bench import PLATFORMS, running
+from tests.adapters.harness import PLATFORMS, running
 
 
 @pytest.fixture(params=PLATFORMS)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from adapters.contract import Button, Card, Reply
-from tests.adapters.bench import BOARD, NOTICE, Bench
+from tests.adapters.harness import BOARD, NOTICE, Bench
 from tests.fakes.waiting import until
 
 

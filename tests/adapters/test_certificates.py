@@ -9,7 +9,7 @@ import pytest
 import truststore
 
 from adapters.tls import tls_context
-from tests.adapters.bench import PLATFORMS, Bench
+from tests.adapters.harness import PLATFORMS, Bench
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 
 from adapters.contract import Card, ConnectError, Failure, Suggestion, Upload
 from adapters.discord.gateway import IdentifyBudget
-from tests.adapters.bench import NOTICE, Bench, failure_of, running
+from tests.adapters.harness import NOTICE, Bench, failure_of, running
 from tests.fakes import discord_objects
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.discord_objects import BOT_ROLE_ID, OTHER_ROLE_ID

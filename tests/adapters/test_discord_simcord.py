@@ -5,13 +5,13 @@ import io
 import discord
 import simcord
 
-from adapters.attempts import Attempts
+from adapters.calls import Attempts
+from adapters.connection import Link
 from adapters.contract import Card, Failure, Reply, Suggestion, Upload
 from adapters.discord.client import ListeningClient
 from adapters.discord.errors import classify
-from adapters.link import Link
 from ledger.addresses import Address
-from tests.adapters.bench import BOARD, NOTICE, RecordingHost, failure_of
+from tests.adapters.harness import BOARD, NOTICE, RecordingHost, failure_of
 
 
 def new_client(host):

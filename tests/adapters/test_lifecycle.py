@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from adapters.contract import ConnectError, Failure
-from tests.adapters.bench import PLATFORMS, Bench, failure_of
+from tests.adapters.harness import PLATFORMS, Bench, failure_of
 from tests.fakes.waiting import until
 
 

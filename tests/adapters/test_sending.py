@@ -9,7 +9,7 @@ import time
 import pytest
 
 from adapters.contract import Card, Failure, SendError, Upload
-from tests.adapters.bench import BOARD, NOTICE, Bench, failure_of
+from tests.adapters.harness import BOARD, NOTICE, Bench, failure_of
 from tests.fakes.platform import Exchange
 from tests.fakes.waiting import until
 

@@ -6,7 +6,7 @@ from slack_sdk.models.blocks import Block
 from adapters.contract import Card, Failure, Reply, Upload
 from adapters.network import proxy_for
 from adapters.slack.adapter import SCOPES
-from tests.adapters.bench import BOARD, NOTICE, Bench, failure_of, running
+from tests.adapters.harness import BOARD, NOTICE, Bench, failure_of, running
 from tests.fakes.server import json_response
 from tests.fakes.slack import BOT_USER, manifest_scopes
 from tests.fakes.waiting import until

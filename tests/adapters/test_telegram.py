@@ -1,7 +1,7 @@
 import pytest
 
 from adapters.contract import Card, ChatMoved, ConnectError, Failure, Reply
-from tests.adapters.bench import Bench, failure_of, running
+from tests.adapters.harness import Bench, failure_of, running
 from tests.fakes.server import json_response
 from tests.fakes.telegram import BOT_NAME
 from tests.fakes.waiting import until

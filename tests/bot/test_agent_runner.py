@@ -12,7 +12,7 @@ from acp.schema import FileEditToolCallContent
 
 from bot.agents import answers, changes, crashes
 from bot.agents.runner import AgentRunner
-from bot.runtimes import asking
+from bot.runtimes import prompts
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import approvals
@@ -50,7 +50,7 @@ class Bench:
     async def start(self, text, session=None):
         who = Asking(origin=ME, created_by=SERVICE)
         new = NewTask(text, who, runtime=Runtime.ACP, child_session_key=session)
-        task = await self.desk.write(asking.start, self.settings, new)
+        task = await self.desk.write(prompts.start, self.settings, new)
         await self.runner.begin_what_is_ready()
         return task
 
@@ -116,7 +116,7 @@ async def test_a_diff_that_is_cut_says_so(bench):
 
 async def test_a_steps_secrets_are_masked_in_its_progress_and_its_answer(bench):
     async with bench() as agent:
-        launch, pool = asking.work_of(agent.settings, "main", do(["work", "Try hunter22"], ["say", "hunter22 works"]))
+        launch, pool = prompts.work_of(agent.settings, "main", do(["work", "Try hunter22"], ["say", "hunter22 works"]))
         work = replace(launch, secrets=["hunter22"]), pool
         task = await agent.desk.write(creation.create, NewTask("step", Asking(origin=ME), launch=work))
         await agent.runner.begin_what_is_ready()

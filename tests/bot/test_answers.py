@@ -4,7 +4,7 @@ import pytest
 
 from adapters.contract import Failure, Limits, Rate, SendError
 from bot.delivery.answers import MAX_WAITING_ANSWERS, Answers
-from bot.delivery.pacing import Pacer
+from bot.delivery.rate_limit import Pacer
 from ledger.addresses import Address
 
 CHAT, OTHER = map(Address.parse, ("telegram:-1", "telegram:-2"))

@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from bot.runtimes.commands.output import BoundedFile, CapturedOutput
-from bot.runtimes.commands.titles import default_title
+from bot.supervisor.output import BoundedFile, CapturedOutput
+from bot.supervisor.titles import default_title
 from ledger.scrubbing import Scrubber
 
 SECRET = "correct-horse-battery"

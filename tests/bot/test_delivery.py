@@ -14,8 +14,8 @@ from ledger.tasks.records import NotifyPolicy, Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import HOUR, MINUTE
 from tests.fakes.waiting import until
+from tests.support.delivery import delivered, post_office
 from tests.support.home import PLACES
-from tests.support.post_office import delivered, post_office
 
 REPEAT = "may be a repeat"
 

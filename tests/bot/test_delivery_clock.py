@@ -9,7 +9,7 @@ from ledger.tasks.records import NotifyPolicy
 from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
-from tests.support.post_office import delivered, post_office
+from tests.support.delivery import delivered, post_office
 
 ME = "telegram:111"
 

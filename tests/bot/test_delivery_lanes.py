@@ -10,8 +10,8 @@ from ledger.maintenance import sweep
 from ledger.tasks.records import Status
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
+from tests.support.delivery import delivered, post_office
 from tests.support.faults import UploadFault
-from tests.support.post_office import delivered, post_office
 
 TOKEN = {"created_by": "token:ci"}
 

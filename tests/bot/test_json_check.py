@@ -2,7 +2,7 @@ import tracemalloc
 
 import pytest
 
-from bot.runtimes.commands.json_check import is_json
+from bot.supervisor.json_check import is_json
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import asyncio
 
 import pytest
 
-from bot import duties, fleet, platforms
-from bot.delivery.courier import Courier
-from bot.delivery.pacing import Pacer
-from bot.duties import Duties
+from bot import platforms
+from bot.delivery.rate_limit import Pacer
+from bot.delivery.send_attempt import Courier
 from bot.errors import Refusal
-from bot.fleet import Fleet
-from bot.service import Service
+from bot.service import accounts as fleet
+from bot.service import leadership
+from bot.service.accounts import Fleet
+from bot.service.app import Service
+from bot.service.leadership import Duties
 from bot.settings.model import Settings
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -21,8 +23,8 @@ from ledger.tasks.records import NotifyPolicy
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
 from tests.support import postgres
+from tests.support.delivery import delivered, post_office
 from tests.support.home import PEOPLE
-from tests.support.post_office import delivered, post_office
 
 ME = "telegram:111"
 
@@ -86,7 +88,7 @@ async def test_an_account_that_does_not_connect_is_let_go_if_another_node_stands
 
 
 async def test_a_second_machine_with_the_same_host_name_and_folder_is_refused(home, monkeypatch):
-    monkeypatch.setattr(duties, "_WAIT_FOR_NAME_SECONDS", 0)
+    monkeypatch.setattr(leadership, "_WAIT_FOR_NAME_SECONDS", 0)
     with postgres.scratch_database() as url:
         home.configure(database=url, **PEOPLE)
         settings = SettingsProvider(StateFolder(home.state))
@@ -101,7 +103,7 @@ async def test_a_second_machine_with_the_same_host_name_and_folder_is_refused(ho
 async def test_duties_are_dropped_when_they_lapse_and_not_when_the_store_gives_up(desk, monkeypatch):
     own = Duties(desk)
     await own.renew(["account"])
-    monkeypatch.setattr(duties, "_LAPSE_SECONDS", 0.2)
+    monkeypatch.setattr(leadership, "_LAPSE_SECONDS", 0.2)
     monkeypatch.setattr(desk.store, "hold", lambda _: asyncio.Event().wait())
     assert await asyncio.wait_for(own.renew(["account"]), 30)
     assert own.held == frozenset()

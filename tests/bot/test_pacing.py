@@ -1,5 +1,5 @@
 from adapters.contract import Limits, Rate
-from bot.delivery.pacing import Pacer
+from bot.delivery.rate_limit import Pacer
 from ledger.addresses import Address
 
 DM, GROUP, TOPIC = map(Address.parse, ("telegram:1", "telegram:-1", "telegram:-1:topic:2"))

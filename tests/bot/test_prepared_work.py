@@ -8,14 +8,14 @@ import pytest
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Inbound
-from bot.chat import actions
 from bot.chat.claim import Claim
-from bot.chat.door import ChatDoor
-from bot.chat.requests import Action
+from bot.chat.commands import registry
+from bot.chat.commands.request import Action
+from bot.chat.dispatcher import ChatDoor
 from bot.errors import SettingsError
 from bot.runtimes import cron
-from bot.runtimes.clockwork import Clockwork
 from bot.runtimes.step_files import loading, tree
+from bot.service.scheduler import Clockwork
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Address
@@ -165,7 +165,7 @@ async def test_a_refused_command_commits_only_its_arrival(send, sqlite_desk, mon
         await system_events.add(tx, "half done")
         raise Invalid("No.")
 
-    monkeypatch.setitem(actions.ACTIONS, "half", Action(write_and_refuse, writes=True))
+    monkeypatch.setitem(registry.ACTIONS, "half", Action(write_and_refuse, writes=True))
     assert [(await send("half")).text, await send("half")] == ["No.", None]
     assert (await sqlite_desk.notices(), await sqlite_desk.read(inbound.was_seen, ME, "half")) == ([], True)
 

@@ -7,7 +7,7 @@ from ledger.delivery import outbox, question_copies
 from ledger.flows import actions
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
-from tests.support.post_office import post_office
+from tests.support.delivery import post_office
 from tests.support.work import Workshop
 
 GATED = "steps: [{id: gate, approval: 'Ship v1.4?'}, {id: ship, run: x}]"

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from bot.runtimes import arguments
 from bot.runtimes.step_files.reading import read_plan
+from bot.settings import arguments
 from ledger.errors import Invalid
 from ledger.flows import environment
 from tests.support.ledgers import PEOPLE

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from bot.runtimes import arguments
 from bot.runtimes.step_files.reading import read_plan
 from bot.runtimes.step_files.shell import Unfillable, fill_in
+from bot.settings import arguments
 from ledger.errors import Invalid
 from ledger.flows import environment
 from ledger.tasks.attempts import Retry

@@ -10,7 +10,7 @@ import uuid
 import psutil
 import pytest
 
-from bot.runtimes.commands import leftovers, strays
+from bot.supervisor import orphans, spool_recovery
 from tests.fakes.waiting import until
 
 FORTY = "for n in $(seq 40); do %s -c '%s sleep 50; touch later' & done; wait; touch later"
@@ -27,7 +27,7 @@ def start(tmp_path):
         return mark
 
     yield start
-    strays.stop(mark, 0)
+    orphans.stop(mark, 0)
     started[0].wait()
 
 
@@ -38,7 +38,7 @@ def start(tmp_path):
 )
 async def test_no_later_line_starts(start, tmp_path, shell, prelude, grace):
     mark = await start(FORTY % (shell, prelude), 40)
-    assert await asyncio.to_thread(strays.stop, mark, grace)
+    assert await asyncio.to_thread(orphans.stop, mark, grace)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -48,10 +48,10 @@ async def test_traps_run_with_the_commands_that_they_start(start, tmp_path, susp
     mark = await start(f"echo $$ > pid; trap 'touch exit' EXIT; {inner}; touch later", 1)
     if suspended:
         os.killpg(int((tmp_path / "pid").read_text()), signal.SIGSTOP)
-    assert await asyncio.to_thread(strays.stop, mark, 30_000)
+    assert await asyncio.to_thread(orphans.stop, mark, 30_000)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["exit", "pid", "term"]
 
 
 def test_on_macos_a_lost_attempt_does_not_claim_that_all_is_stopped(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    assert leftovers.lost_attempt("died", True)["error"].endswith("may still be running.")
+    assert spool_recovery.lost_attempt("died", True)["error"].endswith("may still be running.")

@@ -224,5 +224,5 @@ async def test_with_no_agent_none_of_this_is_imported(home, chat):
     await home.complete(to=ME)
     await home.task_where(deliveryStatus="delivered")
     imported = {line.rpartition("|")[2].strip() for line in home.log.splitlines()}
-    assert ("bot.service" in imported, imported & {"acp", "mcp", "jsonschema", "bot.agents"}) == (True, set())
+    assert ("bot.service.app" in imported, imported & {"acp", "mcp", "jsonschema", "bot.agents"}) == (True, set())
     (await home.cli("agent", "--message", "hello")).refused(1, "There is no agent main")

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from bot.settings.model import HttpSettings
-from bot.web import answers
+from bot.web import responses
 from bot.web.app import listen
 from tests.support.home import PEOPLE
 
@@ -35,16 +35,17 @@ async def test_a_task_from_creation_to_its_end_with_every_call_repeated(api):
     ):
         for _ in range(2):
             assert (
-                answers.Task.model_validate((await api.post(f"/v1/tasks/7/{call}", json=body)).json()).status == status
+                responses.Task.model_validate((await api.post(f"/v1/tasks/7/{call}", json=body)).json()).status
+                == status
             )
-    shown = answers.TaskInFull.model_validate((await api.get(f"/v1/tasks/{task_id.upper()}")).json())
+    shown = responses.TaskInFull.model_validate((await api.get(f"/v1/tasks/{task_id.upper()}")).json())
     assert [event.kind for event in shown.timeline] == ["created", "started", "progress", "succeeded"]
     assert (shown.percent, shown.owner_key, shown.notify_policy) == (30, "agent:main:slack:channel:C1", "done_only")
 
 
 async def test_lists_come_in_pages_and_a_write_never_guesses(home, api):
     ids = [await home.create(runId="same") for _ in range(5)]
-    first = answers.TaskPage.model_validate((await api.get("/v1/tasks?limit=3&status=queued&since=1h")).json())
+    first = responses.TaskPage.model_validate((await api.get("/v1/tasks?limit=3&status=queued&since=1h")).json())
     second = (await api.get("/v1/tasks", params={"limit": 3, "cursor": first.next_cursor})).json()
     assert [task.task_id for task in first.tasks] + [task["taskId"] for task in second["tasks"]] == ids[::-1]
     assert "nextCursor" not in second

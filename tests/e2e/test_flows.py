@@ -2,7 +2,7 @@ import hashlib
 import signal
 from pathlib import Path
 
-from bot.web import answers
+from bot.web import responses
 from tests.fakes.waiting import until
 from tests.support.home import PEOPLE, is_gone
 
@@ -163,7 +163,7 @@ async def test_a_managed_flow_over_http_within_a_tokens_reach(home, telegram):
     theirs = (await home.post("/v1/flows", goal="Theirs", controllerId="other"))["flowId"]
     body = {"goal": "Release", "controllerId": "ci", "to": "telegram:222", "stateJson": {"n": 1}}
     assert [(await api.post("/v1/flows", json=body, headers=ci)).status_code for _ in range(2)] == [201, 200]
-    (flow,) = answers.FlowPage.model_validate((await api.get("/v1/flows", headers=ci)).json()).flows
+    (flow,) = responses.FlowPage.model_validate((await api.get("/v1/flows", headers=ci)).json()).flows
     path = f"/v1/flows/{flow.flow_id}"
     child = (await api.post("/v1/tasks", json={"task": "Build", "parentFlowId": flow.flow_id}, headers=ci)).json()
     assert (child["ownerKey"], child["requesterOrigin"]["to"]) == ("agent:main:direct:ana", "222")

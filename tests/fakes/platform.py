@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from adapters.link import ACK_SECONDS
+from adapters.connection import ACK_SECONDS
 from ledger.addresses import Address
 from tests.fakes.server import FakeServer, Refusal
 from tests.fakes.waiting import until

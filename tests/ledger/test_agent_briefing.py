@@ -3,7 +3,8 @@
 import pytest
 
 from bot.agents import tools
-from bot.runtimes import jobs, revoking
+from bot.operations import revocation
+from bot.runtimes import jobs
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Address, Origin
@@ -97,7 +98,7 @@ async def test_cancel_reaches_work_that_went_on_after_it_was_lost(desk, tmp_path
 async def test_a_waiting_job_of_job_run_is_cancelled_when_its_asker_loses_allow(desk, tmp_path, place, also_in, allow):
     before, after = settings_with(tmp_path, allow), settings_with(tmp_path)
     job = await run_job(desk, await caller_at(desk, before, place, "ana", also_in))
-    await desk.write(revoking.cancel_what_is_forbidden, before)
+    await desk.write(revocation.cancel_what_is_forbidden, before)
     assert (await desk.fresh(job)).status == "queued"
-    await desk.write(revoking.cancel_what_is_forbidden, after)
+    await desk.write(revocation.cancel_what_is_forbidden, after)
     assert "ana may no longer run build" in (await desk.fresh(job)).error

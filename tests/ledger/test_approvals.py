@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bot.chat import approval_cards
+from bot.presentation import approval_cards
 from ledger import approvals
 from ledger.approvals import Approvers
 from ledger.delivery.notices import Facts

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from bot.runtimes import cron, retrying
+from bot.operations import retries
+from bot.runtimes import cron
 from ledger import approvals
 from ledger.addresses import Origin
 from ledger.cron import jobs, watches
@@ -152,8 +153,8 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
         "Step b: It broke.",
         [("failed", 60)],
     )
-    flow = await desk.read(retrying.what_to_retry, await desk.read(tasks.get, notice.task_id))
-    await retrying.retry_as_operator(desk, shop.settings, flow.ref)
+    flow = await desk.read(retries.what_to_retry, await desk.read(tasks.get, notice.task_id))
+    await retries.retry_as_operator(desk, shop.settings, flow.ref)
     assert await shop.run_next() == "b"
     assert (await shop.fresh(flow)).status == (await desk.notices())[-1].facts.status == "succeeded"
     assert [(each.address, "works again" in each.facts.remark) for each in await desk.notices()] == [
@@ -162,15 +163,15 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     ]
     assert await slots(desk, job) == [("failed", 60), ("succeeded", None)]
     with pytest.raises(Conflict, match="already retried"):
-        old = await desk.read(retrying.what_to_retry, await desk.read(tasks.get, notice.task_id))
-        await retrying.retry_as_operator(desk, shop.settings, old.ref)
+        old = await desk.read(retries.what_to_retry, await desk.read(tasks.get, notice.task_id))
+        await retries.retry_as_operator(desk, shop.settings, old.ref)
 
 
 async def test_a_retry_needs_the_rights_for_what_the_job_is_now(desk, shop):
     job = await add(desk)
     run = await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
     await desk.write(jobs.save, replace(job, payload=Payload(PayloadKind.JOB, "deploy", "/"), requested_by="ana"))
-    assert await desk.read(retrying.rights_for, run) == retrying.Rights("deploy", None, "ana")
+    assert await desk.read(retries.rights_for, run) == retries.Rights("deploy", None, "ana")
 
 
 async def test_a_job_never_stops_working_in_silence(desk, shop):

@@ -8,10 +8,10 @@ from functools import partial
 import pytest
 
 from benchmarks import history
-from bot import reports
 from bot.delivery import sender
-from bot.runtimes import clockwork
-from bot.service import Service
+from bot.operations import task_reports
+from bot.service import scheduler
+from bot.service.app import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.agents import briefing, recovery, turns
@@ -37,7 +37,7 @@ SMALL, LARGE = 2000, 20_000
 
 async def lifecycle(desk):
     task = await desk.started(to="telegram:111")
-    await desk.write(reports.finish, reports.Caller(), task.task_id, reports.Finish(status="succeeded"))
+    await desk.write(task_reports.finish, task_reports.Caller(), task.task_id, task_reports.Finish(status="succeeded"))
     await desk.read(outbox.results_due)
     await desk.accept_at("telegram:111")
 
@@ -62,7 +62,7 @@ OPERATIONS = {
     "lifecycle": lifecycle,
     "start-up": start_up,
     "sweep": sweep,
-    "timers": reading(clockwork._next_due_at),
+    "timers": reading(scheduler._next_due_at),
     "board": reading(listing.board, MINE),
     "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
     "flows on the board": reading(idle_on_board, MINE),

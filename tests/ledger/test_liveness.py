@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from bot import reports
-from bot.reports import Advance, Caller
+from bot.operations import task_reports
+from bot.operations.task_reports import Advance, Caller
 from ledger import file_transfers
 from ledger.errors import NotFound
 from ledger.maintenance import audit, sweep
@@ -98,7 +98,7 @@ async def test_a_late_result_of_a_silent_task_is_not_told(desk):
 async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
     lost = await lost_task(desk, idempotency_key="run")
     for _ in range(2):
-        new = await desk.write(reports.advance, Caller(), lost.task_id, Advance(text="still here"))
+        new = await desk.write(task_reports.advance, Caller(), lost.task_id, Advance(text="still here"))
     assert (new.status, new.parent_task_id, new.origin, new.progress_summary) == (
         "running",
         lost.task_id,
@@ -106,7 +106,7 @@ async def test_a_reporter_that_comes_back_goes_on_as_one_new_linked_task(desk):
         "still here",
     )
     assert (await desk.new(idempotency_key="run")).task_id == new.task_id
-    await desk.write(reports.finish, Caller(), lost.task_id, reports.Finish(status="succeeded"))
+    await desk.write(task_reports.finish, Caller(), lost.task_id, task_reports.Finish(status="succeeded"))
     assert [(await desk.fresh(task)).status for task in (lost, new)] == ["lost", "succeeded"]
     assert await desk.read(listing.count, listing.Filter()) == 2
 
@@ -188,14 +188,14 @@ async def test_every_finding_comes_with_errors_first_then_the_oldest(desk):
 async def test_a_task_that_came_back_still_takes_its_children_when_cancelled(desk):
     lost = await lost_task(desk)
     child = await desk.new(parent=lost)
-    await desk.write(reports.advance, Caller(), lost.task_id, Advance())
-    await desk.write(reports.cancel, Caller(), lost.task_id)
+    await desk.write(task_reports.advance, Caller(), lost.task_id, Advance())
+    await desk.write(task_reports.cancel, Caller(), lost.task_id)
     assert (await desk.fresh(child)).status == "cancelled"
 
 
 async def test_a_lease_can_be_taken_after_the_start_and_given_up(desk):
     async def report(task, seconds):
-        await desk.write(reports.advance, Caller(), task.task_id, Advance(leaseSeconds=seconds, host="worker"))
+        await desk.write(task_reports.advance, Caller(), task.task_id, Advance(leaseSeconds=seconds, host="worker"))
 
     taken, given_up = await desk.started(), await desk.started(lease=LEASE)
     await report(taken, 30)

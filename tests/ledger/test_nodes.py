@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.cli import watching
-from bot.runtimes.commands import attempt
+from bot.cli import follow
+from bot.supervisor import attempt
 from ledger import nodes
 from ledger.addresses import Origin
 from ledger.agents import recovery, sessions, turns
@@ -106,7 +106,7 @@ async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
     with postgres.own_server() as (url, crash):
         async with Desk(url) as desk, Ledger(url) as waiter:
             task = await desk.started()
-            async with aclosing(watching.readings(waiter, partial(tasks.get, task_id=task.task_id))) as states:
+            async with aclosing(follow.readings(waiter, partial(tasks.get, task_id=task.task_id))) as states:
                 assert [(await anext(states)).status for _ in range(2)] == [Status.RUNNING] * 2
                 await asyncio.to_thread(crash)
                 await desk.store.rest()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bot import flow_reports, reports
-from bot.reports import Caller, Create, Finish
+from bot.operations import flow_reports, task_reports
+from bot.operations.task_reports import Caller, Create, Finish
 from ledger.agents import sessions
 from ledger.errors import Ambiguous, Forbidden
 from ledger.maintenance import sweep
@@ -23,11 +23,11 @@ async def reporter(desk):
 
 async def create(desk, caller, **body):
     desk.skip(1)
-    return (await desk.write(reports.create, caller, Create.model_validate({"task": "work", **body}), None))[0]
+    return (await desk.write(task_reports.create, caller, Create.model_validate({"task": "work", **body}), None))[0]
 
 
 async def finish(desk, caller, name):
-    return (await desk.write(reports.finish, caller, name, Finish(status="succeeded"))).task_id
+    return (await desk.write(task_reports.finish, caller, name, Finish(status="succeeded"))).task_id
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from ledger import nodes
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.store import postgres_watchdog
-from tests.support.cable import Cable
+from tests.support.tcp_proxy import Cable
 
 IN_TIME = 30  # Well under the limit on a statement.
 

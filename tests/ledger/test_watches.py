@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot import reports
+from bot.operations import task_reports
 from ledger.cron import watch_hosts, watches
 from ledger.people import tokens
 from ledger.tasks.creation import Lease
@@ -114,9 +114,9 @@ async def test_a_notice_names_a_host_unless_it_is_the_services_own(desk):
 @pytest.mark.parametrize("new_name", ["ci", "ci-2027"])
 async def test_a_replaced_token_goes_on_with_the_same_watch(desk, new_name):
     async def report(name, status):
-        caller = reports.Caller(await desk.read(tokens.identify, await desk.write(tokens.add, name, "ana", [])))
-        body = reports.Create(task="sync", onlyFailures=True, expectEverySeconds=3600)
-        task, _ = await desk.write(reports.create, caller, body, None)
+        caller = task_reports.Caller(await desk.read(tokens.identify, await desk.write(tokens.add, name, "ana", [])))
+        body = task_reports.Create(task="sync", onlyFailures=True, expectEverySeconds=3600)
+        task, _ = await desk.write(task_reports.create, caller, body, None)
         await desk.finish(task, status)
         await desk.write(tokens.remove, name)
 

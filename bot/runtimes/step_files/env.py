@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from bot.errors import did_you_mean
-from bot.runtimes.arguments import variable_for
 from bot.runtimes.step_files.tree import Mistake
+from bot.settings.arguments import variable_for
 from ledger.flows.environment import literal
 from ledger.flows.plan import Plan
 

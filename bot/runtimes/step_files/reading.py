@@ -8,10 +8,10 @@ from pathlib import Path
 
 from bot.durations import LONGEST, parse_duration
 from bot.errors import did_you_mean
-from bot.runtimes import arguments
 from bot.runtimes.step_files import env, references, shell, tree, values
 from bot.runtimes.step_files.references import REFERENCE
 from bot.runtimes.step_files.tree import Mistake, Node
+from bot.settings import arguments
 from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
 from ledger.directory import People

@@ -7,7 +7,7 @@ Misjudging the quotes could therefore garble a value, but never run it.
 import re
 from collections.abc import Mapping
 
-from bot.runtimes.arguments import variable_for
+from bot.settings.arguments import variable_for
 
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
 _MODIFIED = re.compile(r"\$\{#?([\w-]+)(?::[-=?+]?|[#%/=?+}])")

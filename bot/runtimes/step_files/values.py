@@ -3,8 +3,8 @@
 import re
 
 from bot.durations import LONGEST
-from bot.runtimes import arguments
 from bot.runtimes.step_files.tree import Mistake, Node
+from bot.settings import arguments
 from ledger.tasks.attempts import Retry
 
 MAX_ATTEMPTS = 100

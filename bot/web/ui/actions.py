@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from bot.chat.requests import named
-from bot.runtimes import retrying
+from bot.chat.commands.request import named
+from bot.operations import retries
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import page_of
 from ledger.errors import Conflict
@@ -60,7 +60,7 @@ async def cancel(request: Request, ref: str) -> Response:
 
 @router.post("/retry/{ref}")
 async def retry(request: Request, ref: str) -> Response:
-    started = await retrying.retry_as_operator(request.app.state.ledger, request.app.state.settings, ref)
+    started = await retries.retry_as_operator(request.app.state.ledger, request.app.state.settings, ref)
     return _answer(request, started, f"Retrying {named(started)}.")
 
 

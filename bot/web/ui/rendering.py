@@ -7,7 +7,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from bot.chat import flow_cards, phrases
+from bot.presentation import flow_cards, phrases
 from bot.web.ui.links import link
 from ledger.delivery import results
 from ledger.flows.records import Flow

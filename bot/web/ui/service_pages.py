@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from bot import views
+from bot.operations import views
 from bot.web.common import TheLedger
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE
 from bot.web.ui.rendering import render

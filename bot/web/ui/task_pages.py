@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bot import views
+from bot.operations import views
 from bot.web.common import After, TheLedger
 from bot.web.downloads import download
 from bot.web.ui import questions

@@ -9,8 +9,8 @@ from typing import Any
 from celery import Celery, signals
 
 from taskbell_client.celery import identity
-from taskbell_client.celery.fittings import attempt_of
 from taskbell_client.celery.options import Options
+from taskbell_client.celery.patches import attempt_of
 from taskbell_client.location import Location
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import Reporter, within_rate

@@ -12,10 +12,10 @@ from celery import Celery, Task, current_app, signals, states
 from celery.app.trace import build_tracer
 from celery.exceptions import TimeLimitExceeded, WorkerLostError, WorkerShutdown, WorkerTerminate
 
-from taskbell_client.celery import identity, leftovers
+from taskbell_client.celery import identity, spool_recovery
 from taskbell_client.celery.attempt import Attempt
-from taskbell_client.celery.fittings import attempt_of, fit
 from taskbell_client.celery.options import Options
+from taskbell_client.celery.patches import attempt_of, fit
 from taskbell_client.outcomes import Cancelled, result_of
 from taskbell_client.transport import Json
 
@@ -36,7 +36,7 @@ class Worker:
         for signal, handler in (
             (signals.worker_init, self._worker_began),
             (signals.worker_process_init, self._process_began),
-            (signals.worker_ready, lambda **_: leftovers.send_in_background()),
+            (signals.worker_ready, lambda **_: spool_recovery.send_in_background()),
             (signals.task_received, self._remember),
             (signals.task_prerun, self._began),
             (signals.after_task_publish, self._published),
@@ -143,7 +143,7 @@ class Worker:
 
     def _leave(self, name: str, task_id: str, headers: Mapping[str, Any], result: Json) -> None:
         if self._options.covers(name) or identity.takes_over(str(task_id), headers):
-            leftovers.leave(self._options.run_of(name, str(task_id), headers), result)
+            spool_recovery.leave(self._options.run_of(name, str(task_id), headers), result)
         self._end_replaced(name, headers, result)
 
     def _end_replaced(self, step: str, headers: Mapping[str, Any], result: Json) -> None:
@@ -151,7 +151,7 @@ class Worker:
         error = f"It was replaced by steps, which stopped at {step}.\n{result.get('error', '')}".strip()
         for task_id, name, key in identity.waiting_on(headers, [headers.get("chain"), headers.get("chord")]):
             run = self._options.run_of(name, task_id, {identity.KEY_HEADER: key})
-            leftovers.leave(run, {"status": result["status"], "error": error})
+            spool_recovery.leave(run, {"status": result["status"], "error": error})
 
 
 def _end_of_canvas(task: Task, state: str | None, retval: Any) -> Json | None:

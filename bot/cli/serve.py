@@ -1,0 +1,79 @@
+"""`taskbell serve`, `demo` and `event`."""
+
+import asyncio
+import gc
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from bot.cli import common
+from bot.cli.common import AsJson, print_json, with_ledger
+from ledger.database import Ledger
+from ledger.delivery import system_events
+
+
+def serve(
+    console: Annotated[
+        bool, typer.Option("--console", help="Use this output as a chat, even if it is no terminal.")
+    ] = False,
+) -> None:
+    """Run the bot, the heartbeat and the HTTP API."""
+    from adapters.console import ConsoleAdapter
+    from bot.logs import start_logging
+    from bot.service.app import Service
+
+    settings = common.settings()
+    start_logging(lambda text: settings.rules.scrub(text))
+    has_platform = settings.current.telegram or settings.current.slack or settings.current.discord
+    uses_console = console or (not has_platform and os.isatty(0) and os.isatty(1))
+
+    async def serve_until_told() -> None:
+        told_to_stop = stop_signal()
+        async with Service(
+            settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
+        ).running():
+            gc.freeze()  # Or else each full collection walks the SDKs, and holds up every chat meanwhile.
+            if uses_console:
+                print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
+            await told_to_stop.wait()
+
+    asyncio.run(serve_until_told())
+
+
+def demo() -> None:
+    """Watch Taskbell work in this terminal. It needs no token, settings or network."""
+    from bot.setup.demo import run_demo
+
+    async def show() -> None:
+        await run_demo(stop_signal())
+
+    asyncio.run(show())
+
+
+def event(
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="What to tell.")],
+    session: Annotated[str | None, typer.Option(metavar="KEY", help="The session. By default, the owner's DM.")] = None,
+    next_heartbeat: Annotated[bool, typer.Option("--next-heartbeat", help="Wait for the periodic heartbeat.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Queue a system event, for a session's heartbeat to post."""
+
+    async def queue(ledger: Ledger) -> None:
+        key = await ledger.write(system_events.add, " ".join(text), session, wakes=not next_heartbeat)
+        if as_json:
+            print_json({"sessionKey": key, "wake": not next_heartbeat})
+        else:
+            print(f"Queued for {'the next heartbeat of ' if next_heartbeat else ''}{key}.")
+        await common.warn_if_unserved(ledger, "the event")
+
+    with_ledger(queue)
+
+
+def stop_signal() -> asyncio.Event:
+    told_to_stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+    return told_to_stop

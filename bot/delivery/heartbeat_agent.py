@@ -1,0 +1,37 @@
+"""Whether there is an agent to word a heartbeat, and what it is to look at."""
+
+import re
+from contextlib import suppress
+
+from bot.operations.access import Visitor
+from bot.settings.provider import SettingsProvider
+from ledger.addresses import Address
+from ledger.agents.heartbeat import Narrator
+from ledger.agents.sessions import MAIN
+from ledger.database import Ledger
+from ledger.scrubbing import printable
+
+_CHECKLIST_CHARACTERS = 16_000
+
+
+def narrator_of(settings: SettingsProvider, ledger: Ledger) -> Narrator | None:
+    agent = settings.current.agents.get(MAIN)
+    if agent is None:
+        return None
+
+    def may_talk(person_id: str, place: Address, also_in: tuple[Address, ...]) -> bool:
+        return Visitor.of(ledger.rules().people, person_id, place, also_in).is_allowed(agent.allow)
+
+    return Narrator(may_talk, _checklist(settings))
+
+
+def _checklist(settings: SettingsProvider) -> str:
+    """A file of nothing but headings, comments and empty bullets is no reason to call a model."""
+    with (
+        suppress(OSError),
+        (settings.folder.path / "HEARTBEAT.md").open(encoding="utf-8-sig", errors="replace") as file,
+    ):
+        text = printable(file.read(_CHECKLIST_CHARACTERS)).strip()
+        if re.search(r"\w", re.sub(r"(?m)^\s*#.*$|(?s:<!--.*?-->)", "", text)):
+            return text
+    return ""

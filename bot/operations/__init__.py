@@ -1,0 +1,1 @@
+"""What every interface calls. Nothing here prints, speaks HTTP or draws a card."""

@@ -1,0 +1,38 @@
+"""Cancel the jobs that still wait their turn, when whoever asked for them in chat may no longer run them."""
+
+from bot.operations.access import Visitor
+from bot.settings.provider import SettingsProvider
+from ledger.addresses import CONSOLE
+from ledger.delivery.results import Outcome
+from ledger.flows import records
+from ledger.flows import transitions as flow_transitions
+from ledger.flows.plan import Plan
+from ledger.flows.records import LIVE, Flow
+from ledger.people import chat_moves
+from ledger.tasks import attempts, ownership, transitions
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status, Task
+from ledger.transaction import Tx
+
+
+async def cancel_what_is_forbidden(tx: Tx, settings: SettingsProvider) -> None:
+    for attempt in await attempts.waiting(tx):
+        task = await tasks.get(tx, attempt.task_id)
+        if reason := await _objection(tx, settings, task, attempt.launch.job):
+            await transitions.end(tx, task, Outcome(Status.CANCELLED, error=reason))
+    for flow in await records.select(tx, f"{LIVE} AND status = 'queued'"):
+        job = Plan.from_json(flow.plan_json).job if flow.plan_json and flow.is_readable else None
+        if reason := await _objection(tx, settings, flow, job):
+            await flow_transitions.cancel(tx, flow, reason)
+
+
+async def _objection(tx: Tx, settings: SettingsProvider, subject: Task | Flow, name: str | None) -> str | None:
+    if not (name and subject.asked_in_chat):
+        return None
+    job, asker = settings.current.jobs.get(name), subject.requested_by
+    if job is None:
+        return f"The job {name} was removed from the settings."
+    place = subject.origin.as_address() if subject.origin.names_a_place else CONSOLE
+    also_in = (await chat_moves.former_address(tx, place), *await ownership.chats_around(tx, subject))
+    visitor = Visitor.of(tx.people, asker, place, tuple(filter(None, also_in)), subject.requester_session_key)
+    return None if visitor.is_allowed(job.allow) else f"{visitor.name} may no longer run {name} here."

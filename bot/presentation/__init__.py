@@ -1,0 +1,1 @@
+"""The phrases and cards that show tasks, flows and approvals."""

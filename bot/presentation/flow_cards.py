@@ -1,0 +1,97 @@
+"""The cards that show flows as they are now."""
+
+from adapters.contract import Button, Card, Entry, Tone
+from bot.presentation import cards, phrases
+from bot.presentation.phrases import joined
+from ledger.flows.plan import Plan, Step
+from ledger.flows.records import Flow, FlowStatus
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Status
+from ledger.text import clip, one_line
+from ledger.timing import spell_duration
+from ledger.transaction import Tx
+
+BLOCKED_ICON = "🚧"
+_OWN_LOOKS = {FlowStatus.WAITING: ("⏸️", Tone.WARNING), FlowStatus.BLOCKED: (BLOCKED_ICON, Tone.WARNING)}
+_STEPS_SHOWN = 9
+
+
+def _look(flow: Flow) -> tuple[str, Tone]:
+    return _OWN_LOOKS.get(flow.status) or (phrases.ICONS[Status(flow.status)], phrases.TONES[Status(flow.status)])
+
+
+def heading(flow: Flow) -> str:
+    return f"{_look(flow)[0]} {flow.title}"
+
+
+def state(flow: Flow, now: int) -> str:
+    if not flow.is_live:
+        return phrases.outcome(Status(flow.status), flow.duration(now))
+    since = flow.created_at if flow.status is FlowStatus.RUNNING else flow.updated_at
+    return f"{flow.status} for {spell_duration(max(0, now - since))}"
+
+
+def what_it_waits_for(flow: Flow, now: int) -> str:
+    wait = flow.wait
+    left = phrases.roughly(wait["until"] - now) if type(wait.get("until")) is int else ""
+    if flow.status is FlowStatus.BLOCKED:
+        return one_line((flow.blocked_summary or "").partition("\n")[0], 110)
+    if wait.get("kind") == "approval":
+        return joined("needs approval", f"{left} left" if left and wait.get("shown", True) else "")
+    if isinstance(wait.get("event"), str):
+        return joined(f"waits for {one_line(wait['event'], 40)}", left and f"{left} left")
+    return left and f"goes on in {left}"
+
+
+def entry(flow: Flow, now: int) -> Entry:
+    note = ": ".join(filter(None, (one_line(flow.current_step or "", 40), what_it_waits_for(flow, now))))
+    return Entry(heading(flow), flow.flow_id, joined("flow", state(flow, now)), note)
+
+
+async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
+    """The live card. With its outcome, it is the flow's details."""
+    lines = (
+        await _step_lines(tx, flow)
+        if flow.plan_json and flow.is_readable
+        else [entry(flow, tx.now).note if flow.is_live else ""]
+    )
+    buttons: list[Button] = (
+        [cards.task_button("Cancel", "ask-cancel", flow.flow_id, danger=True)] if flow.is_live else []
+    )
+    if with_outcome:
+        lines.append(clip(flow.error or flow.summary or "", cards.TEXT_WIDTH))
+        buttons += [cards.retry_button(flow.flow_id)] if flow.can_be_retried else []
+        if flow.runs_steps and (approval_id := flow.wait.get("approvalId")):
+            lines.append(f"Decide with /tasks approve {approval_id}, or reject.")
+    facts = joined("flow", state(flow, tx.now) if with_outcome or not flow.is_live else flow.status)
+    return Card(
+        heading(flow), flow.flow_id, facts, "\n".join(filter(None, lines)), buttons=tuple(buttons), tone=_look(flow)[1]
+    )
+
+
+async def _step_lines(tx: Tx, flow: Flow) -> list[str]:
+    steps = Plan.from_json(flow.plan_json or "").steps
+    done = sum(bool(record.get("done")) for record in flow.state["steps"].values())
+    first = max(0, min(done - _STEPS_SHOWN // 2, len(steps) - _STEPS_SHOWN))
+    lines = [await _step_line(tx, flow, step) for step in steps[first : first + _STEPS_SHOWN]]
+    later = len(steps) - first - len(lines)
+    return [f"… {first} done" if first else "", *lines, f"… {later} more" if later else ""]
+
+
+async def _step_line(tx: Tx, flow: Flow, step: Step) -> str:
+    record = flow.state["steps"].get(step.id, {})
+    if step.skipped:
+        return f"➖ {step.id}: skipped"
+    if record.get("done"):
+        icon, note = phrases.ICONS[Status.SUCCEEDED], record.get("verdict", "")
+    elif step.id != flow.current_step:
+        icon, note = "▫️", ""
+    elif flow.status is FlowStatus.RUNNING and "taskId" in record:
+        task = await tasks.get(tx, record["taskId"])
+        icon, note = (
+            _look(flow)[0],
+            joined(f"{task.percent}%" if task.percent is not None else "", phrases.latest_word(task)),
+        )
+    else:
+        icon, note = _look(flow)[0], record.get("verdict") or what_it_waits_for(flow, tx.now)
+    return f"{icon} {step.id}" + (f": {one_line(note, 110)}" if note else "")

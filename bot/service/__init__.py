@@ -1,0 +1,1 @@
+"""The running service: its accounts, locks, scheduler, launcher and sweep."""

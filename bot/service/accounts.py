@@ -1,0 +1,107 @@
+"""All the bot accounts, kept in step with the settings while the service runs."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+from functools import partial
+
+from adapters.contract import Adapter
+from bot import platforms
+from bot.chat.dispatcher import ChatDoor
+from bot.loops import keep_running, stop
+from bot.platforms import AccountKey
+from bot.service.account import Account, State
+from bot.settings.provider import SettingsProvider
+from ledger import nodes
+from ledger.addresses import CONSOLE
+from ledger.database import Ledger
+from ledger.nodes import AccountHealth
+
+logger = logging.getLogger(__name__)
+
+CONSOLE_KEY = (CONSOLE.channel, CONSOLE.account)
+_STUCK_AFTER_SECONDS = 30
+
+
+class Fleet:
+    def __init__(
+        self,
+        settings: SettingsProvider,
+        ledger: Ledger,
+        door: ChatDoor,
+        changed: Callable[[], None],
+        console: Adapter | None,
+    ) -> None:
+        self._settings = settings
+        self._ledger = ledger
+        self._new_account = partial(Account, door=door, ledger=ledger, changed=changed)
+        self._changed = changed
+        self._tables: dict[AccountKey, object] = {}
+        self._tokenless: set[AccountKey] = set()
+        self._passed_on: set[AccountKey] = set()
+        self._connections: dict[AccountKey, asyncio.Task[None]] = {}
+        # One dictionary for good, since the sender and the heartbeat hold it.
+        self.accounts: dict[AccountKey, Account] = (
+            {CONSOLE_KEY: self._new_account(*CONSOLE_KEY, console)} if console else {}
+        )
+
+    async def take_in_settings(self) -> bool:
+        """Drop the accounts that have gone or changed, and add the new ones, unconnected. Says if there were any."""
+        current = self._settings.current
+        tables: dict[AccountKey, object] = {
+            (channel, name): table
+            for channel in ("telegram", "slack", "discord")
+            for name, table in getattr(current, channel).items()
+        }
+        if tables == self._tables:
+            return False
+        outdated = {key for key in {*tables, *self._tables} if tables.get(key) != self._tables.get(key)}
+        # In a thread, because importing an SDK takes long enough to miss a platform's deadline.
+        adapters, missing = await asyncio.to_thread(platforms.adapters_for, current), platforms.missing_tokens(current)
+        stopping = [self._connections.pop(key) for key in outdated & self._connections.keys()]
+        for key in outdated:
+            if key not in tables:
+                del self.accounts[key]
+                continue
+            self.accounts[key] = self._new_account(*key, adapters[key])
+            if key in missing:
+                self.accounts[key].health = AccountHealth(*key, State.BROKEN, missing[key])
+                logger.warning("%s", self.accounts[key].health)
+        self._tables, self._tokenless = tables, set(missing)
+        await asyncio.gather(*map(stop, stopping))
+        self._changed()
+        return True
+
+    @property
+    def wanted(self) -> list[str]:
+        """The duties to take or keep."""
+        return [duty for duty, key in self._duties.items() if key not in self._passed_on]
+
+    async def pass_on_the_stuck(self) -> None:
+        """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
+        stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
+        self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, State.STANDBY)
+
+    @property
+    def _duties(self) -> dict[str, AccountKey]:
+        """One for each account that has its tokens here."""
+        return {"@".join(key): key for key in self.accounts if key not in self._tokenless}
+
+    async def connect(self, held: Collection[str]) -> None:
+        """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
+        lost = {}
+        for duty, key in self._duties.items():
+            account = self.accounts[key]
+            if duty in held and key not in self._connections:
+                account.stand_by(False)
+                self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
+            elif duty not in held:
+                account.stand_by(True)
+                if key in self._connections:
+                    lost[account] = self._connections.pop(key)
+        await asyncio.gather(*map(stop, lost.values()))
+        for account in lost:
+            account.stand_by(True)  # Its last moments may have reported something else.
+
+    async def disconnect(self) -> None:
+        await asyncio.gather(*map(stop, self._connections.values()))

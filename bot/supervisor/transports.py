@@ -1,0 +1,128 @@
+"""Reach the ledger that a run belongs to: over HTTP, or straight in its database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from bot.errors import SettingsError
+from bot.operations import flow_reports, task_reports
+from bot.operations.task_reports import Caller
+from bot.settings.provider import SettingsProvider
+from bot.validation import describe
+from ledger.errors import LedgerError, Unavailable
+from ledger.tasks import creation, files, lookup
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Task
+from ledger.timing import SECOND
+from ledger.transaction import Tx
+from taskbell_client.flushing import Connect
+from taskbell_client.run import Service
+from taskbell_client.transport import Action, Json, Refused, Transport, Unreachable
+
+T = TypeVar("T")
+
+_OPERATOR = Caller()
+_RENEW_AFTER = 10 * SECOND
+
+
+def connector(settings: SettingsProvider) -> Connect:
+    def connect(service: Service | None) -> Transport:
+        if service is None:
+            return LedgerTransport(settings)
+        from taskbell_client.http_transport import HttpTransport
+
+        try:
+            return HttpTransport(service.url, service.token)
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+
+    return connect
+
+
+class LedgerTransport:
+    """Blocking, for one thread at a time. It holds no PostgreSQL connection between calls."""
+
+    def __init__(self, settings: SettingsProvider) -> None:
+        self._settings = settings
+        self._ledger = settings.open_ledger()
+        self._loop = asyncio.new_event_loop()
+
+    def create(self, body: Json, key: str) -> Json:
+        async def create(tx: Tx) -> Json:
+            task, _ = await task_reports.create(tx, _OPERATOR, task_reports.Create.model_validate(body), key)
+            return task.to_json(tx.people)
+
+        return self.write(create)
+
+    def report(self, task_id: str, action: Action, body: Json) -> Json:
+        # A supervisor asks every second whether it was cancelled, and that must not cost a commit each time.
+        if action == "progress" and not body and (task := self.read(_if_lease_is_fresh, task_id)):
+            return task.to_json(self._ledger.rules().people)
+
+        async def report(tx: Tx) -> Json:
+            return (await _report(tx, task_id, action, body)).to_json(tx.people)
+
+        return self.write(report)
+
+    def upload(self, task_id: str, name: str, path: Path) -> None:
+        with path.open("rb") as file:
+            if name != files.PIPED or self.read(tasks.get, task_id).is_live:
+                self._call(task_reports.store_file(self._ledger, _OPERATOR, task_id, name, file))
+
+    def create_flow(self, body: Json, key: str) -> Json:
+        async def create(tx: Tx) -> Json:
+            flow, _ = await flow_reports.create(tx, _OPERATOR, flow_reports.CreateFlow.model_validate(body), key)
+            return flow.to_json(tx.people)
+
+        return self.write(create)
+
+    def patch_flow(self, flow_id: str, body: Json) -> Json:
+        async def patch(tx: Tx) -> Json:
+            flow = await flow_reports.patch(tx, _OPERATOR, flow_id, flow_reports.PatchFlow.model_validate(body))
+            return flow.to_json(tx.people)
+
+        return self.write(patch)
+
+    def write(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return self._call(self._ledger.write(operation, *args))
+
+    def read(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
+        return self._call(self._ledger.read(operation, *args))
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._ledger.store.close())
+        self._loop.close()
+
+    def _call(self, call: Awaitable[T]) -> T:
+        self._settings.reload_if_changed()
+        try:
+            return self._loop.run_until_complete(call)
+        except Unavailable as error:
+            raise Unreachable(str(error)) from error
+        except LedgerError as error:
+            raise Refused(task_reports.http_status(error), str(error)) from error
+        except ValidationError as error:
+            raise Refused(400, describe(error.errors())) from error
+        finally:
+            self._loop.run_until_complete(self._ledger.store.rest())
+
+
+async def _report(tx: Tx, task_id: str, action: Action, body: Json) -> Task:
+    match action:
+        case "start":
+            return await task_reports.start(tx, _OPERATOR, task_id, task_reports.Start.model_validate(body))
+        case "progress":
+            return await task_reports.advance(tx, _OPERATOR, task_id, task_reports.Advance.model_validate(body))
+        case "finish":
+            return await task_reports.finish(tx, _OPERATOR, task_id, task_reports.Finish.model_validate(body))
+        case "cancel":
+            return await task_reports.cancel(tx, _OPERATOR, task_id)
+
+
+async def _if_lease_is_fresh(tx: Tx, task_id: str) -> Task | None:
+    task = await creation.continuation(tx, await lookup.find(tx, task_id))
+    renewed_at = (task.lease_expires_at or 0) - (task.lease_ms or 0)
+    return task if task.status.is_active and tx.now - renewed_at < _RENEW_AFTER else None
