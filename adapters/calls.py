@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from adapters.contract import ChatMoved, Checkup, Failure, SendError
+from adapters.contract import ChatMoved, CheckResult, Failure, SendError
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Attempts:
             raise
 
 
-async def patiently(reply: Callable[[], Awaitable[T]], longest_wait: float = _LONGEST_REPLY_WAIT) -> T:
+async def with_retries(reply: Callable[[], Awaitable[T]], longest_wait: float = _LONGEST_REPLY_WAIT) -> T:
     """Repeat a reply that certainly did not arrive. Replies have no outbox to do that for them."""
     for _ in range(_REPLY_RETRIES):
         try:
@@ -76,8 +76,8 @@ async def patiently(reply: Callable[[], Awaitable[T]], longest_wait: float = _LO
     return await reply()
 
 
-def failed_checkup(token_name: str, error: SendError) -> Checkup:
+def failed_check_result(token_name: str, error: SendError) -> CheckResult:
     if isinstance(error, TokenRefused):
-        return Checkup(f"The {token_name} is refused", str(error), token_name)
+        return CheckResult(f"The {token_name} is refused", str(error), token_name)
     fix = "Check the network and the account's api_url."
-    return Checkup(f"The {token_name} could not be checked: {error}", fix, token_name)
+    return CheckResult(f"The {token_name} could not be checked: {error}", fix, token_name)

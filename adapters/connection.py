@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from adapters.calls import Attempts, TokenRefused, patiently
+from adapters.calls import Attempts, TokenRefused, with_retries
 from adapters.contract import ConnectError, Failure, Host, SendError
 from ledger.addresses import Address
 
@@ -21,7 +21,7 @@ _LONGEST_HOLD_SECONDS = 3600
 _LONGEST_REDELIVERY_SECONDS = 2 * 24 * 3600
 
 
-class Link:
+class Connection:
     def __init__(self, name: str, host: Host, attempts: Attempts) -> None:
         self.name = name
         self.host = host
@@ -76,7 +76,7 @@ class Link:
             async with self.host.paced(place):
                 await post()
 
-        await patiently(attempt, _LONGEST_HOLD_SECONDS)
+        await with_retries(attempt, _LONGEST_HOLD_SECONDS)
 
     async def answer_unless_refused(self, place: Address, post: Callable[[], Awaitable[object]]) -> bool:
         """Answer. False means refused for good, so that another way to answer cannot duplicate it."""

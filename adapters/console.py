@@ -14,7 +14,7 @@ from contextlib import suppress
 from rich.console import Console
 from rich.text import Text
 
-from adapters.contract import Button, Card, Checkup, Failure, Host, Inbound, Limits, SendError, Tone, Upload
+from adapters.contract import Button, Card, CheckResult, Failure, Host, Inbound, PlatformLimits, SendError, Tone, Upload
 from ledger.addresses import CONSOLE, Address
 
 _COLOURS = {Tone.NEUTRAL: "dim", Tone.ACTIVE: "blue", Tone.GOOD: "green", Tone.WARNING: "yellow", Tone.BAD: "red"}
@@ -22,7 +22,7 @@ _STDIN = 0
 
 
 class ConsoleAdapter:
-    limits = Limits()
+    limits = PlatformLimits()
 
     def __init__(self, *, reads_keyboard: bool = True, has_agent: Callable[[], bool] = lambda: False) -> None:
         self._has_agent = has_agent
@@ -77,7 +77,7 @@ class ConsoleAdapter:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         raise SendError(Failure.PERMANENT, "a terminal cannot be read back")
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         return ()
 
     def _show(self, card: Card) -> None:

@@ -149,7 +149,7 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Limits:
+class PlatformLimits:
     """What the sender must know of a platform. Posts, edits and uploads all count against the rates."""
 
     per_chat: tuple[Rate, ...] = ()
@@ -164,7 +164,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Checkup:
+class CheckResult:
     """One thing that `Adapter.check` looked at. It is in order when there is no `fix`."""
 
     finding: str
@@ -202,7 +202,7 @@ class Adapter(Protocol):
     """One bot account. The caller paces, times out and repeats sends, so an adapter makes one attempt a call."""
 
     @property
-    def limits(self) -> Limits: ...
+    def limits(self) -> PlatformLimits: ...
 
     async def run(self, host: Host) -> None:
         """Connect and serve until cancelled, then close everything. May be called again after a `ConnectError`."""
@@ -221,5 +221,5 @@ class Adapter(Protocol):
         None means that it is certainly not there. A permanent error means that the platform will not tell.
         """
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         """Try the tokens and scopes without posting, and without disturbing a running service."""

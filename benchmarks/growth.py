@@ -7,7 +7,7 @@ from benchmarks.figures import Figure, Sampler, medians, timed
 from benchmarks.rig import Rig
 from benchmarks.run import SMALL_LEDGER, Run
 from bot.service import sweep as upkeep
-from tests.support.control_ui import Visitor
+from tests.support.control_ui import UiClient
 
 
 async def _compare(run: Run, work: str, rounds: int, samplers: list[Sampler], at_most: float | None = 1.5) -> Figure:
@@ -50,9 +50,9 @@ async def sweep(run: Run) -> AsyncIterator[Figure]:
 async def page(run: Run) -> AsyncIterator[Figure]:
     readers: list[Callable[..., Awaitable[str]]] = []
     for rig in await run.filled():
-        visitor = await run.stack.enter_async_context(Visitor(rig.home))
-        await visitor.sign_in()
-        readers.append(partial(visitor.read, "/ui/tasks"))
+        actor = await run.stack.enter_async_context(UiClient(rig.home))
+        await actor.sign_in()
+        readers.append(partial(actor.read, "/ui/tasks"))
     yield await _compare(run, "The Tasks page", 30, [timed(read) for read in readers])
     searches = [timed(partial(read, q="no such words")) for read in readers]
     yield await _compare(run, "A search there that finds nothing", 9, searches, at_most=None)

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.directory import direct_session
 from ledger.store.migrate import migrate_sqlite
 from ledger.tasks.records import Status
@@ -72,7 +72,7 @@ def fill(database: Path, tasks: int) -> None:
         "keep_lost": timing.keep_lost,
         "session": direct_session("me"),
         "address": "telegram:111",
-        "facts": json.dumps(asdict(Facts("Export batch", status=Status.SUCCEEDED, text="Wrote the rows."))),
+        "facts": json.dumps(asdict(NoticePayload("Export batch", status=Status.SUCCEEDED, text="Wrote the rows."))),
     }
     database.parent.mkdir(mode=0o700, exist_ok=True)
     database.touch(mode=0o600)

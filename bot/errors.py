@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class Refusal(Exception):
+class CommandError(Exception):
     """What was asked cannot be done right now."""
 
 

@@ -19,7 +19,7 @@ _REPEAT_COMPLAINT_SECONDS = 60
 _complained_at: dict[str, float] = {}
 
 
-def complain(what: str, error: Exception) -> None:
+def log_failure(what: str, error: Exception) -> None:
     """Log a failure, but the same one only once a minute."""
     text = str(error) if isinstance(error, Unavailable) else f"{what} failed: {error!r}"
     now = time.monotonic()
@@ -30,16 +30,16 @@ def complain(what: str, error: Exception) -> None:
         logger.error("%s", text, exc_info=None if isinstance(error, Unavailable) else error)
 
 
-async def attempt(what: str, chore: Callable[[], Awaitable[object]]) -> None:
+async def run_logged(what: str, chore: Callable[[], Awaitable[object]]) -> None:
     try:
         await chore()
     except Exception as error:
-        complain(what, error)
+        log_failure(what, error)
 
 
 async def keep_running(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
     while True:
-        await attempt(what, loop)
+        await run_logged(what, loop)
         await asyncio.sleep(pause)
 
 
@@ -58,7 +58,7 @@ async def persist(
             await ledger.write(operation, *args, **kw)
             return
         except Unavailable as error:
-            complain("Recording an outcome", error)
+            log_failure("Recording an outcome", error)
             await asyncio.sleep(1)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from adapters.contract import Adapter, Checkup
+from adapters.contract import Adapter, CheckResult
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.model import Settings
 from ledger.addresses import DEFAULT_ACCOUNT
@@ -38,14 +38,14 @@ def adapters_for(settings: Settings) -> dict[AccountKey, Adapter]:
     return adapters
 
 
-def relevant(checkups: Iterable[Checkup], settings: Settings, key: AccountKey) -> Iterator[Checkup]:
+def relevant(check_results: Iterable[CheckResult], settings: Settings, key: AccountKey) -> Iterator[CheckResult]:
     """An account's checkups that matter with these settings.
 
     One about agents in groups is a problem only if the settings name a group there: the bot may be used in DMs alone.
     """
     has_group = any(chat.channel == key[0] for chat in settings.open_chats)
-    for checkup in checkups:
-        if not checkup.about_agents_in_groups or (settings.agents and has_group):
-            yield checkup
+    for check_result in check_results:
+        if not check_result.about_agents_in_groups or (settings.agents and has_group):
+            yield check_result
         elif settings.agents:
-            yield Checkup(f"{checkup.finding}. To change that: {checkup.fix}")
+            yield CheckResult(f"{check_result.finding}. To change that: {check_result.fix}")

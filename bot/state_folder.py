@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.errors import Refusal
+from bot.errors import CommandError
 from ledger.paths import typed_path
 from ledger.people.tokens import new_secret
 
@@ -66,7 +66,7 @@ class StateFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 lock.seek(0)
-                raise Refusal(
+                raise CommandError(
                     f"Another `taskbell serve` (pid {lock.read().strip() or 'unknown'}) is already running on "
                     f"{self.path}. Stop it first, or set TASKBELL_STATE_DIR to another folder."
                 ) from None

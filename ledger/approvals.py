@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ledger.addresses import Origin
 from ledger.agents.turns import Turn
 from ledger.delivery import notices, question_copies, routing
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import UNCLAIMED, People, direct_session
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import records
@@ -172,7 +172,7 @@ async def _latest(tx: Tx, condition: str, /, **params: object) -> list[Approval]
     return (await select(tx, f"{condition} ORDER BY created_at DESC LIMIT {_LISTED}", **params))[::-1]
 
 
-async def has_a_forerunner(tx: Tx, approval: Approval) -> bool:
+async def has_earlier(tx: Tx, approval: Approval) -> bool:
     """Whether its flow or task has asked something else. A step that asks again after a retry asks the same."""
     return bool(
         await tx.value(
@@ -189,7 +189,7 @@ async def has_a_forerunner(tx: Tx, approval: Approval) -> bool:
 async def ask(
     tx: Tx,
     subject: Flow | Turn,
-    question: Facts,
+    question: NoticePayload,
     approvers: Approvers,
     timeout_ms: int,
     options: Sequence[Option] = APPROVE_OR_REJECT,
@@ -217,7 +217,7 @@ async def ask(
     names = names if asks_all else names[:1]
     asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {tx.people.name_of(subject.requested_by)}. "
     remark = f"{asker}It expires in {spell_duration(timeout_ms)}."
-    facts = Facts(
+    facts = NoticePayload(
         question.title,
         approval.approval_id,
         None,
@@ -232,9 +232,9 @@ async def ask(
     is_shared = place is not None and not place.is_direct
     for name in names[:1] if is_shared else names:
         is_where_it_began = is_shared or subject.requester_session_key == direct_session(name)
-        await notices.owe(
+        await notices.enqueue(
             tx,
-            Kind.APPROVAL,
+            NoticeKind.APPROVAL,
             facts,
             session_key=subject.requester_session_key if is_where_it_began else direct_session(name),
             requester=name,

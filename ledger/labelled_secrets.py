@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from taskbell_client.masking import MASK, is_path
-from taskbell_client.secret_names import Kind, kind_of, word_set, words_in
+from taskbell_client.secret_names import SecretKind, kind_of, word_set, words_in
 
 _LONGEST_NAME = 64
 _JUDGED = 256  # Only this much of a value is judged, which keeps the time linear.
@@ -106,13 +106,13 @@ def mask(text: str, lowered: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _kind_of_label(name: str) -> Kind | None:
+def _kind_of_label(name: str) -> SecretKind | None:
     """Stricter than for a variable, since output is full of names such as `token_usage` and `first_pass`."""
     kind = kind_of(name)
     if kind is None or name.lower() in ("pass", "pw", "auth"):
-        return kind and Kind.KEY
+        return kind and SecretKind.KEY
     if name == "KEY" or (name.isupper() and "_" in name):
-        return Kind.TOKEN if kind is Kind.KEY else kind
+        return SecretKind.TOKEN if kind is SecretKind.KEY else kind
     words = words_in(name)
     while len(words) > 1 and words[-1] in _SUFFIXES:
         words.pop()
@@ -121,7 +121,7 @@ def _kind_of_label(name: str) -> Kind | None:
     return kind if kind_of(words[-1]) else None
 
 
-def _value_after(text: str, name: str, at: int, kind: Kind) -> tuple[int, int] | None:
+def _value_after(text: str, name: str, at: int, kind: SecretKind) -> tuple[int, int] | None:
     if not (separator := _SEPARATOR.match(text, at)):
         return None
     form = "equals" if separator["equals"] else "colon" if separator["colon"] else separator.lastgroup
@@ -131,21 +131,23 @@ def _value_after(text: str, name: str, at: int, kind: Kind) -> tuple[int, int] |
         if text.startswith(("-", "'-", '"-'), start) or _is_metavar(text[start : start + _LONGEST_NAME], name):
             return None  # The next option, or a line of help.
     elif form == "space":
-        is_sql = kind is Kind.PASSWORD and text.startswith("'", start) and (name.isupper() or before.endswith("with "))
+        is_sql = (
+            kind is SecretKind.PASSWORD and text.startswith("'", start) and (name.isupper() or before.endswith("with "))
+        )
         if not (is_sql or (name == "password" and " login " in before) or name.startswith("aws_")):
             return None
     elif form == "item":
         if not before.endswith(("('", '("', "(b'")):
             return None
-        kind = kind if name.lower() == "authorization" else Kind.KEY  # It may be a list of names.
+        kind = kind if name.lower() == "authorization" else SecretKind.KEY  # It may be a list of names.
     elif (form == "tag" and not before.endswith("<")) or (separator[0][0] == ":" and before.endswith(("/", ":"))):
         return None
     if name.lower() == "key" and before.lower().endswith(("api ", "secret ", "access ", "private ", "license ")):
-        kind = Kind.TOKEN
+        kind = SecretKind.TOKEN
     elif name.lower() == "key" and form not in ("equals", "option"):
         return None
     if form == "colon" and (block := _BLOCK.match(text, start)):
-        return None if kind is Kind.KEY else block.span(2)
+        return None if kind is SecretKind.KEY else block.span(2)
     if quoted := _QUOTED.match(text, start):
         start, end = quoted.span(quoted.lastindex or 0)
         if text.startswith((", ", ")\n", "))", " + "), start):
@@ -159,7 +161,9 @@ def _value_after(text: str, name: str, at: int, kind: Kind) -> tuple[int, int] |
     return _bare_value(text, name, kind, start, separator[0], before)
 
 
-def _bare_value(text: str, name: str, kind: Kind, start: int, separator: str, before: str) -> tuple[int, int] | None:
+def _bare_value(
+    text: str, name: str, kind: SecretKind, start: int, separator: str, before: str
+) -> tuple[int, int] | None:
     if scheme := _SCHEME.match(text, start):
         start = scheme.end()
     if separator.startswith("= ") or not (bare := _BARE.match(text, start, start + _JUDGED)):
@@ -179,19 +183,25 @@ def _bare_value(text: str, name: str, kind: Kind, start: int, separator: str, be
         whole = _BARE.match(text, start)
         return start, start + len((whole or bare)[0].rstrip(")]}"))
     starts_line = not before.rpartition("\n")[2].strip(" -")
-    if kind is Kind.PASSWORD and starts_line and value.isalpha() and has_more_words and separator in (": ", " = "):
+    if (
+        kind is SecretKind.PASSWORD
+        and starts_line
+        and value.isalpha()
+        and has_more_words
+        and separator in (": ", " = ")
+    ):
         return _rest_of_line(text, start)  # YAML and INI need no quotes around several words.
     return start, end
 
 
-def _starts_message(written: str, kind: Kind, *, has_more_words: bool) -> bool:
+def _starts_message(written: str, kind: SecretKind, *, has_more_words: bool) -> bool:
     word = written.lower().rstrip(".:!)]}")
     if word in _PROSE:
         return True
     if not word.isalpha() or len(word) >= 12:
         return False
     # A password may be any word, and a token is never a short one.
-    is_unlikely = kind is not Kind.PASSWORD or word in ("password", "secret") or word.endswith(("ed", "ing"))
+    is_unlikely = kind is not SecretKind.PASSWORD or word in ("password", "secret") or word.endswith(("ed", "ing"))
     return written.endswith((":", "...")) or (has_more_words and is_unlikely)
 
 
@@ -205,14 +215,14 @@ def _is_code(written: str, value: str, *, is_argument: bool) -> bool:
     return bool(_IDENTIFIER.fullmatch(value) and (is_argument or "." in value) and kind_of(value))
 
 
-def _is_secret(value: str, name: str, kind: Kind, *, is_assigned: bool) -> bool:
+def _is_secret(value: str, name: str, kind: SecretKind, *, is_assigned: bool) -> bool:
     if not value or value.startswith(MASK[:-1]) or _PLACEHOLDER.fullmatch(value) or is_path(value):
         return False
     if value.lower() in _PROSE or _AMOUNT.fullmatch(value):
         return False
-    if kind is Kind.PASSWORD:
+    if kind is SecretKind.PASSWORD:
         return any(map(str.isalnum, value))
-    if kind is Kind.KEY:
+    if kind is SecretKind.KEY:
         if name in ("pass", "pw") or (is_assigned and "_" in name):
             return bool(_MIXED.fullmatch(value) or _RANDOM.search(value))
         return _RANDOM.search(value) is not None

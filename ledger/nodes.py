@@ -32,7 +32,7 @@ class AccountHealth:
 
 
 @dataclass(frozen=True)
-class Service:
+class NodeStatus:
     node: str
     host: str
     pid: int
@@ -40,7 +40,7 @@ class Service:
     settings_digest: str = ""
 
 
-async def check_in(tx: Tx, service: Service) -> None:
+async def check_in(tx: Tx, service: NodeStatus) -> None:
     """Time in which no service ran, or the machine slept, is given back to leases and to messages."""
     seen_at = await last_seen(tx)
     if seen_at and (gap := tx.now - seen_at) > _ABSENT_AFTER:
@@ -78,12 +78,12 @@ async def last_seen(tx: Tx) -> int | None:
     return seen_at
 
 
-async def checked_in(tx: Tx) -> list[Service]:
+async def checked_in(tx: Tx) -> list[NodeStatus]:
     rows = await tx.rows(
         "SELECT * FROM services WHERE NOT stopped AND seen_at > :since ORDER BY node", since=tx.now - _ABSENT_AFTER
     )
     return [
-        Service(
+        NodeStatus(
             row["node"],
             row["host"],
             row["pid"],

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import discord
 
-from adapters.calls import Attempts, failed_checkup
-from adapters.connection import Link
-from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
+from adapters.calls import Attempts, failed_check_result
+from adapters.connection import Connection
+from adapters.contract import Card, CheckResult, Failure, Host, PlatformLimits, Rate, SendError, Upload
 from adapters.discord.client import ENDPOINT_FINDING, ENDPOINT_FIX, ListeningClient, QuietClient
 from adapters.discord.errors import classify
 from adapters.discord.gateway import Gateway
@@ -24,7 +24,7 @@ _PERMISSIONS = discord.Permissions(
 
 
 class DiscordAdapter:
-    limits = Limits(
+    limits = PlatformLimits(
         per_chat=(Rate(5, 5),),
         per_account=(Rate(50, 1),),
         upload_bytes=10 * 1024 * 1024,
@@ -51,7 +51,7 @@ class DiscordAdapter:
         self._signed_in_rest: Rest | None = None
 
     async def run(self, host: Host) -> None:
-        link = Link(f"discord.{self._account}", host, self._attempts)
+        link = Connection(f"discord.{self._account}", host, self._attempts)
         await link.serve(self._receive(link))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
@@ -66,14 +66,14 @@ class DiscordAdapter:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         return await self._rest.find(address, key, since)
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         try:
             async with QuietClient(self._api_url) as client, self._attempts.asking():
                 await client.login(self._token)
         except SendError as error:
-            return [failed_checkup("bot token", error)]
-        endpoint = [Checkup(ENDPOINT_FINDING, ENDPOINT_FIX)] if client.has_endpoint else []
-        return [Checkup(f"Signed in as @{client.user and client.user.name}"), *endpoint]
+            return [failed_check_result("bot token", error)]
+        endpoint = [CheckResult(ENDPOINT_FINDING, ENDPOINT_FIX)] if client.has_endpoint else []
+        return [CheckResult(f"Signed in as @{client.user and client.user.name}"), *endpoint]
 
     async def invite_link(self) -> str:
         """The link that adds the bot to a server, with the least permissions that work."""
@@ -87,7 +87,7 @@ class DiscordAdapter:
             raise SendError(Failure.TRANSIENT, "not connected to Discord")
         return self._signed_in_rest
 
-    async def _receive(self, link: Link) -> None:
+    async def _receive(self, link: Connection) -> None:
         async with ListeningClient(self._api_url, self._account, link, self._attempts, self._message_content) as client:
             async with self._attempts.asking():
                 await client.login(self._token)

@@ -8,7 +8,7 @@ from functools import partial
 import discord
 
 from adapters.calls import PREPARE_SECONDS, Attempts
-from adapters.connection import Link
+from adapters.connection import Connection
 from adapters.contract import SendError
 from adapters.discord import commands
 from adapters.discord.errors import single_attempts
@@ -45,7 +45,7 @@ class QuietClient(discord.Client):
 
 
 class ListeningClient(QuietClient):
-    def __init__(self, api_url: str, account: str, link: Link, attempts: Attempts, message_content: bool) -> None:
+    def __init__(self, api_url: str, account: str, link: Connection, attempts: Attempts, message_content: bool) -> None:
         super().__init__(api_url, message_content)
         self._account = account
         self._link = link

@@ -14,7 +14,7 @@ from discord.http import Route
 from yarl import URL
 
 from adapters.calls import CALL_SECONDS, Attempts, TokenRefused
-from adapters.connection import Link
+from adapters.connection import Connection
 from adapters.contract import ConnectError, Failure, SendError
 from adapters.discord.errors import TOKEN_FIX, classify
 
@@ -47,7 +47,7 @@ class Gateway:
         self._attempts = attempts
         self._budget = IdentifyBudget()
 
-    async def stay_connected(self, client: discord.Client, link: Link) -> None:
+    async def stay_connected(self, client: discord.Client, link: Connection) -> None:
         session: DiscordWebSocket | None = None
         failed_tries = 0
         while True:

@@ -7,8 +7,8 @@ import discord
 from discord import InteractionResponseType as Response
 from discord.http import Route
 
-from adapters.calls import Attempts, patiently
-from adapters.connection import ACK_SECONDS, Link
+from adapters.calls import Attempts, with_retries
+from adapters.connection import ACK_SECONDS, Connection
 from adapters.contract import Inbound
 from adapters.discord import commands, render
 from adapters.discord.inbound import read_interaction
@@ -23,7 +23,7 @@ _ORIGINAL = _FOLLOW_UP + "/messages/@original"
 class Answer:
     """The bot's side of one interaction. Buttons are read from their ids, so there are no views to outlive."""
 
-    def __init__(self, interaction: discord.Interaction, account: str, link: Link, attempts: Attempts) -> None:
+    def __init__(self, interaction: discord.Interaction, account: str, link: Connection, attempts: Attempts) -> None:
         self._interaction = interaction
         self._account = account
         self._link = link
@@ -82,4 +82,4 @@ class Answer:
             async with self._attempts.posting():
                 await interaction.client.http.request(route, **body)
 
-        await patiently(attempt)
+        await with_retries(attempt)

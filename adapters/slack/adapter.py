@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from adapters.calls import failed_checkup
-from adapters.connection import Link
-from adapters.contract import Card, Checkup, Host, Limits, Rate, SendError, Upload
+from adapters.calls import failed_check_result
+from adapters.connection import Connection
+from adapters.contract import Card, CheckResult, Host, PlatformLimits, Rate, SendError, Upload
 from adapters.slack.inbound import Reader
 from adapters.slack.listeners import Listeners
 from adapters.slack.socket_mode import SocketMode
@@ -26,7 +26,7 @@ SCOPES = {
 
 
 class SlackAdapter:
-    limits = Limits(
+    limits = PlatformLimits(
         per_chat=(Rate(1, 1),), edits_per_account=(Rate(50, 60),), finds_messages=True, holds_uploads_apart=True
     )
 
@@ -45,7 +45,7 @@ class SlackAdapter:
         self._socket_mode = SocketMode(app_token.strip(), api_url)
 
     async def run(self, host: Host) -> None:
-        link = Link(f"slack.{self._account}", host, self._web.attempts)
+        link = Connection(f"slack.{self._account}", host, self._web.attempts)
         await link.serve(self._receive(link))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
@@ -60,21 +60,21 @@ class SlackAdapter:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         return await self._web.find(address, key, since)
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         return [*await self._check_bot_token(), await self._check_app_token()]
 
-    async def _receive(self, link: Link) -> None:
+    async def _receive(self, link: Connection) -> None:
         bot = await self._web.identify()
         listeners = Listeners(link, self._web, Reader(self._account, bot.user_id, self._command))
         await self._socket_mode.listen(link, f"@{bot.name}", listeners.dispatch)
 
-    async def _check_bot_token(self) -> list[Checkup]:
+    async def _check_bot_token(self) -> list[CheckResult]:
         try:
             bot = await self._web.identify()
         except SendError as error:
-            return [failed_checkup("bot token", error)]
-        return [Checkup(f"Signed in as @{bot.name}")] + [
-            Checkup(
+            return [failed_check_result("bot token", error)]
+        return [CheckResult(f"Signed in as @{bot.name}")] + [
+            CheckResult(
                 f"The scope {scope} is missing, for {purpose}",
                 f"Add {scope} under OAuth & Permissions at https://api.slack.com/apps, and reinstall the app.",
             )
@@ -82,9 +82,9 @@ class SlackAdapter:
             if bot.scopes is not None and scope not in bot.scopes
         ]
 
-    async def _check_app_token(self) -> Checkup:
+    async def _check_app_token(self) -> CheckResult:
         try:
             await self._socket_mode.new_url()
         except SendError as error:
-            return failed_checkup("app token", error)
-        return Checkup("The app token opens Socket Mode")
+            return failed_check_result("app token", error)
+        return CheckResult("The app token opens Socket Mode")

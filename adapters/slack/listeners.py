@@ -10,7 +10,7 @@ from typing import Any
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 
-from adapters.connection import ACK_SECONDS, Link
+from adapters.connection import ACK_SECONDS, Connection
 from adapters.slack.inbound import Reader, pressed_channel
 from adapters.slack.render import ACTION_PREFIX, Json
 from adapters.slack.web import Web
@@ -22,7 +22,7 @@ async def _already_authorized() -> AuthorizeResult:
 
 
 class Listeners:
-    def __init__(self, link: Link, web: Web, reader: Reader) -> None:
+    def __init__(self, link: Connection, web: Web, reader: Reader) -> None:
         self._link = link
         self._web = web
         self._reader = reader

@@ -6,7 +6,7 @@ from contextlib import suppress
 import aiohttp
 
 from adapters.calls import Attempts
-from adapters.connection import Link
+from adapters.connection import Connection
 from adapters.contract import Failure, SendError
 from adapters.network import FreshConnector, proxy_for
 from adapters.slack.errors import classify_for_app_token
@@ -29,7 +29,7 @@ class SocketMode:
         async with self._attempts.asking(), web_client(self._token, self._api_url) as client:
             return str((await client.apps_connections_open(app_token=self._token))["url"])
 
-    async def listen(self, link: Link, bot_name: str, dispatch: Dispatch) -> None:
+    async def listen(self, link: Connection, bot_name: str, dispatch: Dispatch) -> None:
         async with aiohttp.ClientSession(connector=FreshConnector()) as session:
             while True:
                 try:
@@ -50,7 +50,7 @@ class SocketMode:
                     await link.pause()
 
 
-async def _read_until_refresh(socket: aiohttp.ClientWebSocketResponse, link: Link, dispatch: Dispatch) -> None:
+async def _read_until_refresh(socket: aiohttp.ClientWebSocketResponse, link: Connection, dispatch: Dispatch) -> None:
     async def acknowledge_after_dispatch(envelope: Json) -> None:
         await dispatch(envelope)
         # Also what nobody listens for, or Slack would send it three more times. It does so if this fails.

@@ -9,9 +9,9 @@ from telegram import Bot, CallbackQuery, InputFile, LinkPreviewOptions, Message,
 from telegram.constants import ParseMode
 from telegram.error import BadRequest
 
-from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts, TokenRefused, failed_checkup
-from adapters.connection import Link
-from adapters.contract import Card, Checkup, Failure, Host, Limits, Rate, SendError, Upload
+from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts, TokenRefused, failed_check_result
+from adapters.connection import Connection
+from adapters.contract import Card, CheckResult, Failure, Host, PlatformLimits, Rate, SendError, Upload
 from adapters.readback import will_not_tell
 from adapters.telegram import render
 from adapters.telegram.errors import classify
@@ -21,7 +21,7 @@ from adapters.telegram.transport import new_request
 from ledger.addresses import Address
 
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
-_PRIVACY_MODE = Checkup(
+_PRIVACY_MODE = CheckResult(
     "Privacy mode is on, so an agent hears no @mention in a group, unless the bot is an admin there",
     "Send /setprivacy to @BotFather and choose Disable. Then remove the bot from each group, and add it again.",
     about_agents_in_groups=True,
@@ -29,7 +29,7 @@ _PRIVACY_MODE = Checkup(
 
 
 class TelegramAdapter:
-    limits = Limits(
+    limits = PlatformLimits(
         per_chat=(Rate(1, 1),), per_shared_chat=(Rate(20, 60),), per_account=(Rate(30, 1),), upload_bytes=50_000_000
     )
 
@@ -41,7 +41,7 @@ class TelegramAdapter:
         self._running_bot: Bot | None = None
 
     async def run(self, host: Host) -> None:
-        link = Link(f"telegram.{self._account}", host, self._attempts)
+        link = Connection(f"telegram.{self._account}", host, self._attempts)
         await link.serve(self._receive(link))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
@@ -78,19 +78,19 @@ class TelegramAdapter:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         raise will_not_tell("Telegram shows a bot no history")
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         try:
             async with self._signed_in() as bot, self._attempts.asking():
                 webhook = await bot.get_webhook_info()
         except SendError as error:
-            return [failed_checkup("bot token", error)]
-        checkups = [Checkup(f"Signed in as @{bot.username}")]
+            return [failed_check_result("bot token", error)]
+        check_results = [CheckResult(f"Signed in as @{bot.username}")]
         if webhook.url:
             fix = "Stop the program that sets it, or give Taskbell a bot of its own. `taskbell serve` removes it."
-            checkups.append(Checkup("A webhook is set, and takes the bot's commands", fix))
+            check_results.append(CheckResult("A webhook is set, and takes the bot's commands", fix))
         if not bot.bot.can_read_all_group_messages:
-            checkups.append(_PRIVACY_MODE)
-        return checkups
+            check_results.append(_PRIVACY_MODE)
+        return check_results
 
     @property
     def _bot(self) -> Bot:
@@ -109,7 +109,7 @@ class TelegramAdapter:
         finally:
             await request.shutdown()
 
-    async def _receive(self, link: Link) -> None:
+    async def _receive(self, link: Connection) -> None:
         async with self._signed_in() as bot:
             self._running_bot = bot
             try:
@@ -127,13 +127,13 @@ class TelegramAdapter:
         except TokenRefused:
             raise SendError(Failure.PERMANENT, "the server does not offer that") from None
 
-    async def _handle(self, link: Link, update: Update) -> None:
+    async def _handle(self, link: Connection, update: Update) -> None:
         if update.message:
             await self._answer_message(link, update.message)
         elif update.callback_query:
             await self._answer_press(link, update.callback_query)
 
-    async def _answer_message(self, link: Link, message: Message) -> None:
+    async def _answer_message(self, link: Connection, message: Message) -> None:
         if move := read_move(message, self._account):
             await link.host.chat_moved(*move)
         elif (inbound := read_message(message, self._account, self._bot.username)) and (
@@ -141,7 +141,7 @@ class TelegramAdapter:
         ):
             await self._reply(link, inbound.place, reply.card)
 
-    async def _answer_press(self, link: Link, press: CallbackQuery) -> None:
+    async def _answer_press(self, link: Connection, press: CallbackQuery) -> None:
         inbound = read_press(press, self._account)
         reply = await link.host.handle(inbound) if inbound else None
         toast = render.toast(reply.card) if reply and not reply.replaces_pressed else None
@@ -161,7 +161,7 @@ class TelegramAdapter:
             return False
         return True
 
-    async def _reply(self, link: Link, place: Address, card: Card) -> None:
+    async def _reply(self, link: Connection, place: Address, card: Card) -> None:
         # Whoever asked is looking at the chat, so only results ring.
         await link.answer(place, partial(self._post, place, card, silently=True))
 

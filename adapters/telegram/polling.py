@@ -9,7 +9,7 @@ from typing import Any
 from telegram import Bot, Update
 
 from adapters.calls import CONNECT_SECONDS, Attempts
-from adapters.connection import Link
+from adapters.connection import Connection
 from adapters.contract import SendError
 
 _POLL_SECONDS = 10
@@ -25,7 +25,9 @@ class _Handling:
     started: float = field(default_factory=time.monotonic)
 
 
-async def poll(bot: Bot, link: Link, attempts: Attempts, handle: Callable[[Update], Coroutine[Any, Any, None]]) -> None:
+async def poll(
+    bot: Bot, link: Connection, attempts: Attempts, handle: Callable[[Update], Coroutine[Any, Any, None]]
+) -> None:
     unconfirmed: dict[int, _Handling] = {}
     offset: int | None = None
     while True:

@@ -5,7 +5,7 @@ from bot.agents.process import AgentFailure
 from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
 from ledger.agents.sessions import AgentSession
-from ledger.agents.turns import Kind, Turn
+from ledger.agents.turns import Turn, TurnKind
 from ledger.delivery import notices
 from ledger.tasks import attempts
 from ledger.transaction import Tx
@@ -14,12 +14,12 @@ from ledger.transaction import Tx
 async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSession) -> int | None:
     """Gives the turn's timeout. Whoever asked in chat may have lost their access since."""
     agent, caller = agent_named(settings, session.agent), await tools.caller_in(tx, settings, turn.session_key)
-    is_from_chat = caller.task.asked_in_chat if caller.task else turn.kind is Kind.CHAT
-    if is_from_chat and not caller.visitor.is_allowed(agent.allow):
-        raise AgentFailure(f"{caller.visitor.name} may no longer use the agent {session.agent} here.")
+    is_from_chat = caller.task.asked_in_chat if caller.task else turn.kind is TurnKind.CHAT
+    if is_from_chat and not caller.actor.is_allowed(agent.allow):
+        raise AgentFailure(f"{caller.actor.name} may no longer use the agent {session.agent} here.")
     if attempt := await attempts.of(tx, turn.task_id or ""):
         return attempt.launch.timeout
-    if turn.kind is Kind.CHAT:
+    if turn.kind is TurnKind.CHAT:
         return agent.timeout or None
     # Nobody is watching a heartbeat, and people's messages wait behind it.
     has_events = await notices.select(tx, "turn_id = :id LIMIT 1", id=turn.id)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bot.agents.runner import AgentRunner
 
 
-class AgentDesk:
+class AgentLoader:
     def __init__(self, settings: SettingsProvider, ledger: Ledger) -> None:
         self._settings = settings
         self._ledger = ledger

@@ -13,7 +13,7 @@ from ledger.agents import turns
 from ledger.agents.turns import Turn
 from ledger.approvals import Approval, Approvers, Option
 from ledger.database import Ledger
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.scrubbing import Scrubber
 from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
@@ -64,7 +64,7 @@ class Permissions:
             return None
         return offered[int(approval.chosen.id)].option_id if approval.chosen else by_kind.get("reject_once")
 
-    async def _question(self, call: dict[str, Any]) -> Facts:
+    async def _question(self, call: dict[str, Any]) -> NoticePayload:
         scrub = self._scrub
         title, paths = scrub(str(call.get("title", "use a tool"))), scrub(changes.paths_of(call))
         heading = one_line(f"{self._name} asks: {title}", 80)
@@ -72,9 +72,9 @@ class Permissions:
         shown = await asyncio.to_thread(scrub, details[: 2 * _MOST_DETAILS])
         is_cut = max(len(details), width(shown)) > _MOST_DETAILS
         text = [_CUT if is_cut else "", "" if title in heading else clip(title, _MOST_DETAILS), paths]
-        return Facts(heading, text="\n".join(filter(None, text)), output=clip(shown, _MOST_DETAILS))
+        return NoticePayload(heading, text="\n".join(filter(None, text)), output=clip(shown, _MOST_DETAILS))
 
-    async def _ask(self, tx: Tx, question: Facts, offered: list[schema.PermissionOption]) -> Approval | None:
+    async def _ask(self, tx: Tx, question: NoticePayload, offered: list[schema.PermissionOption]) -> Approval | None:
         if not (offered and await turns.is_open(tx, self._turn)):
             return None
         options = [

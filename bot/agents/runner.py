@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from bot.agents.pool import Conversations
 from bot.agents.turn_run import TaskRun, TurnRun
-from bot.loops import attempt, complain, wait_for
+from bot.loops import log_failure, run_logged, wait_for
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents import sessions, turns
-from ledger.agents.turns import Kind, Turn
+from ledger.agents.turns import Turn, TurnKind
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.tasks import attempts, transitions
@@ -58,7 +58,7 @@ class AgentRunner:
             try:
                 return await self._ledger.write(claim)
             except Unavailable as error:
-                complain("Beginning an agent's turn", error)
+                log_failure("Beginning an agent's turn", error)
                 await asyncio.sleep(_LOOK_ANYWAY_SECONDS)
 
     async def _is_free(self, tx: Tx, offered: Attempt) -> bool:
@@ -81,10 +81,10 @@ class AgentRunner:
             child = await sessions.new_child(tx, prompt.agent, "step")
             task = await tasks.update(tx, task, child_session_key=child.session_key)
         key = task.child_session_key or ""
-        await sessions.ensure(tx, key, prompt.agent, sessions.Kind.CHILD)
+        await sessions.ensure(tx, key, prompt.agent, sessions.SessionKind.CHILD)
         turn = await turns.add(
             tx,
-            Kind.TASK,
+            TurnKind.TASK,
             key,
             prompt.text,
             chat_key=task.requester_session_key,
@@ -97,13 +97,13 @@ class AgentRunner:
         return turn, claimed
 
     def _start(self, turn: Turn, run: TurnRun) -> None:
-        async def see_through() -> None:
+        async def run_turn() -> None:
             try:
-                await attempt("An agent's turn", run.run)
+                await run_logged("An agent's turn", run.run)
             finally:
                 del self._runs[turn.session_key]
 
-        self._runs[turn.session_key] = asyncio.create_task(see_through())
+        self._runs[turn.session_key] = asyncio.create_task(run_turn())
 
     async def _next_change(self) -> None:
         await wait_for(self._changed, _LOOK_ANYWAY_SECONDS)

@@ -12,7 +12,7 @@ from bot.agents import tools
 from bot.agents.tools import Json
 from bot.chat.commands.run import describe_job, require_job
 from bot.errors import SettingsError
-from bot.loops import complain
+from bot.loops import log_failure
 from bot.runtimes import jobs
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
@@ -79,7 +79,7 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
     )
     async def job_run(name: str, params: dict[str, str] | None = None) -> Json:
         with _explained():
-            require_job((await ledger.read(tools.caller_in, settings, session_key)).visitor, settings, name)
+            require_job((await ledger.read(tools.caller_in, settings, session_key)).actor, settings, name)
             job = await jobs.prepare(settings, name, params or {})
         return await call(tools.run_job, job)
 
@@ -105,5 +105,5 @@ def _explained() -> Iterator[None]:
     except (LedgerError, SettingsError) as error:
         raise ToolError(str(error)) from None
     except Exception as error:
-        complain("An agent's tool", error)
+        log_failure("An agent's tool", error)
         raise ToolError("It failed inside Taskbell. The service's log says why.") from None

@@ -17,7 +17,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.stdio import stdio_server
 
 from bot.agents import tool_pipe
-from bot.loops import attempt
+from bot.loops import run_logged
 
 _MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 # Without this, Claude Code shows its model only the names, and has it search for a tool before it can call one.
@@ -59,7 +59,7 @@ class ToolSocket:
         await asyncio.gather(*self._connections, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = asyncio.create_task(attempt("An agent's tools", lambda: self._serve(_Lines(reader, writer))))
+        connection = asyncio.create_task(run_logged("An agent's tools", lambda: self._serve(_Lines(reader, writer))))
         self._connections.add(connection)
         connection.add_done_callback(self._connections.discard)
         connection.add_done_callback(lambda _: writer.close())

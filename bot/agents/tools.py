@@ -5,7 +5,7 @@ from typing import Any
 
 from bot.agents.transcript import visible
 from bot.chat.commands import run
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.runtimes import jobs, prompts
 from bot.settings import arguments
 from bot.settings.agents import MediaKind
@@ -25,9 +25,9 @@ from ledger.tasks import attempts, creation, files, listing, lookup, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool
 from ledger.tasks.creation import NewTask
-from ledger.tasks.lookup import Reach
-from ledger.tasks.ownership import Asking
-from ledger.tasks.records import ACTIVE, SERVICE, NotifyPolicy, Runtime, Task, Tells
+from ledger.tasks.lookup import Scope
+from ledger.tasks.ownership import Requester
+from ledger.tasks.records import ACTIVE, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
 from ledger.text import clip, one_line
 from ledger.transaction import Tx
 
@@ -44,21 +44,21 @@ Json = dict[str, Any]
 class Caller:
     settings: SettingsProvider
     turn: Turn
-    visitor: Visitor
+    actor: Actor
     depth: int
     task: Task | None
 
     @property
-    def reach(self) -> Reach:
+    def scope(self) -> Scope:
         """Never wider than the chat, even for an operator, since what an agent reads may be steering it."""
-        return Reach.of_chat(self.turn.requester_session_key)
+        return Scope.of_chat(self.turn.requester_session_key)
 
     def new_task(self, text: str, **details: Any) -> NewTask:
         """In a group the agent words the result. Under a task, that task takes the result, and tells its own."""
         turn = self.turn
-        is_shared = not self.visitor.place.is_direct
-        tells = Tells.PARENT if self.task else Tells.AGENT if is_shared else None
-        who = Asking(
+        is_shared = not self.actor.place.is_direct
+        tells = ResultRecipient.PARENT if self.task else ResultRecipient.AGENT if is_shared else None
+        who = Requester(
             origin=turn.origin,
             session_key=turn.requester_session_key,
             requester=turn.requested_by,
@@ -76,8 +76,8 @@ async def caller_in(tx: Tx, settings: SettingsProvider, session_key: str) -> Cal
         raise Conflict("No turn of this session is running, so there is nobody to act for.")
     key = turn.requester_session_key
     place = await routing.likely_address(tx, turn.origin, key) or session_place(key) or CONSOLE
-    visitor = Visitor.of(tx.people, turn.requested_by, place, turn.also_in, key)
-    return Caller(settings, turn, visitor, session.depth, await tasks.get(tx, turn.task_id) if turn.task_id else None)
+    actor = Actor.of(tx.people, turn.requested_by, place, turn.also_in, key)
+    return Caller(settings, turn, actor, session.depth, await tasks.get(tx, turn.task_id) if turn.task_id else None)
 
 
 async def spawn(
@@ -88,14 +88,14 @@ async def spawn(
         raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
     if runtime == Runtime.ACP and not agent:
         raise Invalid(f"Say which agent, as `agent`: {', '.join(caller.settings.current.agents)}.")
-    run.require_agent(caller.visitor, caller.settings, name)
+    run.require_agent(caller.actor, caller.settings, name)
     await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:
         raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
     children = f"{ACTIVE} AND launched AND source_id = :key AND child_session_key IS NOT NULL"
     if len(await tasks.select(tx, children, key=turn.session_key)) >= MAX_CHILDREN:
         raise Conflict(f"This session already has {MAX_CHILDREN} active children. Wait for one to end.")
-    if persistent and (caller.task or caller.visitor.place.is_direct or not (turn.origin.thread or turn.also_in)):
+    if persistent and (caller.task or caller.actor.place.is_direct or not (turn.origin.thread or turn.also_in)):
         raise Invalid("A persistent session is bound to a thread or topic, and this turn is not in one.")
     new = caller.new_task(task, label=label, runtime=Runtime(runtime), agent_id=name, source_id=turn.session_key)
     pool = prompts.SUBAGENTS if runtime == Runtime.SUBAGENT else None
@@ -127,7 +127,7 @@ async def status(tx: Tx, caller: Caller) -> Json:
 
 async def list_tasks(tx: Tx, caller: Caller) -> Json:
     shown = []
-    for task in await listing.page(tx, listing.Filter(reach=caller.reach), 20):
+    for task in await listing.page(tx, listing.Filter(scope=caller.scope), 20):
         is_own = await briefing.was_started_by_agent(tx, task.task_id)
         names = [f"{task.task_id}/{file.name}" for file in await files.attachments(tx, task.task_id) if is_own]
         shown.append(await _brief(tx, task) | ({"files": names} if names else {}))
@@ -135,11 +135,11 @@ async def list_tasks(tx: Tx, caller: Caller) -> Json:
 
 
 async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
-    subject = await flow_lookup.find_task_or_flow(tx, ref, caller.reach, to_change=True)
+    subject = await flow_lookup.find_task_or_flow(tx, ref, caller.scope, to_change=True)
     if isinstance(subject, Task):
         subject = await creation.continuation(tx, subject)
-    caller.visitor.require_control(subject, "cancel it")
-    by = f"the agent, for {caller.visitor.description}"
+    caller.actor.require_control(subject, "cancel it")
+    by = f"the agent, for {caller.actor.description}"
     return await _brief(
         tx,
         await (
@@ -169,7 +169,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
     for written in attach:
         if not any(written in (name, f"{task_id}/{name}") for task_id, name in on_their_way):
             ref, _, name = written.partition("/")
-            task = await lookup.find(tx, ref, caller.reach)
+            task = await lookup.find(tx, ref, caller.scope)
             if name not in [file.name for file in await files.attachments(tx, task.task_id)]:
                 raise Invalid(f"Task {task.task_id} has no such file. Name a file as TASK_ID/NAME.")
             wanted.append((task.task_id, name))
@@ -181,7 +181,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 
 
 async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
-    run.require_job(caller.visitor, caller.settings, job.name)
+    run.require_job(caller.actor, caller.settings, job.name)
     await _require_room(tx, caller)
     return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name)))
 
@@ -208,7 +208,11 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
     await attempts.check_room(tx, work[1])
     # Even under a task it reports for itself, since a parent's answer cannot carry its files.
     new = caller.new_task(
-        values["prompt"], label=one_line(f"{kind}: {prompt}", 80), source_id=source, launch=work, tells=Tells.FILES
+        values["prompt"],
+        label=one_line(f"{kind}: {prompt}", 80),
+        source_id=source,
+        launch=work,
+        tells=ResultRecipient.FILES,
     )
     return await _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
 

@@ -12,10 +12,10 @@ from bot.agents.permissions import Permissions
 from bot.agents.pool import Conversations
 from bot.agents.process import AgentFailure, folder_of
 from bot.agents.transcript import Transcript
-from bot.loops import complain, persist
+from bot.loops import log_failure, persist
 from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents import heartbeat as agent_heartbeat
-from ledger.agents.turns import Kind, Turn
+from ledger.agents.turns import Turn, TurnKind
 from ledger.database import Ledger
 from ledger.delivery import results
 from ledger.delivery.results import Outcome
@@ -80,7 +80,7 @@ class TurnRun:
             status = Status.TIMED_OUT if isinstance(error, AgentFailure) and error.is_timeout else Status.FAILED
             await persist(self._ledger, self._end, Outcome(status, error=str(error)))
         except Exception as error:
-            complain("An agent's turn", error)
+            log_failure("An agent's turn", error)
             await persist(
                 self._ledger,
                 self._end,
@@ -115,7 +115,9 @@ class TurnRun:
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
         self._transcript = Transcript()
         await conversation.prompt(prompt, self._transcript, self._permit)
-        return "" if self._turn.kind is Kind.HEARTBEAT and self._transcript.is_all_clear else self._transcript.answer
+        return (
+            "" if self._turn.kind is TurnKind.HEARTBEAT and self._transcript.is_all_clear else self._transcript.answer
+        )
 
     async def _reason_to_stop(self) -> Outcome | None:
         return self._overtime() if await self._ledger.read(turns.is_open, self._turn) else Outcome(Status.CANCELLED)
@@ -202,12 +204,12 @@ class TaskRun(TurnRun):
             return await self._ledger.read(unheard)
         self._transcript.progress = replace(self._transcript.progress, text="Waiting for the tasks that it started")
         # It gives up its place meanwhile, or its children could queue behind it for ever.
-        await persist(self._ledger, attempts.step_aside, self._attempt.task_id)
+        await persist(self._ledger, attempts.release_slot, self._attempt.task_id)
         while any(child.is_live for child in await self._ledger.read(unheard)) or not await self._ledger.read(
-            attempts.may_rejoin, self._attempt
+            attempts.has_free_slot, self._attempt
         ):
             await self._next_change()
-        await persist(self._ledger, attempts.rejoin, self._attempt.task_id)
+        await persist(self._ledger, attempts.retake_slot, self._attempt.task_id)
         return await self._ledger.read(unheard)
 
     async def _reason_to_stop(self) -> Outcome | None:

@@ -11,7 +11,7 @@ from bot.chat.commands import agent, log, registry
 from bot.chat.commands.request import Answer, LogWanted, PreparedAction, Request, say
 from bot.errors import SettingsError
 from bot.operations import access
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.presentation.cards import TEXT_WIDTH
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_ARRIVAL_PATIENCE_SECONDS = 0.5
+_ARRIVAL_TIMEOUT_SECONDS = 0.5
 # All of a group's anonymous admins share one sender, so they may only look.
 _OPEN_TO_ANONYMOUS = ("list", "status", "help")
 _ANONYMOUS = "You are posting anonymously, so I cannot tell what you may do. Send that as yourself, here or in a DM."
 
 
-class ChatDoor:
+class Dispatcher:
     def __init__(self, settings: SettingsProvider, ledger: Ledger, claim: Claim) -> None:
         self._settings = settings
         self._ledger = ledger
@@ -62,23 +62,23 @@ class ChatDoor:
         typed = inbound.command or ""
         words = typed.split() + ([] if typed[-1:].strip() else [""])
         try:
-            visitor = await self._ledger.read(access.identify, inbound)
-            return await self._ledger.read(registry.suggest, self._settings, visitor, words) if visitor else ()
+            actor = await self._ledger.read(access.identify, inbound)
+            return await self._ledger.read(registry.suggest, self._settings, actor, words) if actor else ()
         except Unavailable:
             return ()
 
     async def _answer(self, inbound: Inbound) -> Answer | None:
-        visitor = await self._ledger.read(access.identify, inbound)
+        actor = await self._ledger.read(access.identify, inbound)
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
         if inbound.command is None:
-            return await self._hear(visitor, inbound, is_stale) if visitor else None
+            return await self._hear(actor, inbound, is_stale) if actor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
         name = name.lower().rstrip(".")
         if name == "claim" and not (is_stale or inbound.is_anonymous) and await self._claim.attempt(inbound, words):
             return say(f"You are now the owner. Try it: taskbell run --to {inbound.sender} -- echo hello")
-        if visitor is None:
-            return self._turn_away(inbound, tried_to_claim=name == "claim")
+        if actor is None:
+            return self._refuse_stranger(inbound, tried_to_claim=name == "claim")
         if await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id):
             return None
         if is_stale:
@@ -89,9 +89,7 @@ class ChatDoor:
             return say(_ANONYMOUS) if await self._arrive(inbound) else None
         if name == "claim":
             return say("That code is not valid." if self._claim.is_open else "This bot already has an owner.")
-        request = Request(
-            visitor, words, "".join(inbound.command.split(maxsplit=1)[1:]), inbound.pressed, self._settings
-        )
+        request = Request(actor, words, "".join(inbound.command.split(maxsplit=1)[1:]), inbound.pressed, self._settings)
         return await self._unless_refused(inbound, self._act(inbound, name, request))
 
     async def _act(self, inbound: Inbound, name: str, request: Request) -> Answer | None:
@@ -107,7 +105,7 @@ class ChatDoor:
         except LedgerError as error:
             return self._refusal(error)
 
-    async def _hear(self, visitor: Visitor, inbound: Inbound, is_stale: bool) -> Reply | None:
+    async def _hear(self, actor: Actor, inbound: Inbound, is_stale: bool) -> Reply | None:
         if not self._settings.current.agents:
             if not is_stale:
                 await self._arrive(inbound)
@@ -115,7 +113,7 @@ class ChatDoor:
         if is_stale:
             is_new = inbound.is_to_bot and not await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id)
             return say("That message is too old, so no agent was given it. Send it again.") if is_new else None
-        hearing = self._write_once(inbound, lambda tx: agent.hear(tx, self._settings, visitor, inbound))
+        hearing = self._write_once(inbound, lambda tx: agent.hear(tx, self._settings, actor, inbound))
         return await self._unless_refused(inbound, hearing)
 
     async def _write_once(self, inbound: Inbound, operation: Callable[[Tx], Awaitable[T]]) -> T | None:
@@ -144,7 +142,7 @@ class ChatDoor:
         arrival = asyncio.create_task(self._record_arrival(inbound))
         self._arrivals.add(arrival)
         arrival.add_done_callback(self._arrivals.discard)
-        await asyncio.wait([arrival], timeout=_ARRIVAL_PATIENCE_SECONDS)
+        await asyncio.wait([arrival], timeout=_ARRIVAL_TIMEOUT_SECONDS)
         return arrival.result() if arrival.done() else True
 
     async def _record_arrival(self, inbound: Inbound) -> bool:
@@ -154,7 +152,7 @@ class ChatDoor:
             logger.warning("The last route of %s was not updated. %s", inbound.place, error)
             return True
 
-    def _turn_away(self, inbound: Inbound, *, tried_to_claim: bool) -> Reply | None:
+    def _refuse_stranger(self, inbound: Inbound, *, tried_to_claim: bool) -> Reply | None:
         now, every = self._ledger.clock(), self._ledger.rules().timing.stranger_reply_every
         self._strangers_told_at = {who: at for who, at in self._strangers_told_at.items() if now - at < every}
         who = inbound.sender.chat

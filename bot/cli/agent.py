@@ -8,7 +8,7 @@ import typer
 
 from bot.cli import common, follow
 from bot.cli.common import AsJson, print_json, warn, with_ledger
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.operations import views
 from ledger.agents import sessions
 from ledger.agents.sessions import MAIN
@@ -18,7 +18,7 @@ from ledger.tasks import records as tasks
 from ledger.tasks import transitions
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
@@ -40,12 +40,14 @@ def agent(
     async def start(tx: Tx) -> Task:
         prompts.agent_named(settings, name)
         if await views.running_service(tx) is None:
-            raise Refusal("No service is running on this ledger, and agents run in it. Start one with: taskbell serve")
+            raise CommandError(
+                "No service is running on this ledger, and agents run in it. Start one with: taskbell serve"
+            )
         key = tx.people.checked_key(session) if session else direct_session(tx.people.owner)
-        shared = (await sessions.ensure(tx, key, MAIN, sessions.Kind.CHAT)).session_key if name == MAIN else None
+        shared = (await sessions.ensure(tx, key, MAIN, sessions.SessionKind.CHAT)).session_key if name == MAIN else None
         new = NewTask(
             message,
-            Asking(session_key=key, created_by=SERVICE),
+            Requester(session_key=key, created_by=SERVICE),
             notify_policy=NotifyPolicy.SILENT,
             agent_id=name,
             child_session_key=shared,

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from bot.cli import common
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
@@ -34,7 +34,7 @@ def backup(
 
     settings = common.settings()
     if settings.current.database:
-        raise Refusal("This ledger is in PostgreSQL. Back it up with pg_dump.")
+        raise CommandError("This ledger is in PostgreSQL. Back it up with pg_dump.")
     source, target = _sqlite_file(settings.folder), typed_path(path).absolute()
     if target.is_dir() or path.endswith("/"):
         target /= f"taskbell-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.sqlite"
@@ -53,7 +53,7 @@ def restore(
     """Go back to a backup, without repeating its work or trusting its tokens. Stop the service first."""
     settings = common.settings()
     if settings.current.database and path:
-        raise Refusal("This ledger is in PostgreSQL. Load its dump with psql, and then run this with no PATH.")
+        raise CommandError("This ledger is in PostgreSQL. Load its dump with psql, and then run this with no PATH.")
     if not (settings.current.database or path):
         raise Invalid("Say which backup: taskbell db restore PATH")
     with settings.folder.served():
@@ -96,7 +96,7 @@ async def _settle_dump(ledger: Ledger) -> Restored:
 
     async def settle(tx: Tx) -> Restored:
         for service in await views.running_services(tx):
-            raise Refusal(f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it first.")
+            raise CommandError(f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it first.")
         return await restoring.settle(tx)
 
     return await ledger.write(settle)
@@ -117,7 +117,7 @@ def copy(
     settings = common.settings()
     folder = settings.folder
     if settings.current.database not in (None, url):
-        raise Refusal(
+        raise CommandError(
             f"`database` in {folder.settings} names another PostgreSQL URL, and only a SQLite ledger can be copied. "
             "Remove that key to copy the SQLite one, or use pg_dump."
         )
@@ -141,7 +141,9 @@ async def _copy(folder: StateFolder, url: str) -> dict[str, int]:
     # Opening it also brings an older ledger up to the format that the new tables will have.
     async with Ledger(_sqlite_file(folder)) as ledger:
         if service := await ledger.read(views.running_service):
-            raise Refusal(f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it, then copy.")
+            raise CommandError(
+                f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it, then copy."
+            )
     _refuse_unfinished_runs(folder)
     # A command that starts meanwhile waits for the lock, and would then write to the ledger that is left behind.
     return await copy_to_postgres(folder.database, url, last_check=lambda: _refuse_unfinished_runs(folder))
@@ -151,7 +153,7 @@ def _refuse_unfinished_runs(folder: StateFolder) -> None:
     from taskbell_client.spool import Spool
 
     if runs := [run for run in Spool(folder.spool).runs() if run.service is None]:
-        raise Refusal(
+        raise CommandError(
             f"Nothing was copied: {plural(len(runs), 'run')} could still write to the SQLite ledger. "
             "Let running commands end, or cancel them. Then run `taskbell flush`, and copy again."
         )
@@ -159,7 +161,7 @@ def _refuse_unfinished_runs(folder: StateFolder) -> None:
 
 def _sqlite_file(folder: StateFolder) -> Path:
     if not folder.database.is_file():
-        raise Refusal(f"There is no SQLite ledger at {folder.database}. Check TASKBELL_STATE_DIR.")
+        raise CommandError(f"There is no SQLite ledger at {folder.database}. Check TASKBELL_STATE_DIR.")
     return folder.database
 
 

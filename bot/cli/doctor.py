@@ -25,16 +25,23 @@ def doctor(
     if source:
         _import(source, as_json)
         return
-    from bot.setup.doctor import examine
+    from bot.setup.doctor import run_checks
 
-    checkups = asyncio.run(examine(StateFolder.from_environment()))
-    problems = sum(checkup.fix is not None for checkup in checkups)
+    check_results = asyncio.run(run_checks(StateFolder.from_environment()))
+    problems = sum(check_result.fix is not None for check_result in check_results)
     if as_json:
-        listed = [{"ok": checkup.fix is None, "finding": checkup.finding, "fix": checkup.fix} for checkup in checkups]
+        listed = [
+            {"ok": check_result.fix is None, "finding": check_result.finding, "fix": check_result.fix}
+            for check_result in check_results
+        ]
         print_json({"ok": not problems, "checks": listed})
     else:
-        for checkup in checkups:
-            print(f"✗ {checkup.finding}\n  Fix: {checkup.fix}" if checkup.fix else f"✓ {checkup.finding}")
+        for check_result in check_results:
+            print(
+                f"✗ {check_result.finding}\n  Fix: {check_result.fix}"
+                if check_result.fix
+                else f"✓ {check_result.finding}"
+            )
         print(f"\n{plural(problems, 'problem')}." if problems else "\nAll is well.")
     raise typer.Exit(1 if problems else 0)
 

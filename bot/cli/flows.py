@@ -25,7 +25,7 @@ from ledger.flows import actions, engine, records, transitions
 from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks.lookup import EVERYTHING
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -129,7 +129,7 @@ def run(
         return
 
     async def submit(tx: Tx) -> Flow:
-        asking = Asking(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
+        asking = Requester(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
         return await engine.start(tx, replace(plan, node=tx.node), asking)
 
     async def start(ledger: Ledger) -> Flow:
@@ -174,7 +174,7 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
 
     async def retry(ledger: Ledger) -> str:
         prepared = await retries.prepare(ledger, settings, await ledger.read(lookups.find, lookup, to_change=True))
-        flow = await ledger.write(retries.submit, prepared, Asking(created_by=SERVICE))
+        flow = await ledger.write(retries.submit, prepared, Requester(created_by=SERVICE))
         assert isinstance(flow, Flow)
         return await ledger.read(_changed, flow, as_json)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bot.errors import Refusal, SettingsError
+from bot.errors import CommandError, SettingsError
 from ledger.errors import Invalid, LedgerError
 
 # The first three report to that service, and the others set one up or start one here.
@@ -32,7 +32,7 @@ def taskbell(
     """Track background work, and be told in chat when it ends."""
     command, is_remote = context.invoked_subcommand, os.environ.get("TASKBELL_URL", "").strip()
     if is_remote and command not in _WORK_WITH_A_URL and not (context.resilient_parsing or "--help" in sys.argv):
-        raise Refusal(
+        raise CommandError(
             f"TASKBELL_URL names a service to report to, but `taskbell {command}` works only on this machine's own "
             "ledger. Run it on the service's machine, or use the HTTP API. If you do mean this machine, unset "
             "TASKBELL_URL."
@@ -107,7 +107,7 @@ def _run(app: typer.Typer) -> None:
 
     try:
         app(prog_name="taskbell")
-    except (LedgerError, Refusal, SettingsError) as error:
+    except (LedgerError, CommandError, SettingsError) as error:
         warn(str(error))
         sys.exit(2 if isinstance(error, Invalid | SettingsError) else 1)
     except UnicodeEncodeError:

@@ -9,7 +9,7 @@ import typer
 
 from bot.cli import common, completion
 from bot.cli.common import AsJson, print_json
-from bot.errors import Refusal, did_you_mean
+from bot.errors import CommandError, did_you_mean
 from bot.settings.model import person_id, person_name
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
@@ -70,14 +70,14 @@ def rm(name: Name, ids: Ids = None) -> None:
     settings = common.settings()
     name, path = as_listed(name, settings.rules.people), settings.folder.settings
     if name not in settings.current.people:
-        raise Refusal(f"There is no person {name!r}.{did_you_mean(name, settings.current.people)}")
+        raise CommandError(f"There is no person {name!r}.{did_you_mean(name, settings.current.people)}")
     if ids:
         with _recorded(settings):
             editing.remove_ids(path, name, _addresses(ids))
         print(f"Removed {', '.join(ids)} from {name}.")
         return
     if name == settings.rules.people.owner:
-        raise Refusal(f"{name} is the owner. First name another: taskbell people add NAME --owner")
+        raise CommandError(f"{name} is the owner. First name another: taskbell people add NAME --owner")
     with _recorded(settings):
         allowing = editing.remove_person(path, name)
     print(f"Removed {name}" + (f", also from the `allow` of {', '.join(allowing)}." if allowing else "."))

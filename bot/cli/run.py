@@ -13,7 +13,7 @@ import typer
 
 from bot.cli import common
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn
-from bot.errors import Refusal, SettingsError
+from bot.errors import CommandError, SettingsError
 from bot.processes import caller_environment
 from bot.supervisor import spool_recovery
 from bot.supervisor.titles import default_title
@@ -140,7 +140,7 @@ def flush(as_json: AsJson = False) -> None:
         for problem in dict.fromkeys(flushed.problems):
             warn(problem)
     if flushed.waiting:
-        raise Refusal(f"{plural(flushed.waiting, 'result')} still waiting in {settings.folder.spool}.")
+        raise CommandError(f"{plural(flushed.waiting, 'result')} still waiting in {settings.folder.spool}.")
 
 
 def _is_on_an_ephemeral_host() -> bool:

@@ -14,7 +14,7 @@ import typer
 
 from bot.cli import common, follow
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.operations import task_logs, views
 from bot.presentation import phrases
 from ledger.database import Ledger
@@ -108,7 +108,7 @@ def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
 
     async def cancel(tx: Tx, task: Task) -> Task:
         if not (task.status.is_active or task.status is Status.CANCELLED):
-            raise Refusal(f"Task {task.task_id} has already ended: {task.status.spoken}.")
+            raise CommandError(f"Task {task.task_id} has already ended: {task.status.spoken}.")
         return await transitions.cancel(tx, task, "the operator")
 
     _change(lookup, cancel, as_json, lambda task: f"Cancelled {task.task_id} ({task.title}).")

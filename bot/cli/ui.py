@@ -9,11 +9,11 @@ import psutil
 import typer
 
 from bot.cli import common
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.operations import views
 from bot.settings.model import HttpSettings
 from bot.web.ui.links import SIGN_IN
-from ledger.nodes import Service
+from ledger.nodes import NodeStatus
 from ledger.people import sign_ins
 from ledger.text import plural
 from ledger.timing import spell_duration
@@ -43,7 +43,9 @@ def ui(
     async def make_link(tx: Tx) -> tuple[str, int]:
         service = await views.running_service(tx)
         if service is None:
-            raise Refusal("No service is running on this ledger, so there is no page. Start one with: taskbell serve")
+            raise CommandError(
+                "No service is running on this ledger, so there is no page. Start one with: taskbell serve"
+            )
         site = given or _site_of(service, settings.current.http)
         return f"{site}{SIGN_IN}?code={await sign_ins.new_link(tx)}", tx.now + sign_ins.LINK_LASTS
 
@@ -62,12 +64,12 @@ def _site(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-def _site_of(service: Service, http: HttpSettings) -> str:
+def _site_of(service: NodeStatus, http: HttpSettings) -> str:
     if service.host != socket.gethostname():
-        raise Refusal(f"The service runs on {service.host}. Say where your browser reaches it, with --url.")
+        raise CommandError(f"The service runs on {service.host}. Say where your browser reaches it, with --url.")
     host, port = _listening_at(service.pid, http)
     if not port:
-        raise Refusal("The service's port cannot be found. Give the address from its log, with --url.")
+        raise CommandError("The service's port cannot be found. Give the address from its log, with --url.")
     host = _LOOPBACK_FOR.get(host, host)
     return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 

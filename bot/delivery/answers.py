@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from adapters.contract import Adapter, Card, Checkup, Failure, Host, SendError, Upload
-from bot.delivery.rate_limit import Pacer
+from adapters.contract import Adapter, Card, CheckResult, Failure, Host, SendError, Upload
+from bot.delivery.rate_limit import RateLimiter
 from ledger.addresses import Address
 
 MAX_WAITING_ANSWERS = 20
@@ -24,8 +24,8 @@ class _Chat:
 class Answers:
     """The answers that wait in one account's chats. Where results wait too, the two take turns."""
 
-    def __init__(self, pacer: Pacer) -> None:
-        self._pacer = pacer
+    def __init__(self, rate_limiter: RateLimiter) -> None:
+        self._rate_limiter = rate_limiter
         self._chats: dict[str, _Chat] = {}
 
     @asynccontextmanager
@@ -38,13 +38,13 @@ class Answers:
         try:
             async with nullcontext() if uploading else chat.in_order:
                 await self._wait_for_turn(place, _HEAD_START_SECONDS if chat.has_answered else 0)
-                slot, chat.has_answered = self._pacer.take(place, uploading=uploading), True
+                slot, chat.has_answered = self._rate_limiter.take(place, uploading=uploading), True
                 try:
                     yield
                 finally:
                     slot.spend()
         except SendError as error:
-            self._pacer.hold(place, error.retry_after or 0)
+            self._rate_limiter.hold(place, error.retry_after or 0)
             raise
         finally:
             chat.waiting -= 1
@@ -53,7 +53,7 @@ class Answers:
 
     async def _wait_for_turn(self, place: Address, head_start: float) -> None:
         # The sender reads the ledger before it takes a slot, so with no head start an answer always comes first.
-        while wait := self._pacer.seconds_until_free(place):
+        while wait := self._rate_limiter.seconds_until_free(place):
             await asyncio.sleep(wait + head_start)
             head_start = 0
 
@@ -84,5 +84,5 @@ class PacedAdapter:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         return await self._adapter.find(address, key, since)
 
-    async def check(self) -> Sequence[Checkup]:
+    async def check(self) -> Sequence[CheckResult]:
         return await self._adapter.check()

@@ -20,9 +20,9 @@ from bot.presentation.flow_cards import BLOCKED_ICON
 from bot.presentation.phrases import joined
 from ledger.addresses import Address
 from ledger.delivery import notices
-from ledger.delivery.messages import Draft, Kind, Message
+from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
-from ledger.delivery.routing import Path
+from ledger.delivery.routing import DeliveryPath
 from ledger.scrubbing import Scrubber
 from ledger.tasks import files
 from ledger.tasks.records import TITLE_WIDTH, Status
@@ -33,23 +33,28 @@ _SINGLE_UP_TO = 5
 _NOTE_WIDTH = 200
 _REMARK_WIDTH = 400
 _REPLY_WIDTH = 2000
-_ICONS = {notices.Kind.EVENT: "🔔", notices.Kind.LATE_FILE: "📎", notices.Kind.APPROVAL: "✋", notices.Kind.ALERT: "⚠️"}
+_ICONS = {
+    notices.NoticeKind.EVENT: "🔔",
+    notices.NoticeKind.LATE_FILE: "📎",
+    notices.NoticeKind.APPROVAL: "✋",
+    notices.NoticeKind.ALERT: "⚠️",
+}
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 
 async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
     drafts = []
     for group in _groups(waiting):
-        if group[0].reply or group[0].kind is notices.Kind.REPLY:
+        if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
             drafts += _reply_drafts(tx, address, group)
         elif len(group) == 1:
-            drafts.append(Draft(Kind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
+            drafts.append(Draft(MessageKind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
         else:
             for part in _parts(tx, address, group):
-                drafts.append(Draft(Kind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
+                drafts.append(Draft(MessageKind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
         for notice in group:
             for file in await _files_of(tx, notice, in_digest=len(group) > 1 or bool(notice.reply)):
-                drafts.append(Draft(Kind.FILE, freeze(file), [notice]))
+                drafts.append(Draft(MessageKind.FILE, freeze(file), [notice]))
     return drafts
 
 
@@ -58,7 +63,7 @@ def instead_of_file(message: Message, reason: str, scrub: Scrubber) -> Draft:
     how = f"log {file.task_id} --file {shlex.quote(file.name)}" if file.text is None else f"show {file.task_id}"
     text = f"{file.name} could not be sent here: {clip(reason, 300)}."
     text += f" Get it with: taskbell tasks {how}" if file.task_id else ""
-    return Draft(Kind.TEXT, freeze(Card(text=scrub(text), footer=file.caption, tone=Tone.WARNING)))
+    return Draft(MessageKind.TEXT, freeze(Card(text=scrub(text), footer=file.caption, tone=Tone.WARNING)))
 
 
 def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
@@ -68,8 +73,8 @@ def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
     def company(notice: Notice) -> tuple[str, int | None]:
         if notice.reply:
             return "reply", notice.turn_id
-        is_alone = notice.kind in (notices.Kind.APPROVAL, notices.Kind.REPLY) or (
-            notice.path is Path.DIRECT and not is_backlog
+        is_alone = notice.kind in (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY) or (
+            notice.path is DeliveryPath.DIRECT and not is_backlog
         )
         return ("alone", notice.id) if is_alone else ("digest", None)
 
@@ -92,8 +97,8 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     )
     whole = FileContents("reply.txt", "The whole reply", text=f"{text}\n")
     return [
-        Draft(Kind.TEXT, freeze(card), group),
-        *([Draft(Kind.FILE, freeze(whole), group)] if card.text != text else []),
+        Draft(MessageKind.TEXT, freeze(card), group),
+        *([Draft(MessageKind.FILE, freeze(whole), group)] if card.text != text else []),
     ]
 
 
@@ -112,8 +117,8 @@ def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[N
 
 
 def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
-    facts, is_question = notice.facts, notice.kind is notices.Kind.APPROVAL
-    needs_attention = is_question or facts.blocked or notice.kind is notices.Kind.ALERT
+    facts, is_question = notice.facts, notice.kind is notices.NoticeKind.APPROVAL
+    needs_attention = is_question or facts.blocked or notice.kind is notices.NoticeKind.ALERT
     return Card(
         _title(notice),
         facts.ref,
@@ -166,7 +171,9 @@ def _entry(tx: Tx, address: Address, notice: Notice, group_size: int) -> Entry:
         _title(notice),
         facts.ref,
         joined(
-            _outcome(notice), "late" if notice.kind is notices.Kind.LATE_RESULT else "", _meant_for(tx, address, notice)
+            _outcome(notice),
+            "late" if notice.kind is notices.NoticeKind.LATE_RESULT else "",
+            _meant_for(tx, address, notice),
         ),
         _note(notice) if has_note else "",
         _buttons(notice) if is_short else (),
@@ -188,7 +195,7 @@ def _title(notice: Notice) -> str:
 
 def _outcome(notice: Notice) -> str:
     facts = notice.facts
-    if facts.blocked or notice.kind is notices.Kind.APPROVAL:
+    if facts.blocked or notice.kind is notices.NoticeKind.APPROVAL:
         return "blocked" if facts.blocked else "needs approval"
     return phrases.outcome(facts.status, facts.duration or 0) if facts.status else ""
 
@@ -197,7 +204,9 @@ def _meant_for(tx: Tx, address: Address, notice: Notice) -> str:
     if notice.meant_for and notice.meant_for != str(address):
         return f"Meant for {notice.meant_for}"
     return (
-        f"Meant for {clip(tx.people.public_key(notice.session_key), 120)}" if notice.path is Path.REQUESTER_DM else ""
+        f"Meant for {clip(tx.people.public_key(notice.session_key), 120)}"
+        if notice.path is DeliveryPath.REQUESTER_DM
+        else ""
     )
 
 
@@ -216,9 +225,11 @@ async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileCont
     if facts.file:
         return [FileContents(facts.file, caption, notice.task_id)]
     # A result's text is one command away, but an event's is nowhere else.
-    room = _NOTE_WIDTH if in_digest and notice.kind is notices.Kind.EVENT else cards.TEXT_WIDTH
+    room = _NOTE_WIDTH if in_digest and notice.kind is notices.NoticeKind.EVENT else cards.TEXT_WIDTH
     found = []
-    if notice.kind is not notices.Kind.REPLY and (width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH):
+    if notice.kind is not notices.NoticeKind.REPLY and (
+        width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH
+    ):
         whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
         found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
     if notice.task_id and facts.status:

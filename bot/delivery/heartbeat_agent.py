@@ -3,10 +3,10 @@
 import re
 from contextlib import suppress
 
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
-from ledger.agents.heartbeat import Narrator
+from ledger.agents.heartbeat import HeartbeatAgent
 from ledger.agents.sessions import MAIN
 from ledger.database import Ledger
 from ledger.scrubbing import printable
@@ -14,15 +14,15 @@ from ledger.scrubbing import printable
 _CHECKLIST_CHARACTERS = 16_000
 
 
-def narrator_of(settings: SettingsProvider, ledger: Ledger) -> Narrator | None:
+def heartbeat_agent_of(settings: SettingsProvider, ledger: Ledger) -> HeartbeatAgent | None:
     agent = settings.current.agents.get(MAIN)
     if agent is None:
         return None
 
     def may_talk(person_id: str, place: Address, also_in: tuple[Address, ...]) -> bool:
-        return Visitor.of(ledger.rules().people, person_id, place, also_in).is_allowed(agent.allow)
+        return Actor.of(ledger.rules().people, person_id, place, also_in).is_allowed(agent.allow)
 
-    return Narrator(may_talk, _checklist(settings))
+    return HeartbeatAgent(may_talk, _checklist(settings))
 
 
 def _checklist(settings: SettingsProvider) -> str:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from adapters.contract import Limits, Rate
+from adapters.contract import PlatformLimits, Rate
 from ledger.addresses import Address
 
 # Text does not wait for an upload, so one that is under way counts only for this long, and again when it ends.
@@ -30,10 +30,10 @@ class Slot:
         return min(now, self.counts_until) if self.ended_at is None else self.ended_at
 
 
-class Pacer:
+class RateLimiter:
     """The allowances of one account. A chat's threads and topics share one."""
 
-    def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, limits: PlatformLimits, clock: Callable[[], float] = time.monotonic) -> None:
         self._limits = limits
         self._clock = clock
         self._slots: dict[tuple[str, Rate], list[Slot]] = {}

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from adapters.contract import Adapter, Card, ChatMoved, Failure, SendError
 from bot.delivery import composer, contents
-from bot.delivery.rate_limit import Pacer, Slot
-from bot.loops import complain, persist
+from bot.delivery.rate_limit import RateLimiter, Slot
+from bot.loops import log_failure, persist
 from bot.presentation import approval_cards, cards, flow_cards
 from ledger import approvals
 from ledger.addresses import CONSOLE, Address
@@ -16,8 +16,8 @@ from ledger.database import Ledger
 from ledger.delivery import live_cards, messages, notices, outbox, question_copies
 from ledger.delivery.clock_jumps import LONGEST_BACKOFF
 from ledger.delivery.live_cards import LiveCard
-from ledger.delivery.messages import Draft, Kind, Message
-from ledger.delivery.routing import Setback
+from ledger.delivery.messages import Draft, Message, MessageKind
+from ledger.delivery.routing import FailureKind
 from ledger.errors import NotFound, Unavailable
 from ledger.flows.records import Flow
 from ledger.people import chat_moves
@@ -29,14 +29,14 @@ T = TypeVar("T")
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
 
 
-class Courier:
+class SendAttempt:
     """`report` hears of each attempt: why it failed, or None if there is nothing to try again."""
 
     def __init__(
         self,
         ledger: Ledger,
         adapter: Adapter,
-        pacer: Pacer,
+        rate_limiter: RateLimiter,
         address: Address,
         slot: Slot,
         report: Callable[[str | None], None] = lambda _: None,
@@ -46,7 +46,7 @@ class Courier:
         self._ledger = ledger
         self._adapter = adapter
         self._limits = adapter.limits
-        self._pacer = pacer
+        self._rate_limiter = rate_limiter
         self._address = address
         self._slot = slot
         self._timeout = ledger.rules().timing.send_timeout
@@ -100,7 +100,7 @@ class Courier:
 
     async def _claim_card(self, tx: Tx, card: LiveCard) -> Message | None:
         if card.being_posted and card.being_posted.doubted_since:
-            return await outbox.take_up(tx, card.being_posted, self._settle_after)
+            return await outbox.resume(tx, card.being_posted, self._settle_after)
         if card.being_posted:
             await messages.update_unsent(tx, card.being_posted, state="dropped")  # Never posted, and outdated by now.
         if not card.subject.is_live:
@@ -109,7 +109,7 @@ class Courier:
         await notices.add_audience(tx, self._address, **card.subject.link)
         unsettled = bool(card.being_posted and card.being_posted.unsettled)
         drawn = _placeholder(card) if self._posts_placeholders else await _draw(tx, card)
-        draft = Draft(Kind.CARD, contents.freeze(drawn), (), card.subject.ref, unsettled)
+        draft = Draft(MessageKind.CARD, contents.freeze(drawn), (), card.subject.ref, unsettled)
         return await outbox.begin_attempt(tx, await messages.add(tx, self._address, draft))
 
     async def _edit(self, card: LiveCard, message_id: str) -> None:
@@ -150,7 +150,7 @@ class Courier:
             since = now - HOUR
         if may_repeat and now + self._timeout - since < self._limits.repeat_safe_seconds * SECOND:
             return message
-        if not (self._limits.finds_uploads if message.kind is Kind.FILE else self._limits.finds_messages):
+        if not (self._limits.finds_uploads if message.kind is MessageKind.FILE else self._limits.finds_messages):
             return await self._ledger.write(outbox.record_unsettled, message)
         try:
             found = await self._call(self._adapter.find(self._address, message.key, since))
@@ -170,7 +170,7 @@ class Courier:
         return None
 
     async def _post(self, message: Message) -> str:
-        if message.kind is Kind.FILE:
+        if message.kind is MessageKind.FILE:
             return await self._upload(message)
         settled = await self._ledger.read(_settled_question, message) if message.is_outdated else None
         return await self._attempt(self._adapter.send(self._address, settled or contents.card_of(message), message.key))
@@ -198,7 +198,7 @@ class Courier:
             await persist(self._ledger, outbox.record_unknown, message, reason, max(retry_in, self._settle_after))
         elif error.failure is Failure.TRANSIENT:
             await persist(self._ledger, outbox.record_not_sent, message, reason, retry_in, doubt_remains=was_in_doubt)
-        elif message.kind is Kind.FILE:
+        elif message.kind is MessageKind.FILE:
             await persist(
                 self._ledger,
                 outbox.replace_file,
@@ -207,7 +207,9 @@ class Courier:
                 composer.instead_of_file(message, reason, self._ledger.rules().scrub),
             )
         else:
-            await persist(self._ledger, outbox.give_up, message, reason, Setback.REFUSED, doubt_remains=was_in_doubt)
+            await persist(
+                self._ledger, outbox.give_up, message, reason, FailureKind.REFUSED, doubt_remains=was_in_doubt
+            )
 
     async def _attempt(self, request: Awaitable[T], more_seconds: float = 0) -> T:
         """A call that posts or edits, and so shows whether sending works."""
@@ -230,10 +232,10 @@ class Courier:
             raise
         except SendError as error:
             if not (self._is_uploading and self._limits.holds_uploads_apart):
-                self._pacer.hold(self._address, error.retry_after or 0)
+                self._rate_limiter.hold(self._address, error.retry_after or 0)
             raise
         except Exception as error:
-            complain(f"Sending to {self._address}", error)
+            log_failure(f"Sending to {self._address}", error)
             raise SendError(Failure.UNKNOWN, f"the adapter failed with {type(error).__name__}") from None
         finally:
             self._slot.spend()
@@ -252,7 +254,7 @@ def _placeholder(card: LiveCard) -> Card:
 
 async def _settled_question(tx: Tx, message: Message) -> Card | None:
     """None if the approval has been pruned."""
-    for notice in await messages.told_by(tx, message):
+    for notice in await messages.notices_in(tx, message):
         if approval := await approvals.find(tx, notice.approval_id or ""):
             return contents.labelled(approval_cards.settled(approval), message)
     return None

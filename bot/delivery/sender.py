@@ -9,9 +9,9 @@ from functools import partial
 from typing import Protocol
 
 from adapters.contract import Adapter
-from bot.delivery.rate_limit import Pacer, Slot
-from bot.delivery.send_attempt import Courier
-from bot.loops import complain, wait_for
+from bot.delivery.rate_limit import RateLimiter, Slot
+from bot.delivery.send_attempt import SendAttempt
+from bot.loops import log_failure, wait_for
 from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
@@ -27,7 +27,7 @@ _CHECK_CLOCK_SECONDS = 2.0
 
 class SendingAccount(Protocol):
     adapter: Adapter
-    pacer: Pacer
+    rate_limiter: RateLimiter
 
     @property
     def can_send(self) -> bool: ...
@@ -104,11 +104,13 @@ class Sender:
                     self._start(lane, partial(self._ledger.write, outbox.withdraw, address, reason))
             elif account.can_send and (work is not _Work.FILE or self._may_upload(address, owed_text)):
                 use = {"editing": work in (_Work.SETTLED_QUESTION, _Work.LIVE_CARD), "uploading": work is _Work.FILE}
-                wait = max((at - self._ledger.clock()) / SECOND, account.pacer.seconds_until_free(address, **use))
+                wait = max(
+                    (at - self._ledger.clock()) / SECOND, account.rate_limiter.seconds_until_free(address, **use)
+                )
                 if wait > 0:
                     pause = min(pause, wait)
                     continue
-                slot = account.pacer.take(address, **use)
+                slot = account.rate_limiter.take(address, **use)
                 self._start(lane, partial(self._take_step, account, lane, work, slot), slot)
         return pause
 
@@ -123,15 +125,15 @@ class Sender:
 
     async def _take_step(self, account: SendingAccount, lane: _Lane, work: _Work, slot: Slot) -> None:
         report = partial(account.record_send, lane, "Uploads" if work is _Work.FILE else "Sends")
-        courier = Courier(self._ledger, account.adapter, account.pacer, lane.address, slot, report)
+        send_attempt = SendAttempt(self._ledger, account.adapter, account.rate_limiter, lane.address, slot, report)
         if lane.files_of is not None:
-            await courier.send_next_file(lane.files_of)
+            await send_attempt.send_next_file(lane.files_of)
         elif work is _Work.SETTLED_QUESTION:
-            await courier.update_next_question()
+            await send_attempt.update_next_question()
         elif work is _Work.LIVE_CARD:
-            await courier.update_next_card()
+            await send_attempt.update_next_card()
         else:
-            await courier.send_next_result()
+            await send_attempt.send_next_result()
 
     async def _is_unknown(self, address: Address) -> bool:
         # With no account at all for the platform, its tokens are missing, and its notices wait for them.
@@ -145,7 +147,7 @@ class Sender:
             try:
                 await step()
             except Exception as error:
-                complain(f"Delivery to {lane.address}", error)
+                log_failure(f"Delivery to {lane.address}", error)
                 await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
             finally:
                 if slot:

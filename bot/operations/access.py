@@ -9,14 +9,14 @@ from ledger.directory import UNCLAIMED, People
 from ledger.errors import Forbidden
 from ledger.flows.records import Flow
 from ledger.people import chat_moves
-from ledger.tasks.lookup import EVERYTHING, Reach
-from ledger.tasks.ownership import Asking
+from ledger.tasks.lookup import EVERYTHING, Scope
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Actor:
     """Someone who is known here: a named person, or a guest of an open chat, who goes by their id."""
 
     person_id: str
@@ -30,7 +30,7 @@ class Visitor:
     @classmethod
     def of(
         cls, people: People, person_id: str, place: Address, also_in: tuple[Address, ...], session_key: str = ""
-    ) -> "Visitor":
+    ) -> "Actor":
         """The session is that of the place, unless one is given."""
         name, operator = people.name_of(person_id), people.is_operator(person_id)
         return cls(
@@ -44,17 +44,17 @@ class Visitor:
         )
 
     @property
-    def reach(self) -> Reach:
+    def scope(self) -> Scope:
         if not self.place.is_direct:
-            return Reach.of_chat(self.session_key)
-        return EVERYTHING if self.operator else Reach.of_chat(self.session_key, dm_of=self.person_id)
+            return Scope.of_chat(self.session_key)
+        return EVERYTHING if self.operator else Scope.of_chat(self.session_key, dm_of=self.person_id)
 
     @property
     def description(self) -> str:
         return "the owner" if self.name == UNCLAIMED else self.name
 
-    def asking(self, created_by: str) -> Asking:
-        return Asking(
+    def asking(self, created_by: str) -> Requester:
+        return Requester(
             origin=Origin.of_address(self.place),
             requester=self.person_id,
             created_by=created_by,
@@ -74,12 +74,12 @@ class Visitor:
         return (self.is_listed and self.name in allow) or any(map(chats.is_open, (self.place, *self.also_in)))
 
 
-async def identify(tx: Tx, inbound: Inbound) -> Visitor | None:
+async def identify(tx: Tx, inbound: Inbound) -> Actor | None:
     """None for a stranger."""
     place = inbound.place
     also_in = tuple(filter(None, (inbound.parent, await chat_moves.former_address(tx, place))))
     if not inbound.is_anonymous and (person := tx.people.at(inbound.sender)):
-        return Visitor.of(tx.people, person.id, place, also_in)
+        return Actor.of(tx.people, person.id, place, also_in)
     if any(map(tx.people.is_open, (place, *also_in))):
-        return Visitor.of(tx.people, inbound.sender.chat, place, also_in)
+        return Actor.of(tx.people, inbound.sender.chat, place, also_in)
     return None

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from bot.operations.task_reports import Body, Caller, Name, Placed, asking_of
+from bot.operations.task_reports import Body, Caller, Name, Placed, requester_of
 from ledger.flows import actions, lookup, managed, records, transitions
 from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks.records import NotifyPolicy
@@ -47,7 +47,7 @@ async def create(tx: Tx, caller: Caller, body: CreateFlow, key: str | None) -> t
     """The flow, and whether this call made it."""
     for earlier in await records.select(tx, "created_by = :by AND idempotency_key = :key", by=caller.creator, key=key):
         return earlier, False
-    asking = await asking_of(tx, caller, body, key)
+    asking = await requester_of(tx, caller, body, key)
     policy = body.notify_policy or (NotifyPolicy.DONE_ONLY if asking.names_a_place else NotifyPolicy.SILENT)
     columns = managed.columns_for(tx, {"current_step": body.current_step, "state_json": body.state_json})
     return await transitions.create(
@@ -69,4 +69,4 @@ async def signal(tx: Tx, caller: Caller, name: str, body: Signal) -> Flow:
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Flow:
-    return await lookup.find(tx, name, caller.reach, to_change=True)
+    return await lookup.find(tx, name, caller.scope, to_change=True)

@@ -17,8 +17,8 @@ from ledger.flows.records import Flow
 from ledger.tasks import attempts, creation, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch
-from ledger.tasks.ownership import Asking
-from ledger.tasks.records import SERVICE, Runtime, Task, Tells
+from ledger.tasks.ownership import Requester
+from ledger.tasks.records import SERVICE, ResultRecipient, Runtime, Task
 from ledger.transaction import Tx
 
 
@@ -68,7 +68,7 @@ class PreparedRetry:
 
 async def retry_as_operator(ledger: Ledger, settings: SettingsProvider, lookup: str) -> Task | Flow:
     subject = await ledger.read(what_to_retry, await ledger.read(find_task_or_flow, lookup, to_change=True))
-    return await ledger.write(submit, await prepare(ledger, settings, subject), Asking(created_by=SERVICE))
+    return await ledger.write(submit, await prepare(ledger, settings, subject), Requester(created_by=SERVICE))
 
 
 async def prepare(ledger: Ledger, settings: SettingsProvider, subject: Task | Flow) -> PreparedRetry:
@@ -86,7 +86,7 @@ async def prepare(ledger: Ledger, settings: SettingsProvider, subject: Task | Fl
     return PreparedRetry(subject, await jobs.prepare(settings, launch.job, launch.arguments) if launch.job else None)
 
 
-async def submit(tx: Tx, prepared: PreparedRetry, asking: Asking) -> Task | Flow:
+async def submit(tx: Tx, prepared: PreparedRetry, asking: Requester) -> Task | Flow:
     """One new, linked task, however often it is asked for. A flow goes on as itself."""
     if isinstance(prepared.subject, Flow):
         return await _resume_flow(tx, await records.get(tx, prepared.subject.flow_id))
@@ -103,7 +103,10 @@ async def submit(tx: Tx, prepared: PreparedRetry, asking: Asking) -> Task | Flow
         # A prompt acts with its author's rights, and never with those of whoever pressed Retry.
         asking = replace(asking, requester=None, asked_in_chat=subject.asked_in_chat) if launch.prompt else asking
         task = await creation.create(
-            tx, replace(creation.like(subject, asking), launch=work, tells=Tells.FILES if launch.makes_files else None)
+            tx,
+            replace(
+                creation.like(subject, asking), launch=work, tells=ResultRecipient.FILES if launch.makes_files else None
+            ),
         )
     await _link(tx, subject, task)
     return task

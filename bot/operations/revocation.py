@@ -1,6 +1,6 @@
 """Cancel the jobs that still wait their turn, when whoever asked for them in chat may no longer run them."""
 
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import CONSOLE
 from ledger.delivery.results import Outcome
@@ -34,5 +34,5 @@ async def _objection(tx: Tx, settings: SettingsProvider, subject: Task | Flow, n
         return f"The job {name} was removed from the settings."
     place = subject.origin.as_address() if subject.origin.names_a_place else CONSOLE
     also_in = (await chat_moves.former_address(tx, place), *await ownership.chats_around(tx, subject))
-    visitor = Visitor.of(tx.people, asker, place, tuple(filter(None, also_in)), subject.requester_session_key)
-    return None if visitor.is_allowed(job.allow) else f"{visitor.name} may no longer run {name} here."
+    actor = Actor.of(tx.people, asker, place, tuple(filter(None, also_in)), subject.requester_session_key)
+    return None if actor.is_allowed(job.allow) else f"{actor.name} may no longer run {name} here."

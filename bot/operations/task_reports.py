@@ -21,8 +21,8 @@ from ledger.people import quotas, tokens
 from ledger.people.tokens import ReporterToken
 from ledger.tasks import creation, files, leases, lookup, transitions
 from ledger.tasks.creation import Lease, NewTask
-from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Reach
-from ledger.tasks.ownership import Asking
+from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Scope
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import OPERATOR, NotifyPolicy, Runtime, Status, Task
 from ledger.tasks.transitions import Progress
 from ledger.text import clip, clip_start
@@ -62,8 +62,8 @@ class Caller:
         return self.token.creator if self.token else OPERATOR
 
     @property
-    def reach(self) -> Reach:
-        return Reach.of_creator(self.creator) if self.token else OPERATOR_AS_REPORTER
+    def scope(self) -> Scope:
+        return Scope.of_creator(self.creator) if self.token else OPERATOR_AS_REPORTER
 
     @property
     def description(self) -> str:
@@ -134,7 +134,7 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
     """The task, and whether this call made it."""
     if earlier := await creation.with_key(tx, caller.creator, key):
         return earlier, False
-    asking = await asking_of(tx, caller, body, key)
+    asking = await requester_of(tx, caller, body, key)
     if caller.token and body.child_session_key and await agent_sessions.find(tx, body.child_session_key):
         raise Forbidden("A reporter token cannot put a task in the session of one of the service's agents.")
     lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
@@ -161,7 +161,7 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
     return await creation.create(tx, new), True
 
 
-async def asking_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Asking:
+async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Requester:
     origin, requester, session_key = _origin(body), body.requested_by, body.requester_session_key
     if caller.token:
         # Before the names are checked, so that an error cannot tell a token who else is known.
@@ -171,7 +171,7 @@ async def asking_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> As
             raise Forbidden(f"This token reports only for {own_name}.")
         requester = own_name
         await quotas.require_room_for_text(tx, caller.creator)
-    return Asking(
+    return Requester(
         origin=origin,
         session_key=tx.people.checked_key(session_key) if session_key else None,
         requester=tx.people.require(requester).id if requester else None,
@@ -241,11 +241,11 @@ def _shortened(tx: Tx, text: str | None) -> str | None:
 
 
 async def _held(tx: Tx, caller: Caller, name: str) -> Task:
-    return await creation.continuation(tx, await lookup.find(tx, name, caller.reach, to_change=True))
+    return await creation.continuation(tx, await lookup.find(tx, name, caller.scope, to_change=True))
 
 
 async def _open_flow(tx: Tx, caller: Caller, name: str) -> Flow:
-    flow = await flow_lookup.find(tx, name, caller.reach, to_change=True)
+    flow = await flow_lookup.find(tx, name, caller.scope, to_change=True)
     if flow.runs_steps or flow.sync_mode is SyncMode.TASK_MIRRORED:
         raise Conflict(f"Flow {flow.flow_id} is driven by Taskbell, so no task can be added to it.")
     return flow

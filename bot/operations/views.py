@@ -9,12 +9,12 @@ from typing import IO, Any
 from bot.processes import is_alive
 from ledger import approvals, nodes
 from ledger.flows.records import Flow
-from ledger.nodes import Service
+from ledger.nodes import NodeStatus
 from ledger.scrubbing import Scrubber
 from ledger.tasks import files, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.listing import Counts
-from ledger.tasks.lookup import EVERYTHING, Reach
+from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
@@ -29,9 +29,9 @@ async def task_in_full(tx: Tx, task: Task, *, with_addresses: bool = True) -> di
     }
 
 
-async def flow_in_full(tx: Tx, flow: Flow, reach: Reach = EVERYTHING) -> dict[str, Any]:
+async def flow_in_full(tx: Tx, flow: Flow, scope: Scope = EVERYTHING) -> dict[str, Any]:
     own = await tasks.select(
-        tx, f"parent_flow_id = :id AND {reach.on_tasks} ORDER BY created_at, seq", id=flow.flow_id, **reach.params
+        tx, f"parent_flow_id = :id AND {scope.on_tasks} ORDER BY created_at, seq", id=flow.flow_id, **scope.params
     )
     counts = Counts.of((task.status, task.runtime, 1) for task in own)
     return flow.to_json(tx.people) | {
@@ -59,14 +59,14 @@ def readable(log: IO[bytes], scrub: Scrubber) -> Iterator[str]:
         yield from scrub.blocks(text)
 
 
-async def running_services(tx: Tx) -> list[Service]:
+async def running_services(tx: Tx) -> list[NodeStatus]:
     """This node comes first. One that was killed never checked out."""
     here = socket.gethostname()
     alive = [each for each in await nodes.checked_in(tx) if each.host != here or is_alive(each.pid)]
     return sorted(alive, key=lambda service: service.node != tx.node)
 
 
-async def running_service(tx: Tx) -> Service | None:
+async def running_service(tx: Tx) -> NodeStatus | None:
     """The nearest node, with each account as the node that holds it sees it."""
     services = await running_services(tx)
     seen = [health for service in services for health in service.accounts]

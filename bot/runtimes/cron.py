@@ -15,7 +15,7 @@ from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
 from ledger.delivery import notices
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.delivery.results import Outcome
 from ledger.directory import direct_session
 from ledger.errors import Conflict, Invalid, NotFound
@@ -25,7 +25,7 @@ from ledger.flows.plan import Plan
 from ledger.tasks import creation, transitions
 from ledger.tasks.attempts import Launch, Pool
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
 
@@ -110,7 +110,7 @@ async def _new_run(
     is_prompt = launch is not None and launch[0].prompt is not None
     new = NewTask(
         job.name,
-        Asking(origin=job.origin, requester=requester, created_by=SERVICE),
+        Requester(origin=job.origin, requester=requester, created_by=SERVICE),
         runtime=Runtime.CRON,
         notify_policy=NotifyPolicy.DONE_ONLY if follows else NotifyPolicy.SILENT,
         follows=follows,
@@ -133,22 +133,27 @@ async def _start(tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows:
     task = await transitions.start(tx, task)
     if isinstance(work, Plan):
         try:
-            await engine.start(tx, work, Asking(created_by=SERVICE), for_run=task, shows_card=job.announce)
+            await engine.start(tx, work, Requester(created_by=SERVICE), for_run=task, shows_card=job.announce)
         except (Invalid, Conflict) as error:
             return await transitions.end(tx, task, Outcome(Status.FAILED, error=str(error)))
         return task
     if problem:
         return await transitions.end(tx, task, Outcome(Status.FAILED, error=problem))
-    facts = Facts(title=job.name, text=tx.scrub(job.payload.value))
-    await notices.owe(
-        tx, Kind.EVENT, facts, session_key=task.requester_session_key, requester=task.requested_by, origin=task.origin
+    facts = NoticePayload(title=job.name, text=tx.scrub(job.payload.value))
+    await notices.enqueue(
+        tx,
+        NoticeKind.EVENT,
+        facts,
+        session_key=task.requester_session_key,
+        requester=task.requested_by,
+        origin=task.origin,
     )
     return await transitions.end(tx, task, Outcome(Status.SUCCEEDED, "The event was queued."))
 
 
 async def _agent_session(tx: Tx, job: CronJob, run: int, requester: str) -> str:
     key, kind = {
-        "main": (direct_session(requester), sessions.Kind.CHAT),
-        "isolated": (f"agent:main:cron:{job.job_id}:run:{run}", sessions.Kind.CRON_RUN),
-    }.get(job.session_target, (f"agent:main:{job.session_target}", sessions.Kind.NAMED))
+        "main": (direct_session(requester), sessions.SessionKind.CHAT),
+        "isolated": (f"agent:main:cron:{job.job_id}:run:{run}", sessions.SessionKind.CRON_RUN),
+    }.get(job.session_target, (f"agent:main:{job.session_target}", sessions.SessionKind.NAMED))
     return (await sessions.ensure(tx, key, MAIN, kind)).session_key

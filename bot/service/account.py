@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
-from bot.chat.dispatcher import ChatDoor
+from bot.chat.dispatcher import Dispatcher
 from bot.delivery.answers import Answers, PacedAdapter
-from bot.delivery.rate_limit import Pacer
-from bot.loops import complain
+from bot.delivery.rate_limit import RateLimiter
+from bot.loops import log_failure
 from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
@@ -55,13 +55,19 @@ class Account:
     """Runs one adapter, and is its `Host`."""
 
     def __init__(
-        self, channel: str, name: str, adapter: Adapter, door: ChatDoor, ledger: Ledger, changed: Callable[[], None]
+        self,
+        channel: str,
+        name: str,
+        adapter: Adapter,
+        dispatcher: Dispatcher,
+        ledger: Ledger,
+        changed: Callable[[], None],
     ) -> None:
         self.adapter = adapter
-        self.pacer = Pacer(adapter.limits)
+        self.rate_limiter = RateLimiter(adapter.limits)
         self.health = AccountHealth(channel, name, State.CONNECTING, "")
-        self._answers = Answers(self.pacer)
-        self._door = door
+        self._answers = Answers(self.rate_limiter)
+        self._dispatcher = dispatcher
         self._ledger = ledger
         self._changed = changed
         self._refusals = 0
@@ -98,7 +104,7 @@ class Account:
             except ConnectError as error:
                 self._become(State.BROKEN if error.needs_fix else State.DOWN, str(error))
             except Exception as error:
-                complain(f"The {self.health.channel} connection", error)
+                log_failure(f"The {self.health.channel} connection", error)
                 self._become(State.DOWN, f"it failed with {type(error).__name__}")
             self._refusals = self._refusals + 1 if self.health.state == State.BROKEN else 0
             # One refusal may have come from a proxy, so only a second in a row is believed.
@@ -116,19 +122,19 @@ class Account:
         self._become(State.NOT_RECEIVING, reason)
 
     async def handle(self, inbound: Inbound) -> Reply | None:
-        return await self._door.handle(PacedAdapter(self.adapter, self._answers), inbound)
+        return await self._dispatcher.handle(PacedAdapter(self.adapter, self._answers), inbound)
 
     def paced(self, place: Address) -> AbstractAsyncContextManager[None]:
         return self._answers.paced(place)
 
     async def suggest(self, inbound: Inbound) -> Sequence[Suggestion]:
-        return await self._door.suggest(inbound)
+        return await self._dispatcher.suggest(inbound)
 
     async def chat_moved(self, old: Address, new: Address) -> None:
         try:
             await self._ledger.write(chat_moves.record, old, new)
         except Unavailable as error:
-            complain("Following a group", error)  # The next send to the old id learns of the move again.
+            log_failure("Following a group", error)  # The next send to the old id learns of the move again.
 
     def _become(self, state: State, detail: str) -> None:
         is_failing = state in (State.NOT_RECEIVING, State.DOWN, State.BROKEN)

@@ -7,7 +7,7 @@ from functools import partial
 
 from adapters.contract import Adapter
 from bot import platforms
-from bot.chat.dispatcher import ChatDoor
+from bot.chat.dispatcher import Dispatcher
 from bot.loops import keep_running, stop
 from bot.platforms import AccountKey
 from bot.service.account import Account, State
@@ -23,18 +23,18 @@ CONSOLE_KEY = (CONSOLE.channel, CONSOLE.account)
 _STUCK_AFTER_SECONDS = 30
 
 
-class Fleet:
+class Accounts:
     def __init__(
         self,
         settings: SettingsProvider,
         ledger: Ledger,
-        door: ChatDoor,
+        dispatcher: Dispatcher,
         changed: Callable[[], None],
         console: Adapter | None,
     ) -> None:
         self._settings = settings
         self._ledger = ledger
-        self._new_account = partial(Account, door=door, ledger=ledger, changed=changed)
+        self._new_account = partial(Account, dispatcher=dispatcher, ledger=ledger, changed=changed)
         self._changed = changed
         self._tables: dict[AccountKey, object] = {}
         self._tokenless: set[AccountKey] = set()
@@ -45,7 +45,7 @@ class Fleet:
             {CONSOLE_KEY: self._new_account(*CONSOLE_KEY, console)} if console else {}
         )
 
-    async def take_in_settings(self) -> bool:
+    async def apply_settings(self) -> bool:
         """Drop the accounts that have gone or changed, and add the new ones, unconnected. Says if there were any."""
         current = self._settings.current
         tables: dict[AccountKey, object] = {
@@ -77,7 +77,7 @@ class Fleet:
         """The duties to take or keep."""
         return [duty for duty, key in self._duties.items() if key not in self._passed_on]
 
-    async def pass_on_the_stuck(self) -> None:
+    async def hand_over_stuck(self) -> None:
         """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
         stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
         self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, State.STANDBY)

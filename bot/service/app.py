@@ -12,21 +12,21 @@ from functools import partial
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Adapter
-from bot.agents.loader import AgentDesk
+from bot.agents.loader import AgentLoader
 from bot.chat.claim import Claim
-from bot.chat.dispatcher import ChatDoor
+from bot.chat.dispatcher import Dispatcher
 from bot.delivery.heartbeat import Heartbeat
-from bot.delivery.heartbeat_agent import narrator_of
+from bot.delivery.heartbeat_agent import heartbeat_agent_of
 from bot.delivery.sender import Sender
-from bot.errors import Refusal, SettingsError
-from bot.loops import attempt, keep_running, stop, wait_for
+from bot.errors import CommandError, SettingsError
+from bot.loops import keep_running, run_logged, stop, wait_for
 from bot.operations import revocation, views
 from bot.service import sweep as upkeep
-from bot.service.accounts import CONSOLE_KEY, Fleet
+from bot.service.accounts import CONSOLE_KEY, Accounts
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
 from bot.service.launcher import Launcher
-from bot.service.leadership import SCHEDULER, Duties
-from bot.service.scheduler import Clockwork
+from bot.service.leadership import SCHEDULER, Leadership
+from bot.service.scheduler import Scheduler
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
 from ledger import nodes
@@ -41,7 +41,7 @@ from ledger.transaction import Tx
 
 logger = logging.getLogger(__name__)
 
-_LOOK_AROUND_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _PASS_ON_SECONDS = 3  # Time enough for another node to take the account.
 
 
@@ -49,12 +49,12 @@ class Service:
     def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
         self._settings = settings
         self.ledger = settings.open_ledger()
-        self._duties = Duties(self.ledger)
+        self._duties = Leadership(self.ledger)
         is_scheduler = self._is_scheduler = partial(self._duties.has, SCHEDULER)
         self._claim = Claim(settings, self.ledger)
-        door = ChatDoor(settings, self.ledger, self._claim)
-        self._fleet = Fleet(settings, self.ledger, door, self._account_changed, console)
-        self._accounts = self._fleet.accounts
+        dispatcher = Dispatcher(settings, self.ledger, self._claim)
+        self._bots = Accounts(settings, self.ledger, dispatcher, self._account_changed, console)
+        self._accounts = self._bots.accounts
         self._sender = Sender(self.ledger, self._accounts)
         self._health_changed = asyncio.Event()
         self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
@@ -63,12 +63,12 @@ class Service:
             self._scheduler,
             settings.current.heartbeat,
             self._accounts.keys(),
-            lambda: narrator_of(settings, self.ledger),
+            lambda: heartbeat_agent_of(settings, self.ledger),
             is_scheduler,
         )
-        self._agents = AgentDesk(settings, self.ledger)
+        self._agents = AgentLoader(settings, self.ledger)
         self._launcher = Launcher(settings, self.ledger)
-        self._clockwork = Clockwork(
+        self._due_work = Scheduler(
             settings,
             self.ledger,
             self._scheduler,
@@ -88,28 +88,28 @@ class Service:
             token = self._settings.folder.operator_token()
             self._settings.reload()  # The token is a secret to mask.
             await stack.enter_async_context(self.ledger)
-            await self._fleet.take_in_settings()
+            await self._bots.apply_settings()
             await self._duties.take_own_name()
-            await self.ledger.write(self._take_up_post)
-            stack.push_async_callback(attempt, "Closing the ledger", self._leave_post)
+            await self.ledger.write(self._join)
+            stack.push_async_callback(run_logged, "Closing the ledger", self._leave)
             self._announce(listener)
 
             def keep(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
                 stack.push_async_callback(stop, asyncio.create_task(keep_running(what, loop, pause)))
 
-            stack.push_async_callback(self._fleet.disconnect)
-            await self._take_duties()
-            keep("Holding locks", self._take_duties, _LOOK_AROUND_SECONDS)
-            keep("Passing on accounts", self._fleet.pass_on_the_stuck, _PASS_ON_SECONDS)
+            stack.push_async_callback(self._bots.disconnect)
+            await self._renew_locks()
+            keep("Holding locks", self._renew_locks, _POLL_SECONDS)
+            keep("Passing on accounts", self._bots.hand_over_stuck, _PASS_ON_SECONDS)
             stack.push_async_callback(self._sender.finish)
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
             keep("Checking in", self._stay_checked_in)
-            keep("Watching deadlines", self._end_overdue, _LOOK_AROUND_SECONDS)
-            keep("Watching the settings", self._follow_settings, _LOOK_AROUND_SECONDS)
-            keep("The clockwork", self._clockwork.run)
-            keep("Watching supervisors", self._launcher.see_to_the_abandoned)
-            stack.push_async_callback(attempt, "Stopping the agents", self._agents.stop)
+            keep("Watching deadlines", self._end_overdue, _POLL_SECONDS)
+            keep("Watching the settings", self._follow_settings, _POLL_SECONDS)
+            keep("The clockwork", self._due_work.run)
+            keep("Watching supervisors", self._launcher.rescue_stalled)
+            stack.push_async_callback(run_logged, "Stopping the agents", self._agents.stop)
             keep("The agents", self._agents.run)
             keep("Closing idle agents", self._agents.tidy)
             self._start_scheduler()
@@ -123,9 +123,9 @@ class Service:
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, url)
-        self._say_what_is_missing()
+        self._log_missing_setup()
 
-    def _say_what_is_missing(self) -> None:
+    def _log_missing_setup(self) -> None:
         if not self._accounts:
             logger.warning(
                 "No platform is set up, so notices stay queued. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or "
@@ -138,7 +138,7 @@ class Service:
         timing = self._settings.rules.timing
         first = datetime.now(UTC) + timedelta(milliseconds=timing.first_sweep)
         self._scheduler.add_job(
-            attempt, "interval", ("The sweep", self._sweep), seconds=timing.sweep_every / SECOND, next_run_time=first
+            run_logged, "interval", ("The sweep", self._sweep), seconds=timing.sweep_every / SECOND, next_run_time=first
         )
         self._scheduler.start()
 
@@ -161,19 +161,19 @@ class Service:
 
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
-        service = nodes.Service(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
         await clock_jumps.follow_clock(tx)
         await nodes.check_in(tx, service)
 
-    async def _take_duties(self) -> None:
-        if await self._duties.renew([SCHEDULER, *self._fleet.wanted]):
+    async def _renew_locks(self) -> None:
+        if await self._duties.renew([SCHEDULER, *self._bots.wanted]):
             self._account_changed()
-        await self._fleet.connect(self._duties.held)
+        await self._bots.connect(self._duties.held)
 
-    async def _take_up_post(self, tx: Tx) -> None:
+    async def _join(self, tx: Tx) -> None:
         others = [other for other in await views.running_services(tx) if other.node != tx.node]
         if others and all(other.settings_digest != self._settings.digest for other in others):
-            raise Refusal(
+            raise CommandError(
                 f"The node {others[0].node} is serving this database with other people, accounts, jobs or agents. "
                 "Give every node the same settings."
             )
@@ -185,13 +185,13 @@ class Service:
         if is_console_only and not await last_routes.last_route(tx, direct_session(tx.people.owner)):
             await last_routes.set_last_route(tx, CONSOLE)
 
-    async def _leave_post(self) -> None:
+    async def _leave(self) -> None:
         await self.ledger.write(nodes.check_out)
         await self.ledger.store.checkpoint(truncate=True)
 
     async def _stay_checked_in(self) -> None:
         while True:
-            await attempt("Sharing the time", partial(asyncio.to_thread, system_clock.publish))
+            await run_logged("Sharing the time", partial(asyncio.to_thread, system_clock.publish))
             await wait_for(self._health_changed, nodes.CHECK_IN_EVERY / SECOND)
             self._health_changed.clear()
             await self.ledger.write(self._check_in)
@@ -199,7 +199,7 @@ class Service:
     async def _follow_changes(self) -> None:
         async for _ in self.ledger.store.changes():
             self._sender.wake()
-            await self._clockwork.wake()
+            await self._due_work.wake()
             await self._heartbeat.wake_if_asked()
 
     async def _follow_settings(self) -> None:
@@ -209,8 +209,8 @@ class Service:
                 logger.info("The settings were read again. [http], [heartbeat] and the database need a restart.")
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)
-        if has_new_accounts := await self._fleet.take_in_settings():
-            self._say_what_is_missing()
+        if has_new_accounts := await self._bots.apply_settings():
+            self._log_missing_setup()
         if (people := self._settings.rules.people) != self._synced_people or has_new_accounts:
             await self.ledger.write(people_sync.sync)
             self._synced_people = people

@@ -48,10 +48,10 @@ class Launcher:
                 )
                 self._offered[key] = process, time.monotonic()
 
-    async def see_to_the_abandoned(self) -> None:
+    async def rescue_stalled(self) -> None:
         await asyncio.to_thread(spool_recovery.flush, self._settings, local_only=True)
         await self._wake_those_that_must_stop()
-        for task, number in await self._ledger.read(attempts.unheard_of):
+        for task, number in await self._ledger.read(attempts.stalled):
             all_stopped = await asyncio.to_thread(
                 orphans.stop, orphans.marks(task.task_id, number), self._settings.rules.timing.kill_after
             )

@@ -8,8 +8,8 @@ import asyncio
 import time
 from collections.abc import Collection
 
-from bot.errors import Refusal
-from bot.loops import complain
+from bot.errors import CommandError
+from bot.loops import log_failure
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.store.base import HELD_FOR_SECONDS
@@ -19,7 +19,7 @@ _LAPSE_SECONDS = HELD_FOR_SECONDS - 1  # Early, so that a node has let go by the
 _WAIT_FOR_NAME_SECONDS = HELD_FOR_SECONDS + 2  # This node's last run may have left its lock to expire.
 
 
-class Duties:
+class Leadership:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._node = ledger.rules().node
@@ -32,7 +32,7 @@ class Duties:
         deadline = time.monotonic() + _WAIT_FOR_NAME_SECONDS
         while not await self._ledger.store.hold([self._own_name]):
             if time.monotonic() > deadline:
-                raise Refusal(
+                raise CommandError(
                     f"Another machine is serving this database as the node {self._node}. "
                     "Give each machine or container a host name of its own."
                 )
@@ -50,7 +50,7 @@ class Duties:
         except TimeoutError:
             self.held = frozenset()
         except Unavailable as error:
-            complain("Holding locks", error)
+            log_failure("Holding locks", error)
             self.held = self.held if self._seconds_left > 0 else frozenset()
         return self.held != before
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from bot.loops import attempt
+from bot.loops import run_logged
 from bot.runtimes import cron
 from bot.service.clock_jumps import LONGEST_ALARM
 from bot.settings.provider import SettingsProvider
@@ -25,7 +25,7 @@ from ledger.transaction import Tx
 _FIRED_AT_ONCE = 16
 
 
-class Clockwork:
+class Scheduler:
     def __init__(
         self,
         settings: SettingsProvider,
@@ -72,14 +72,14 @@ class Clockwork:
     async def _fire(self, job: CronJob) -> None:
         """In the background, since its step file may be slow to read."""
         async with self._room_to_fire:
-            await attempt(f"The cron job {job.name}", partial(cron.fire, self._ledger, self._settings, job))
+            await run_logged(f"The cron job {job.name}", partial(cron.fire, self._ledger, self._settings, job))
 
     async def _end_waits(self) -> None:
         read, write = self._ledger.read, self._ledger.write
         for flow_id in await read(actions.due):
-            await attempt(f"The flow {flow_id}", partial(write, actions.wake, flow_id))
+            await run_logged(f"The flow {flow_id}", partial(write, actions.wake, flow_id))
         if await read(_a_watch_is_overdue):
-            await write(watches.tell_overdue)
+            await write(watches.notify_overdue)
         if (deadline := await read(agent_heartbeat.next_deadline)) and deadline <= self._ledger.clock():
             await write(agent_heartbeat.end_overdue)
 

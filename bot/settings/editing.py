@@ -13,7 +13,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Table
 
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.settings import loading
 from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Address
@@ -29,7 +29,7 @@ def refuse_ids_of_others(people: People, name: str, ids: Sequence[Address]) -> N
     for address in ids:
         if (holder := people.at(address)) and holder.name != name:
             removal = f"taskbell people rm {shlex.quote(holder.name)}" + (f" {address.chat}" if holder.ids[1:] else "")
-            raise Refusal(f"{address.chat} is {holder.name}'s id, so nothing was changed. To free it: {removal}")
+            raise CommandError(f"{address.chat} is {holder.name}'s id, so nothing was changed. To free it: {removal}")
 
 
 def add_id(path: Path, name: str, address: Address, *, replacing: Sequence[Address] = ()) -> None:
@@ -72,11 +72,11 @@ def remove_ids(path: Path, name: str, ids: Sequence[Address]) -> None:
             # Whatever the account: any one entry lets the id in on all of them.
             matching = [written for written in listed if Address.parse(written).chat == address.chat]
             if not matching:
-                raise Refusal(f"{name} has no id {address}.")
+                raise CommandError(f"{name} has no id {address}.")
             for written in matching:
                 listed.remove(written)
         if not listed:
-            raise Refusal(f"That would leave {name} with no id. Add another first, or remove the person.")
+            raise CommandError(f"That would leave {name} with no id. Add another first, or remove the person.")
 
 
 def remove_person(path: Path, name: str) -> list[str]:

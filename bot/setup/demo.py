@@ -16,7 +16,7 @@ import psutil
 from rich.console import Console
 
 from adapters.console import ConsoleAdapter
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.logs import start_logging
 from bot.runtimes.step_files.reading import read_plan
 from bot.service.app import Service
@@ -26,18 +26,18 @@ from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.delivery import notices
-from ledger.delivery.notices import Kind
+from ledger.delivery.notices import NoticeKind
 from ledger.flows import engine, records
 from ledger.flows.records import Flow
 from ledger.tasks import listing
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, DeliveryStatus, Status, Task
 from ledger.transaction import Tx
 
 T = TypeVar("T")
 
 _SETTINGS = "[people.you]\n\n[http]\nport = 0\n"
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 # Each script waits for a line of input, so that the tour keeps its order on a machine of any speed.
 _BUILD = r"""for percent in 20 40 60; do printf '\rRendering pages %s%%' $percent; sleep 0.2; done; read _
 printf '\rRendering pages 100%%\n'; echo 'Built 128 pages into site/'"""
@@ -75,7 +75,7 @@ async def run_demo(told_to_stop: asyncio.Event) -> None:
             with suppress(asyncio.CancelledError):
                 await showing
         # The last step's supervisor outlives its result, and still writes in the folder.
-        await asyncio.to_thread(psutil.wait_procs, psutil.Process().children(), _PATIENCE_SECONDS)
+        await asyncio.to_thread(psutil.wait_procs, psutil.Process().children(), _TIMEOUT_SECONDS)
 
 
 class _Tour:
@@ -134,12 +134,12 @@ class _Tour:
         self._screen.print("$ taskbell tasks flow run release.yaml --to console\n", style="cyan")
         (path := self._folder.path / "release.yaml").write_text(_RELEASE)
         plan = read_plan(path, {}, self._ledger.rules().people, self._folder.path)
-        asking = Asking(origin=Origin.parse("console"), created_by=SERVICE)
+        asking = Requester(origin=Origin.parse("console"), created_by=SERVICE)
         flow = await self._ledger.write(engine.start, plan, asking)
-        await self._until_told(flow, Kind.APPROVAL)
+        await self._until_told(flow, NoticeKind.APPROVAL)
         flow = await self._ledger.read(records.get, flow.flow_id)
         await self._type(f"/tasks approve {flow.wait['approvalId']}")
-        await self._until_told(flow, Kind.FLOW_RESULT)
+        await self._until_told(flow, NoticeKind.FLOW_RESULT)
 
     async def _start(self, label: str, script: str, *options: str) -> None:
         arguments = ["run", *options, "--label", label, "--"]
@@ -169,17 +169,17 @@ class _Tour:
 
         return await self._wait_for(label, matching)
 
-    async def _until_told(self, flow: Flow, kind: Kind) -> None:
+    async def _until_told(self, flow: Flow, kind: NoticeKind) -> None:
         told = "flow_id = :id AND kind = :kind AND state = 'delivered'"
         await self._wait_for(flow.title, lambda tx: notices.select(tx, told, id=flow.flow_id, kind=kind))
 
     async def _wait_for(self, what: str, look: Callable[[Tx], Awaitable[list[T]]]) -> T:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS), aclosing(self._ledger.store.changes()) as changes:
+            async with asyncio.timeout(_TIMEOUT_SECONDS), aclosing(self._ledger.store.changes()) as changes:
                 async for _ in changes:
                     if found := await self._ledger.read(look):
                         return found[0]
-        raise Refusal(f"The demo gave up waiting for “{what}”. `taskbell run -- true` may show why.")
+        raise CommandError(f"The demo gave up waiting for “{what}”. `taskbell run -- true` may show why.")
 
     def _narrate(self, text: str) -> None:
         self._screen.print(text, style="bold")

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from adapters.contract import Adapter, Checkup
+from adapters.contract import Adapter, CheckResult
 from bot import platforms
 from bot.errors import SettingsError
 from bot.logs import start_logging
@@ -28,11 +28,11 @@ _PLATFORM_SECONDS = 20
 _LOW_DISK_BYTES = 100 * 1024**2
 
 
-async def examine(folder: StateFolder) -> list[Checkup]:
+async def run_checks(folder: StateFolder) -> list[CheckResult]:
     try:
         settings = SettingsProvider(folder)
     except SettingsError as error:
-        return [Checkup(str(error), f"Edit {folder.settings}, and run this again."), *_files(folder)]
+        return [CheckResult(str(error), f"Edit {folder.settings}, and run this again."), *_files(folder)]
     scrub = settings.rules.scrub
     start_logging(scrub)
     read = (
@@ -42,7 +42,7 @@ async def examine(folder: StateFolder) -> list[Checkup]:
     )
     async with settings.open_ledger() as ledger:
         found = [
-            Checkup(read),
+            CheckResult(read),
             *_people(settings),
             *_agents(settings),
             *await _accounts(settings),
@@ -50,54 +50,54 @@ async def examine(folder: StateFolder) -> list[Checkup]:
             *[await _import(ledger, database) for database in openclaw_import.databases_under(folder.path)],
             *_files(folder),
         ]
-    return [Checkup(scrub(checkup.finding), scrub.optional(checkup.fix)) for checkup in found]
+    return [CheckResult(scrub(check_result.finding), scrub.optional(check_result.fix)) for check_result in found]
 
 
-def _people(settings: SettingsProvider) -> Iterator[Checkup]:
+def _people(settings: SettingsProvider) -> Iterator[CheckResult]:
     current, people = settings.current, settings.rules.people
     if people.owner == UNCLAIMED and (current.telegram or current.slack or current.discord):
-        yield Checkup(
+        yield CheckResult(
             "There is no owner, so nobody can use the bot.", "Run `taskbell serve`, and send the code that it prints."
         )
     for person in people.persons:
         if not person.ids:
-            yield Checkup(
+            yield CheckResult(
                 f"{person.name} has no ids.", f'Add one under [people.{person.name}], such as ids = ["telegram:111"].'
             )
 
 
-def _agents(settings: SettingsProvider) -> Iterator[Checkup]:
+def _agents(settings: SettingsProvider) -> Iterator[CheckResult]:
     for name, agent in settings.current.agents.items():
         program = agent.command[0]
         # A relative path starts at the agent's own folder, which may not exist yet.
         if ("/" in program and not program.startswith(("/", "~"))) or shutil.which(typed_path(program)):
-            yield Checkup(f"The agent {name} is set up. `taskbell agent --agent {name} --message hello` tries it.")
+            yield CheckResult(f"The agent {name} is set up. `taskbell agent --agent {name} --message hello` tries it.")
         else:
-            yield Checkup(
+            yield CheckResult(
                 f"The agent {name} is not installed: {program} was not found.",
                 f"Install it, or correct [agents.{name}].",
             )
 
 
-async def _accounts(settings: SettingsProvider) -> list[Checkup]:
+async def _accounts(settings: SettingsProvider) -> list[CheckResult]:
     missing = platforms.missing_tokens(settings.current)
 
-    async def check(key: platforms.AccountKey, adapter: Adapter) -> list[Checkup]:
+    async def check(key: platforms.AccountKey, adapter: Adapter) -> list[CheckResult]:
         try:
             async with asyncio.timeout(_PLATFORM_SECONDS):
-                found = [Checkup("It cannot start.", missing[key])] if key in missing else await adapter.check()
+                found = [CheckResult("It cannot start.", missing[key])] if key in missing else await adapter.check()
         except TimeoutError:
-            found = [Checkup("It does not answer.", "Check the network, and the account's api_url.")]
+            found = [CheckResult("It does not answer.", "Check the network, and the account's api_url.")]
         relevant = platforms.relevant(found, settings.current, key)
-        return [Checkup(f"{'@'.join(key)}: {checkup.finding}", checkup.fix) for checkup in relevant]
+        return [CheckResult(f"{'@'.join(key)}: {check_result.finding}", check_result.fix) for check_result in relevant]
 
     checked = await asyncio.gather(*(check(*account) for account in platforms.adapters_for(settings.current).items()))
-    return [checkup for account in checked for checkup in account] or [
-        Checkup("No platform is set up: only the console works.")
+    return [check_result for account in checked for check_result in account] or [
+        CheckResult("No platform is set up: only the console works.")
     ]
 
 
-async def _ledger(ledger: Ledger) -> list[Checkup]:
+async def _ledger(ledger: Ledger) -> list[CheckResult]:
     async def take_the_write_lock(tx: Tx) -> None:
         await tx.run("SELECT 1")
 
@@ -105,16 +105,18 @@ async def _ledger(ledger: Ledger) -> list[Checkup]:
         await ledger.write(take_the_write_lock)
         if damage := await ledger.store.damage():
             return [
-                Checkup(f"The ledger is damaged: {damage}", "Stop the service, and restore the file from a backup.")
+                CheckResult(f"The ledger is damaged: {damage}", "Stop the service, and restore the file from a backup.")
             ]
         tasks, findings = await ledger.read(listing.count, listing.Filter()), (await ledger.read(audit.summary)).count()
         service = await ledger.read(views.running_service)
     except Unavailable as error:
-        return [Checkup(str(error), "Remove that cause, or correct `database` in the settings.")]
+        return [CheckResult(str(error), "Remove that cause, or correct `database` in the settings.")]
     return [
-        Checkup(f"The ledger takes writes, and holds {plural(tasks, 'task')}."),
-        Checkup(f"The audit has {plural(findings, 'finding')}.", "Run `taskbell tasks audit`." if findings else None),
-        Checkup(
+        CheckResult(f"The ledger takes writes, and holds {plural(tasks, 'task')}."),
+        CheckResult(
+            f"The audit has {plural(findings, 'finding')}.", "Run `taskbell tasks audit`." if findings else None
+        ),
+        CheckResult(
             f"The service is running, as pid {service.pid}."
             if service
             else "The service is not running: `taskbell serve` starts it."
@@ -122,13 +124,13 @@ async def _ledger(ledger: Ledger) -> list[Checkup]:
     ]
 
 
-async def _import(ledger: Ledger, database: Path) -> Checkup:
+async def _import(ledger: Ledger, database: Path) -> CheckResult:
     try:
         tasks, flows = await openclaw_import.import_from(ledger, database)
     except Unavailable as error:
-        return Checkup(f"{database} was not imported. {error}", "Mend the ledger, and run this again.")
+        return CheckResult(f"{database} was not imported. {error}", "Mend the ledger, and run this again.")
     except (Invalid, OSError) as error:
-        return Checkup(str(error), f"Replace {database} with a good copy, or move it out of the state folder.")
+        return CheckResult(str(error), f"Replace {database} with a good copy, or move it out of the state folder.")
     finding = (
         f"Imported {plural(tasks.imported, 'task')} and {plural(flows.imported, 'flow')} from OpenClaw's {database}."
         if tasks.imported or flows.imported
@@ -138,21 +140,21 @@ async def _import(ledger: Ledger, database: Path) -> Checkup:
         finding += (
             f" {plural(skipped, 'row')} skipped: `taskbell doctor --import {shlex.quote(str(database))}` says why."
         )
-    return Checkup(finding)
+    return CheckResult(finding)
 
 
-def _files(folder: StateFolder) -> Iterator[Checkup]:
+def _files(folder: StateFolder) -> Iterator[CheckResult]:
     private = {folder.path: 0o700, folder.settings: 0o600, folder.token_file: 0o600, folder.database: 0o600}
     exposed = {path: mode for path, mode in private.items() if path.exists() and path.stat().st_mode & 0o077}
     for path, mode in exposed.items():
         finding = f"{path} is open to other users (mode {stat.S_IMODE(path.stat().st_mode):o})."
-        yield Checkup(finding, f"chmod {mode:o} {shlex.quote(str(path))}")
+        yield CheckResult(finding, f"chmod {mode:o} {shlex.quote(str(path))}")
     if not exposed:
-        yield Checkup("The state folder is readable by its owner alone.")
+        yield CheckResult("The state folder is readable by its owner alone.")
     if folder.path.exists() and (free := shutil.disk_usage(folder.path).free) < _LOW_DISK_BYTES:
-        yield Checkup(f"Only {free // 1024**2} MiB are free in {folder.path}.", "Make room on that disk.")
+        yield CheckResult(f"Only {free // 1024**2} MiB are free in {folder.path}.", "Make room on that disk.")
     if waiting := sum(1 for _ in Spool(folder.spool).unattended()):
-        yield Checkup(f"{plural(waiting, 'result')} not yet in the ledger.", "Run `taskbell flush`.")
+        yield CheckResult(f"{plural(waiting, 'result')} not yet in the ledger.", "Run `taskbell flush`.")
     for sentence in Spool(folder.spool).set_aside():
         finding, _, fix = sentence.rpartition(". ")
-        yield Checkup(f"{finding}.", fix)
+        yield CheckResult(f"{finding}.", fix)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from adapters.contract import Adapter, Card, ConnectError, Inbound, Reply, Suggestion
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.setup import prompts
 from ledger.addresses import Address
 from ledger.directory import People
@@ -38,7 +38,7 @@ class Greeter:
             try:
                 await asyncio.wait_for(self._is_ready.wait(), _CONNECT_SECONDS)
             except TimeoutError:
-                raise Refusal(
+                raise CommandError(
                     "The bot could not connect. Stop any other program that uses it, and try again."
                 ) from None
             await work()
@@ -49,7 +49,7 @@ class Greeter:
             done, _ = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         except ConnectError as error:
-            raise Refusal(f"The bot could not connect: {error}") from None
+            raise CommandError(f"The bot could not connect: {error}") from None
         finally:
             for task in both:
                 task.cancel()

@@ -5,7 +5,7 @@ import getpass
 import os
 from collections.abc import Sequence
 
-from bot.errors import Refusal
+from bot.errors import CommandError
 
 
 def is_interactive() -> bool:
@@ -14,7 +14,7 @@ def is_interactive() -> bool:
 
 def require_terminal(instead: str) -> None:
     if not is_interactive():
-        raise Refusal(f"There is no terminal to ask at. {instead}.")
+        raise CommandError(f"There is no terminal to ask at. {instead}.")
 
 
 def choose(question: str, choices: Sequence[str]) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from adapters.contract import Adapter, Checkup
+from adapters.contract import Adapter, CheckResult
 from bot import platforms
-from bot.errors import Refusal, SettingsError
+from bot.errors import CommandError, SettingsError
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.model import Settings
 from bot.settings.tables import Table
@@ -52,14 +52,14 @@ class Draft:
 
 def settle_tokens(draft: Draft) -> None:
     draft.adapter()  # A bad flag is not the fault of a token that is typed later.
-    checkups: Sequence[Checkup] = ()
+    check_results: Sequence[CheckResult] = ()
     for guide in GUIDES[draft.platform].tokens:
-        checkups = _settle(draft, guide)
-    for checkup in platforms.relevant(checkups, draft.settings, (draft.platform, draft.account)):
-        print(_shown(checkup))
+        check_results = _settle(draft, guide)
+    for check_result in platforms.relevant(check_results, draft.settings, (draft.platform, draft.account)):
+        print(_shown(check_result))
 
 
-def _settle(draft: Draft, guide: TokenGuide) -> Sequence[Checkup]:
+def _settle(draft: Draft, guide: TokenGuide) -> Sequence[CheckResult]:
     variable, token = draft.variable_for(guide.key), draft.value(guide.key)
     in_environment = os.environ.get(variable or "", "").strip()
     if not token:
@@ -73,20 +73,22 @@ def _settle(draft: Draft, guide: TokenGuide) -> Sequence[Checkup]:
             token = prompts.secret(f"Paste the {guide.name} (it stays hidden)")
         draft.values[guide.key] = token
         try:
-            checkups = asyncio.run(draft.adapter().check())
+            check_results = asyncio.run(draft.adapter().check())
         except SettingsError as error:
-            checkups = [Checkup(f"That is no usable {guide.name}", str(error), guide.name)]
-        failure = next((checkup for checkup in checkups if checkup.failed_token == guide.name), None)
+            check_results = [CheckResult(f"That is no usable {guide.name}", str(error), guide.name)]
+        failure = next(
+            (check_result for check_result in check_results if check_result.failed_token == guide.name), None
+        )
         if failure is None:
             break
         if not prompts.is_interactive():
-            raise Refusal(f"{failure.finding}. {failure.fix}")
+            raise CommandError(f"{failure.finding}. {failure.fix}")
         print(_shown(failure))
         token = prompts.secret(f"Paste the {guide.name} again, or press Enter to try the same") or token
     if in_environment not in ("", token):
         print(f"! {variable} holds another token, and wins over the settings. Unset it.")
-    return checkups
+    return check_results
 
 
-def _shown(checkup: Checkup) -> str:
-    return f"✗ {checkup.finding}\n  {checkup.fix}" if checkup.fix else f"✓ {checkup.finding}"
+def _shown(check_result: CheckResult) -> str:
+    return f"✗ {check_result.finding}\n  {check_result.fix}" if check_result.fix else f"✓ {check_result.finding}"

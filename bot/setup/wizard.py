@@ -8,10 +8,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from adapters.calls import patiently
+from adapters.calls import with_retries
 from adapters.contract import Card, SendError, Tone
 from bot.chat.claim import FIRST_OWNER
-from bot.errors import Refusal, SettingsError
+from bot.errors import CommandError, SettingsError
 from bot.logs import start_logging
 from bot.operations import task_reports, views
 from bot.settings import editing
@@ -24,7 +24,7 @@ from bot.setup.tokens import Draft, settle_tokens
 from ledger.addresses import DEFAULT_ACCOUNT, Address
 from ledger.directory import UNCLAIMED
 from ledger.maintenance import people_sync
-from ledger.nodes import Service
+from ledger.nodes import NodeStatus
 from ledger.tasks import records as tasks
 from ledger.tasks.records import DeliveryStatus
 from ledger.transaction import Tx
@@ -51,7 +51,7 @@ class Answers:
 def set_up(settings: SettingsProvider, answers: Answers) -> None:
     start_logging(settings.rules.scrub, logging.ERROR)
     draft = _draft(settings, answers)
-    service, name = asyncio.run(_look_around(settings))
+    service, name = asyncio.run(_service_and_owner(settings))
     introduction = Introduction(settings, draft, answers.name or name, answers.user)
     settle_tokens(draft)
     accounts = [(each.channel, each.account) for each in service.accounts] if service else []
@@ -87,7 +87,7 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
     return Draft(settings.current, platform, answers.account, values)
 
 
-async def _look_around(settings: SettingsProvider) -> tuple[Service | None, str]:
+async def _service_and_owner(settings: SettingsProvider) -> tuple[NodeStatus | None, str]:
     owner = settings.rules.people.owner
     async with settings.open_ledger() as ledger:
         await ledger.write(people_sync.sync)  # So that a new owner inherits nothing from an earlier one.
@@ -122,7 +122,7 @@ class Introduction:
         name, old = shlex.quote(self._name), " ".join(map(str, self._replaced))
         clash = f"{self._name} already has the id {old}."
         if not (prompts.is_interactive() and prompts.confirm(f"{clash} Replace it with {self._user}?")):
-            raise Refusal(
+            raise CommandError(
                 f"{clash} Nothing was changed. If {self._user} is someone else, pass --name. If it is {self._name}'s, "
                 f"run `taskbell people add {name} {self._user}`, and `taskbell people rm {name} {old}` for the old id."
             )
@@ -138,9 +138,9 @@ class Introduction:
             await self._save_user(self._user)
             notice = Card(title=f"✅ {_NOTICE_TITLE}", text=_NOTICE_TEXT, tone=Tone.GOOD)
             try:
-                await patiently(partial(greeter.adapter.send, self._user, notice, secrets.token_hex(10)))
+                await with_retries(partial(greeter.adapter.send, self._user, notice, secrets.token_hex(10)))
             except SendError as error:
-                raise Refusal(
+                raise CommandError(
                     f"The test notice did not reach {self._user}: {error}. Write to the bot once, and run this again."
                 ) from None
             print(f"✓ Sent a test notice to {self._user}")
@@ -162,13 +162,15 @@ class Introduction:
             self._user = self._typed_id(await prompts.line("Your id"))
         await self._save_user(self._user)
         async with self._settings.open_ledger() as ledger:
-            task_id = await ledger.write(_owe_test_notice, self._user)
+            task_id = await ledger.write(_enqueue_test_notice, self._user)
             try:
                 async with asyncio.timeout(_DELIVERY_SECONDS), aclosing(ledger.store.changes()) as changes:
                     while (await ledger.read(tasks.get, task_id)).delivery_status is not DeliveryStatus.DELIVERED:
                         await anext(changes)
             except TimeoutError:
-                raise Refusal(f"The test notice has not been sent yet. See: taskbell tasks show {task_id}") from None
+                raise CommandError(
+                    f"The test notice has not been sent yet. See: taskbell tasks show {task_id}"
+                ) from None
         print(f"✓ The service sent a test notice, as task {task_id}")
 
     def _typed_id(self, typed: str) -> Address | None:
@@ -191,7 +193,7 @@ class Introduction:
             try:
                 print(f"\nAdd the bot to your server, if it is not there yet:\n{await adapter.invite_link()}")
             except SendError as error:
-                raise Refusal(f"Discord did not give the application's id: {error}. Run this again.") from None
+                raise CommandError(f"Discord did not give the application's id: {error}. Run this again.") from None
 
     async def _save_user(self, user: Address) -> None:
         # The ledger must see the new id beside the old, or it takes them for two people's.
@@ -209,7 +211,7 @@ class Introduction:
         print(f"✓ Saved in {path}, which only you can read")
 
 
-async def _owe_test_notice(tx: Tx, user: Address) -> str:
+async def _enqueue_test_notice(tx: Tx, user: Address) -> str:
     operator = task_reports.Caller()
     task, _ = await task_reports.create(
         tx, operator, task_reports.Create.model_validate({"task": _NOTICE_TITLE, "to": str(user)}), None

@@ -8,7 +8,7 @@ from taskbell_client.reporter import ACTIVE, Reporter
 from taskbell_client.transport import Json, ReportError
 
 
-class Watch:
+class ProgressReporter:
     """A thread of its own, so that neither a slow ledger nor a slow reader of the output holds up the other."""
 
     def __init__(

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 _READ_BYTES = 256 * 1024
 _MOST_LEFT_IN_A_PIPE = 1024 * 1024
 # Waits for its third stream to close, which happens when the supervisor ends for any reason.
@@ -51,7 +51,7 @@ class Relay:
     def finish(self) -> None:
         """The command has ended: pass on what it left, and do not wait for anything that it started."""
         os.close(self._end)
-        self._thread.join(_PATIENCE_SECONDS)
+        self._thread.join(_TIMEOUT_SECONDS)
 
     def wait_for_reader(self) -> None:
         """A reader such as a pager may take any time over the last of the output, and the result need not wait."""

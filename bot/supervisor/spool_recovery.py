@@ -9,12 +9,12 @@ from bot.settings.provider import SettingsProvider
 from bot.supervisor import orphans
 from bot.supervisor.transports import connector
 from taskbell_client import flushing
-from taskbell_client.run import Run, Service
+from taskbell_client.run import Endpoint, Run
 from taskbell_client.spool import Spool
 from taskbell_client.transport import Json
 
 
-def flush(settings: SettingsProvider, *, local_only: bool = False, renewed: Service | None = None) -> flushing.Flushed:
+def flush(settings: SettingsProvider, *, local_only: bool = False, renewed: Endpoint | None = None) -> flushing.Flushed:
     def settle(run: Run) -> Json:
         if run.task_id is None or run.attempt is None:
             return flushing.left_alone(run)

@@ -13,7 +13,7 @@ import psutil
 from bot.supervisor import orphans, process_tree
 from bot.supervisor.child import Child
 from bot.supervisor.output import CapturedOutput
-from bot.supervisor.progress_reporter import Watch
+from bot.supervisor.progress_reporter import ProgressReporter
 from ledger.tasks.records import Status
 from ledger.timing import SECOND, spell_duration
 from taskbell_client.reporter import Reporter
@@ -74,18 +74,18 @@ class Supervisor:
             return Ending(Status.FAILED, exit_code, f"Could not start {command[0]}: {error.strerror}.", True)
 
     @contextmanager
-    def seeing_through(self, child: Child, reporter: Reporter, report_every: float) -> Iterator[Ending]:
+    def supervising(self, child: Child, reporter: Reporter, report_every: float) -> Iterator[Ending]:
         """The watch runs on inside the block, so that a report in flight cannot delay the saving of the result."""
         if child.shares_our_job:
             self._catch(signal.SIGTTIN, signal.SIGTTOU)
-        watch = Watch(reporter, self._output, report_every, self._hear)
+        watch = ProgressReporter(reporter, self._output, report_every, self._hear)
         watch.start()
         try:
             yield self._wait_for_ending(child, watch)
         finally:
             watch.finish()
 
-    def _wait_for_ending(self, child: Child, watch: Watch) -> Ending:
+    def _wait_for_ending(self, child: Child, watch: ProgressReporter) -> Ending:
         if self._timeout:
             self._deadline = time.monotonic() + self._timeout / SECOND
         try:
@@ -114,7 +114,7 @@ class Supervisor:
             self._told_to_stop = Status(status)
             self._events.put(signal.SIGCHLD)  # Only to wake the loop.
 
-    def _handle(self, event: int, child: Child, watch: Watch) -> None:
+    def _handle(self, event: int, child: Child, watch: ProgressReporter) -> None:
         if event != signal.SIGCHLD:
             if child.pass_on(event) and event == signal.SIGINT:
                 self._interrupted_at = time.monotonic()
@@ -132,7 +132,7 @@ class Supervisor:
     def _find(self) -> list[psutil.Process]:
         return [*process_tree.descendants(), *(() if self._adopts_orphans else orphans.find(self._mark))]
 
-    def _is_over(self, child: Child, watch: Watch) -> bool:
+    def _is_over(self, child: Child, watch: ProgressReporter) -> bool:
         with suppress(ChildProcessError):
             # Any child, since orphans come to us too.
             while (reaped := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
@@ -145,7 +145,7 @@ class Supervisor:
             return self._stop.is_over() and (self._return_code is not None or bool(self._stop.survivors))
         return self._return_code is not None
 
-    def _suspend(self, child: Child, watch: Watch) -> None:
+    def _suspend(self, child: Child, watch: ProgressReporter) -> None:
         """Stop until the shell continues this job, or it must end. One that is being ended is not suspended."""
         if self._stop:
             child.pass_on(signal.SIGCONT)

@@ -76,7 +76,7 @@ class TrackedCommand:
                 self._save()
                 # A call costs a connection everywhere but on SQLite.
                 report_every = 2 if self._run.service or self._settings.current.database else 0.5
-                with supervisor.seeing_through(child, reporter, report_every) as ending:
+                with supervisor.supervising(child, reporter, report_every) as ending:
                     self._task_id = supervisor.task_id or self._task_id
                     self._keep_result(ending, output, job.attach, before)
             self._hand_over(reporter)

@@ -19,7 +19,7 @@ from ledger.tasks.records import Task
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 from taskbell_client.flushing import Connect
-from taskbell_client.run import Service
+from taskbell_client.run import Endpoint
 from taskbell_client.transport import Action, Json, Refused, Transport, Unreachable
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ _RENEW_AFTER = 10 * SECOND
 
 
 def connector(settings: SettingsProvider) -> Connect:
-    def connect(service: Service | None) -> Transport:
+    def connect(service: Endpoint | None) -> Transport:
         if service is None:
             return LedgerTransport(settings)
         from taskbell_client.http_transport import HttpTransport

@@ -14,7 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.loops import keep_running, stop, wait_for
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
@@ -91,7 +91,7 @@ def listen(settings: HttpSettings) -> socket.socket:
             problem = f"Port {settings.port} on {settings.host} is already in use. Stop what holds it, or set another"
         else:
             problem = f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check the host and"
-        raise Refusal(f"{problem} port under [http] in the settings.") from None
+        raise CommandError(f"{problem} port under [http] in the settings.") from None
     # asyncio leaves this off on a socket that it did not make, and each answer's body then waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -10,7 +10,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from bot.loops import complain
+from bot.loops import log_failure
 from ledger.errors import Unavailable
 
 HEADER_SECONDS = 10
@@ -121,7 +121,7 @@ class Connections:
             except ConnectionError:
                 continue
             except OSError as error:
-                complain("Accepting", Unavailable(f"No HTTP connection can be accepted: {error.strerror}."))
+                log_failure("Accepting", Unavailable(f"No HTTP connection can be accepted: {error.strerror}."))
                 await asyncio.sleep(_GRACE_SECONDS)
                 continue
             serving = asyncio.create_task(self._serve(accepted))

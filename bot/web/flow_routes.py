@@ -24,7 +24,7 @@ router = guarded_router("/v1/flows")
 
 
 async def _answer(ledger: Ledger, caller: Caller, flow: Flow, status: int = 200, **more: str) -> Response:
-    return JSONResponse(await ledger.read(views.flow_in_full, flow, caller.reach) | more, status)
+    return JSONResponse(await ledger.read(views.flow_in_full, flow, caller.scope) | more, status)
 
 
 async def _check_quota(ledger: Ledger, caller: Caller, body: Body) -> None:
@@ -46,15 +46,15 @@ async def create_flow(
 async def list_flows(
     ledger: TheLedger, caller: TheCaller, after: After, status: FlowStatus | None = None, limit: PageSize = 50
 ) -> Response:
-    found = await ledger.read(lookups.page, status, limit + 1, after, caller.reach)
-    page = [await ledger.read(views.flow_in_full, flow, caller.reach) for flow in found[:limit]]
+    found = await ledger.read(lookups.page, status, limit + 1, after, caller.scope)
+    page = [await ledger.read(views.flow_in_full, flow, caller.scope) for flow in found[:limit]]
     more = next_cursor(found[-2].created_at, found[-2].seq) if len(found) > limit else {}
     return JSONResponse({"count": len(page), "status": status, "flows": page, **more})
 
 
 @router.get("/{lookup}", responses=answering(responses.Flow))
 async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    return await _answer(ledger, caller, await ledger.read(lookups.find, lookup, caller.reach))
+    return await _answer(ledger, caller, await ledger.read(lookups.find, lookup, caller.scope))
 
 
 @router.patch("/{lookup}", responses=answering(responses.Flow))

@@ -55,7 +55,7 @@ async def list_tasks(
     """Newest first. While there is a `nextCursor`, pass it as `cursor` for the next page."""
     try:
         wanted = listing.Filter(
-            runtime, status, session, ledger.clock() - parse_duration(since) if since else None, caller.reach
+            runtime, status, session, ledger.clock() - parse_duration(since) if since else None, caller.scope
         )
     except ValueError as error:
         raise Invalid(f"since: {error}") from None
@@ -68,7 +68,7 @@ async def list_tasks(
 
 @router.get("/{lookup}", responses=answering(responses.TaskInFull))
 async def show_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    task = await ledger.read(lookups.find, lookup, caller.reach)
+    task = await ledger.read(lookups.find, lookup, caller.scope)
     return JSONResponse(await ledger.read(views.task_in_full, task, with_addresses=caller.token is None))
 
 
@@ -98,7 +98,7 @@ async def cancel_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> R
 async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str, request: Request) -> Response:
     """Up to 50 MiB. The file named `log` is the task's log. Any other is sent with its result."""
     files.check_name(name)
-    await ledger.read(lookups.find, lookup, caller.reach, to_change=True)
+    await ledger.read(lookups.find, lookup, caller.scope, to_change=True)
     with ExitStack() as stack:
         data = stack.enter_context(file_transfers.temporary_file())
         async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
@@ -112,4 +112,4 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
 
 @router.get("/{lookup}/files/{name}", response_class=Response, responses={200: _BYTES})
 async def get_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str) -> Response:
-    return await download(ledger, await ledger.read(lookups.find, lookup, caller.reach), name)
+    return await download(ledger, await ledger.read(lookups.find, lookup, caller.scope), name)

@@ -6,11 +6,11 @@ from functools import partial
 
 from taskbell_client import flushing, location
 from taskbell_client.http_transport import HttpTransport
-from taskbell_client.run import Service
+from taskbell_client.run import Endpoint
 from taskbell_client.transport import Transport, Unreachable
 
 
-def _connect(service: Service | None) -> Transport:
+def _connect(service: Endpoint | None) -> Transport:
     if service is None:
         raise Unreachable("A result for this machine's own ledger waits for `taskbell serve`.")
     return HttpTransport(service.url, service.token)

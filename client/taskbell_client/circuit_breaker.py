@@ -6,7 +6,7 @@ PATIENCE_SECONDS = 2.0
 _SPENT_FOR_SECONDS = 60
 
 
-class Patience:
+class CircuitBreaker:
     def __init__(self) -> None:
         self._spent_until = 0.0
 

@@ -10,11 +10,11 @@ from http import HTTPStatus
 
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import FlowReporter, Reporter
-from taskbell_client.run import Run, Service, now
+from taskbell_client.run import Endpoint, Run, now
 from taskbell_client.spool import Spool
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 
-Connect = Callable[[Service | None], Transport]
+Connect = Callable[[Endpoint | None], Transport]
 
 KEEP_TRYING_SECONDS = 24 * 60 * 60
 _LONGEST_PAUSE_SECONDS = 10
@@ -48,14 +48,14 @@ def flush(
     settle: Callable[[Run], Json] = left_alone,
     *,
     local_only: bool = False,
-    renewed: Service | None = None,
+    renewed: Endpoint | None = None,
 ) -> Flushed:
     """`settle` gives the result of a run whose process died without one.
 
     `renewed` has the token to use for its URL where a run's own is no longer accepted.
     """
     flushed = Flushed()
-    unreachable: set[Service | None] = set()
+    unreachable: set[Endpoint | None] = set()
     for entry in spool.unattended():
         run = entry.run
         if local_only and run.service:
@@ -88,7 +88,7 @@ def flush(
     return flushed
 
 
-def deliver(run: Run, connect: Connect, renewed: Service | None = None) -> list[str]:
+def deliver(run: Run, connect: Connect, renewed: Endpoint | None = None) -> list[str]:
     try:
         with closing(connect(run.service)) as transport:
             return (FlowReporter if run.is_flow else Reporter)(transport, run).deliver()

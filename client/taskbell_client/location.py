@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from taskbell_client import flushing
-from taskbell_client.run import Service
+from taskbell_client.run import Endpoint
 from taskbell_client.spool import Spool
 from taskbell_client.transport import Transport
 
@@ -24,9 +24,9 @@ sys.exit(_main())
 """
 
 
-def service_in_environment() -> Service | None:
+def service_in_environment() -> Endpoint | None:
     url = os.environ.get("TASKBELL_URL", "").strip()
-    return Service(url, os.environ.get("TASKBELL_TOKEN", "").strip()) if url else None
+    return Endpoint(url, os.environ.get("TASKBELL_TOKEN", "").strip()) if url else None
 
 
 def state_folder() -> Path:
@@ -40,7 +40,7 @@ def spool_in(folder: Path) -> Spool:
 
 @dataclass(frozen=True)
 class Location:
-    service: Service | None  # None for the service of this machine.
+    service: Endpoint | None  # None for the service of this machine.
     transport: Transport
     spool: Spool
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from taskbell_client.secret_names import Kind, kind_of, word_set
+from taskbell_client.secret_names import SecretKind, kind_of, word_set
 
 MASK = "[secret]"
 SHORTEST_SECRET = 4
 SHORTEST_GUESSED_SECRET = 8
-_SHORTEST_NUMBER = {Kind.PASSWORD: 6, Kind.TOKEN: 8, Kind.KEY: 12}
+_SHORTEST_NUMBER = {SecretKind.PASSWORD: 6, SecretKind.TOKEN: 8, SecretKind.KEY: 12}
 _TEXT_WIDTH = 8000
 
 _SETTINGS = word_set("""
@@ -61,7 +61,7 @@ def clipped(text: object, width: int = _TEXT_WIDTH) -> str:
     return whole if len(whole) <= width else f"{whole[: width - 1]}…"
 
 
-def _could_be_secret(value: str, kind: Kind) -> bool:
+def _could_be_secret(value: str, kind: SecretKind) -> bool:
     """False for a value that would be masked all over ordinary output, such as `true`, `4096` or a path."""
     if value.lower() in _SETTINGS or is_path(value):
         return False
@@ -69,7 +69,7 @@ def _could_be_secret(value: str, kind: Kind) -> bool:
         return len(value) >= _SHORTEST_NUMBER[kind]
     if len(value) >= SHORTEST_GUESSED_SECRET:
         return True
-    return kind is not Kind.KEY and not value.isalpha() and any(map(str.isalpha, value))
+    return kind is not SecretKind.KEY and not value.isalpha() and any(map(str.isalpha, value))
 
 
 def _spellings_of(line: str) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ def age_of(moment: int) -> Json:
 
 
 @dataclass(frozen=True)
-class Service:
+class Endpoint:
     url: str
     token: str = field(repr=False)
 
@@ -25,7 +25,7 @@ class Service:
 @dataclass
 class Run:
     request: Json
-    service: Service | None = None  # None for the ledger of the state folder that holds the spool.
+    service: Endpoint | None = None  # None for the ledger of the state folder that holds the spool.
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     task_id: str | None = None  # Set, with `attempt`, for a task that the service made and offered.
     attempt: int | None = None
@@ -43,4 +43,4 @@ class Run:
 
     @classmethod
     def from_json(cls, values: Json) -> "Run":
-        return cls(**{**values, "service": values["service"] and Service(**values["service"])})
+        return cls(**{**values, "service": values["service"] and Endpoint(**values["service"])})

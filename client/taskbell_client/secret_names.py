@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 
-class Kind(Enum):
+class SecretKind(Enum):
     PASSWORD = auto()  # Chosen by a person, so it may be short, a word or a number.
     TOKEN = auto()
     KEY = auto()  # The word has everyday meanings too.
@@ -17,13 +17,13 @@ def word_set(text: str) -> frozenset[str]:
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _KINDS = {
-    Kind.PASSWORD: re.compile(
+    SecretKind.PASSWORD: re.compile(
         r".*(?:password|passwd|passphrase|passcode)s?|(?!(?:by|com|sur|over|ask|multi)pass).*pass|.*pwd|pw"
     ),
-    Kind.TOKEN: re.compile(
+    SecretKind.TOKEN: re.compile(
         r".*(?:secret|token|(?:api|access|secret|private|auth|master|app|license)key)|authorization"
     ),
-    Kind.KEY: re.compile(r"keys?|secrets|tokens|credentials?|creds|auth|pat|cookie|webhook|dsn|salt"),
+    SecretKind.KEY: re.compile(r"keys?|secrets|tokens|credentials?|creds|auth|pat|cookie|webhook|dsn|salt"),
 }
 _SECRET_KEYS = word_set("""
     api access secret private auth master app license account signing encryption
@@ -47,7 +47,7 @@ def words_in(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind | None:
+def kind_of(name: str) -> SecretKind | None:
     """The kind of secret that a variable of this name holds, or None if it holds none."""
     words = words_in(name)
     if not words or name in ("PWD", "OLDPWD") or words[0] in _PLAIN_STARTS or words[-1] in _PLAIN_ENDS:
@@ -55,10 +55,10 @@ def kind_of(name: str) -> Kind | None:
     if words[-1] in _ADDRESSES and not {"secret", "webhook"} & set(words):
         return None
     kinds = set(map(_kind_of_word, ["", *words], words))
-    return next((kind for kind in Kind if kind in kinds), None)
+    return next((kind for kind in SecretKind if kind in kinds), None)
 
 
-def _kind_of_word(before: str, word: str) -> Kind | None:
+def _kind_of_word(before: str, word: str) -> SecretKind | None:
     if word in ("key", "keys") and before in _SECRET_KEYS | _PLAIN_KEYS:
-        return Kind.TOKEN if before in _SECRET_KEYS else None
+        return SecretKind.TOKEN if before in _SECRET_KEYS else None
     return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(word)), None)

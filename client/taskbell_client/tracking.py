@@ -13,7 +13,7 @@ from typing import Self
 
 from taskbell_client import flushing
 from taskbell_client.arguments import check_wait
-from taskbell_client.circuit_breaker import Patience
+from taskbell_client.circuit_breaker import CircuitBreaker
 from taskbell_client.location import Location
 from taskbell_client.masking import clipped
 from taskbell_client.outcomes import Cancelled, result_of
@@ -29,7 +29,7 @@ _LONGEST_EXIT_WAIT_SECONDS = 60
 _open: set["Tracked"] = set()
 _sending: set["Tracked"] = set()
 _slots = Slots()
-_patience = Patience()
+_patience = CircuitBreaker()
 
 
 class Tracked(ABC):

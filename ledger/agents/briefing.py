@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ledger.addresses import Address
 from ledger.agents import sessions
 from ledger.delivery import messages, notices
-from ledger.delivery.notices import Kind, Notice
+from ledger.delivery.notices import Notice, NoticeKind
 from ledger.flows import records
 from ledger.flows.records import Flow
 from ledger.tasks import files
@@ -21,7 +21,7 @@ from ledger.transaction import Tx
 
 Record = dict[str, object]
 
-NEWS = (Kind.RESULT, Kind.LATE_RESULT, Kind.FLOW_RESULT, Kind.ALERT, Kind.EVENT)
+NEWS = (NoticeKind.RESULT, NoticeKind.LATE_RESULT, NoticeKind.FLOW_RESULT, NoticeKind.ALERT, NoticeKind.EVENT)
 WITHHELD = "You get its output only if a person replies to its notice."
 _CONTEXT_RESULTS = 10
 
@@ -44,7 +44,7 @@ async def was_started_by_agent(tx: Tx, ref: str | None) -> bool:
 
 async def is_for_agent(tx: Tx, notice: Notice) -> bool:
     """Whether an agent may read all of a notice unasked. An event is a message to the session, and nobody's output."""
-    if notice.kind is Kind.EVENT:
+    if notice.kind is NoticeKind.EVENT:
         return True
     return notice.kind in NEWS and await was_started_by_agent(tx, notice.task_id or notice.flow_id)
 
@@ -83,8 +83,8 @@ async def replied_to(tx: Tx, place: Address, platform_id: str | None) -> str:
     """The work that a person's message is a reply to, with its output, to go before their words."""
     known: list[Record] = []
     for message in await posted_as(tx, place, platform_id):
-        told = await messages.told_by(tx, message)
-        known += [await in_full(tx, notice) for notice in told if notice.kind is not Kind.REPLY]
+        told = await messages.notices_in(tx, message)
+        known += [await in_full(tx, notice) for notice in told if notice.kind is not NoticeKind.REPLY]
         if message.card_ref and not told:
             known += await _behind_card(tx, message.card_ref)
     return f"The message below is a reply to this.\n{quoted(known)}\n\n" if known else ""

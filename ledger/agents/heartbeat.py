@@ -13,7 +13,7 @@ from ledger.agents.sessions import MAIN
 from ledger.agents.turns import Turn
 from ledger.delivery import notices, routing
 from ledger.delivery.notices import Notice
-from ledger.delivery.routing import Accounts, Path
+from ledger.delivery.routing import Accounts, DeliveryPath
 from ledger.directory import direct_session, session_person
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
@@ -25,21 +25,24 @@ _HELD = "state = 'queued' AND relay_until IS NOT NULL"
 
 
 @dataclass(frozen=True)
-class Narrator:
+class HeartbeatAgent:
     """The main agent, as the heartbeat sees it."""
 
     may_talk: Callable[[str, Address, tuple[Address, ...]], bool]  # A person, a place, and the chats around it.
     checklist: str = ""
 
 
-async def offer(tx: Tx, key: str, narrator: Narrator, placed: Sequence[tuple[Notice, Address, Path]]) -> set[int]:
+async def offer(
+    tx: Tx, key: str, heartbeat_agent: HeartbeatAgent, placed: Sequence[tuple[Notice, Address, DeliveryPath]]
+) -> set[int]:
     """Begin a heartbeat turn on those events that it can have, and give their ids."""
     also_in = await turns.chats_around(tx, key)
     fresh = [
         (event, address)
         for event, address, path in placed
         if event.turn_id is None and not (event.tried or event.unsettled) and await briefing.is_for_agent(tx, event)
-        if path is not Path.REQUESTER_DM and narrator.may_talk(session_person(key) or event.requester, address, also_in)
+        if path is not DeliveryPath.REQUESTER_DM
+        and heartbeat_agent.may_talk(session_person(key) or event.requester, address, also_in)
     ]
     if not fresh:
         return set()
@@ -48,7 +51,7 @@ async def offer(tx: Tx, key: str, narrator: Narrator, placed: Sequence[tuple[Not
     events = [event for event, its_address in fresh if (event.requester, its_address) == (first.requester, address)][
         :_EVENTS_PER_TURN
     ]
-    turn = await _begin(tx, key, narrator, session_person(key) or first.requester, address, events, also_in)
+    turn = await _begin(tx, key, heartbeat_agent, session_person(key) or first.requester, address, events, also_in)
     if turn is None:
         return set()
     ids = [event.id for event in events]
@@ -66,13 +69,18 @@ async def start_afresh(tx: Tx) -> None:
     await tx.run("UPDATE agent_sessions SET unheard_beats = 0 WHERE unheard_beats > 0")
 
 
-async def check_list(tx: Tx, narrator: Narrator, accounts: Accounts) -> None:
+async def check_list(tx: Tx, heartbeat_agent: HeartbeatAgent, accounts: Accounts) -> None:
     """Give the owner's checklist a turn, unless one is coming anyway."""
     key = direct_session(tx.people.owner)
     place = await routing.heartbeat_address(tx, key, tx.people.owner, {}, accounts)
     is_pending = await turns.select(tx, f"{turns.OPEN} AND kind = 'heartbeat' AND session_key = :key", key=key)
-    if narrator.checklist and place and not is_pending and narrator.may_talk(tx.people.owner, place[0], ()):
-        await _begin(tx, key, narrator, tx.people.owner, place[0], [])
+    if (
+        heartbeat_agent.checklist
+        and place
+        and not is_pending
+        and heartbeat_agent.may_talk(tx.people.owner, place[0], ())
+    ):
+        await _begin(tx, key, heartbeat_agent, tx.people.owner, place[0], [])
 
 
 async def reply(tx: Tx, turn: Turn, text: str) -> None:
@@ -83,13 +91,13 @@ async def reply(tx: Tx, turn: Turn, text: str) -> None:
         await turns.say(tx, turn, text)
     for event in held:
         place = await routing.place_for(tx, event, await routing.last_known_accounts(tx))
-        is_same_chat = place is not None and place[1] is not Path.REQUESTER_DM
+        is_same_chat = place is not None and place[1] is not DeliveryPath.REQUESTER_DM
         await tx.update("notices", {"id": event.id}, relay_until=None, wakes=True, reply=text if is_same_chat else None)
         if place:
             await notices.address_to(tx, event, *place)
 
 
-async def let_go(tx: Tx, turn_id: int) -> None:
+async def release(tx: Tx, turn_id: int) -> None:
     """The turn is over. What it still holds is posted plainly."""
     await tx.run(f"UPDATE notices SET relay_until = NULL, wakes = TRUE WHERE {_HELD} AND turn_id = :id", id=turn_id)
 
@@ -101,20 +109,20 @@ async def next_deadline(tx: Tx) -> int | None:
 
 async def end_overdue(tx: Tx) -> None:
     for turn_id in await tx.column(f"SELECT DISTINCT turn_id FROM notices WHERE {_HELD} AND relay_until <= :now"):
-        await let_go(tx, turn_id)
+        await release(tx, turn_id)
         await turns.close(tx, turn_id)
 
 
 async def _begin(
     tx: Tx,
     key: str,
-    narrator: Narrator,
+    heartbeat_agent: HeartbeatAgent,
     requester: str,
     address: Address,
     events: Sequence[Notice],
     also_in: tuple[Address, ...] = (),
 ) -> Turn | None:
-    session = await sessions.ensure(tx, key, MAIN, sessions.Kind.CHAT)
+    session = await sessions.ensure(tx, key, MAIN, sessions.SessionKind.CHAT)
     lately = await turns.select(
         tx, "session_key = :key AND kind = 'heartbeat' AND created_at > :since", key=key, since=tx.now - MINUTE
     )
@@ -127,13 +135,13 @@ async def _begin(
             "Tell this chat of the following, briefly and truthfully. Their files are sent with your reply.\n"
             + briefing.quoted([await briefing.in_full(tx, event) for event in events])
         )
-    if narrator.checklist and key == direct_session(tx.people.owner):
-        parts.append(f"The owner's checklist, HEARTBEAT.md:\n{narrator.checklist}")
+    if heartbeat_agent.checklist and key == direct_session(tx.people.owner):
+        parts.append(f"The owner's checklist, HEARTBEAT.md:\n{heartbeat_agent.checklist}")
     if not events:
         parts.append("If nothing needs attention, answer HEARTBEAT_OK and nothing else.")
     return await turns.add(
         tx,
-        turns.Kind.HEARTBEAT,
+        turns.TurnKind.HEARTBEAT,
         key,
         "\n\n".join(parts),
         chat_key=key,

@@ -3,7 +3,7 @@
 from ledger import approvals
 from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents import sessions, turns
-from ledger.agents.turns import Kind, Turn
+from ledger.agents.turns import Turn, TurnKind
 from ledger.delivery.results import Outcome
 from ledger.tasks import attempts, leases
 from ledger.tasks import records as tasks
@@ -38,8 +38,8 @@ async def close_turn(tx: Tx, turn: Turn, failure: str | None = None) -> bool:
     """Someone who spoke is told of a failure. A heartbeat's events just go out plainly."""
     was_open = await turns.close(tx, turn.id)
     await withdraw_questions(tx, turn)
-    await agent_heartbeat.let_go(tx, turn.id)
-    if was_open and failure and turn.kind is Kind.CHAT:
+    await agent_heartbeat.release(tx, turn.id)
+    if was_open and failure and turn.kind is TurnKind.CHAT:
         await turns.say(tx, turn, f"⚠️ {tx.scrub(failure)}")
     return was_open
 

@@ -16,7 +16,7 @@ _HAS_EXPIRED = f"""kind IN ('child', 'cron_run') AND bound_to IS NULL AND update
     AND (kind = 'cron_run' OR NOT EXISTS (SELECT 1 FROM task_runs WHERE child_session_key = session_key))"""
 
 
-class Kind(StrEnum):
+class SessionKind(StrEnum):
     CHAT = "chat"  # The main agent in a DM, group or thread.
     NAMED = "named"  # Cron's `session:ID`.
     CHILD = "child"
@@ -40,7 +40,7 @@ class AgentSession:
 
     @property
     def stays_open(self) -> bool:
-        return self.kind in (Kind.CHAT, Kind.NAMED) or self.bound_to is not None
+        return self.kind in (SessionKind.CHAT, SessionKind.NAMED) or self.bound_to is not None
 
 
 async def select(tx: Tx, condition: str, /, **params: Any) -> list[AgentSession]:
@@ -56,7 +56,7 @@ async def bound_to(tx: Tx, chat_key: str) -> AgentSession | None:
     return next(iter(await select(tx, "bound_to = :key", key=chat_key)), None)
 
 
-async def ensure(tx: Tx, session_key: str, agent: str, kind: Kind, depth: int = 0) -> AgentSession:
+async def ensure(tx: Tx, session_key: str, agent: str, kind: SessionKind, depth: int = 0) -> AgentSession:
     await tx.insert_new(
         "agent_sessions", session_key=session_key, agent=agent, kind=kind, depth=depth, updated_at=tx.now
     )
@@ -66,7 +66,7 @@ async def ensure(tx: Tx, session_key: str, agent: str, kind: Kind, depth: int = 
 
 
 async def new_child(tx: Tx, agent: str, what: str, depth: int = 0) -> AgentSession:
-    return await ensure(tx, f"agent:{agent}:{what}:{tasks.new_id()}{tasks.new_id()}", agent, Kind.CHILD, depth)
+    return await ensure(tx, f"agent:{agent}:{what}:{tasks.new_id()}{tasks.new_id()}", agent, SessionKind.CHILD, depth)
 
 
 async def update(tx: Tx, session_key: str, /, **values: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from ledger.addresses import Address, Origin
 from ledger.agents import sessions
 from ledger.delivery import notices
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.directory import session_person
 from ledger.errors import Conflict
 from ledger.store.base import Row
@@ -19,7 +19,7 @@ MAX_WAITING = 20
 OPEN = "state <> 'done'"
 
 
-class Kind(StrEnum):
+class TurnKind(StrEnum):
     CHAT = "chat"
     HEARTBEAT = "heartbeat"
     TASK = "task"
@@ -28,7 +28,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Turn:
     id: int
-    kind: Kind
+    kind: TurnKind
     session_key: str
     requester_session_key: str  # The chat that it belongs to. For a chat turn, that is its own session.
     requested_by: str
@@ -50,7 +50,7 @@ class Turn:
 def _from_row(row: Row) -> Turn:
     return Turn(
         id=row["id"],
-        kind=Kind(row["kind"]),
+        kind=TurnKind(row["kind"]),
         session_key=row["session_key"],
         requester_session_key=row["requester_session_key"],
         requested_by=row["requested_by"],
@@ -68,7 +68,7 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Turn]:
 
 async def add(
     tx: Tx,
-    kind: Kind,
+    kind: TurnKind,
     session_key: str,
     prompt: str,
     *,
@@ -78,7 +78,7 @@ async def add(
     also_in: tuple[Address, ...] = (),
     task_id: str | None = None,
 ) -> Turn:
-    if kind is Kind.CHAT and len(await select(tx, f"{OPEN} AND session_key = :key", key=session_key)) > MAX_WAITING:
+    if kind is TurnKind.CHAT and len(await select(tx, f"{OPEN} AND session_key = :key", key=session_key)) > MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} messages are already waiting for the agent here, so this one was not taken.")
     row = await tx.insert(
         "agent_turns",
@@ -153,13 +153,13 @@ async def close(tx: Tx, turn_id: int) -> bool:
 async def say(tx: Tx, turn: Turn, text: str, *, file_of: tuple[str, str] | None = None) -> None:
     """Post in the turn's own chat. `file_of` is a task's id and the name of one of its files."""
     task_id, name = file_of or (None, "")
-    await notices.owe(
+    await notices.enqueue(
         tx,
-        notices.Kind.LATE_FILE if file_of else notices.Kind.REPLY,
-        Facts(title=name, ref=task_id or "", text=text, file=name),
+        notices.NoticeKind.LATE_FILE if file_of else notices.NoticeKind.REPLY,
+        NoticePayload(title=name, ref=task_id or "", text=text, file=name),
         session_key=turn.requester_session_key,
         requester=turn.requested_by,
         origin=turn.origin,
         task_id=task_id,
-        turn_id=turn.id if turn.kind is Kind.CHAT else None,
+        turn_id=turn.id if turn.kind is TurnKind.CHAT else None,
     )

@@ -8,11 +8,11 @@ from typing import Any
 from ledger.cron import jobs, watches
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.delivery import notices, results
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.delivery.results import Outcome
 from ledger.errors import Conflict
 from ledger.tasks import ownership
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip
 from ledger.timing import HOUR, spell_duration
@@ -85,28 +85,28 @@ async def is_running(tx: Tx, job: CronJob) -> bool:
     )
 
 
-async def run_ended(tx: Tx, task: Task, facts: Facts) -> bool:
+async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> bool:
     """Record a run's end, and tell whatever its job tells. False if the task is not a run of one of our jobs."""
     if task.created_by != SERVICE:
         return False
     job = await jobs.with_id(tx, task.source_id)
     if job is None:
         if task.status.is_failure or task.notify_policy is not NotifyPolicy.SILENT:
-            await results.tell(tx, task, facts)
+            await results.notify(tx, task, facts)
         return True
     summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
     await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
-    news = await watches.news_of(tx, task, job.watch_key, facts)
+    news = await watches.notice_for(tx, task, job.watch_key, facts)
     # A retry is awaited where the failure was told.
     news = news or (None if task.notify_policy is NotifyPolicy.SILENT else facts)
     if news:
-        await results.tell(tx, task, news, instead=job.failure_to)
+        await results.notify(tx, task, news, instead=job.failure_to)
     has_nothing_to_say = job.payload.kind is PayloadKind.SYSTEM_EVENT or (
         job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
     )
     is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
     if is_announced and (news is None or job.failure_to not in (None, job.origin)):
-        await results.tell(tx, task, facts)
+        await results.notify(tx, task, facts)
     return True
 
 
@@ -138,7 +138,7 @@ async def _tell_of_skips(tx: Tx, job: CronJob) -> None:
         run=run["id"],
     )
     taken = tx.now - run["created_at"]
-    if watches.is_worth_telling(skipped) and (skipped > 1 or taken >= _LONG_RUN):
+    if watches.is_worth_notifying(skipped) and (skipped > 1 or taken >= _LONG_RUN):
         what = f"{skipped} slots in a row were" if skipped > 1 else "A slot was"
         why = f"one run is still going: {run['task_id']}, for {spell_duration(taken)}"
         await _alert(tx, job, f"{what} skipped, because {why}.")
@@ -159,9 +159,9 @@ def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: i
 async def _alert(tx: Tx, job: CronJob, text: str) -> None:
     origin = job.failure_to or job.origin
     requester = job.requester_among(tx.people)
-    session_key = (await ownership.columns(tx, Asking(origin=origin, requester=requester)))["requester_session_key"]
-    facts = Facts(title=job.name, text=text, mentions=[requester])
-    await notices.owe(tx, Kind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)
+    session_key = (await ownership.columns(tx, Requester(origin=origin, requester=requester)))["requester_session_key"]
+    facts = NoticePayload(title=job.name, text=text, mentions=[requester])
+    await notices.enqueue(tx, NoticeKind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)
 
 
 async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:

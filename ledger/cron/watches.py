@@ -5,7 +5,7 @@ from dataclasses import replace
 from ledger import nodes
 from ledger.cron import watch_hosts
 from ledger.delivery import notices, results
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, NotifyPolicy, Status, Task
@@ -38,21 +38,23 @@ async def run_began(tx: Tx, task: Task, key: str, expect: int | None, *, is_watc
         await _note_run(tx, watch, task.created_at)
 
 
-async def run_ended(tx: Tx, task: Task, facts: Facts) -> Task:
+async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task:
     """A silent task that is watched tells its failures and its recovery. Any other tells what its policy says."""
     assert task.watch_key is not None
     watch = await _find(tx, task.watch_key)
     if watch:
         await _note_run(tx, watch, task.ended_at or tx.now)
     if task.notify_policy is not NotifyPolicy.SILENT:
-        return await results.tell(tx, task, facts)
-    news = await news_of(tx, task, task.watch_key, facts, task.lease_node or watch_hosts.UNNAMED)
+        return await results.notify(tx, task, facts)
+    news = await notice_for(tx, task, task.watch_key, facts, task.lease_node or watch_hosts.UNNAMED)
     if watch and watch["stuck_task_id"] == task.task_id:
         news = _with_remark(news or facts, "This is the run that was overdue.")
-    return await results.tell(tx, task, news) if news else task
+    return await results.notify(tx, task, news) if news else task
 
 
-async def news_of(tx: Tx, task: Task, key: str, facts: Facts, host: str = watch_hosts.UNNAMED) -> Facts | None:
+async def notice_for(
+    tx: Tx, task: Task, key: str, facts: NoticePayload, host: str = watch_hosts.UNNAMED
+) -> NoticePayload | None:
     """Count a result towards its host's run of failures, and give the notice that it earns, if any."""
     if task.status is Status.CANCELLED:
         return None
@@ -61,13 +63,13 @@ async def news_of(tx: Tx, task: Task, key: str, facts: Facts, host: str = watch_
     if not task.status.is_failure:
         return _with_remark(facts, await _recovery(tx, key, before)) if before else None
     failures = before + 1
-    if not is_worth_telling(failures):
+    if not is_worth_notifying(failures):
         return None
     streak = f"{failures} failures in a row. " if failures > 1 else ""
     return _with_remark(facts, f"{streak}You will hear again when it recovers, or at failure {failures * _THINNING}.")
 
 
-def is_worth_telling(in_a_row: int) -> bool:
+def is_worth_notifying(in_a_row: int) -> bool:
     told_at = 1
     while told_at < in_a_row:
         told_at *= _THINNING
@@ -79,7 +81,7 @@ async def next_due_at(tx: Tx) -> int | None:
     return at
 
 
-async def tell_overdue(tx: Tx) -> None:
+async def notify_overdue(tx: Tx) -> None:
     """Tell once of a run that has taken longer than the time between runs, and once of runs that have stopped."""
     for watch in await tx.rows("SELECT * FROM watches WHERE due_at <= :now"):
         key, expected = watch["watch_key"], f"is expected every {spell_duration(watch['expect_ms'])}"
@@ -169,12 +171,12 @@ async def _recovery(tx: Tx, key: str, failures: int) -> str:
 
 async def _alert(tx: Tx, watch: Row, text: str) -> None:
     requester = watch["requested_by"]
-    facts = Facts(title=watch["title"], text=text, mentions=[requester])
+    facts = NoticePayload(title=watch["title"], text=text, mentions=[requester])
     origin = tasks.origin_in(watch)
-    await notices.owe(
-        tx, Kind.ALERT, facts, session_key=watch["requester_session_key"], requester=requester, origin=origin
+    await notices.enqueue(
+        tx, NoticeKind.ALERT, facts, session_key=watch["requester_session_key"], requester=requester, origin=origin
     )
 
 
-def _with_remark(facts: Facts, remark: str) -> Facts:
+def _with_remark(facts: NoticePayload, remark: str) -> NoticePayload:
     return replace(facts, remark=f"{facts.remark} {remark}".strip())

@@ -16,7 +16,7 @@ from ledger.transaction import Tx
 UNSENT = "state IN ('pending', 'sending')"
 
 
-class Kind(StrEnum):
+class MessageKind(StrEnum):
     TEXT = "text"
     FILE = "file"
     CARD = "card"
@@ -26,7 +26,7 @@ class Kind(StrEnum):
 class Draft:
     """A message to be. The ledger stores `contents` and never looks inside."""
 
-    kind: Kind
+    kind: MessageKind
     contents: dict[str, Any]
     tells: Sequence[Notice] = ()
     card_ref: str | None = None
@@ -37,7 +37,7 @@ class Draft:
 class Message:
     id: int
     key: str
-    kind: Kind
+    kind: MessageKind
     address: Address
     contents: dict[str, Any]
     card_ref: str | None
@@ -57,7 +57,7 @@ def _from_row(row: Row) -> Message:
     return Message(
         id=row["id"],
         key=row["key"],
-        kind=Kind(row["kind"]),
+        kind=MessageKind(row["kind"]),
         address=Address.parse(row["address"]),
         contents=json.loads(row["contents"]),
         card_ref=row["card_ref"],
@@ -114,7 +114,7 @@ async def drop_unsent_about(tx: Tx, notice_ids: Sequence[int]) -> None:
     )
 
 
-async def told_by(tx: Tx, message: Message) -> list[Notice]:
+async def notices_in(tx: Tx, message: Message) -> list[Notice]:
     return await notices.select(
         tx, "id IN (SELECT notice_id FROM message_notices WHERE message_id = :id) ORDER BY id", id=message.id
     )

@@ -12,7 +12,7 @@ from typing import Any
 
 from ledger.addresses import Address, Origin
 from ledger.delivery import routing
-from ledger.delivery.routing import Path, Setback
+from ledger.delivery.routing import DeliveryPath, FailureKind
 from ledger.directory import board_key
 from ledger.store.base import Row
 from ledger.tasks import timeline
@@ -20,7 +20,7 @@ from ledger.tasks.records import DeliveryStatus, Status
 from ledger.transaction import Tx
 
 
-class Kind(StrEnum):
+class NoticeKind(StrEnum):
     RESULT = "result"
     LATE_RESULT = "late_result"
     LATE_FILE = "late_file"
@@ -32,11 +32,15 @@ class Kind(StrEnum):
 
 
 IS_RESULT = "kind IN ('result', 'late_result')"
-_OTHER_THAN_RESULTS = {Kind.APPROVAL: "the question, ", Kind.ALERT: "an alert, ", Kind.LATE_FILE: "a late file, "}
+_OTHER_THAN_RESULTS = {
+    NoticeKind.APPROVAL: "the question, ",
+    NoticeKind.ALERT: "an alert, ",
+    NoticeKind.LATE_FILE: "a late file, ",
+}
 
 
 @dataclass(frozen=True)
-class Facts:
+class NoticePayload:
     """What a notice says, fixed when it comes to be owed."""
 
     title: str = ""
@@ -56,17 +60,17 @@ class Facts:
 @dataclass(frozen=True)
 class Notice:
     id: int
-    kind: Kind
+    kind: NoticeKind
     task_id: str | None
     flow_id: str | None
     approval_id: str | None
     session_key: str
     requester: str
-    facts: Facts
-    path: Path | None
+    facts: NoticePayload
+    path: DeliveryPath | None
     address: str | None
     meant_for: str | None
-    tried: dict[str, Setback]
+    tried: dict[str, FailureKind]
     unsettled: bool
     created_at: int
     addressed_at: int | None
@@ -81,17 +85,17 @@ def _from_row(tx: Tx, row: Row) -> Notice:
     stored["status"] = stored["status"] and Status(stored["status"])
     return Notice(
         id=row["id"],
-        kind=Kind(row["kind"]),
+        kind=NoticeKind(row["kind"]),
         task_id=row["task_id"],
         flow_id=row["flow_id"],
         approval_id=row["approval_id"],
         session_key=row["session_key"],
         requester=row["requester"],
-        facts=Facts(**stored),
-        path=Path(row["path"]) if row["path"] else None,
+        facts=NoticePayload(**stored),
+        path=DeliveryPath(row["path"]) if row["path"] else None,
         address=row["address"],
         meant_for=row["meant_for"],
-        tried={address: Setback(setback) for address, setback in json.loads(row["tried"] or "{}").items()},
+        tried={address: FailureKind(setback) for address, setback in json.loads(row["tried"] or "{}").items()},
         unsettled=bool(row["unsettled"]),
         created_at=row["created_at"],
         addressed_at=row["addressed_at"],
@@ -105,10 +109,10 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Notice]:
     return [_from_row(tx, row) for row in await tx.rows(f"SELECT * FROM notices WHERE {condition}", **params)]
 
 
-async def owe(
+async def enqueue(
     tx: Tx,
-    kind: Kind,
-    facts: Facts,
+    kind: NoticeKind,
+    facts: NoticePayload,
     *,
     session_key: str,
     requester: str,
@@ -135,7 +139,7 @@ async def owe(
         "created_at": tx.now,
         "unsettled": unsettled,
         "state": "addressed" if address else "queued",
-        "path": Path.DIRECT if address else None,
+        "path": DeliveryPath.DIRECT if address else None,
         "address": str(address) if address else None,
         "addressed_at": tx.now if address else None,
     }
@@ -150,7 +154,7 @@ async def owe(
     return True
 
 
-async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = None, *, wakes: bool = True) -> None:
+async def queue(tx: Tx, notice: Notice, reason: str, setback: FailureKind | None = None, *, wakes: bool = True) -> None:
     """Make a notice a system event. After a `setback`, the heartbeat looks for another place than its last."""
     tried = {address: earlier for address, earlier in notice.tried.items() if address != notice.address}
     if setback and notice.address:
@@ -171,7 +175,7 @@ async def queue(tx: Tx, notice: Notice, reason: str, setback: Setback | None = N
     await note(tx, [notice], "session_queued", reason)
 
 
-async def address_to(tx: Tx, notice: Notice, address: Address, path: Path) -> None:
+async def address_to(tx: Tx, notice: Notice, address: Address, path: DeliveryPath) -> None:
     await tx.update(
         "notices", {"id": notice.id}, state="addressed", address=str(address), path=path, addressed_at=tx.now
     )
@@ -180,8 +184,14 @@ async def address_to(tx: Tx, notice: Notice, address: Address, path: Path) -> No
 async def mark_delivered(tx: Tx, notice: Notice, address: Address) -> None:
     await tx.update("notices", {"id": notice.id}, state="delivered")
     await set_delivery_status(tx, notice, DeliveryStatus.DELIVERED)
-    how = "in the agent's reply" if notice.reply else "directly" if notice.path is Path.DIRECT else "by the heartbeat"
-    whose = "the requester's DM " if notice.path is Path.REQUESTER_DM else ""
+    how = (
+        "in the agent's reply"
+        if notice.reply
+        else "directly"
+        if notice.path is DeliveryPath.DIRECT
+        else "by the heartbeat"
+    )
+    whose = "the requester's DM " if notice.path is DeliveryPath.REQUESTER_DM else ""
     what = _OTHER_THAN_RESULTS.get(notice.kind, "")
     await note(tx, [notice], "delivered", f"{what}{how}, to {whose}{address}")
 
@@ -195,7 +205,7 @@ async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, 
 
 async def set_delivery_status(tx: Tx, notice: Notice, status: DeliveryStatus) -> None:
     """A task's delivery status is that of its latest result."""
-    if notice.kind in (Kind.RESULT, Kind.LATE_RESULT):
+    if notice.kind in (NoticeKind.RESULT, NoticeKind.LATE_RESULT):
         await tx.run(
             f"""UPDATE task_runs SET delivery_status = :status WHERE task_id = :task_id
                AND NOT EXISTS (SELECT 1 FROM notices WHERE task_id = :task_id AND id > :id AND {IS_RESULT})""",

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from ledger import approvals
 from ledger.addresses import Address
 from ledger.delivery import live_cards, messages, notices, question_copies
-from ledger.delivery.messages import UNSENT, Draft, Kind, Message
+from ledger.delivery.messages import UNSENT, Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
-from ledger.delivery.routing import Setback
+from ledger.delivery.routing import FailureKind
 from ledger.transaction import Tx
 
 Compose = Callable[[Tx, Address, Sequence[Notice]], Awaitable[Sequence[Draft]]]
@@ -41,7 +41,7 @@ async def files_due(tx: Tx) -> dict[tuple[str, str], int]:
 async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -> Message | None:
     """The oldest unsent text. It comes back `sending` unless it must first wait or be settled."""
     if message := await _oldest_text(tx, address):
-        return await take_up(tx, message, settle_after)
+        return await resume(tx, message, settle_after)
     # Composed only now, so that whatever piled up during a wait can leave as a digest.
     senders = await _next_in_turn(tx, address)
     waiting = await notices.select(tx, "id IN :ids ORDER BY id", ids=list(senders))
@@ -62,7 +62,7 @@ async def claim_file(tx: Tx, address: Address, sender: str, settle_after: int) -
     first = f"""address = :address AND {UNSENT} AND kind = 'file' AND sender = :sender
         ORDER BY attempts / {_TRIES_IN_A_ROW}, id LIMIT 1"""
     for message in await messages.select(tx, first, address=str(address), sender=sender):
-        return await take_up(tx, message, settle_after)
+        return await resume(tx, message, settle_after)
     return None
 
 
@@ -96,7 +96,7 @@ async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
     return senders
 
 
-async def take_up(tx: Tx, message: Message, settle_after: int) -> Message | None:
+async def resume(tx: Tx, message: Message, settle_after: int) -> Message | None:
     if message.sending and message.node != tx.node:
         # That node may only be frozen, and post its copy after any reading back.
         await _label(tx, message)
@@ -126,8 +126,8 @@ async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
         return
     if message.card_ref:
         await live_cards.record_posted(tx, message.card_ref, platform_id)
-    for notice in await messages.told_by(tx, message):
-        if message.kind is Kind.TEXT:
+    for notice in await messages.notices_in(tx, message):
+        if message.kind is MessageKind.TEXT:
             await notices.mark_delivered(tx, notice, message.address)
             if notice.approval_id:
                 await approvals.mark_shown(tx, notice.approval_id)
@@ -139,11 +139,11 @@ async def record_not_sent(tx: Tx, message: Message, reason: str, retry_in: int, 
     """This attempt certainly posted nothing, though an earlier one may have."""
     doubted_since = message.doubted_since if doubt_remains else None
     await _defer(tx, message, retry_in, doubted_since=doubted_since)
-    await notices.note(tx, await messages.told_by(tx, message), "send_failed", f"{message.address}: {reason}")
+    await notices.note(tx, await messages.notices_in(tx, message), "send_failed", f"{message.address}: {reason}")
 
 
 async def record_unknown(tx: Tx, message: Message, reason: str, retry_in: int) -> Message | None:
-    await notices.note(tx, await messages.told_by(tx, message), "send_unknown", f"{message.address}: {reason}")
+    await notices.note(tx, await messages.notices_in(tx, message), "send_unknown", f"{message.address}: {reason}")
     return await _defer(tx, message, retry_in)
 
 
@@ -166,21 +166,21 @@ async def record_unsettled(tx: Tx, message: Message) -> Message | None:
 
 async def _label(tx: Tx, message: Message) -> None:
     await tx.update("messages", {"id": message.id}, unsettled=True)
-    if message.kind is Kind.TEXT:
-        told = [notice.id for notice in await messages.told_by(tx, message)]
+    if message.kind is MessageKind.TEXT:
+        told = [notice.id for notice in await messages.notices_in(tx, message)]
         await tx.run("UPDATE notices SET unsettled = TRUE WHERE id IN :ids", ids=told)
 
 
-async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, doubt_remains: bool) -> None:
+async def give_up(tx: Tx, message: Message, reason: str, setback: FailureKind, *, doubt_remains: bool) -> None:
     """Stop trying a message's address. What it told goes to the sessions' queues, and takes its files along."""
     if doubt_remains:
         await record_unsettled(tx, message)
     if not (dropped := await messages.update_unsent(tx, message, state="dropped")):
         return
-    told = await messages.told_by(tx, message)
+    told = await messages.notices_in(tx, message)
     if message.card_ref:
         await live_cards.abandon(tx, message.card_ref)
-    elif message.kind is Kind.FILE:
+    elif message.kind is MessageKind.FILE:
         await notices.note(tx, told, "file_refused", f"{message.address}: {reason}")
     elif dropped.is_outdated:
         await question_copies.discard(tx, message)
@@ -193,16 +193,16 @@ async def give_up(tx: Tx, message: Message, reason: str, setback: Setback, *, do
 async def replace_file(tx: Tx, message: Message, reason: str, instead: Draft) -> None:
     """A file was refused for good, so tell the chat where to get it."""
     if await messages.update_unsent(tx, message, doubted_since=None):
-        await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=False)
+        await give_up(tx, message, reason, FailureKind.REFUSED, doubt_remains=False)
         await messages.add(tx, message.address, instead)
 
 
 async def withdraw(tx: Tx, address: Address, reason: str) -> None:
     """Take back everything that waits for an address."""
     for message in await messages.select(tx, f"address = :address AND {UNSENT} ORDER BY id", address=str(address)):
-        await give_up(tx, message, reason, Setback.REFUSED, doubt_remains=message.doubted_since is not None)
+        await give_up(tx, message, reason, FailureKind.REFUSED, doubt_remains=message.doubted_since is not None)
     for notice in await notices.select(tx, "state = 'addressed' AND address = :at ORDER BY id", at=str(address)):
-        await notices.queue(tx, notice, f"{address}: {reason}", Setback.REFUSED)
+        await notices.queue(tx, notice, f"{address}: {reason}", FailureKind.REFUSED)
     await live_cards.abandon_all_at(tx, address)
     await question_copies.abandon_all_at(tx, address)
 
@@ -218,10 +218,10 @@ async def give_up_overdue(tx: Tx) -> None:
     for message in await messages.select(
         tx, f"{UNSENT} AND state = 'pending' AND waiting_since < :before ORDER BY id", before=before
     ):
-        if message.kind is Kind.FILE and not message.is_overdue:
+        if message.kind is MessageKind.FILE and not message.is_overdue:
             # Text may still get through, so the sender will say there how to get the file.
             await _defer(tx, message, 0, overdue=True, waiting_since=tx.now)
         else:
-            await give_up(tx, message, reason, Setback.STALLED, doubt_remains=message.doubted_since is not None)
+            await give_up(tx, message, reason, FailureKind.STALLED, doubt_remains=message.doubted_since is not None)
     for notice in await notices.select(tx, "state = 'addressed' AND addressed_at < :before ORDER BY id", before=before):
-        await notices.queue(tx, notice, f"{notice.address}: {reason}", Setback.STALLED)
+        await notices.queue(tx, notice, f"{notice.address}: {reason}", FailureKind.STALLED)

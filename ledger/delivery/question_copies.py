@@ -2,7 +2,7 @@
 
 from ledger.addresses import Address
 from ledger.delivery import messages
-from ledger.delivery.messages import Kind, Message
+from ledger.delivery.messages import Message, MessageKind
 from ledger.transaction import Tx
 
 _TO_EDIT = "edit_due_at IS NOT NULL AND state = 'sent'"
@@ -16,7 +16,7 @@ async def mark_settled(tx: Tx, approval_id: str) -> None:
                   WHERE notice_id IN (SELECT id FROM notices WHERE approval_id = :id))""",
         id=approval_id,
     ):
-        if message.kind is not Kind.TEXT or message.is_dropped:
+        if message.kind is not MessageKind.TEXT or message.is_dropped:
             continue
         if message.platform_id is None and message.doubted_since is None:
             await discard(tx, message)
@@ -26,7 +26,7 @@ async def mark_settled(tx: Tx, approval_id: str) -> None:
 
 async def discard(tx: Tx, message: Message) -> None:
     """Forget an unsent copy of a settled question, with its files."""
-    told = [notice.id for notice in await messages.told_by(tx, message)]
+    told = [notice.id for notice in await messages.notices_in(tx, message)]
     await messages.drop_unsent_about(tx, told)
     await tx.update("messages", {"id": message.id}, edit_due_at=None)
     await tx.run("DELETE FROM notices WHERE id IN :ids", ids=told)

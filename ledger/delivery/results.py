@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from ledger.addresses import Origin
 from ledger.delivery import notices, routing
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.errors import Conflict
 from ledger.tasks import files, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks.records import DeliveryStatus, Status, Task, Tells
+from ledger.tasks.records import DeliveryStatus, ResultRecipient, Status, Task
 from ledger.text import clip, clip_start, last_lines
 from ledger.transaction import Tx
 
@@ -60,9 +60,9 @@ def no_answer(task: Task, status: Status) -> str:
     return "The agent ended without an answer." if is_expected else ""
 
 
-def facts_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> Facts:
+def payload_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> NoticePayload:
     text, output = text_and_output(task, outcome)
-    return Facts(
+    return NoticePayload(
         title=task.title,
         ref=task.task_id,
         status=outcome.status,
@@ -75,11 +75,11 @@ def facts_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> F
     )
 
 
-async def tell(
+async def notify(
     tx: Tx,
     task: Task,
-    facts: Facts,
-    kind: Kind = Kind.RESULT,
+    facts: NoticePayload,
+    kind: NoticeKind = NoticeKind.RESULT,
     *,
     unsettled: bool = False,
     instead: Origin | None = None,
@@ -89,7 +89,7 @@ async def tell(
         return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
     if task.delivery_status is not DeliveryStatus.PENDING:
         task = await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
-    is_queued = await _owe(tx, task, kind, facts, unsettled=unsettled, instead=instead)
+    is_queued = await _enqueue(tx, task, kind, facts, unsettled=unsettled, instead=instead)
     return await tasks.get(tx, task.task_id) if is_queued else task
 
 
@@ -111,8 +111,8 @@ async def redeliver(tx: Tx, task: Task) -> Task:
         was_waiting = await tx.value(
             "DELETE FROM notices WHERE id = :id AND state = 'queued' RETURNING 1", id=latest.id
         )
-        return await tell(tx, task, latest.facts, latest.kind, unsettled=latest.unsettled or not was_waiting)
-    return await tell(tx, task, facts_of(task, Outcome.of(task), task.ended_at or tx.now))
+        return await notify(tx, task, latest.facts, latest.kind, unsettled=latest.unsettled or not was_waiting)
+    return await notify(tx, task, payload_of(task, Outcome.of(task), task.ended_at or tx.now))
 
 
 async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[files.StoredFile, files.StoredFile | None]:
@@ -122,14 +122,20 @@ async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[fil
     left = f"task_id = :id AND {notices.IS_RESULT} AND state IN ('composed', 'delivered')"
     if is_new and await notices.select(tx, left, id=stored.task_id):
         task = await tasks.get(tx, stored.task_id)
-        await _owe(tx, task, Kind.LATE_FILE, Facts(title=task.title, ref=task.task_id, file=name))
+        await _enqueue(tx, task, NoticeKind.LATE_FILE, NoticePayload(title=task.title, ref=task.task_id, file=name))
     return stored, earlier
 
 
-async def _owe(
-    tx: Tx, task: Task, kind: Kind, facts: Facts, *, unsettled: bool = False, instead: Origin | None = None
+async def _enqueue(
+    tx: Tx,
+    task: Task,
+    kind: NoticeKind,
+    facts: NoticePayload,
+    *,
+    unsettled: bool = False,
+    instead: Origin | None = None,
 ) -> bool:
-    return await notices.owe(
+    return await notices.enqueue(
         tx,
         kind,
         facts,
@@ -138,7 +144,7 @@ async def _owe(
         origin=instead or task.origin,
         task_id=task.task_id,
         unsettled=unsettled,
-        is_for_agent=task.tells in (Tells.AGENT, Tells.FILES)
-        and kind is Kind.RESULT
+        is_for_agent=task.tells in (ResultRecipient.AGENT, ResultRecipient.FILES)
+        and kind is NoticeKind.RESULT
         and task.status is not Status.CANCELLED,
     )

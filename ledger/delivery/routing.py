@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 Accounts = Collection[tuple[str, str]]
 
 
-class Path(StrEnum):
+class DeliveryPath(StrEnum):
     DIRECT = "direct"
     LAST_ROUTE = "last_route"
     REQUESTER_DM = "requester_dm"
 
 
-class Setback(StrEnum):
+class FailureKind(StrEnum):
     """Why an address was given up on. A stalled one is worth going back to when there is no other."""
 
     REFUSED = "refused"
@@ -49,32 +49,35 @@ async def last_known_accounts(tx: Tx) -> Accounts:
     return [(account["channel"], account["account"]) for account in json.loads(stored or "[]")]
 
 
-async def place_for(tx: Tx, event: "Notice", accounts: Accounts) -> tuple[Address, Path] | None:
+async def place_for(tx: Tx, event: "Notice", accounts: Accounts) -> tuple[Address, DeliveryPath] | None:
     """A result that was queued only for an agent's sake still goes to its origin."""
     if event.meant_for and not event.tried:
         origin = Address.parse(event.meant_for)
         if tx.people.session_at(origin) == event.session_key:
-            return origin, Path.DIRECT
+            return origin, DeliveryPath.DIRECT
     return await heartbeat_address(tx, event.session_key, event.requester, event.tried, accounts)
 
 
 async def heartbeat_address(
-    tx: Tx, session_key: str, requester: str, tried: Mapping[str, Setback], accounts: Accounts
-) -> tuple[Address, Path] | None:
+    tx: Tx, session_key: str, requester: str, tried: Mapping[str, FailureKind], accounts: Accounts
+) -> tuple[Address, DeliveryPath] | None:
     """The session's last route, else the requester's own DM, and never anywhere else."""
     own_dms = tx.people.direct_addresses(session_person(session_key))
     requester_route = await last_routes.last_route(tx, direct_session(requester))
     candidates = [
-        (await last_routes.last_route(tx, session_key), Path.LAST_ROUTE),
-        *((address, Path.LAST_ROUTE) for address in own_dms),
-        *((address, Path.REQUESTER_DM) for address in (requester_route, *tx.people.direct_addresses(requester))),
+        (await last_routes.last_route(tx, session_key), DeliveryPath.LAST_ROUTE),
+        *((address, DeliveryPath.LAST_ROUTE) for address in own_dms),
+        *(
+            (address, DeliveryPath.REQUESTER_DM)
+            for address in (requester_route, *tx.people.direct_addresses(requester))
+        ),
     ]
-    usable: dict[str, tuple[Address, Path]] = {}
+    usable: dict[str, tuple[Address, DeliveryPath]] = {}
     for candidate, path in candidates:
         if candidate and (address := through_known_account(candidate, accounts)):
             usable.setdefault(str(address), (address, path))
     untried = [written for written in usable if written not in tried]
-    stalled = [written for written, setback in tried.items() if setback is Setback.STALLED and written in usable]
+    stalled = [written for written, setback in tried.items() if setback is FailureKind.STALLED and written in usable]
     return next((usable[written] for written in untried + stalled), None)
 
 

@@ -2,9 +2,9 @@
 
 from ledger.addresses import Origin
 from ledger.agents import heartbeat as agent_heartbeat
-from ledger.agents.heartbeat import Narrator
+from ledger.agents.heartbeat import HeartbeatAgent
 from ledger.delivery import notices, routing
-from ledger.delivery.notices import Facts, Kind, Notice
+from ledger.delivery.notices import Notice, NoticeKind, NoticePayload
 from ledger.delivery.routing import Accounts
 from ledger.directory import direct_session, session_person
 from ledger.errors import Invalid, TooLarge
@@ -20,8 +20,14 @@ async def add(tx: Tx, text: str, session_key: str | None = None, *, wakes: bool 
         raise Invalid("An event needs some text.")
     key = tx.people.checked_key(session_key) if session_key else direct_session(tx.people.owner)
     requester = session_person(key) or tx.people.owner
-    await notices.owe(
-        tx, Kind.EVENT, Facts(text=text), session_key=key, requester=requester, origin=Origin(), wakes=wakes
+    await notices.enqueue(
+        tx,
+        NoticeKind.EVENT,
+        NoticePayload(text=text),
+        session_key=key,
+        requester=requester,
+        origin=Origin(),
+        wakes=wakes,
     )
     return tx.people.public_key(key)
 
@@ -36,7 +42,7 @@ async def sessions_with_events(tx: Tx, *, woken_only: bool) -> list[str]:
     return await tx.column(f"SELECT DISTINCT session_key FROM notices WHERE state = 'queued' {woken}")
 
 
-async def beat(tx: Tx, session_key: str, accounts: Accounts, narrator: Narrator | None = None) -> None:
+async def beat(tx: Tx, session_key: str, accounts: Accounts, heartbeat_agent: HeartbeatAgent | None = None) -> None:
     """Move a session's events to the outbox, or to its agent. Those with nowhere to go stay, and ask for no wake."""
     placed = []
     for event in await notices.select(
@@ -46,7 +52,7 @@ async def beat(tx: Tx, session_key: str, accounts: Accounts, narrator: Narrator 
             placed.append((event, *place))
         elif routing.is_orphaned(tx, session_key, event.requester):
             await notices.set_delivery_status(tx, event, DeliveryStatus.PARENT_MISSING)
-    held = await agent_heartbeat.offer(tx, session_key, narrator, placed) if narrator else set()
+    held = await agent_heartbeat.offer(tx, session_key, heartbeat_agent, placed) if heartbeat_agent else set()
     for event, address, path in placed:
         if event.id not in held:
             await notices.address_to(tx, event, address, path)

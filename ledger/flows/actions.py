@@ -8,7 +8,7 @@ from ledger.approvals import Approval
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, lookup, managed, records, transitions
 from ledger.flows.records import Flow
-from ledger.tasks.lookup import Reach
+from ledger.tasks.lookup import Scope
 from ledger.transaction import Tx
 
 
@@ -24,11 +24,11 @@ async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
     return await _move_on(tx, await transitions.add_signal(tx, flow, event, payload))
 
 
-async def find_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
+async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
     """Only its own id names a later question, since whoever types the flow's may mean the one before."""
-    approval = await _reach_approval(tx, typed, name, reach)
+    approval = await _reach_approval(tx, typed, name, scope)
     is_exact = typed.strip().lower() == approval.approval_id
-    if not (is_exact or approval.decision) and await approvals.has_a_forerunner(tx, approval):
+    if not (is_exact or approval.decision) and await approvals.has_earlier(tx, approval):
         raise Conflict(
             f"An earlier question is settled, and the open one is {approval.title}. "
             f"To answer that, give its own id: {approval.approval_id}."
@@ -36,14 +36,14 @@ async def find_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval
     return approval
 
 
-async def _reach_approval(tx: Tx, typed: str, name: str, reach: Reach) -> Approval:
+async def _reach_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
     """An approver reaches an approval from anywhere. Others learn of it only where they can see what it is for."""
     approval = await approvals.find(tx, tx.scrub(typed).strip().lower())
     if approval and approvals.may_decide(tx, approval, name):
         return approval
     try:
         subject = await lookup.find_task_or_flow(
-            tx, (approval and (approval.flow_id or approval.task_id)) or typed, reach, to_change=True
+            tx, (approval and (approval.flow_id or approval.task_id)) or typed, scope, to_change=True
         )
     except NotFound:
         raise NotFound(f"There is nothing to approve with the id {tx.scrub(typed)[:80]}.") from None

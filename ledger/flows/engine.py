@@ -11,7 +11,7 @@ from typing import Any
 from ledger import approvals, nodes
 from ledger.agents.sessions import MAIN
 from ledger.approvals import Approval
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.delivery.results import Outcome
 from ledger.directory import People
 from ledger.errors import Conflict, Invalid
@@ -22,7 +22,7 @@ from ledger.tasks import attempts, creation, files, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import spell_duration
@@ -40,7 +40,7 @@ def check_approvers(plan: Plan, people: People, requester: str) -> None:
             )
 
 
-async def start(tx: Tx, plan: Plan, asking: Asking, *, for_run: Task | None = None, shows_card: bool = True) -> Flow:
+async def start(tx: Tx, plan: Plan, asking: Requester, *, for_run: Task | None = None, shows_card: bool = True) -> Flow:
     """`for_run` is a cron run, which then ends with the flow and tells its result."""
     check_approvers(plan, tx.people, asking.requester or (for_run.requested_by if for_run else tx.people.owner))
     if plan.pool and await _count_in(tx, plan.pool, "'queued'") >= attempts.MAX_WAITING:
@@ -194,7 +194,7 @@ class _Move:
         )
         new = NewTask(
             f"{one_line(flow.title, 50)} › {step.id}",
-            Asking(created_by=SERVICE),
+            Requester(created_by=SERVICE),
             notify_policy=NotifyPolicy.SILENT,
             flow=flow,
             parent=await tasks.get(self._tx, flow.source_task_id) if flow.source_task_id else None,
@@ -279,7 +279,7 @@ class _Move:
         task_id: str | None = self._state["steps"].get(step_id, {}).get("taskId")
         return task_id
 
-    async def _question(self, step: Step, gate: Gate) -> Facts:
+    async def _question(self, step: Step, gate: Gate) -> NoticePayload:
         tx, plan = self._tx, self._plan
         source = step if step.launch else next((each for each in plan.steps if each.id == step.input_step), None)
         scrub = tx.scrub.including([*plan.secrets, *plan.secrets_of([source or step], os.environ)])
@@ -292,4 +292,4 @@ class _Move:
         if file and (is_cut or len(preview) > _PREVIEW_WIDTH):
             preview = f"(Only the start of its {file.size:,} bytes is shown.)\n{clip(preview, _PREVIEW_WIDTH)}"
         prompt = clip(scrub(gate.prompt), _PREVIEW_WIDTH)
-        return Facts(f"{one_line(self._flow.title, 50)} › {step.id}", text=prompt, output=preview)
+        return NoticePayload(f"{one_line(self._flow.title, 50)} › {step.id}", text=prompt, output=preview)

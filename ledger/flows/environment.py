@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ledger.errors import Invalid
 from taskbell_client.masking import MASK, secret_values
-from taskbell_client.secret_names import Kind, kind_of
+from taskbell_client.secret_names import SecretKind, kind_of
 
 MAX_VALUE = 100_000  # The kernel takes no variable over 128 KiB.
 MAX_TOTAL = 1024 * 1024
@@ -24,7 +24,7 @@ def shown(values: Mapping[str, str]) -> dict[str, str]:
     """The values, with the secret ones masked. A password is masked even if it is too plain to look for in output."""
     secrets = set(secret_values(values))
     return {
-        name: MASK if value and (value in secrets or kind_of(name) is Kind.PASSWORD) else value
+        name: MASK if value and (value in secrets or kind_of(name) is SecretKind.PASSWORD) else value
         for name, value in values.items()
     }
 

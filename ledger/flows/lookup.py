@@ -10,7 +10,7 @@ from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
 from ledger.scrubbing import printable
 from ledger.tasks import lookup as task_lookup
 from ledger.tasks.listing import Counts
-from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Reach
+from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Scope
 from ledger.tasks.records import Task
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -19,15 +19,15 @@ _CANDIDATES = 6
 _OWNED = "board_key = :board AND :key IN (board_key, owner_key)"
 
 
-async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Flow:
+async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: bool = False) -> Flow:
     """Take an id, its start, an approval's id or an owner's session key. A change never guesses among live flows."""
     lookup = printable(lookup).strip()
     key = tx.people.stored_key(lookup)
-    params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "after": lookup.lower() + "~", "key": key}
+    params = {**scope.params, "typed": lookup, "lower": lookup.lower(), "after": lookup.lower() + "~", "key": key}
 
     async def matching(condition: str, limit: int) -> list[Flow]:
         return await records.select(
-            tx, f"{condition} AND {reach.on_flows} {NEWEST_FIRST} LIMIT {limit}", board=board_key(key), **params
+            tx, f"{condition} AND {scope.on_flows} {NEWEST_FIRST} LIMIT {limit}", board=board_key(key), **params
         )
 
     async def in_session(among: str) -> list[Flow]:
@@ -37,7 +37,7 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     found = (
         await matching("flow_id IN (:typed, :lower)", 1)
         or await matching("flow_id = (SELECT flow_id FROM approvals WHERE approval_id = :lower)", 1)
-        or (reach.own_first and await in_session(NOT_A_TOKENS))
+        or (scope.own_first and await in_session(NOT_A_TOKENS))
         or await in_session("TRUE")
         or await matching("flow_id >= :lower AND flow_id < :after", _CANDIDATES if lookup else 0)
     )
@@ -52,20 +52,20 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     return found[0]
 
 
-async def find_task_or_flow(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Task | Flow:
+async def find_task_or_flow(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: bool = False) -> Task | Flow:
     try:
-        return await task_lookup.find(tx, lookup, reach, to_change=to_change)
+        return await task_lookup.find(tx, lookup, scope, to_change=to_change)
     except NotFound:
         with suppress(NotFound):
-            return await find(tx, lookup, reach, to_change=to_change)
+            return await find(tx, lookup, scope, to_change=to_change)
         raise
 
 
 async def page(
-    tx: Tx, status: FlowStatus | None, limit: int, after: tuple[int, int] | None = None, reach: Reach = EVERYTHING
+    tx: Tx, status: FlowStatus | None, limit: int, after: tuple[int, int] | None = None, scope: Scope = EVERYTHING
 ) -> list[Flow]:
-    conditions = [reach.on_flows, *(["status = :status"] if status else [])]
-    params: dict[str, Any] = {**reach.params, "status": status, "limit": limit}
+    conditions = [scope.on_flows, *(["status = :status"] if status else [])]
+    params: dict[str, Any] = {**scope.params, "status": status, "limit": limit}
     if after:
         conditions.append("(created_at, seq) < (:after_at, :after_seq)")
         params |= {"after_at": after[0], "after_seq": after[1]}

@@ -12,7 +12,7 @@ from ledger.transaction import Tx
 _NO_RESULT = "It ended without a result."
 
 
-async def task_made(tx: Tx, task: Task) -> Task:
+async def task_created(tx: Tx, task: Task) -> Task:
     """An agent's task with an end to deliver gets a flow that mirrors it."""
     if (
         task.parent_flow_id

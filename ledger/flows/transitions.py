@@ -6,14 +6,14 @@ from typing import Any
 
 from ledger import approvals
 from ledger.delivery import live_cards, notices, results
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Invalid, TooLarge
 from ledger.flows import records
 from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
 from ledger.tasks import ownership, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAX_TASK_BYTES, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
@@ -21,7 +21,7 @@ MAX_SIGNALS = 100
 
 
 async def create(
-    tx: Tx, goal: str, controller_id: str, asking: Asking, parent: Task | None = None, **values: Any
+    tx: Tx, goal: str, controller_id: str, asking: Requester, parent: Task | None = None, **values: Any
 ) -> Flow:
     if len(goal.encode(errors="replace")) > MAX_TASK_BYTES:
         raise TooLarge("A flow's goal is limited to 256 KiB.")
@@ -135,7 +135,7 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
         output = printed or output
     else:
         text, output = "\n".join(filter(None, (text, output))), None
-    facts = Facts(
+    facts = NoticePayload(
         title=flow.title,
         ref=flow.flow_id,
         status=outcome.status,
@@ -146,9 +146,9 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
         retry=flow.can_be_retried,
         mentions=[flow.requested_by] if flow.asked_in_chat or outcome.status.is_failure else [],
     )
-    await notices.owe(
+    await notices.enqueue(
         tx,
-        Kind.FLOW_RESULT,
+        NoticeKind.FLOW_RESULT,
         facts,
         session_key=flow.requester_session_key,
         requester=flow.requested_by,

@@ -17,7 +17,7 @@ import asyncpg
 from ledger.errors import Unavailable
 from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, REVISION, Query, Row, Store, needs_migration
 from ledger.store.postgres_connection import APPLICATION, connect, explained, refuse_shared_sessions
-from ledger.store.postgres_watchdog import SilenceWatch
+from ledger.store.postgres_watchdog import Watchdog
 from ledger.timing import SECOND, spell_duration, system_clock
 
 WRITE_LOCK = int.from_bytes(b"taskbell")
@@ -50,7 +50,7 @@ class PostgresStore(Store):
         self._url = url
         self._pool: asyncpg.Pool | None = None
         self._connecting = asyncio.Lock()
-        self._silence = SilenceWatch(self._connect)
+        self._silence = Watchdog(self._connect)
         self._holder: asyncpg.Connection | None = None
         self._held: set[str] = set()
         self._clock_was_right_at = 0

@@ -13,12 +13,12 @@ from ledger.store.base import LOCK_WAIT_SECONDS
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = LOCK_WAIT_SECONDS + 1  # So that waiting for the write lock costs no second connection.
+_TIMEOUT_SECONDS = LOCK_WAIT_SECONDS + 1  # So that waiting for the write lock costs no second connection.
 _ASKING_SECONDS = 5
 _IS_AT_WORK = "SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = $1"
 
 
-class SilenceWatch:
+class Watchdog:
     def __init__(self, connect: Callable[[], Awaitable[asyncpg.Connection]]) -> None:
         self._connect = connect
         self._watched: WeakSet[asyncpg.Connection] = WeakSet()
@@ -34,7 +34,7 @@ class SilenceWatch:
             nonlocal inquiry
             inquiry = asyncio.create_task(self._end_if_silent(connection))
 
-        alarm = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, inquire)
+        alarm = asyncio.get_running_loop().call_later(_TIMEOUT_SECONDS, inquire)
         try:
             return await request
         except asyncio.CancelledError:
@@ -52,7 +52,7 @@ class SilenceWatch:
 
     async def _end_if_silent(self, connection: asyncpg.Connection) -> None:
         while await self._is_at_work(connection):  # noqa: ASYNC110 - only the server knows, and it must be asked
-            await asyncio.sleep(_PATIENCE_SECONDS)
+            await asyncio.sleep(_TIMEOUT_SECONDS)
         # The others took the same way, and each would cost its next user as long a wait.
         for each in list(self._watched):
             each.terminate()

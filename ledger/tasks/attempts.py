@@ -186,18 +186,18 @@ async def _in_state(tx: Tx, state: str) -> list[Attempt]:
     return list(map(_from_row, rows))
 
 
-async def step_aside(tx: Tx, task_id: str) -> None:
+async def release_slot(tx: Tx, task_id: str) -> None:
     await tx.update("task_launches", {"task_id": task_id}, stepped_aside=True)
 
 
-async def may_rejoin(tx: Tx, attempt: Attempt) -> bool:
+async def has_free_slot(tx: Tx, attempt: Attempt) -> bool:
     busy = (
         f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND pool = :pool AND state = 'claimed' AND NOT stepped_aside"
     )
     return bool(await tx.value(busy, pool=attempt.pool.name) < attempt.pool.size)
 
 
-async def rejoin(tx: Tx, task_id: str) -> None:
+async def retake_slot(tx: Tx, task_id: str) -> None:
     await tx.update("task_launches", {"task_id": task_id}, stepped_aside=False)
 
 
@@ -277,7 +277,7 @@ async def close(tx: Tx, task: Task) -> str:
     return f"This was attempt {row['attempt']}. The one before {row['setback']}"
 
 
-async def unheard_of(tx: Tx) -> list[tuple[Task, int]]:
+async def stalled(tx: Tx) -> list[tuple[Task, int]]:
     """This node's attempts whose holders have stopped reporting, with their numbers. It must stop their processes."""
     return await _silent(tx, [tx.node])
 

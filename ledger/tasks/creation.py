@@ -10,8 +10,8 @@ from ledger.flows.records import Flow
 from ledger.tasks import attempts, ownership, timeline, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool
-from ledger.tasks.ownership import Asking
-from ledger.tasks.records import MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Status, Task, Tells
+from ledger.tasks.ownership import Requester
+from ledger.tasks.records import MAX_TASK_BYTES, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Status, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -31,7 +31,7 @@ class Lease:
 @dataclass(frozen=True)
 class NewTask:
     task: str
-    asking: Asking
+    asking: Requester
     label: str | None = None
     runtime: Runtime = Runtime.CLI
     notify_policy: NotifyPolicy | None = None
@@ -45,7 +45,7 @@ class NewTask:
     lease: Lease | None = None
     timeout: int | None = None
     launch: tuple[Launch, Pool] | None = None
-    tells: Tells | None = None
+    tells: ResultRecipient | None = None
     only_failures: bool = False
     expect_every: int | None = None
     host: str | None = None  # The machine that does the work, if the lease does not name it.
@@ -117,7 +117,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
             tx, task, watch_key, new.expect_every, is_watched=is_watched, is_ephemeral=new.ephemeral_host
         )
     await live_cards.mark_outdated(tx, task)
-    return await task_hooks.task_made(tx, task)
+    return await task_hooks.task_created(tx, task)
 
 
 async def continuation(tx: Tx, task: Task) -> Task:
@@ -127,7 +127,7 @@ async def continuation(tx: Tx, task: Task) -> Task:
     return task
 
 
-def like(task: Task, asking: Asking) -> NewTask:
+def like(task: Task, asking: Requester) -> NewTask:
     """The same work once more, linked to the ended task, and with its origin unless `asking` names another."""
     return NewTask(
         task.task,
@@ -147,7 +147,7 @@ async def continue_lost(tx: Tx, lost: Task) -> Task:
     await tasks.update(tx, lost, idempotency_key=None)
     lease = Lease(lost.lease_ms, lost.lease_holder, lost.lease_node, lost.pid) if lost.lease_ms else None
     new = replace(
-        like(lost, Asking(created_by=lost.created_by, idempotency_key=lost.idempotency_key)),
+        like(lost, Requester(created_by=lost.created_by, idempotency_key=lost.idempotency_key)),
         flow=await task_hooks.live_managed_flow(tx, lost),
         run_id=lost.run_id,
         lease=lease,

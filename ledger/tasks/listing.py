@@ -9,7 +9,7 @@ from ledger.directory import board_key
 from ledger.scrubbing import printable
 from ledger.tasks import newest
 from ledger.tasks import records as tasks
-from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, Reach
+from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, Scope
 from ledger.tasks.newest import Time
 from ledger.tasks.records import ACTIVE, UNSUCCESSFUL, Runtime, Status, Task
 from ledger.timing import MINUTE
@@ -35,7 +35,7 @@ class Filter:
     status: Status | None = None
     session: str | None = None
     since: int | None = None
-    reach: Reach = EVERYTHING
+    scope: Scope = EVERYTHING
     among: tuple[Status, ...] = ()
     text: str = ""
     ended_since: int | None = None  # Bounds `last_ended` alone.
@@ -111,7 +111,7 @@ class Board:
 def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
     key = tx.people.stored_key(wanted.session or "")
     conditions = {
-        wanted.reach.on_tasks: True,
+        wanted.scope.on_tasks: True,
         "runtime = :runtime": wanted.runtime,
         "status = :status": wanted.status,
         "status IN :among": wanted.among,
@@ -121,7 +121,7 @@ def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
         "created_at >= :since": wanted.since,
         f"({_HAS_TEXT})": wanted.text,
     }
-    params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.reach.params}
+    params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.scope.params}
     params |= {"key": key, "among": list(wanted.among), "pattern": _containing(wanted.text)}
     return " AND ".join(condition for condition, used in conditions.items() if used), params
 

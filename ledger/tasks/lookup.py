@@ -19,7 +19,7 @@ NOT_A_TOKENS = "substr(created_by, 1, 6) <> 'token:'"
 
 
 @dataclass(frozen=True)
-class Reach:
+class Scope:
     """A condition on tasks or flows, with `{id}` for their id. Outside it, an id answers as an unknown one does."""
 
     condition: str = "TRUE"
@@ -35,11 +35,11 @@ class Reach:
         return self.condition.format(id="flow_runs.flow_id")
 
     @classmethod
-    def of_creator(cls, creator: str) -> "Reach":
+    def of_creator(cls, creator: str) -> "Scope":
         return cls("created_by = :reach_creator", {"reach_creator": creator})
 
     @classmethod
-    def of_chat(cls, session_key: str, dm_of: str | None = None) -> "Reach":
+    def of_chat(cls, session_key: str, dm_of: str | None = None) -> "Scope":
         """The tasks of a session, those that it was told of, and in a DM those that its person asked for."""
         condition = """(
             :reach_key IN (owner_key, board_key, requester_session_key) OR requested_by = :reach_person
@@ -49,11 +49,11 @@ class Reach:
         return cls(condition, {"reach_key": session_key, "reach_person": dm_of, "reach_told": told})
 
 
-EVERYTHING = Reach()
-OPERATOR_AS_REPORTER = Reach(own_first=True)
+EVERYTHING = Scope()
+OPERATOR_AS_REPORTER = Scope(own_first=True)
 
 
-async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: bool = False) -> Task:
+async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: bool = False) -> Task:
     """Take an id, a run id, a session key or the start of an id. A change never guesses among active tasks.
 
     A reporter token chooses its own run ids and keys, so for the operator they never hide another task.
@@ -62,13 +62,13 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
     if not lookup:
         raise NotFound("Say which task: give its id.")
     for task_id in dict.fromkeys((lookup, lookup.lower())):
-        for task in await tasks.select(tx, f"task_id = :id AND {reach.on_tasks}", id=task_id, **reach.params):
+        for task in await tasks.select(tx, f"task_id = :id AND {scope.on_tasks}", id=task_id, **scope.params):
             return task
-    params = {**reach.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}
+    params = {**scope.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}
     params["after"] = lookup.lower() + "~"
 
     async def matching(parts: Iterable[str], limit: int, among: str = "TRUE") -> list[Task]:
-        return await newest.of_any(tx, parts, f"{reach.on_tasks} AND {among}", "created_at", limit, **params)
+        return await newest.of_any(tx, parts, f"{scope.on_tasks} AND {among}", "created_at", limit, **params)
 
     async def named(among: str = "TRUE", *, by_session: bool = True) -> list[Task]:
         in_session = ":key IN (requester_session_key, owner_key)" if by_session else "FALSE"
@@ -78,8 +78,8 @@ async def find(tx: Tx, lookup: str, reach: Reach = EVERYTHING, *, to_change: boo
         return found or await matching(parts, 1, among)
 
     by_start = ["task_id >= :lower AND task_id < :after"]
-    is_operators = reach.condition == EVERYTHING.condition
-    found = await named(NOT_A_TOKENS, by_session=reach.own_first) if is_operators else []
+    is_operators = scope.condition == EVERYTHING.condition
+    found = await named(NOT_A_TOKENS, by_session=scope.own_first) if is_operators else []
     if not found and (found := await named()) and is_operators and to_change:
         found += [task for task in await matching(by_start, _CANDIDATES, NOT_A_TOKENS) if task not in found]
     found = found or await matching(by_start, _CANDIDATES)

@@ -14,7 +14,7 @@ from ledger.transaction import Tx
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking:
+class Requester:
     """Who asks, and where. Whatever is missing comes from a parent, or else from the owner and their DM."""
 
     origin: Origin = field(default_factory=Origin)
@@ -30,7 +30,7 @@ class Asking:
         return bool(self.origin or self.session_key)
 
 
-async def columns(tx: Tx, asking: Asking, parent: Task | Flow | None = None) -> dict[str, Any]:
+async def columns(tx: Tx, asking: Requester, parent: Task | Flow | None = None) -> dict[str, Any]:
     requester = asking.requester or (parent.requested_by if parent else tx.people.owner)
     origin = await chat_moves.current_origin(tx, asking.origin)
     if asking.session_key:

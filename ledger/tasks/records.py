@@ -64,7 +64,7 @@ class NotifyPolicy(StrEnum):
     SILENT = "silent"
 
 
-class Tells(StrEnum):
+class ResultRecipient(StrEnum):
     """Who gets the result of work that an agent started, before any chat does."""
 
     AGENT = "agent"

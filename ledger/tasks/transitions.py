@@ -8,13 +8,13 @@ from ledger import approvals, nodes
 from ledger.cron import runs as cron_runs
 from ledger.cron import watches
 from ledger.delivery import live_cards, notices, results
-from ledger.delivery.notices import Facts, Kind
+from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.delivery.results import Outcome
 from ledger.errors import Conflict
 from ledger.flows import task_hooks
 from ledger.tasks import attempts, files, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Runtime, Status, Task, Tells
+from ledger.tasks.records import DeliveryStatus, NotifyPolicy, ResultRecipient, Runtime, Status, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -122,11 +122,11 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
     await timeline.record(tx, task.task_id, "late_result", detail)
     if given_up and outcome.status is not task.status:
         told = {notice.kind for notice in await notices.select(tx, "task_id = :id", id=task.task_id)}
-        if Kind.RESULT in told and Kind.LATE_RESULT not in told:
+        if NoticeKind.RESULT in told and NoticeKind.LATE_RESULT not in told:
             remark = f"This result came after the task was reported {task.status.spoken}."
             facts = await _facts(tx, task, outcome, at or tx.now, remark)
             task = await tasks.update(tx, task, cleanup_after=tx.now + tx.timing.keep)
-            task = await results.tell(tx, task, facts, Kind.LATE_RESULT)
+            task = await results.notify(tx, task, facts, NoticeKind.LATE_RESULT)
     return task
 
 
@@ -157,10 +157,10 @@ async def show_change(tx: Tx, task: Task) -> None:
     await task_hooks.task_changed(tx, task)
 
 
-async def _facts(tx: Tx, task: Task, outcome: Outcome, at: int, remark: str = "") -> Facts:
+async def _facts(tx: Tx, task: Task, outcome: Outcome, at: int, remark: str = "") -> NoticePayload:
     if host := await nodes.remote_host(tx, task):
         remark = f"On {host}. {remark}".strip()
-    return results.facts_of(task, outcome, at, remark)
+    return results.payload_of(task, outcome, at, remark)
 
 
 async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
@@ -169,13 +169,13 @@ async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
     if task.runtime is Runtime.CRON and await cron_runs.run_ended(tx, task, facts):
         return await tasks.get(tx, task.task_id)
     speaks_for_it = "task_id = :id AND status IN ('queued', 'running', 'cancelled')"
-    if task.tells == Tells.PARENT and await tasks.select(tx, speaks_for_it, id=task.parent_task_id):
+    if task.tells == ResultRecipient.PARENT and await tasks.select(tx, speaks_for_it, id=task.parent_task_id):
         return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
-    if task.tells == Tells.FILES:
-        return await results.tell(tx, task, facts)
+    if task.tells == ResultRecipient.FILES:
+        return await results.notify(tx, task, facts)
     if task.watch_key:
         return await watches.run_ended(tx, task, facts)
-    return task if task.notify_policy is NotifyPolicy.SILENT else await results.tell(tx, task, facts)
+    return task if task.notify_policy is NotifyPolicy.SILENT else await results.notify(tx, task, facts)
 
 
 async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
@@ -186,7 +186,7 @@ async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
     given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
     for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
         if task.status.is_failure or is_mute or child.status.is_failure or await files.attachments(tx, child.task_id):
-            await results.tell(tx, child, await _facts(tx, child, Outcome.of(child), child.ended_at or tx.now))
+            await results.notify(tx, child, await _facts(tx, child, Outcome.of(child), child.ended_at or tx.now))
 
 
 async def _cancel_descendants(tx: Tx, task: Task) -> None:

@@ -4,10 +4,10 @@ from tests.adapters.harness import PLATFORMS, running
 
 
 @pytest.fixture(params=PLATFORMS)
-async def bench(request):
+async def harness(request):
     """Every platform in turn. A module about one platform overrides this."""
-    async with running(request.param) as bench:
-        yield bench
+    async with running(request.param) as harness:
+        yield harness
 
 
 @pytest.fixture

@@ -99,7 +99,7 @@ class RecordingHost:
         self.moves.append((str(old), str(new)))
 
 
-class Bench:
+class AdapterHarness:
     def __init__(self, fake, account="default", **settings):
         platform = PLATFORMS[fake.name]
         self.user, self.chat, self.thread = platform.user, platform.chat, platform.thread
@@ -150,8 +150,8 @@ class Bench:
 
 @asynccontextmanager
 async def running(name):
-    async with PLATFORMS[name].fake() as fake, Bench(fake) as bench:
-        yield bench
+    async with PLATFORMS[name].fake() as fake, AdapterHarness(fake) as harness:
+        yield harness
 
 
 async def failure_of(call):

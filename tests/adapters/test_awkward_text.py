@@ -37,39 +37,39 @@ AWKWARD = [
 ORDINARY = "Built my_app-1.2 in /srv/app at 12:30:45 (50% done, 3 > 2) for me@example.com: https://example.com/a_b"
 
 
-async def test_awkward_text_reads_as_written_in_every_field(bench):
+async def test_awkward_text_reads_as_written_in_every_field(harness):
     for text in AWKWARD:
         entry = Entry(text, "entry1", text, text)
         card = Card(title=text, ref="k3x9ab", facts=text, text=text, output=text, entries=(entry,), footer=text)
-        post = await bench.send(bench.chat, card)
+        post = await harness.send(harness.chat, card)
         assert (post.text.count(text), post.pings, post.markup) == (8, [], []), post.text
 
 
-async def test_awkward_text_reads_as_written_in_a_caption(bench):
+async def test_awkward_text_reads_as_written_in_a_caption(harness):
     for number, text in enumerate(AWKWARD):
-        await bench.adapter.upload(
-            bench.address(bench.chat), Upload("log.txt", io.BytesIO(b"log"), text), f"key{number}"
+        await harness.adapter.upload(
+            harness.address(harness.chat), Upload("log.txt", io.BytesIO(b"log"), text), f"key{number}"
         )
-        post = bench.fake.posts[-1]
+        post = harness.fake.posts[-1]
         assert (text in post.text, post.pings, post.markup) == (True, [], []), post.text
 
 
-async def test_a_mention_pings_that_one_user(bench):
+async def test_a_mention_pings_that_one_user(harness):
     for text in AWKWARD:
-        user = bench.address(bench.user).platform_id
-        post = await bench.send(bench.chat, Card(title=f"{text} <@66> <@U2>", ref="k3x9ab", mentions=(user,)))
+        user = harness.address(harness.user).platform_id
+        post = await harness.send(harness.chat, Card(title=f"{text} <@66> <@U2>", ref="k3x9ab", mentions=(user,)))
         assert (post.pings, post.markup) == ([user], [])
 
 
-async def test_ordinary_text_gains_no_hidden_characters(bench):
-    post = await bench.send(bench.chat, Card(title="make test", text=ORDINARY))
+async def test_ordinary_text_gains_no_hidden_characters(harness):
+    post = await harness.send(harness.chat, Card(title="make test", text=ORDINARY))
     payload = json.dumps(post.payload, ensure_ascii=False)
     assert ORDINARY in post.text
     assert INVISIBLE not in payload
     assert "\\\\" not in payload
 
 
-async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(bench):
+async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(harness):
     def fill(pattern, units):
         return clip(pattern * units, units)
 
@@ -90,7 +90,7 @@ async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(bench):
             {"entries": entries(MAX_ENTRIES_WITH_BUTTONS, buttons)},
         ):
             card = Card(title=title, ref=ref, footer=footer, buttons=buttons, **parts)
-            post = await bench.send(bench.chat, card)
+            post = await harness.send(harness.chat, card)
             assert all(each in post.text for each in (ref, footer, *(entry.ref for entry in card.entries)))
             assert len(post.buttons) == len(buttons) + sum(len(entry.buttons) for entry in card.entries)
             assert (post.pings, post.markup) == ([], [])
@@ -98,9 +98,9 @@ async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(bench):
                 assert post.text.count("…") == repr(card).count("…")  # Nothing more was cut.
 
 
-async def test_broken_and_empty_text_is_still_sent(bench):
-    assert "half an emoji ?" in (await bench.send(bench.chat, Card(text="half an emoji \ud83d"))).text
-    assert "…" in (await bench.send(bench.chat, Card(title=" ", text="\n"))).text
+async def test_broken_and_empty_text_is_still_sent(harness):
+    assert "half an emoji ?" in (await harness.send(harness.chat, Card(text="half an emoji \ud83d"))).text
+    assert "…" in (await harness.send(harness.chat, Card(title=" ", text="\n"))).text
 
 
 def test_clipping_keeps_both_ends_and_splits_no_character():

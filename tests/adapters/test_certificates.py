@@ -9,7 +9,7 @@ import pytest
 import truststore
 
 from adapters.tls import tls_context
-from tests.adapters.harness import PLATFORMS, Bench
+from tests.adapters.harness import PLATFORMS, AdapterHarness
 
 
 @pytest.fixture(scope="module")
@@ -53,16 +53,16 @@ def anywhere(request):
 
 
 async def assert_it_works(fake):
-    async with Bench(fake) as bench:
-        assert bench.host.states == ["ready"]
-        assert await fake.command(bench.user, bench.user)
-        assert (await bench.send(bench.chat)).address == bench.chat
+    async with AdapterHarness(fake) as harness:
+        assert harness.host.states == ["ready"]
+        assert await fake.command(harness.user, harness.user)
+        assert (await harness.send(harness.chat)).address == harness.chat
 
 
 async def test_an_unknown_certificate_is_refused_by_name(fake, anywhere):
-    checkups = await Bench(fake).adapter.check()
-    assert checkups
-    assert all("certificate is not trusted; SSL_CERT_FILE" in checkup.finding for checkup in checkups)
+    check_results = await AdapterHarness(fake).adapter.check()
+    assert check_results
+    assert all("certificate is not trusted; SSL_CERT_FILE" in check_result.finding for check_result in check_results)
 
 
 async def test_ssl_cert_file_names_what_is_trusted(fake, anywhere, certificate, monkeypatch):

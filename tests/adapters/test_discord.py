@@ -5,7 +5,7 @@ import pytest
 
 from adapters.contract import Card, ConnectError, Failure, Suggestion, Upload
 from adapters.discord.gateway import IdentifyBudget
-from tests.adapters.harness import NOTICE, Bench, failure_of, running
+from tests.adapters.harness import NOTICE, AdapterHarness, failure_of, running
 from tests.fakes import discord_objects
 from tests.fakes.discord import FakeDiscord
 from tests.fakes.discord_objects import BOT_ROLE_ID, OTHER_ROLE_ID
@@ -16,66 +16,68 @@ COMMAND, PRESS, AUTOCOMPLETE = 2, 3, 4
 
 
 @pytest.fixture
-async def bench():
-    async with running("discord") as bench:
-        yield bench
+async def harness():
+    async with running("discord") as harness:
+        yield harness
 
 
-async def interact(bench, place, kind, data, **fields):
+async def interact(harness, place, kind, data, **fields):
     def event(exchange):
-        name, body = bench.fake.interaction_event(exchange, kind, data)
+        name, body = harness.fake.interaction_event(exchange, kind, data)
         return name, body | fields
 
-    return await bench.deliver(place, event)
+    return await harness.deliver(place, event)
 
 
-async def test_a_thread_carries_its_parent(bench):
-    bench.fake.add_thread(201, 200)
-    await bench.fake.press(await bench.fake.command(bench.thread, bench.user), "Refresh", bench.user)
-    await bench.fake.say(bench.thread, bench.user, "hello")
-    await until(lambda: len(bench.host.heard) == 3)
-    await bench.fake.command(bench.chat, bench.user)
-    assert [str(inbound.parent) for inbound in bench.host.heard] == [bench.chat] * 3 + ["None"]
+async def test_a_thread_carries_its_parent(harness):
+    harness.fake.add_thread(201, 200)
+    await harness.fake.press(await harness.fake.command(harness.thread, harness.user), "Refresh", harness.user)
+    await harness.fake.say(harness.thread, harness.user, "hello")
+    await until(lambda: len(harness.host.heard) == 3)
+    await harness.fake.command(harness.chat, harness.user)
+    assert [str(inbound.parent) for inbound in harness.host.heard] == [harness.chat] * 3 + ["None"]
 
 
-async def test_only_the_dm_with_the_bot_is_the_users_place(bench):
-    assert not (await bench.fake.command(bench.user, bench.user)).private
+async def test_only_the_dm_with_the_bot_is_the_users_place(harness):
+    assert not (await harness.fake.command(harness.user, harness.user)).private
     between_people = discord_objects.dm_channel("300", 66)
-    exchange = await interact(bench, bench.user, COMMAND, {"name": "status"}, context=2, channel=between_people)
+    exchange = await interact(harness, harness.user, COMMAND, {"name": "status"}, context=2, channel=between_people)
     assert (await until(lambda: exchange.answer)).private
-    assert (str(bench.host.heard[-1].place), bench.host.heard[-1].command) == ("discord:channel:300", "status")
+    assert (str(harness.host.heard[-1].place), harness.host.heard[-1].command) == ("discord:channel:300", "status")
 
 
-async def test_bots_system_messages_and_other_programs_interactions_are_ignored(bench):
+async def test_bots_system_messages_and_other_programs_interactions_are_ignored(harness):
     for fields in ({"author": discord_objects.user(9, bot=True)}, {"type": 6}):
-        await bench.deliver(bench.user, lambda each, fields=fields: bench.fake.message_event(each, "hi", **fields))
-    await interact(bench, bench.chat, COMMAND, {"name": "weather"})
-    await interact(bench, bench.chat, PRESS, {"component_type": 2, "custom_id": "weather:1"})
-    assert await bench.heard_so_far() == []
+        await harness.deliver(
+            harness.user, lambda each, fields=fields: harness.fake.message_event(each, "hi", **fields)
+        )
+    await interact(harness, harness.chat, COMMAND, {"name": "weather"})
+    await interact(harness, harness.chat, PRESS, {"component_type": 2, "custom_id": "weather:1"})
+    assert await harness.heard_so_far() == []
 
 
-async def test_a_choice_keeps_the_earlier_words_and_the_limits(bench):
-    bench.host.suggestions = [Suggestion("too long", "v" * 100), *[Suggestion("l" * 200, "done_only")] * 30]
+async def test_a_choice_keeps_the_earlier_words_and_the_limits(harness):
+    harness.host.suggestions = [Suggestion("too long", "v" * 100), *[Suggestion("l" * 200, "done_only")] * 30]
     options = [{"name": "action", "value": "notify"}, {"name": "args", "value": "k3x9ab ", "focused": True}]
-    await interact(bench, bench.chat, AUTOCOMPLETE, {"name": "tasks", "options": options})
-    choices = await until(lambda: bench.fake.choices)
-    assert bench.host.heard[0].command == "notify k3x9ab "
+    await interact(harness, harness.chat, AUTOCOMPLETE, {"name": "tasks", "options": options})
+    choices = await until(lambda: harness.fake.choices)
+    assert harness.host.heard[0].command == "notify k3x9ab "
     assert [choice["value"] for choice in choices] == ["k3x9ab done_only"] * 25
 
 
-async def test_the_applications_other_commands_are_kept(bench):
-    bench.fake.commands["work"] = [{"name": "weather", "type": 1}, {"name": "tasks", "type": 1}]
-    async with Bench(bench.fake, "work"):
-        assert [command["name"] for command in bench.fake.commands["work"]] == ["weather", "tasks", "status"]
+async def test_the_applications_other_commands_are_kept(harness):
+    harness.fake.commands["work"] = [{"name": "weather", "type": 1}, {"name": "tasks", "type": 1}]
+    async with AdapterHarness(harness.fake, "work"):
+        assert [command["name"] for command in harness.fake.commands["work"]] == ["weather", "tasks", "status"]
 
 
-async def test_the_translations_of_the_applications_other_commands_are_kept(bench):
+async def test_the_translations_of_the_applications_other_commands_are_kept(harness):
     option = {"type": 3, "name": "city", "description_localizations": {"de": "Stadt"}}
     weather = {"name": "weather", "type": 1, "name_localizations": {"de": "wetter"}, "options": [option]}
-    bench.fake.commands["work"] = [weather]
-    async with Bench(bench.fake, "work"):
-        await until(lambda: len(bench.fake.commands["work"]) == 3)
-    assert bench.fake.commands["work"][0] == weather
+    harness.fake.commands["work"] = [weather]
+    async with AdapterHarness(harness.fake, "work"):
+        await until(lambda: len(harness.fake.commands["work"]) == 3)
+    assert harness.fake.commands["work"][0] == weather
 
 
 @pytest.mark.parametrize(
@@ -86,63 +88,63 @@ async def test_the_translations_of_the_applications_other_commands_are_kept(benc
         (OTHER_ROLE_ID, f"<@&{OTHER_ROLE_ID}> hello", (False, f"<@&{OTHER_ROLE_ID}> hello", False)),
     ],
 )
-async def test_a_mention_of_the_bots_own_role_is_to_the_bot(bench, role, content, heard_as):
-    await bench.deliver(bench.chat, lambda each: bench.fake.message_event(each, content, mention_roles=[role]))
-    (heard,) = await until(lambda: bench.host.heard)
+async def test_a_mention_of_the_bots_own_role_is_to_the_bot(harness, role, content, heard_as):
+    await harness.deliver(harness.chat, lambda each: harness.fake.message_event(each, content, mention_roles=[role]))
+    (heard,) = await until(lambda: harness.host.heard)
     assert (heard.is_to_bot, heard.text, heard.is_text_withheld) == heard_as
 
 
-async def test_a_repeated_key_posts_once_even_if_the_first_copy_was_deleted(bench):
-    post = await bench.send(bench.chat, key="key")
-    assert await bench.adapter.send(bench.address(bench.chat), NOTICE, "key") == post.id
-    bench.fake.delete(post)
-    await bench.send(bench.chat, key="key")
-    assert bench.fake.posts == [post]
+async def test_a_repeated_key_posts_once_even_if_the_first_copy_was_deleted(harness):
+    post = await harness.send(harness.chat, key="key")
+    assert await harness.adapter.send(harness.address(harness.chat), NOTICE, "key") == post.id
+    harness.fake.delete(post)
+    await harness.send(harness.chat, key="key")
+    assert harness.fake.posts == [post]
 
 
-async def test_an_upload_is_found(bench):
-    address = bench.address(bench.user)
-    message_id = await bench.adapter.upload(address, Upload("log.txt", io.BytesIO(b"log"), ""), "key")
-    assert await bench.adapter.find(address, "key", 0) == message_id
+async def test_an_upload_is_found(harness):
+    address = harness.address(harness.user)
+    message_id = await harness.adapter.upload(address, Upload("log.txt", io.BytesIO(b"log"), ""), "key")
+    assert await harness.adapter.find(address, "key", 0) == message_id
 
 
-async def test_a_mention_comes_with_push_text(bench):
-    post = await bench.send(
-        bench.chat, Card(title="❌ deploy", ref="k3x9ab", footer="may be a repeat", mentions=("55",))
+async def test_a_mention_comes_with_push_text(harness):
+    post = await harness.send(
+        harness.chat, Card(title="❌ deploy", ref="k3x9ab", footer="may be a repeat", mentions=("55",))
     )
     assert post.payload["content"] == "<@55> ❌ deploy · k3x9ab · may be a repeat"
 
 
-async def test_a_dropped_gateway_is_resumed_with_what_it_missed(bench):
-    await bench.fake.gateway.close("default", 4000)
-    await bench.fake.command(bench.chat, bench.user, "status", wait=False)
-    assert (await until(lambda: bench.host.heard))[0].command == "status"
-    assert bench.fake.gateway.identifies == 1
+async def test_a_dropped_gateway_is_resumed_with_what_it_missed(harness):
+    await harness.fake.gateway.close("default", 4000)
+    await harness.fake.command(harness.chat, harness.user, "status", wait=False)
+    assert (await until(lambda: harness.host.heard))[0].command == "status"
+    assert harness.fake.gateway.identifies == 1
 
 
-async def test_a_session_that_discord_forgot_is_replaced(bench):
-    bench.fake.gateway.sessions.clear()
-    await bench.fake.gateway.close("default", 4000)
-    assert await bench.fake.command(bench.chat, bench.user)
-    assert bench.fake.gateway.identifies == 2
+async def test_a_session_that_discord_forgot_is_replaced(harness):
+    harness.fake.gateway.sessions.clear()
+    await harness.fake.gateway.close("default", 4000)
+    assert await harness.fake.command(harness.chat, harness.user)
+    assert harness.fake.gateway.identifies == 2
 
 
 @pytest.mark.parametrize(("code", "words"), [(4004, "Reset Token"), (4014, "code 4014")])
-async def test_a_fatal_close_needs_a_fix(bench, code, words):
-    await bench.fake.gateway.close("default", code)
+async def test_a_fatal_close_needs_a_fix(harness, code, words):
+    await harness.fake.gateway.close("default", code)
     with pytest.raises(ConnectError, match=words) as caught:
-        await bench.run
+        await harness.run
     assert caught.value.needs_fix
 
 
-async def test_sending_works_while_the_gateway_has_never_answered(bench):
-    async with Bench(bench.fake, "work", gateway_url=f"{bench.fake.gateway.url}/nowhere") as work:
+async def test_sending_works_while_the_gateway_has_never_answered(harness):
+    async with AdapterHarness(harness.fake, "work", gateway_url=f"{harness.fake.gateway.url}/nowhere") as work:
         assert work.host.states != ["ready"]
         assert (await work.send(work.chat)).account == "work"
 
 
-async def test_without_a_gateway_url_the_api_is_asked(bench):
-    async with Bench(bench.fake, "work", gateway_url=None) as work:
+async def test_without_a_gateway_url_the_api_is_asked(harness):
+    async with AdapterHarness(harness.fake, "work", gateway_url=None) as work:
         assert work.host.states == ["ready"]
 
 
@@ -157,13 +159,13 @@ def test_endless_reconnecting_stays_within_the_identify_budget(monkeypatch):
     assert 800 < identifies < 900
 
 
-async def test_the_check_finds_an_interactions_endpoint(bench):
-    bench.fake.interactions_endpoint = "https://example.com/interactions"
-    (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
+async def test_the_check_finds_an_interactions_endpoint(harness):
+    harness.fake.interactions_endpoint = "https://example.com/interactions"
+    (problem,) = [check_result for check_result in await harness.adapter.check() if check_result.fix]
     assert "Interactions Endpoint URL" in problem.finding
 
 
-async def test_errors_are_sorted(bench):
+async def test_errors_are_sorted(harness):
     temporary = (20022, 20029, 30034, 30046, 40003, 40004, 40006, 40062, 110001, 160006)
     answers = {
         Failure.TRANSIENT: [(429, 20028), (503, 130000), (403, 40333), *((400, code) for code in temporary)],
@@ -173,14 +175,14 @@ async def test_errors_are_sorted(bench):
     for failure, errors in answers.items():
         for status, code in errors:
             response = json_response({"code": code, "message": "No"}, status)
-            bench.fake.fail_next(lambda response=response: response)
-            assert (await failure_of(bench.send(bench.chat))).failure is failure, (status, code)
-    assert bench.fake.posts == []
+            harness.fake.fail_next(lambda response=response: response)
+            assert (await failure_of(harness.send(harness.chat))).failure is failure, (status, code)
+    assert harness.fake.posts == []
 
 
-async def test_a_failure_to_open_a_dm_is_never_unknown(bench):
-    bench.fake.can_open_dms = False
-    assert (await failure_of(bench.send(bench.user))).failure is Failure.TRANSIENT
+async def test_a_failure_to_open_a_dm_is_never_unknown(harness):
+    harness.fake.can_open_dms = False
+    assert (await failure_of(harness.send(harness.user))).failure is Failure.TRANSIENT
 
 
 async def test_a_run_that_ends_while_it_registers_its_commands_leaves_no_complaint(caplog, monkeypatch):
@@ -192,7 +194,7 @@ async def test_a_run_that_ends_while_it_registers_its_commands_leaves_no_complai
     monkeypatch.setattr("adapters.discord.commands._others", answered_at_the_worst_moment)
     monkeypatch.setattr("adapters.discord.client.PREPARE_SECONDS", 0)
     async with FakeDiscord() as fake:
-        bench = Bench(fake, message_content=True)
+        harness = AdapterHarness(fake, message_content=True)
         with pytest.raises(ConnectError, match="4014"):
-            await bench.adapter.run(bench.host)
+            await harness.adapter.run(harness.host)
     assert "slash commands" not in caplog.text

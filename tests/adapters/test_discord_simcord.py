@@ -6,7 +6,7 @@ import discord
 import simcord
 
 from adapters.calls import Attempts
-from adapters.connection import Link
+from adapters.connection import Connection
 from adapters.contract import Card, Failure, Reply, Suggestion, Upload
 from adapters.discord.client import ListeningClient
 from adapters.discord.errors import classify
@@ -17,7 +17,7 @@ from tests.adapters.harness import BOARD, NOTICE, RecordingHost, failure_of
 def new_client(host):
     attempts = Attempts(classify, "")
     return ListeningClient(
-        "https://discord.example/api/v10", "default", Link("discord", host, attempts), attempts, False
+        "https://discord.example/api/v10", "default", Connection("discord", host, attempts), attempts, False
     )
 
 

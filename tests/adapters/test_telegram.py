@@ -1,19 +1,19 @@
 import pytest
 
 from adapters.contract import Card, ChatMoved, ConnectError, Failure, Reply
-from tests.adapters.harness import Bench, failure_of, running
+from tests.adapters.harness import AdapterHarness, failure_of, running
 from tests.fakes.server import json_response
 from tests.fakes.telegram import BOT_NAME
 from tests.fakes.waiting import until
 
 
 @pytest.fixture
-async def bench():
-    async with running("telegram") as bench:
-        yield bench
+async def harness():
+    async with running("telegram") as harness:
+        yield harness
 
 
-async def test_what_counts_as_a_command(bench):
+async def test_what_counts_as_a_command(harness):
     commands = {
         "/tasks": "",
         "  /Tasks   show  k3x9ab ": "show  k3x9ab",
@@ -26,129 +26,135 @@ async def test_what_counts_as_a_command(bench):
         "see /tasks": None,
     }
     for text in [*commands, "/tasks@OtherBot"]:
-        await bench.fake.say(bench.chat, bench.user, text)
-    assert [inbound.command for inbound in await bench.heard_so_far()] == list(commands.values())
+        await harness.fake.say(harness.chat, harness.user, text)
+    assert [inbound.command for inbound in await harness.heard_so_far()] == list(commands.values())
 
 
 @pytest.mark.parametrize("as_channel", [False, True])
-async def test_an_anonymous_command_comes_from_the_chat_itself(bench, as_channel):
-    assert (await bench.fake.command_anonymously(bench.thread, "status", as_channel=as_channel)).address == bench.thread
-    (heard,) = bench.host.heard
-    assert (heard.command, heard.is_anonymous, str(heard.sender)) == ("status", True, bench.chat)
+async def test_an_anonymous_command_comes_from_the_chat_itself(harness, as_channel):
+    assert (
+        await harness.fake.command_anonymously(harness.thread, "status", as_channel=as_channel)
+    ).address == harness.thread
+    (heard,) = harness.host.heard
+    assert (heard.command, heard.is_anonymous, str(heard.sender)) == ("status", True, harness.chat)
 
 
-async def test_bots_anonymous_talk_edits_and_channel_posts_are_ignored(bench):
-    event, channel = bench.fake.message_event, {"id": -1, "type": "channel"}
+async def test_bots_anonymous_talk_edits_and_channel_posts_are_ignored(harness):
+    event, channel = harness.fake.message_event, {"id": -1, "type": "channel"}
     origin = {"type": "channel", "date": 1, "chat": channel, "message_id": 1}
     for text, fields in (
         ("/tasks", {"from": {"id": 9, "is_bot": True, "first_name": "Bot"}}),
         (f"@{BOT_NAME} hello", {"sender_chat": {"id": -1, "type": "group"}}),
         ("/tasks", {"sender_chat": channel, "is_automatic_forward": True, "forward_origin": origin}),
     ):
-        await bench.deliver(bench.chat, lambda exchange, text=text, fields=fields: event(exchange, text, **fields))
+        await harness.deliver(harness.chat, lambda exchange, text=text, fields=fields: event(exchange, text, **fields))
     for kind in ("edited_message", "channel_post"):
-        await bench.deliver(bench.chat, lambda exchange, kind=kind: {kind: event(exchange, "/tasks")["message"]})
-    assert await bench.heard_so_far() == []
+        await harness.deliver(harness.chat, lambda exchange, kind=kind: {kind: event(exchange, "/tasks")["message"]})
+    assert await harness.heard_so_far() == []
 
 
-async def test_a_forwarded_command_is_an_ordinary_message(bench):
+async def test_a_forwarded_command_is_an_ordinary_message(harness):
     origin = {"type": "hidden_user", "date": 1, "sender_user_name": "Someone"}
-    await bench.deliver(
-        bench.user, lambda each: bench.fake.message_event(each, "/tasks cancel a", forward_origin=origin)
+    await harness.deliver(
+        harness.user, lambda each: harness.fake.message_event(each, "/tasks cancel a", forward_origin=origin)
     )
-    assert [inbound.command for inbound in await bench.heard_so_far()] == [None]
+    assert [inbound.command for inbound in await harness.heard_so_far()] == [None]
 
 
-async def test_a_chain_of_replies_and_the_general_topic_are_the_group_itself(bench):
+async def test_a_chain_of_replies_and_the_general_topic_are_the_group_itself(harness):
     for fields in ({"message_thread_id": 7}, {"message_thread_id": 1, "is_topic_message": True}):
-        await bench.deliver(bench.chat, lambda each, fields=fields: bench.fake.message_event(each, "/tasks", **fields))
-    assert [str(inbound.place) for inbound in await bench.heard_so_far()] == [bench.chat] * 2
+        await harness.deliver(
+            harness.chat, lambda each, fields=fields: harness.fake.message_event(each, "/tasks", **fields)
+        )
+    assert [str(inbound.place) for inbound in await harness.heard_so_far()] == [harness.chat] * 2
 
 
-async def test_a_command_cut_off_by_a_stop_is_heard_again(bench):
-    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
-    await bench.fake.command(bench.user, bench.user)
-    await bench.stop()
-    async with Bench(bench.fake) as restarted:
+async def test_a_command_cut_off_by_a_stop_is_heard_again(harness):
+    await harness.fake.command(harness.chat, harness.user, "slow", wait=False)
+    await harness.fake.command(harness.user, harness.user)
+    await harness.stop()
+    async with AdapterHarness(harness.fake) as restarted:
         await until(lambda: restarted.host.heard)
-        assert restarted.host.heard[0] == bench.host.heard[0]
+        assert restarted.host.heard[0] == harness.host.heard[0]
 
 
-async def test_others_are_heard_for_as_long_as_a_command_is_slow_and_it_stays_unconfirmed(bench):
-    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
+async def test_others_are_heard_for_as_long_as_a_command_is_slow_and_it_stays_unconfirmed(harness):
+    await harness.fake.command(harness.chat, harness.user, "slow", wait=False)
     for number in range(4):
-        assert await bench.fake.command(f"telegram:{200 + number}", bench.user)
-    assert bench.fake.unconfirmed["default"][0][1]["message"]["text"] == "/tasks slow"
-    assert [inbound.command for inbound in bench.host.heard] == ["slow", "", "", "", ""]
+        assert await harness.fake.command(f"telegram:{200 + number}", harness.user)
+    assert harness.fake.unconfirmed["default"][0][1]["message"]["text"] == "/tasks slow"
+    assert [inbound.command for inbound in harness.host.heard] == ["slow", "", "", "", ""]
 
 
-async def test_privacy_mode_hides_a_mention_in_a_group_and_the_check_says_so(bench):
-    assert not [checkup for checkup in await bench.adapter.check() if checkup.fix]
-    bench.fake.privacy_mode = True
+async def test_privacy_mode_hides_a_mention_in_a_group_and_the_check_says_so(harness):
+    assert not [check_result for check_result in await harness.adapter.check() if check_result.fix]
+    harness.fake.privacy_mode = True
     for text in (f"@{BOT_NAME} hello", "/status"):
-        await bench.fake.say(bench.chat, bench.user, text)
-    assert [inbound.command for inbound in await bench.heard_so_far()] == ["status"]
-    (problem,) = [checkup for checkup in await bench.adapter.check() if checkup.fix]
+        await harness.fake.say(harness.chat, harness.user, text)
+    assert [inbound.command for inbound in await harness.heard_so_far()] == ["status"]
+    (problem,) = [check_result for check_result in await harness.adapter.check() if check_result.fix]
     assert problem.about_agents_in_groups
     assert "/setprivacy" in problem.fix
 
 
-async def test_a_stuck_command_does_not_hide_those_a_whole_batch_later(bench, monkeypatch):
+async def test_a_stuck_command_does_not_hide_those_a_whole_batch_later(harness, monkeypatch):
     monkeypatch.setattr("adapters.telegram.polling._BLOCKING_SECONDS", 0)
-    await bench.fake.command(bench.chat, bench.user, "slow", wait=False)
+    await harness.fake.command(harness.chat, harness.user, "slow", wait=False)
     for _ in range(120):
-        await bench.fake.say(bench.chat, bench.user, "chatter")
-    assert len(await bench.heard_so_far()) == 121
+        await harness.fake.say(harness.chat, harness.user, "chatter")
+    assert len(await harness.heard_so_far()) == 121
 
 
-async def test_a_short_answer_to_a_press_is_a_toast_unless_it_comes_too_late(bench):
-    post = await bench.send(bench.chat)
-    bench.host.reply = Reply(Card(text="Cancelled <it>"))
-    toast = await bench.fake.press(post, "Details", bench.user)
-    bench.fake.presses_expire = True
-    message = await bench.fake.press(post, "Details", bench.user)
+async def test_a_short_answer_to_a_press_is_a_toast_unless_it_comes_too_late(harness):
+    post = await harness.send(harness.chat)
+    harness.host.reply = Reply(Card(text="Cancelled <it>"))
+    toast = await harness.fake.press(post, "Details", harness.user)
+    harness.fake.presses_expire = True
+    message = await harness.fake.press(post, "Details", harness.user)
     assert (toast.text, toast.private) == ("Cancelled <it>", True)
     assert (message.text, message.private) == ("Cancelled <it>", False)
 
 
-async def test_a_group_that_became_a_supergroup_is_reported_both_ways(bench):
-    bench.fake.migrate(-5, -1005)
-    assert await until(lambda: bench.host.moves) == [("telegram:-5", "telegram:-1005")]
-    error = await failure_of(bench.send("telegram:-5"))
+async def test_a_group_that_became_a_supergroup_is_reported_both_ways(harness):
+    harness.fake.migrate(-5, -1005)
+    assert await until(lambda: harness.host.moves) == [("telegram:-5", "telegram:-1005")]
+    error = await failure_of(harness.send("telegram:-5"))
     assert isinstance(error, ChatMoved)
     assert error.new_to == "-1005"
 
 
-async def test_a_webhook_is_found_by_the_check_is_trouble_mid_run_and_is_removed_at_the_start(bench):
-    bench.fake.webhook_url = "https://example.com/hook"
-    assert "webhook" in (await bench.adapter.check())[-1].finding
-    await bench.fake.say(bench.user, bench.user, "hello")
-    await until(lambda: "webhook" in bench.host.states[-1])
-    await bench.stop()
-    await bench.start()
-    assert bench.host.states == ["ready"]
+async def test_a_webhook_is_found_by_the_check_is_trouble_mid_run_and_is_removed_at_the_start(harness):
+    harness.fake.webhook_url = "https://example.com/hook"
+    assert "webhook" in (await harness.adapter.check())[-1].finding
+    await harness.fake.say(harness.user, harness.user, "hello")
+    await until(lambda: "webhook" in harness.host.states[-1])
+    await harness.stop()
+    await harness.start()
+    assert harness.host.states == ["ready"]
 
 
-async def test_polling_notices_a_revoked_token(bench):
-    bench.fake.revoke()
+async def test_polling_notices_a_revoked_token(harness):
+    harness.fake.revoke()
     with pytest.raises(ConnectError, match="BotFather"):
-        await bench.run
+        await harness.run
 
 
-async def test_the_menu_is_set_and_a_server_without_menus_still_works(bench, caplog):
-    assert await until(lambda: bench.fake.menu) == ["tasks", "status", "help"]
-    await bench.stop()
-    bench.fake.unknown_methods = {"setMyCommands", "deleteWebhook"}
-    await bench.start()
+async def test_the_menu_is_set_and_a_server_without_menus_still_works(harness, caplog):
+    assert await until(lambda: harness.fake.menu) == ["tasks", "status", "help"]
+    await harness.stop()
+    harness.fake.unknown_methods = {"setMyCommands", "deleteWebhook"}
+    await harness.start()
     await until(lambda: "could not set the command menu" in caplog.text)
-    assert await bench.fake.command(bench.user, bench.user)
+    assert await harness.fake.command(harness.user, harness.user)
 
 
-async def test_nothing_can_be_read_back(bench):
-    assert (await failure_of(bench.adapter.find(bench.address(bench.user), "key", 0))).failure is Failure.PERMANENT
+async def test_nothing_can_be_read_back(harness):
+    assert (
+        await failure_of(harness.adapter.find(harness.address(harness.user), "key", 0))
+    ).failure is Failure.PERMANENT
 
 
-async def test_errors_are_sorted(bench):
+async def test_errors_are_sorted(harness):
     for status, description, failure in (
         (400, "Bad Request: chat not found", Failure.PERMANENT),
         (400, "Bad Request: TOPIC_CLOSED", Failure.PERMANENT),
@@ -159,5 +165,5 @@ async def test_errors_are_sorted(bench):
         (200, "a success without a message", Failure.UNKNOWN),
     ):
         response = json_response({"ok": False, "description": description}, status)
-        bench.fake.fail_next(lambda response=response: response)
-        assert (await failure_of(bench.send(bench.chat))).failure is failure, description
+        harness.fake.fail_next(lambda response=response: response)
+        assert (await failure_of(harness.send(harness.chat))).failure is failure, description

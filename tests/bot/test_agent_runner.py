@@ -21,7 +21,7 @@ from ledger.agents import sessions, turns
 from ledger.errors import Unavailable
 from ledger.tasks import creation
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, Runtime
 from tests.fakes.waiting import until
 from tests.support.agents import SCRIPTED, do
@@ -41,16 +41,16 @@ Node.js v22.1.0"""
 
 
 class Bench:
-    def __init__(self, desk, folder, flags, table):
-        self.desk, self.folder = desk, folder
+    def __init__(self, ledger, folder, flags, table):
+        self.ledger, self.folder = ledger, folder
         agent = {"command": [*SCRIPTED, *flags], "cwd": str(folder), **table}
         self.settings = SettingsProvider(StateFolder(folder), tomlkit.dumps({"agents": {"main": agent}}))
-        self.runner = AgentRunner(self.settings, desk)
+        self.runner = AgentRunner(self.settings, ledger)
 
     async def start(self, text, session=None):
-        who = Asking(origin=ME, created_by=SERVICE)
+        who = Requester(origin=ME, created_by=SERVICE)
         new = NewTask(text, who, runtime=Runtime.ACP, child_session_key=session)
-        task = await self.desk.write(prompts.start, self.settings, new)
+        task = await self.ledger.write(prompts.start, self.settings, new)
         await self.runner.begin_what_is_ready()
         return task
 
@@ -58,16 +58,16 @@ class Bench:
         task = await self.start(text, session)
 
         async def ended():
-            return not (await self.desk.fresh(task)).is_live and not self.runner._runs
+            return not (await self.ledger.fresh(task)).is_live and not self.runner._runs
 
         await until(ended, 60)
-        return await self.desk.fresh(task)
+        return await self.ledger.fresh(task)
 
     async def question(self, *step):
         (self.folder / "chat.json").write_text(json.dumps([step]))
         task = await self.start("go")
-        await until(lambda: self.desk.read(approvals.find, task.task_id), 60)
-        return (await self.desk.notices("kind = 'approval'"))[0].facts
+        await until(lambda: self.ledger.read(approvals.find, task.task_id), 60)
+        return (await self.ledger.notices("kind = 'approval'"))[0].facts
 
     def prompts(self):
         heard = map(json.loads, (self.folder / "heard.jsonl").read_text().splitlines())
@@ -75,10 +75,10 @@ class Bench:
 
 
 @pytest.fixture
-def bench(sqlite_desk, tmp_path):
+def harness(sqlite_ledger, tmp_path):
     @asynccontextmanager
     async def running(*flags, **table):
-        made = Bench(sqlite_desk, tmp_path, flags, table)
+        made = Bench(sqlite_ledger, tmp_path, flags, table)
         try:
             yield made
         finally:
@@ -89,39 +89,39 @@ def bench(sqlite_desk, tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--modes-as-option"]])
 @pytest.mark.parametrize(("table", "mode"), [({}, "default"), ({"mode": "plan"}, "plan"), ({"mode": "auto"}, "auto")])
-async def test_new_and_loaded_sessions_are_in_the_mode_that_asks_or_the_one_set(bench, flags, table, mode):
-    async with bench(*flags, **table) as agent:
+async def test_new_and_loaded_sessions_are_in_the_mode_that_asks_or_the_one_set(harness, flags, table, mode):
+    async with harness(*flags, **table) as agent:
         await agent.ask("second", (await agent.ask("first")).child_session_key)
     assert [(record["mode"], record["history"]) for record in agent.prompts()] == [(mode, ""), (mode, "first\n")]
 
 
-async def test_a_mode_that_is_not_offered_fails_before_any_prompt(bench):
-    async with bench(mode="careful") as agent:
+async def test_a_mode_that_is_not_offered_fails_before_any_prompt(harness):
+    async with harness(mode="careful") as agent:
         assert "has no mode careful. Its modes are auto, plan, default." in (await agent.ask("hello")).error
     assert agent.prompts() == []
 
 
-async def test_a_question_about_an_edit_has_its_path_and_diff(bench):
-    async with bench() as agent:
+async def test_a_question_about_an_edit_has_its_path_and_diff(harness):
+    async with harness() as agent:
         facts = await agent.question("edit", "/shop/a.py", "one\ntwo\n", "one\n2\n")
     assert (facts.title, facts.text) == ("main asks: Edit files", "/shop/a.py")
     assert facts.output == "--- /shop/a.py\n+++ /shop/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
 
 
-async def test_a_diff_that_is_cut_says_so(bench):
-    async with bench() as agent:
+async def test_a_diff_that_is_cut_says_so(harness):
+    async with harness() as agent:
         facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1024)
     assert (facts.text.startswith("This is over 256 KiB"), facts.output[-1]) == (True, "…")
 
 
-async def test_a_steps_secrets_are_masked_in_its_progress_and_its_answer(bench):
-    async with bench() as agent:
+async def test_a_steps_secrets_are_masked_in_its_progress_and_its_answer(harness):
+    async with harness() as agent:
         launch, pool = prompts.work_of(agent.settings, "main", do(["work", "Try hunter22"], ["say", "hunter22 works"]))
         work = replace(launch, secrets=["hunter22"]), pool
-        task = await agent.desk.write(creation.create, NewTask("step", Asking(origin=ME), launch=work))
+        task = await agent.ledger.write(creation.create, NewTask("step", Requester(origin=ME), launch=work))
         await agent.runner.begin_what_is_ready()
-        await until(agent.desk.notices, 60)
-    task = await agent.desk.fresh(task)
+        await until(agent.ledger.notices, 60)
+    task = await agent.ledger.fresh(task)
     assert (task.terminal_summary.endswith(" works"), "Try" in task.output_tail) == (True, True)
     assert "hunter22" not in repr(task)
 
@@ -134,39 +134,39 @@ async def test_a_diff_that_is_too_slow_to_make_shows_both_texts_whole():
 
 
 @pytest.mark.parametrize(("flags", "warnings"), [([], 0), (["--untrusting"], 1)])
-async def test_a_chat_is_told_once_that_its_agent_did_not_take_the_tools(bench, flags, warnings):
-    async with bench(*flags) as agent:
+async def test_a_chat_is_told_once_that_its_agent_did_not_take_the_tools(harness, flags, warnings):
+    async with harness(*flags) as agent:
         for _ in range(2):
             assert (await agent.ask("hello")).status == "succeeded"
-    told = await agent.desk.notices("kind = 'reply'")
+    told = await agent.ledger.notices("kind = 'reply'")
     assert ["did not take Taskbell's tools" in notice.facts.text for notice in told] == [True] * warnings
 
 
 @pytest.mark.parametrize("kind", ["task", "message"])
-async def test_a_claim_that_was_saved_but_not_answered_runs_once(bench, kind, monkeypatch):
-    async with bench() as agent:
-        desk, write, lost = agent.desk, agent.desk.write, []
+async def test_a_claim_that_was_saved_but_not_answered_runs_once(harness, kind, monkeypatch):
+    async with harness() as agent:
+        ledger, write, lost = agent.ledger, agent.ledger.write, []
 
         async def losing_the_answer_to_the_claim(*args, **kw):
             answer = await write(*args, **kw)
-            if not lost and await desk.read(turns.select, "state = 'running'"):
+            if not lost and await ledger.read(turns.select, "state = 'running'"):
                 lost.append(answer)
                 raise Unavailable("The connection was lost.")
             return answer
 
-        monkeypatch.setattr(desk, "write", losing_the_answer_to_the_claim)
+        monkeypatch.setattr(ledger, "write", losing_the_answer_to_the_claim)
         if kind == "task":
             await agent.start("hello")
         else:
-            await write(sessions.ensure, DM, "main", sessions.Kind.CHAT)
-            await write(turns.add, turns.Kind.CHAT, DM, "hello", chat_key=DM, requester="me", origin=ME)
+            await write(sessions.ensure, DM, "main", sessions.SessionKind.CHAT)
+            await write(turns.add, turns.TurnKind.CHAT, DM, "hello", chat_key=DM, requester="me", origin=ME)
             await agent.runner.begin_what_is_ready()
-        (told,) = await until(desk.notices, 60)
+        (told,) = await until(ledger.notices, 60)
     assert (len(lost), told.facts.text, len(agent.prompts())) == (1, "chat reply", 1)
 
 
-async def test_the_socket_of_the_tools_is_private_and_goes_with_its_agent(bench):
-    async with bench() as agent:
+async def test_the_socket_of_the_tools_is_private_and_goes_with_its_agent(harness):
+    async with harness() as agent:
         await agent.question("permit", "execute")
         heard = map(json.loads, (agent.folder / "heard.jsonl").read_text().splitlines())
         (folder,) = [Path(record["socket"]).parent for record in heard if "socket" in record]
@@ -174,8 +174,8 @@ async def test_the_socket_of_the_tools_is_private_and_goes_with_its_agent(bench)
     assert not folder.exists()
 
 
-async def test_a_crash_shows_its_error_even_after_a_banner(bench):
-    async with bench() as agent:
+async def test_a_crash_shows_its_error_even_after_a_banner(harness):
+    async with harness() as agent:
         task = await agent.ask(do(["garbage"], ["crash", NODE_CRASH]))
     assert task.error == "The agent main exited with code 3 before it had answered.\nTypeError: no model is set"
 

@@ -14,15 +14,15 @@ from ledger.tasks.records import NotifyPolicy, Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import HOUR, MINUTE
 from tests.fakes.waiting import until
-from tests.support.delivery import delivered, post_office
+from tests.support.delivery import delivered, running_delivery
 from tests.support.home import PLACES
 
 REPEAT = "may be a repeat"
 
 
 @pytest.fixture
-def desk(sqlite_desk):
-    return sqlite_desk
+def ledger(sqlite_ledger):
+    return sqlite_ledger
 
 
 def copies(fake, task):
@@ -30,11 +30,11 @@ def copies(fake, task):
 
 
 @pytest.mark.parametrize("fault", ["429", "500", "500_after_accept", "hang", "hang_after_accept", "drop_after_accept"])
-async def test_after_any_fault_a_result_arrives_once_or_its_repeat_is_labelled(desk, fake, places, fault):
-    async with post_office(desk, fake, send_timeout=1500):
+async def test_after_any_fault_a_result_arrives_once_or_its_repeat_is_labelled(ledger, fake, places, fault):
+    async with running_delivery(ledger, fake, send_timeout=1500):
         fake.fail_next(fault)
-        task = await desk.ended(to=places.thread)
-        await delivered(desk, task)
+        task = await ledger.ended(to=places.thread)
+        await delivered(ledger, task)
     labels = [REPEAT in post.text for post in copies(fake, task)]
     if fake.name != "telegram" or fault == "429":
         assert labels == [False]
@@ -45,49 +45,49 @@ async def test_after_any_fault_a_result_arrives_once_or_its_repeat_is_labelled(d
 
 @pytest.mark.parametrize("history", ["readable", "denied"])
 @pytest.mark.parametrize("platform", ["slack", "discord"])
-async def test_a_send_cut_off_long_ago_is_read_back_or_else_labelled(desk, fakes, platform, history):
+async def test_a_send_cut_off_long_ago_is_read_back_or_else_labelled(ledger, fakes, platform, history):
     fake = fakes[platform]
     fake.nonce_seconds, fake.deny_history = 0, history == "denied"
 
     def then_time_passes():
         fake.fault = lambda: None
-        desk.skip(10 * MINUTE)
+        ledger.skip(10 * MINUTE)
         return "drop_after_accept"
 
-    async with post_office(desk, fake, send_timeout=1000):
+    async with running_delivery(ledger, fake, send_timeout=1000):
         fake.fault = then_time_passes
-        task = await desk.ended(to=PLACES[platform].chat)
-        await delivered(desk, task)
+        task = await ledger.ended(to=PLACES[platform].chat)
+        await delivered(ledger, task)
     assert [REPEAT in post.text for post in copies(fake, task)] == ([False] if history == "readable" else [False, True])
 
 
-async def test_after_twenty_hours_of_outage_each_result_arrives_once_and_in_order(desk, fake, places):
-    async with post_office(desk, fake):
+async def test_after_twenty_hours_of_outage_each_result_arrives_once_and_in_order(ledger, fake, places):
+    async with running_delivery(ledger, fake):
         await fake.go_down()
-        tasks = [await desk.ended(to=places.chat) for _ in range(3)]
-        await until(lambda: has_failed_twice(desk, tasks[0]))
-        desk.skip(20 * HOUR)
+        tasks = [await ledger.ended(to=places.chat) for _ in range(3)]
+        await until(lambda: has_failed_twice(ledger, tasks[0]))
+        ledger.skip(20 * HOUR)
         await fake.come_back()
-        await delivered(desk, *tasks)
+        await delivered(ledger, *tasks)
     assert [[task.task_id for task in tasks if task.task_id in post.text] for post in fake.posts] == [
         [t.task_id] for t in tasks
     ]
     assert not any(REPEAT in post.text for post in fake.posts)
 
 
-async def has_failed_twice(desk, task):
-    return any(event.repeats for event in await desk.read(timeline.of, task.task_id))
+async def has_failed_twice(ledger, task):
+    return any(event.repeats for event in await ledger.read(timeline.of, task.task_id))
 
 
-async def test_five_hundred_results_draw_no_429_and_delay_no_other_chat(desk, fake, places):
+async def test_five_hundred_results_draw_no_429_and_delay_no_other_chat(ledger, fake, places):
     fake.enforce_rates = True
-    backlog = [await desk.ended(f"job {number}", places.me) for number in range(500)]
-    async with post_office(desk, fake):
+    backlog = [await ledger.ended(f"job {number}", places.me) for number in range(500)]
+    async with running_delivery(ledger, fake):
         await until(lambda: fake.posts)
-        other = await desk.ended(to=places.other_chat)
-        await delivered(desk, other)
-        assert (await desk.fresh(backlog[-1])).delivery_status == "pending"
-        await delivered(desk, backlog[-1], timeout=90)
+        other = await ledger.ended(to=places.other_chat)
+        await delivered(ledger, other)
+        assert (await ledger.fresh(backlog[-1])).delivery_status == "pending"
+        await delivered(ledger, backlog[-1], timeout=90)
     everything = "\n".join(post.text for post in fake.posts_to(places.me))
     positions = [everything.index(task.task_id) for task in backlog]
     assert positions == sorted(positions)
@@ -95,23 +95,23 @@ async def test_five_hundred_results_draw_no_429_and_delay_no_other_chat(desk, fa
     assert (fake.rate_limited, len(fake.posts_to(places.me))) == (0, 25)
 
 
-async def test_a_stuck_address_delays_no_other(desk, fake, places):
-    async with post_office(desk, fake, send_timeout=HOUR):
+async def test_a_stuck_address_delays_no_other(ledger, fake, places):
+    async with running_delivery(ledger, fake, send_timeout=HOUR):
         hung = []
         fake.fault = lambda: None if hung else hung.append(True) or "hang"
-        stuck = await desk.ended(to=places.chat)
+        stuck = await ledger.ended(to=places.chat)
         await until(lambda: hung)
-        await delivered(desk, await desk.ended(to=places.other_chat))
-        assert (await desk.fresh(stuck)).delivery_status == "pending"
+        await delivered(ledger, await ledger.ended(to=places.other_chat))
+        assert (await ledger.fresh(stuck)).delivery_status == "pending"
         await fake.go_down()
 
 
-async def test_a_refused_result_reaches_its_requester_with_its_files(desk, fake, places):
+async def test_a_refused_result_reaches_its_requester_with_its_files(ledger, fake, places):
     fake.refuse(places.chat)
-    async with post_office(desk, fake):
-        task = await desk.started("deploy", places.chat, requester="ana")
-        await file_transfers.store(desk, task.task_id, "report.csv", io.BytesIO(b"a,b\n"))
-        await desk.finish(task, Status.FAILED, error="no capacity")
+    async with running_delivery(ledger, fake):
+        task = await ledger.started("deploy", places.chat, requester="ana")
+        await file_transfers.store(ledger, task.task_id, "report.csv", io.BytesIO(b"a,b\n"))
+        await ledger.finish(task, Status.FAILED, error="no capacity")
         await until(lambda: len(fake.posts) == 2)
     notice, upload = fake.posts_to(places.ana)
     assert f"Meant for {places.chat}" in notice.text
@@ -122,129 +122,131 @@ async def test_a_refused_result_reaches_its_requester_with_its_files(desk, fake,
     )
 
 
-async def test_a_result_for_an_account_that_does_not_exist_goes_to_its_requester(desk, fake, places):
-    async with post_office(desk, fake):
-        await delivered(desk, await desk.ended(to=f"{places.chat}@typo"))
+async def test_a_result_for_an_account_that_does_not_exist_goes_to_its_requester(ledger, fake, places):
+    async with running_delivery(ledger, fake):
+        await delivered(ledger, await ledger.ended(to=f"{places.chat}@typo"))
     assert [post.address for post in fake.posts] == [places.me]
 
 
-async def test_only_a_failure_or_work_started_there_mentions_its_requester(desk, fake, places):
-    async with post_office(desk, fake):
+async def test_only_a_failure_or_work_started_there_mentions_its_requester(ledger, fake, places):
+    async with running_delivery(ledger, fake):
         for to, status, asked_in_chat in (
             (places.chat, Status.SUCCEEDED, False),
             (places.other_chat, Status.FAILED, False),
             (places.thread, Status.SUCCEEDED, True),
             (places.ana, Status.FAILED, False),
         ):
-            await delivered(desk, await desk.ended(to=to, requester="ana", status=status, asked_in_chat=asked_in_chat))
+            await delivered(
+                ledger, await ledger.ended(to=to, requester="ana", status=status, asked_in_chat=asked_in_chat)
+            )
     ana = places.ana.rpartition(":")[2]
     assert [post.pings for post in fake.posts] == [[], [ana], [ana], []]
 
 
-async def test_a_digest_mentions_each_requester_of_a_failure(desk, fake, places):
-    tasks = [await desk.ended(to=places.chat, requester=name, status=Status.FAILED) for name in ["me"] + ["ana"] * 6]
-    async with post_office(desk, fake):
-        await delivered(desk, *tasks)
+async def test_a_digest_mentions_each_requester_of_a_failure(ledger, fake, places):
+    tasks = [await ledger.ended(to=places.chat, requester=name, status=Status.FAILED) for name in ["me"] + ["ana"] * 6]
+    async with running_delivery(ledger, fake):
+        await delivered(ledger, *tasks)
     assert [sorted(post.pings) for post in fake.posts] == [[dm.rpartition(":")[2] for dm in (places.me, places.ana)]]
 
 
-async def test_one_stray_404_does_not_count_as_a_wrong_token(desk, fakes):
-    async with post_office(desk, fakes["telegram"]):
+async def test_one_stray_404_does_not_count_as_a_wrong_token(ledger, fakes):
+    async with running_delivery(ledger, fakes["telegram"]):
         fakes["telegram"].fail_next(lambda: web.Response(status=404, text="<h1>Not Found</h1>"))
-        await delivered(desk, await desk.ended(to="telegram:111"))
+        await delivered(ledger, await ledger.ended(to="telegram:111"))
     assert len(fakes["telegram"].posts) == 1
 
 
-async def test_a_live_card_is_edited_in_place_and_the_end_is_a_new_message(desk, fake, places):
-    async with post_office(desk, fake, card_every=10):
-        task = await desk.started("train", places.thread, notify_policy=NotifyPolicy.STATE_CHANGES)
+async def test_a_live_card_is_edited_in_place_and_the_end_is_a_new_message(ledger, fake, places):
+    async with running_delivery(ledger, fake, card_every=10):
+        task = await ledger.started("train", places.thread, notify_policy=NotifyPolicy.STATE_CHANGES)
         card = await fake.wait_for_post(places.thread, "train")
-        desk.skip(MINUTE)
+        ledger.skip(MINUTE)
         for percent in range(1, 51):
-            await desk.change(transitions.advance, task, Progress(f"epoch {percent}", percent))
+            await ledger.change(transitions.advance, task, Progress(f"epoch {percent}", percent))
         await until(lambda: "epoch 50" in card.text)
         assert "▰▰▰▰▰▱▱▱▱▱ 50% · about " in card.text
         assert list(card.buttons) == ["Details", "Cancel"]
-        await desk.finish(task, summary="accuracy 0.93")
+        await ledger.finish(task, summary="accuracy 0.93")
         await until(lambda: "succeeded" in card.text)
     assert card.edits < 20
     assert [("accuracy 0.93" in post.text, bool(post.buttons)) for post in fake.posts] == [(False, False), (True, True)]
 
 
-async def test_a_live_card_whose_post_was_in_doubt_is_not_posted_twice(desk, fakes):
+async def test_a_live_card_whose_post_was_in_doubt_is_not_posted_twice(ledger, fakes):
     fake = fakes["slack"]
-    async with post_office(desk, fake, card_every=10, send_timeout=1000):
+    async with running_delivery(ledger, fake, card_every=10, send_timeout=1000):
         fake.fail_next("drop_after_accept")
-        await desk.speak("slack:user:U1")
-        task = await desk.started("train", notify_policy=NotifyPolicy.STATE_CHANGES)
-        await desk.change(transitions.advance, task, Progress("one"))
+        await ledger.speak("slack:user:U1")
+        task = await ledger.started("train", notify_policy=NotifyPolicy.STATE_CHANGES)
+        await ledger.change(transitions.advance, task, Progress("one"))
         card = await fake.wait_for_post("slack:user:U1")
-        await desk.change(transitions.advance, task, Progress("two"))
+        await ledger.change(transitions.advance, task, Progress("two"))
         await until(lambda: "two" in card.text)
     assert fake.posts == [card]
 
 
-async def test_no_card_is_posted_for_a_task_that_has_already_ended(desk, fake, places):
-    task = await desk.ended(to=places.chat, notify_policy=NotifyPolicy.STATE_CHANGES)
-    async with post_office(desk, fake):
-        await delivered(desk, task)
-        await until(lambda: desk.read(lambda tx: tx.value("SELECT card_abandoned FROM task_delivery_state")))
+async def test_no_card_is_posted_for_a_task_that_has_already_ended(ledger, fake, places):
+    task = await ledger.ended(to=places.chat, notify_policy=NotifyPolicy.STATE_CHANGES)
+    async with running_delivery(ledger, fake):
+        await delivered(ledger, task)
+        await until(lambda: ledger.read(lambda tx: tx.value("SELECT card_abandoned FROM task_delivery_state")))
     assert len(fake.posts) == 1
 
 
-async def test_long_text_is_a_short_message_and_a_file(desk, fake, places):
+async def test_long_text_is_a_short_message_and_a_file(ledger, fake, places):
     summary = "\n".join(f"line {number}" for number in range(2000))
-    async with post_office(desk, fake):
-        task = await desk.ended(to=places.thread, summary=summary)
+    async with running_delivery(ledger, fake):
+        task = await ledger.ended(to=places.thread, summary=summary)
         await until(lambda: len(fake.posts) == 2)
     notice, upload = fake.posts_to(places.thread)
     assert len(notice.text) < 1100
     assert upload.file == (f"{task.task_id}.txt", f"{summary}\n".encode())
 
 
-async def test_a_digests_files_come_after_it_and_a_late_file_follows(desk, fake, places):
-    tasks = [await desk.started(to=places.chat) for _ in range(6)]
-    await file_transfers.store(desk, tasks[0].task_id, "early.txt", io.BytesIO(b"1"))
+async def test_a_digests_files_come_after_it_and_a_late_file_follows(ledger, fake, places):
+    tasks = [await ledger.started(to=places.chat) for _ in range(6)]
+    await file_transfers.store(ledger, tasks[0].task_id, "early.txt", io.BytesIO(b"1"))
     for task in tasks:
-        await desk.finish(task)
-    async with post_office(desk, fake):
+        await ledger.finish(task)
+    async with running_delivery(ledger, fake):
         await until(lambda: len(fake.posts) == 2)
         for _ in range(2):
-            await file_transfers.store(desk, tasks[1].task_id, "late.txt", io.BytesIO(b"2"))
+            await file_transfers.store(ledger, tasks[1].task_id, "late.txt", io.BytesIO(b"2"))
         await until(lambda: len(fake.posts) == 4)
     assert "6 results" in fake.posts[0].text
     assert [post.file for post in fake.posts] == [None, ("early.txt", b"1"), None, ("late.txt", b"2")]
-    assert len(await desk.notices("kind = 'late_file'")) == 1
+    assert len(await ledger.notices("kind = 'late_file'")) == 1
 
 
-async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(desk, fakes):
+async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(ledger, fakes):
     fake = fakes["discord"]
-    async with post_office(desk, fake):
-        task = await desk.started(to="discord:channel:200")
-        await file_transfers.store(desk, task.task_id, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
-        await desk.finish(task)
+    async with running_delivery(ledger, fake):
+        task = await ledger.started(to="discord:channel:200")
+        await file_transfers.store(ledger, task.task_id, "big.bin", io.BytesIO(bytes(11 * 1024**2)))
+        await ledger.finish(task)
         told = await fake.wait_for_post("discord:channel:200", "big.bin could not be sent")
     assert f"taskbell tasks log {task.task_id} --file big.bin" in told.text
-    assert (await desk.fresh(task)).delivery_status == "delivered"
+    assert (await ledger.fresh(task)).delivery_status == "delivered"
 
 
-async def test_an_upload_to_slack_that_cannot_be_settled_is_labelled(desk, fakes):
+async def test_an_upload_to_slack_that_cannot_be_settled_is_labelled(ledger, fakes):
     fake = fakes["slack"]
-    async with post_office(desk, fake, send_timeout=1000):
-        task = await desk.started(to="slack:channel:C1")
-        await file_transfers.store(desk, task.task_id, "a.txt", io.BytesIO(b"1"))
+    async with running_delivery(ledger, fake, send_timeout=1000):
+        task = await ledger.started(to="slack:channel:C1")
+        await file_transfers.store(ledger, task.task_id, "a.txt", io.BytesIO(b"1"))
         faults = iter([None, "drop_after_accept"])
         fake.fault = lambda: next(faults, None)
-        await desk.finish(task)
+        await ledger.finish(task)
         await until(lambda: len(fake.posts) == 3)
     assert [REPEAT in post.text for post in fake.posts] == [False, False, True]
 
 
-async def test_a_group_that_migrated_unannounced_gets_its_result(desk, fakes):
+async def test_a_group_that_migrated_unannounced_gets_its_result(ledger, fakes):
     fake = fakes["telegram"]
-    async with post_office(desk, fake):
+    async with running_delivery(ledger, fake):
         fake.migrate(-5, -1005, announce=False)
-        await delivered(desk, await desk.ended(to="telegram:-5"))
+        await delivered(ledger, await ledger.ended(to="telegram:-5"))
     assert [(post.address, REPEAT in post.text) for post in fake.posts] == [("telegram:-1005", False)]
 
 
@@ -260,18 +262,18 @@ AWKWARD = [
 ]
 
 
-async def test_awkward_text_is_accepted_and_stays_text_alone_and_in_a_digest(desk, fake, places):
-    desk.current_rules = replace(desk.current_rules, scrub=Scrubber([SECRET]))
+async def test_awkward_text_is_accepted_and_stays_text_alone_and_in_a_digest(ledger, fake, places):
+    ledger.current_rules = replace(ledger.current_rules, scrub=Scrubber([SECRET]))
     chats = [
         places.chat.replace("123", f"7{n}").replace("C1", f"C7{n}").replace("200", f"7{n}") for n in range(len(AWKWARD))
     ]
     tasks = [
-        await desk.ended(text[:100_000], to, label=text, status=Status.CANCELLED, error=text)
+        await ledger.ended(text[:100_000], to, label=text, status=Status.CANCELLED, error=text)
         for text, chat in zip(AWKWARD, chats, strict=True)
         for to in (chat, places.me, places.me, places.me)
     ]
-    async with post_office(desk, fake):
-        await delivered(desk, *tasks)
+    async with running_delivery(ledger, fake):
+        await delivered(ledger, *tasks)
     assert [(post.pings, post.markup) for post in fake.posts if post.pings or post.markup] == []
     shown = "".join(post.text + str(post.file) for post in fake.posts)
     assert not any(leak in shown for leak in (SECRET, "\x1b", "\x00", "\u202e"))
@@ -280,31 +282,33 @@ async def test_awkward_text_is_accepted_and_stays_text_alone_and_in_a_digest(des
     assert "Meant for" not in shown
 
 
-async def test_events_that_come_together_leave_as_one_digest(desk, fakes):
+async def test_events_that_come_together_leave_as_one_digest(ledger, fakes):
     fake = fakes["telegram"]
-    await desk.write(system_events.add, "disk at 91%", wakes=False)
-    task = await desk.ended("backup", summary="1.2 GiB")
-    async with post_office(desk, fake):
-        await delivered(desk, task)
+    await ledger.write(system_events.add, "disk at 91%", wakes=False)
+    task = await ledger.ended("backup", summary="1.2 GiB")
+    async with running_delivery(ledger, fake):
+        await delivered(ledger, task)
     (digest,) = fake.posts
     assert all(words in digest.text for words in ("2 updates", "disk at 91%", "backup", task.task_id, "1.2 GiB"))
 
 
-async def test_the_periodic_tick_posts_what_waited_for_it(desk, fakes):
-    await desk.write(system_events.add, "no hurry", wakes=False)
-    async with post_office(desk, fakes["telegram"], heartbeat={"every": "200ms"}):
+async def test_the_periodic_tick_posts_what_waited_for_it(ledger, fakes):
+    await ledger.write(system_events.add, "no hurry", wakes=False)
+    async with running_delivery(ledger, fakes["telegram"], heartbeat={"every": "200ms"}):
         assert await fakes["telegram"].wait_for_post("telegram:111", "no hurry")
 
 
-async def test_active_hours_hold_back_the_tick_but_not_a_wake(desk, fakes):
+async def test_active_hours_hold_back_the_tick_but_not_a_wake(ledger, fakes):
     fake = fakes["telegram"]
-    async with post_office(desk, fake, heartbeat={"active_hours": "22:00-06:00", "tz": "Asia/Tokyo"}) as heartbeat:
-        desk.skip(-desk.clock() % (24 * HOUR) + 3 * HOUR)  # Noon in Tokyo.
-        await desk.write(system_events.add, "for the night", wakes=False)
+    async with running_delivery(
+        ledger, fake, heartbeat={"active_hours": "22:00-06:00", "tz": "Asia/Tokyo"}
+    ) as heartbeat:
+        ledger.skip(-ledger.clock() % (24 * HOUR) + 3 * HOUR)  # Noon in Tokyo.
+        await ledger.write(system_events.add, "for the night", wakes=False)
         await heartbeat.tick()
-        assert len(await desk.notices("state = 'queued'")) == 1
-        await delivered(desk, await desk.ended(requester="ana"))
-        desk.skip(12 * HOUR)
+        assert len(await ledger.notices("state = 'queued'")) == 1
+        await delivered(ledger, await ledger.ended(requester="ana"))
+        ledger.skip(12 * HOUR)
         await heartbeat.tick()
         await fake.wait_for_post("telegram:111", "for the night")
         await heartbeat.tick()
@@ -312,24 +316,24 @@ async def test_active_hours_hold_back_the_tick_but_not_a_wake(desk, fakes):
 
 
 @pytest.mark.parametrize("ends_first", [False, True])
-async def test_a_telegram_card_whose_answer_was_lost_never_claims_that_work_is_running(desk, fakes, ends_first):
+async def test_a_telegram_card_whose_answer_was_lost_never_claims_that_work_is_running(ledger, fakes, ends_first):
     fake = fakes["telegram"]
-    async with post_office(desk, fake, card_every=10, send_timeout=1000):
+    async with running_delivery(ledger, fake, card_every=10, send_timeout=1000):
         fake.fail_next("hang_after_accept")
-        task = await desk.started("train", "telegram:111", notify_policy=NotifyPolicy.STATE_CHANGES)
+        task = await ledger.started("train", "telegram:111", notify_policy=NotifyPolicy.STATE_CHANGES)
         orphan = await fake.wait_for_post("telegram:111", "train")
         card = None if ends_first else await fake.wait_for_post("telegram:111", "running for")
-        await delivered(desk, await desk.finish(task))
+        await delivered(ledger, await ledger.finish(task))
         await until(lambda: ends_first or "succeeded" in card.text)
     assert ("running" in orphan.text, orphan.buttons) == (False, {})
     assert "Its result will come in a new message." in orphan.text
 
 
-async def test_a_digest_marks_output_of_which_it_shows_only_the_last_line(desk, fakes):
+async def test_a_digest_marks_output_of_which_it_shows_only_the_last_line(ledger, fakes):
     for output in ("ALERT\nall else is fine", "one line"):
-        facts = notices.Facts("check", output=output)
-        where = {"session_key": direct_session(desk.rules().people.owner), "requester": desk.rules().people.owner}
-        await desk.write(notices.owe, notices.Kind.EVENT, facts, origin=Origin(), **where)
-    async with post_office(desk, fakes["telegram"]):
+        facts = notices.NoticePayload("check", output=output)
+        where = {"session_key": direct_session(ledger.rules().people.owner), "requester": ledger.rules().people.owner}
+        await ledger.write(notices.enqueue, notices.NoticeKind.EVENT, facts, origin=Origin(), **where)
+    async with running_delivery(ledger, fakes["telegram"]):
         digest = await fakes["telegram"].wait_for_post("telegram:111")
     assert ("… all else is fine" in digest.text, "… one line" in digest.text) == (True, False)

@@ -10,22 +10,22 @@ from ledger.maintenance import sweep
 from ledger.tasks.records import Status
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
-from tests.support.delivery import delivered, post_office
+from tests.support.delivery import delivered, running_delivery
 from tests.support.faults import UploadFault
 
 TOKEN = {"created_by": "token:ci"}
 
 
 @pytest.fixture
-def desk(sqlite_desk):
-    return sqlite_desk
+def ledger(sqlite_ledger):
+    return sqlite_ledger
 
 
-async def ended_with_files(desk, to, *names, **details):
-    task = await desk.started(to=to, **details)
+async def ended_with_files(ledger, to, *names, **details):
+    task = await ledger.started(to=to, **details)
     for name in names:
-        await file_transfers.store(desk, task.task_id, name, io.BytesIO(name.encode()))
-    return await desk.finish(task)
+        await file_transfers.store(ledger, task.task_id, name, io.BytesIO(name.encode()))
+    return await ledger.finish(task)
 
 
 def files_in(fake):
@@ -33,41 +33,41 @@ def files_in(fake):
 
 
 @pytest.mark.parametrize("fault", ["502", "hang"])
-async def test_text_passes_a_file_that_fails_and_stays_in_order(desk, fake, places, fault):
+async def test_text_passes_a_file_that_fails_and_stays_in_order(ledger, fake, places, fault):
     uploads = UploadFault(fake, fault)
-    async with post_office(desk, fake, send_timeout=1500):
-        tasks = [await ended_with_files(desk, places.chat, "report.csv")]
+    async with running_delivery(ledger, fake, send_timeout=1500):
+        tasks = [await ended_with_files(ledger, places.chat, "report.csv")]
         await until(lambda: uploads.attempts)
-        tasks += [await desk.ended(to=places.chat) for _ in range(2)]
-        await delivered(desk, *tasks)
+        tasks += [await ledger.ended(to=places.chat) for _ in range(2)]
+        await delivered(ledger, *tasks)
         assert [task.task_id in post.text for task, post in zip(tasks, fake.posts, strict=True)] == [True] * 3
         uploads.end()
         await until(lambda: files_in(fake))
     assert files_in(fake) == ["report.csv"]
 
 
-async def test_a_limit_on_slacks_uploads_does_not_hold_its_text(desk, fakes):
+async def test_a_limit_on_slacks_uploads_does_not_hold_its_text(ledger, fakes):
     uploads = UploadFault(fakes["slack"], "429")
-    async with post_office(desk, fakes["slack"]):
-        task = await ended_with_files(desk, "slack:channel:C1", "report.csv")
-        await until(lambda: has_event(desk, task, "send_failed"))
-        await delivered(desk, await desk.ended(to="slack:channel:C1"))
+    async with running_delivery(ledger, fakes["slack"]):
+        task = await ended_with_files(ledger, "slack:channel:C1", "report.csv")
+        await until(lambda: has_event(ledger, task, "send_failed"))
+        await delivered(ledger, await ledger.ended(to="slack:channel:C1"))
     assert uploads.attempts == 1
 
 
-async def has_event(desk, task, kind):
-    return kind in await desk.events(task)
+async def has_event(ledger, task, kind):
+    return kind in await ledger.events(task)
 
 
-async def test_a_tokens_two_hundred_files_hold_up_neither_the_owners_failure_nor_their_file(desk, fakes):
+async def test_a_tokens_two_hundred_files_hold_up_neither_the_owners_failure_nor_their_file(ledger, fakes):
     fake, group = fakes["telegram"], "telegram:-100123"
     for _ in range(4):
-        await ended_with_files(desk, group, *(f"{number}.txt" for number in range(50)), **TOKEN)
-    async with post_office(desk, fake):
+        await ended_with_files(ledger, group, *(f"{number}.txt" for number in range(50)), **TOKEN)
+    async with running_delivery(ledger, fake):
         await until(lambda: files_in(fake))
-        failure = await desk.started("deploy", group)
-        await file_transfers.store(desk, failure.task_id, "mine.txt", io.BytesIO(b"1"))
-        await desk.finish(failure, Status.FAILED)
+        failure = await ledger.started("deploy", group)
+        await file_transfers.store(ledger, failure.task_id, "mine.txt", io.BytesIO(b"1"))
+        await ledger.finish(failure, Status.FAILED)
         before = len(fake.posts)
         await until(lambda: "mine.txt" in files_in(fake), 40)
     since = fake.posts[before:]
@@ -75,42 +75,42 @@ async def test_a_tokens_two_hundred_files_hold_up_neither_the_owners_failure_nor
     assert any(post.file and post.file[0] == "mine.txt" for post in since[:3])
 
 
-async def test_a_flood_of_results_does_not_hold_up_another_senders(desk, fakes):
+async def test_a_flood_of_results_does_not_hold_up_another_senders(ledger, fakes):
     fake, group = fakes["telegram"], "telegram:-100123"
     for _ in range(200):
-        await desk.ended(to=group, **TOKEN)
-    async with post_office(desk, fake):
+        await ledger.ended(to=group, **TOKEN)
+    async with running_delivery(ledger, fake):
         await until(lambda: fake.posts)
-        others = [await desk.ended(to=group, requester=name, status=Status.FAILED) for name in ("me", "ana")]
+        others = [await ledger.ended(to=group, requester=name, status=Status.FAILED) for name in ("me", "ana")]
         before = len(fake.posts)
-        await delivered(desk, *others)
+        await delivered(ledger, *others)
     next_three = "".join(post.text for post in fake.posts[before : before + 3])
     assert all(task.task_id in next_three for task in others)
 
 
-async def test_a_file_that_always_fails_lets_the_next_one_go(desk, fakes):
+async def test_a_file_that_always_fails_lets_the_next_one_go(ledger, fakes):
     fake = fakes["discord"]
-    async with post_office(desk, fake):
+    async with running_delivery(ledger, fake):
         faults = iter([None, "500", "500", "500"])
         fake.fault = lambda: next(faults, None)
-        await ended_with_files(desk, "discord:channel:200", "bad.bin", "good.txt")
+        await ended_with_files(ledger, "discord:channel:200", "bad.bin", "good.txt")
         await until(lambda: len(files_in(fake)) == 2, 60)
     assert files_in(fake) == ["good.txt", "bad.bin"]
 
 
-async def test_a_file_that_has_failed_for_a_day_is_named_with_how_to_get_it(desk, fakes):
+async def test_a_file_that_has_failed_for_a_day_is_named_with_how_to_get_it(ledger, fakes):
     fake, chat = fakes["discord"], "discord:channel:200"
     uploads = UploadFault(fake, "502")
-    async with post_office(desk, fake):
-        task = await ended_with_files(desk, chat, "report.csv")
+    async with running_delivery(ledger, fake):
+        task = await ended_with_files(ledger, chat, "report.csv")
         await until(lambda: uploads.attempts)
-        desk.skip(DAY + MINUTE)
+        ledger.skip(DAY + MINUTE)
 
         async def told_after_a_sweep():
-            await desk.write(sweep.settle_deliveries)
+            await ledger.write(sweep.settle_deliveries)
             return fake.posts[1:]
 
         (told,) = await until(told_after_a_sweep)
     assert "its upload has failed for 1d" in told.text
     assert f"taskbell tasks log {task.task_id} --file report.csv" in told.text
-    assert await desk.read(outbox.files_due) == {}
+    assert await ledger.read(outbox.files_due) == {}

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from bot.errors import Refusal
+from bot.errors import CommandError
 from bot.settings import editing
 from ledger.addresses import Address
 
@@ -47,11 +47,11 @@ def test_a_person_in_a_table_further_down_can_be_removed(file):
 
 def test_a_change_that_is_refused_leaves_the_file_alone(file):
     file.write_text(STYLES[0])
-    with pytest.raises(Refusal, match="is me's id, so nothing was changed"):
+    with pytest.raises(CommandError, match="is me's id, so nothing was changed"):
         editing.set_person(file, "ana", [ME])
-    with pytest.raises(Refusal, match="with no id"):
+    with pytest.raises(CommandError, match="with no id"):
         editing.remove_ids(file, "me", [ME])
-    with pytest.raises(Refusal, match="has no id"):
+    with pytest.raises(CommandError, match="has no id"):
         editing.remove_ids(file, "me", [ANA])
     assert file.read_text() == STYLES[0]
 

@@ -24,7 +24,7 @@ from ledger.tasks import lookup
 from ledger.timing import SECOND
 from tests.fakes.waiting import until
 from tests.support.home import PEOPLE
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 
 MIB = 1024**2
 
@@ -46,8 +46,8 @@ async def serving(home, ledger):
 
 @pytest.fixture
 async def ledger(home):
-    async with Desk(home.database) as desk:
-        yield desk
+    async with ClockedLedger(home.database) as ledger:
+        yield ledger
 
 
 @pytest.fixture
@@ -224,5 +224,5 @@ async def test_a_node_is_not_ready_while_its_ledger_is_locked_or_newer(api, home
 
 
 async def test_a_node_without_its_database_is_alive_but_not_ready(home):
-    async with Desk(f"postgresql:///taskbell?host={home.path}") as ledger, serving(home, ledger) as api:
+    async with ClockedLedger(f"postgresql:///taskbell?host={home.path}") as ledger, serving(home, ledger) as api:
         assert await health(api) == [200, 503]

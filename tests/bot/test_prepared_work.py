@@ -11,11 +11,11 @@ from adapters.contract import Inbound
 from bot.chat.claim import Claim
 from bot.chat.commands import registry
 from bot.chat.commands.request import Action
-from bot.chat.dispatcher import ChatDoor
+from bot.chat.dispatcher import Dispatcher
 from bot.errors import SettingsError
 from bot.runtimes import cron
 from bot.runtimes.step_files import loading, tree
-from bot.service.scheduler import Clockwork
+from bot.service.scheduler import Scheduler
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Address
@@ -50,11 +50,11 @@ def settings(tmp_path):
 
 
 @pytest.fixture
-def send(settings, sqlite_desk):
-    door = ChatDoor(settings, sqlite_desk, Claim(settings, sqlite_desk))
+def send(settings, sqlite_ledger):
+    dispatcher = Dispatcher(settings, sqlite_ledger, Claim(settings, sqlite_ledger))
 
     async def send(command, message_id=None):
-        reply = await door.handle(None, Inbound(message_id or command, ME, ME, command))
+        reply = await dispatcher.handle(None, Inbound(message_id or command, ME, ME, command))
         return reply and reply.card
 
     return send
@@ -82,10 +82,10 @@ def hung_mount(monkeypatch):
     ],
     ids=range(2),
 )
-async def test_a_pattern_that_backtracks_gives_a_refusal(send, sqlite_desk, typed, refusal):
+async def test_a_pattern_that_backtracks_gives_a_refusal(send, sqlite_ledger, typed, refusal):
     assert refusal in (await send(f"run say {typed}")).text
     assert await send(f"run say {typed}") is None
-    assert await sqlite_desk.read(tasks.select, "TRUE") == []
+    assert await sqlite_ledger.read(tasks.select, "TRUE") == []
 
 
 @pytest.mark.parametrize(
@@ -129,45 +129,47 @@ async def test_a_step_file_that_does_not_come_is_given_up_until_it_does(send, hu
     await until(starts)
 
 
-async def test_a_cron_job_edited_while_it_was_prepared_does_not_run_its_earlier_work(settings, sqlite_desk):
-    desk, payload = sqlite_desk, Payload(PayloadKind.COMMAND, "earlier", "/")
-    job = await desk.write(jobs.save, CronJob("a", Schedule("UTC", start=desk.clock() + 1000), payload, "me", 60_000))
-    edited = await desk.write(jobs.save, replace(job, payload=replace(payload, value="later")))
-    desk.skip(1000)
+async def test_a_cron_job_edited_while_it_was_prepared_does_not_run_its_earlier_work(settings, sqlite_ledger):
+    ledger, payload = sqlite_ledger, Payload(PayloadKind.COMMAND, "earlier", "/")
+    job = await ledger.write(
+        jobs.save, CronJob("a", Schedule("UTC", start=ledger.clock() + 1000), payload, "me", 60_000)
+    )
+    edited = await ledger.write(jobs.save, replace(job, payload=replace(payload, value="later")))
+    ledger.skip(1000)
     with pytest.raises(Conflict, match="changed"):
-        await desk.write(cron.run_now, await cron.prepare(settings, job))
-    await cron.fire(desk, settings, job)
-    assert await desk.read(tasks.select, "TRUE") == []
-    await cron.fire(desk, settings, edited)
-    assert len(await desk.read(tasks.select, "TRUE")) == 1
+        await ledger.write(cron.run_now, await cron.prepare(settings, job))
+    await cron.fire(ledger, settings, job)
+    assert await ledger.read(tasks.select, "TRUE") == []
+    await cron.fire(ledger, settings, edited)
+    assert len(await ledger.read(tasks.select, "TRUE")) == 1
 
 
-async def test_a_cron_job_whose_step_file_hangs_holds_up_no_other(settings, sqlite_desk, hung_mount):
-    desk, (reached, mended) = sqlite_desk, hung_mount
+async def test_a_cron_job_whose_step_file_hangs_holds_up_no_other(settings, sqlite_ledger, hung_mount):
+    ledger, (reached, mended) = sqlite_ledger, hung_mount
     for wait, kind, value in ((1, PayloadKind.JOB, "release"), (2, PayloadKind.COMMAND, "quick")):
-        schedule = Schedule("UTC", start=desk.clock() + wait)
-        await desk.write(jobs.save, CronJob(value, schedule, Payload(kind, value, "/"), "me", 60_000))
-    desk.skip(2)
+        schedule = Schedule("UTC", start=ledger.clock() + wait)
+        await ledger.write(jobs.save, CronJob(value, schedule, Payload(kind, value, "/"), "me", 60_000))
+    ledger.skip(2)
 
     async def have_started(*names):
-        return [task.title for task in await desk.read(tasks.select, "runtime = 'cron' ORDER BY seq")] == list(names)
+        return [task.title for task in await ledger.read(tasks.select, "runtime = 'cron' ORDER BY seq")] == list(names)
 
-    clockwork = Clockwork(settings, desk, AsyncIOScheduler(), [], lambda: True)
-    await clockwork.do_what_is_due()
+    scheduler = Scheduler(settings, ledger, AsyncIOScheduler(), [], lambda: True)
+    await scheduler.do_what_is_due()
     await until(reached.is_set)
     await until(lambda: have_started("quick"))
     mended.set()
     await until(lambda: have_started("quick", "release"))
 
 
-async def test_a_refused_command_commits_only_its_arrival(send, sqlite_desk, monkeypatch):
+async def test_a_refused_command_commits_only_its_arrival(send, sqlite_ledger, monkeypatch):
     async def write_and_refuse(tx, request):
         await system_events.add(tx, "half done")
         raise Invalid("No.")
 
     monkeypatch.setitem(registry.ACTIONS, "half", Action(write_and_refuse, writes=True))
     assert [(await send("half")).text, await send("half")] == ["No.", None]
-    assert (await sqlite_desk.notices(), await sqlite_desk.read(inbound.was_seen, ME, "half")) == ([], True)
+    assert (await sqlite_ledger.notices(), await sqlite_ledger.read(inbound.was_seen, ME, "half")) == ([], True)
 
 
 async def test_a_jobs_secret_parameters_are_not_shown(send):

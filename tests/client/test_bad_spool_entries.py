@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
-from taskbell_client.run import Run, Service, now
+from taskbell_client.run import Endpoint, Run, now
 from taskbell_client.spool import Spool
 
 GOOD = asdict(Run({"task": "x"}))
@@ -57,7 +57,7 @@ def test_an_entry_of_a_later_version_is_left_alone_while_its_process_lives(tmp_p
 
 
 async def test_an_entry_whose_service_is_nonsense_keeps_no_other_back(home):
-    leave_a_result(home.state / "spool", service=Service("nonsense", "token"), began_at=1)
+    leave_a_result(home.state / "spool", service=Endpoint("nonsense", "token"), began_at=1)
     leave_a_result(home.state / "spool")
     flushed = await home.cli("flush")
     assert (flushed.code, flushed.out, "spool/1-" in flushed.err) == (1, "Sent 1 result.\n", True)

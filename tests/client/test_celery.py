@@ -20,7 +20,7 @@ from celery import Celery
 from ledger.timing import DAY
 from taskbell_client.celery import report_tasks
 from taskbell_client.celery.options import Options
-from taskbell_client.run import Service, now
+from taskbell_client.run import Endpoint, now
 from taskbell_client.spool import Spool
 from tests.fakes.waiting import until
 from tests.support.home import finished, is_gone
@@ -265,7 +265,7 @@ async def test_an_id_that_is_used_again_and_a_replacement_that_fails_early_are_t
 async def test_a_retry_that_lay_in_the_spool_for_a_week_does_not_bring_its_pruned_task_back(served):
     run = Options(("*",), None, "done_only", show_arguments=False, timeout=3600, patience=1).run_of("shop.a", "id", {})
     run.began_at = run.ended_at = now() - 8 * DAY
-    run.service, run.result = Service(served.url, served.token), {"text": "Attempt 1 failed.", "leaseSeconds": 0}
+    run.service, run.result = Endpoint(served.url, served.token), {"text": "Attempt 1 failed.", "leaseSeconds": 0}
     spool = Spool(served.state / "spool")
     spool.reserve(run).release()
     assert (await served.cli("flush")).code == 0

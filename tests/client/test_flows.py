@@ -187,6 +187,6 @@ async def test_cancelling_a_flow_interrupts_its_coroutine(served):
         lambda: taskbell_client.flow("Release").update({"text": "x" * 300_000}),
     ],
 )
-def test_what_the_service_would_refuse_for_ever_is_raised_at_once(mistake):
+def test_what_the_service_would_refuse_for_ever_is_raised_at_once(error):
     with pytest.raises(ValueError):
-        mistake()
+        error()

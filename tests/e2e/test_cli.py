@@ -3,19 +3,19 @@ import pytest
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import DAY, HOUR
 from tests.support.home import PEOPLE, finished
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 
 
 @pytest.fixture
-async def desk(home):
+async def ledger(home):
     home.configure(**PEOPLE)
-    async with Desk(home.database) as desk:
-        yield desk
+    async with ClockedLedger(home.database) as ledger:
+        yield ledger
 
 
-async def test_the_table_shows_fifty_and_json_streams_them_all(home, desk):
+async def test_the_table_shows_fifty_and_json_streams_them_all(home, ledger):
     for number in range(503):
-        newest = await desk.new(f"[red]job {number}", run_id="nightly")
+        newest = await ledger.new(f"[red]job {number}", run_id="nightly")
     header, first, *rest, more = (await home.cli("tasks")).out.splitlines()
     assert " ".join(header.split()) == "Task Kind Status Delivery Run Child Session Summary"
     assert first.split() == [newest.task_id, "cli", "queued", "pending", "nightly", "-", "[red]job", "502"]
@@ -37,8 +37,8 @@ async def test_the_table_shows_fifty_and_json_streams_them_all(home, desk):
     assert (await home.shell("taskbell tasks list --json | head -n 1")).err == ""
 
 
-async def test_show_notify_wait_and_cancel_work_with_no_service(home, desk):
-    task_id = (await desk.started("deploy", "telegram:111")).task_id
+async def test_show_notify_wait_and_cancel_work_with_no_service(home, ledger):
+    task_id = (await ledger.started("deploy", "telegram:111")).task_id
     shown = (await home.cli("tasks", "show", task_id[:5].upper())).out
     assert all(words in shown for words in ("🔄 deploy", "requesterOrigin      telegram:111", "Timeline"))
     assert (await home.cli("tasks", "notify", task_id, "silent", "--json")).json["notifyPolicy"] == "silent"
@@ -48,7 +48,7 @@ async def test_show_notify_wait_and_cancel_work_with_no_service(home, desk):
     assert (await home.cli("tasks", "cancel", task_id, "--json")).json["status"] == "cancelled"
     waited = await finished(waiting)
     assert (waited.code, "(deploy) cancelled after" in waited.out) == (1, True)
-    done = await desk.ended()
+    done = await ledger.ended()
     assert (await home.cli("tasks", "wait", done.task_id, "--json")).json["status"] == "succeeded"
     (await home.cli("tasks", "cancel", done.task_id)).refused(1, "already ended: succeeded")
     assert (await home.cli("tasks", "redeliver", task_id, "--json")).json["deliveryStatus"] == "pending"
@@ -67,11 +67,11 @@ async def test_unknown_ids_exit_1_and_bad_usage_exits_2(home):
         assert (result.code, "Traceback" in result.err) == (2, False)
 
 
-async def test_the_status_line(home, desk):
-    await desk.new()
-    await desk.started()
+async def test_the_status_line(home, ledger):
+    await ledger.new()
+    await ledger.started()
     for status in (Status.SUCCEEDED, Status.SUCCEEDED, Status.CANCELLED, Status.FAILED):
-        await desk.ended(status=status)
+        await ledger.ended(status=status)
     assert (await home.cli("status")).out.splitlines() == [
         "Tasks 2 active · 1 queued · 1 running · 1 issue · audit clean · 6 tracked",
         "Service not running, so nothing is being sent. Start it with: taskbell serve",
@@ -88,12 +88,12 @@ async def test_the_status_line(home, desk):
     assert (status["taskAudit"]["total"], status["service"]["running"]) == (0, False)
 
 
-async def test_audit_and_maintenance(home, desk):
-    desk.skip(-8 * DAY)
-    await desk.ended(notify_policy=NotifyPolicy.SILENT)
-    await desk.started("overdue", notify_policy=NotifyPolicy.SILENT)
-    desk.skip(8 * DAY - HOUR)
-    queued = await desk.new()
+async def test_audit_and_maintenance(home, ledger):
+    ledger.skip(-8 * DAY)
+    await ledger.ended(notify_policy=NotifyPolicy.SILENT)
+    await ledger.started("overdue", notify_policy=NotifyPolicy.SILENT)
+    ledger.skip(8 * DAY - HOUR)
+    queued = await ledger.new()
     assert f"Run: taskbell tasks cancel {queued.task_id}" in (await home.cli("status")).out
     audit = (await home.cli("tasks", "audit", "--severity", "warn", "--json")).json
     assert (audit["count"], audit["filteredCount"], audit["displayed"]) == (2, 1, 1)
@@ -128,8 +128,8 @@ async def test_doctor_names_each_fix_and_posts_nothing(home, fakes):
     assert [fake.posts for fake in fakes.values()] == [[], [], []]
 
 
-async def test_each_command_warns_alike_of_an_account_that_the_service_lacks(home, desk):
-    await desk.check_in([("telegram", "default")])
+async def test_each_command_warns_alike_of_an_account_that_the_service_lacks(home, ledger):
+    await ledger.check_in([("telegram", "default")])
     (home.path / "flow.yaml").write_text("steps: [{id: a, run: 'true'}]")
     for words, to, warning in (
         ("cron add --name a --every 1h --command true", "telegram:111@work", "no account [telegram.work]"),

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from bot.cli import cron_options, main
-from bot.errors import Refusal
+from bot.errors import CommandError
 from ledger.errors import Invalid
 from ledger.timing import DAY, SECOND, system_clock
 from tests.ledger.test_openclaw import write_source
@@ -38,7 +38,7 @@ def remote(home):
 async def test_with_a_url_a_command_for_the_local_ledger_refuses(line, remote, monkeypatch, tmp_path):
     for name, value in (remote | {"TASKBELL_STATE_DIR": str(tmp_path / "unused")}).items():
         monkeypatch.setenv(name, value)
-    with pytest.raises(Refusal, match="TASKBELL_URL names a service"):
+    with pytest.raises(CommandError, match="TASKBELL_URL names a service"):
         main.build_app(line.split())(line.split())
     assert not (tmp_path / "unused").exists()
 

@@ -2,7 +2,7 @@ import re
 
 from tests.e2e.test_flows import ME, flow_where, start
 from tests.fakes.waiting import until
-from tests.support.control_ui import Visitor
+from tests.support.control_ui import UiClient
 
 LOAD = """
 name: Load
@@ -25,7 +25,7 @@ async def test_a_flow_keeps_its_question_and_answer_everywhere_and_its_secrets_n
     await telegram.wait_for_post(ME, "Loaded [secret] [secret] /opt/bin", 40)
     flow = await flow_where(home, flow_id, status="succeeded")
     assert (home.path / "received").read_text() == "battery-staple correct-horse /opt/bin\n"
-    async with Visitor(home) as owner:
+    async with UiClient(home) as owner:
         await owner.sign_in()
         page = await owner.read(f"/ui/flows/{flow_id}")
         task_pages = [await owner.read(f"/ui/tasks/{task['taskId']}") for task in flow["tasks"]]

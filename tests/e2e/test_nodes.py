@@ -7,7 +7,7 @@ import pytest
 from tests.fakes.waiting import until
 from tests.support import postgres
 from tests.support.agents import SCRIPTED, tell
-from tests.support.control_ui import Visitor
+from tests.support.control_ui import UiClient
 from tests.support.home import PEOPLE, is_gone
 from tests.support.nodes import holder_of, homes_in
 
@@ -56,7 +56,7 @@ async def test_work_runs_where_it_was_entered_and_a_cancel_reaches_it(serve_two,
     await until(lambda: is_gone(pid))
     status = (await second.cli("status")).out
     assert [words in status for words in ("node0/state", "node1/state", "connected as", "standby")] == [True] * 4
-    async with Visitor(second) as owner:
+    async with UiClient(second) as owner:
         await owner.sign_in()
         page = await owner.read("/ui/health")
     assert [words in page for words in ("node0/state", "node1/state", "standby", "icon failed")] == [True] * 3 + [False]

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from tests.e2e.test_metrics import scrape
 from tests.fakes.waiting import until
-from tests.support.control_ui import Visitor
+from tests.support.control_ui import UiClient
 from tests.support.faults import UploadFault
 from tests.support.home import PEOPLE
 
@@ -31,9 +31,9 @@ async def test_status_health_and_the_metrics_say_that_sends_fail_until_they_work
     assert reason in status
     (account,) = (await home.cli("status", "--json")).json["accounts"]
     assert (account["state"], account["failingSince"] / 1000, account["failure"]) == ("sends_failing", since, reason)
-    async with Visitor(home) as visitor:
-        await visitor.sign_in()
-        assert account["detail"] in await visitor.read("/ui/health")
+    async with UiClient(home) as actor:
+        await actor.sign_in()
+        assert account["detail"] in await actor.read("/ui/health")
 
     async def says(words):
         return words in (await home.cli("status")).out

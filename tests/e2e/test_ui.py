@@ -8,15 +8,15 @@ import pytest
 from benchmarks import history
 from ledger import approvals
 from ledger.approvals import Approvers, Option
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.tasks import records as tasks
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
 from tests.support import postgres
 from tests.support.agents import do, tell
-from tests.support.control_ui import Visitor, new_link
+from tests.support.control_ui import UiClient, new_link
 from tests.support.home import PEOPLE
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 
 PIPING = """
 env: {HIDDEN: plan-only}
@@ -32,9 +32,9 @@ steps:
 async def owner(home):
     home.configure(**PEOPLE)
     await home.serve()
-    async with Visitor(home) as visitor:
-        await visitor.sign_in()
-        yield visitor
+    async with UiClient(home) as actor:
+        await actor.sign_in()
+        yield actor
     home.check_log()
 
 
@@ -46,7 +46,7 @@ async def test_a_search_of_a_long_history_says_where_it_stopped_and_can_go_on(ho
     home.configure(**PEOPLE)
     history.fill(home.database, 10_100)
     await home.serve()
-    async with Visitor(home) as owner:
+    async with UiClient(home) as owner:
         await owner.sign_in()
         for lately in ("--batch 5000 ", "--batch 10100 "):
             assert len(listed(await owner.read("/ui/tasks", q=f"{lately}--to"))) == 1
@@ -62,7 +62,7 @@ async def test_a_link_needs_a_service_survives_a_preview_and_works_once(home):
     await home.serve()
     link = (await home.cli("ui")).out.strip()
     assert link.startswith(f"{home.url}/ui/")
-    async with Visitor(home) as previewer, Visitor(home) as owner:
+    async with UiClient(home) as previewer, UiClient(home) as owner:
         assert ((await previewer.get(link)).status_code, len(previewer.cookies)) == (200, 0)
         assert (await owner.redeem(link, headers={"Origin": "http://other.example"})).status_code == 403
         assert (await owner.redeem(link)).headers["location"] == "/ui/tasks"
@@ -143,20 +143,22 @@ async def test_a_flow_shows_neither_its_plan_nor_what_it_pipes_and_keeps_to_its_
 async def test_a_tasks_approval_has_a_button_for_each_answer(home, owner):
     task_id = await home.create()
     options = [Option("once", "Once", "approve"), Option("always", "Always", "approve"), Option("no", "No", "reject")]
-    async with Desk(home.database) as desk:
-        task = await desk.read(tasks.get, task_id)
-        await desk.write(approvals.ask, task, Facts("Edit a file", text="notes.txt"), Approvers(), HOUR, options)
+    async with ClockedLedger(home.database) as ledger:
+        task = await ledger.read(tasks.get, task_id)
+        await ledger.write(
+            approvals.ask, task, NoticePayload("Edit a file", text="notes.txt"), Approvers(), HOUR, options
+        )
         page = await owner.read(f"/ui/tasks/{task_id}")
         buttons = re.findall(r'action="(/ui/decide/[^"]+)"', page)
         assert (len(buttons), "notes.txt" in page) == (3, True)
         await owner.press(buttons[1])
-        assert (await desk.read(approvals.find, task_id)).decision == "always"
+        assert (await ledger.read(approvals.find, task_id)).decision == "always"
     assert "already settled" in (await owner.press(buttons[2])).text
 
 
 async def test_an_agents_permissions_and_how_it_ended(home, agents, fakes):
     chat, me = await agents.serve(fakes["telegram"]), "telegram:111"
-    async with Visitor(home) as owner:
+    async with UiClient(home) as owner:
         await tell(chat, me, me, do(["permit", "delete"]))
         await chat.wait_for_post(me, "main asks", 60)
         await owner.sign_in()

@@ -5,7 +5,7 @@ import pytest
 from bot.presentation import approval_cards
 from ledger import approvals
 from ledger.approvals import Approvers
-from ledger.delivery.notices import Facts
+from ledger.delivery.notices import NoticePayload
 from ledger.errors import Forbidden
 from ledger.flows import actions, engine, lookup
 from ledger.flows.plan import Plan
@@ -21,102 +21,104 @@ WITHIN_AN_HOUR = "{prompt: 'Ship it?', timeout: 1h}"
 NEVER_SHOWN = "Step gate was not answered: the question could not be shown in any chat."
 
 
-async def test_the_time_counts_from_when_the_question_was_first_shown(desk, shop):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    desk.skip(3 * HOUR)
-    assert (await shop.fresh(flow)).status == "waiting"
-    await desk.accept_at(CHAT)
-    assert (await shop.fresh(flow)).wait["until"] == desk.clock() + HOUR
-    desk.skip(HOUR - 1)
-    await desk.write(approvals.mark_shown, flow.wait["approvalId"])
-    assert (await shop.fresh(flow)).status == "waiting"
-    desk.skip(1)
-    assert (await shop.fresh(flow)).error == "Step gate was not answered in time."
+async def test_the_time_counts_from_when_the_question_was_first_shown(ledger, simulator):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    ledger.skip(3 * HOUR)
+    assert (await simulator.fresh(flow)).status == "waiting"
+    await ledger.accept_at(CHAT)
+    assert (await simulator.fresh(flow)).wait["until"] == ledger.clock() + HOUR
+    ledger.skip(HOUR - 1)
+    await ledger.write(approvals.mark_shown, flow.wait["approvalId"])
+    assert (await simulator.fresh(flow)).status == "waiting"
+    ledger.skip(1)
+    assert (await simulator.fresh(flow)).error == "Step gate was not answered in time."
 
 
-async def test_a_question_that_is_still_being_delivered_can_be_answered(desk, shop):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    desk.skip(3 * HOUR)
-    assert (await decide(desk, flow.flow_id, "ana", "approve")).is_approved
+async def test_a_question_that_is_still_being_delivered_can_be_answered(ledger, simulator):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    ledger.skip(3 * HOUR)
+    assert (await decide(ledger, flow.flow_id, "ana", "approve")).is_approved
 
 
-async def test_a_question_that_never_gets_through_ends_and_says_so(desk, shop):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    desk.skip(DAY + HOUR - 1)
-    assert (await shop.fresh(flow)).status == "waiting"
-    desk.skip(1)
-    assert (await shop.fresh(flow)).error == NEVER_SHOWN
-    assert [notice.facts.text for notice in await desk.notices()] == [NEVER_SHOWN]
+async def test_a_question_that_never_gets_through_ends_and_says_so(ledger, simulator):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    ledger.skip(DAY + HOUR - 1)
+    assert (await simulator.fresh(flow)).status == "waiting"
+    ledger.skip(1)
+    assert (await simulator.fresh(flow)).error == NEVER_SHOWN
+    assert [notice.facts.text for notice in await ledger.notices()] == [NEVER_SHOWN]
 
 
-async def test_a_question_with_nowhere_to_go_waits_only_its_own_time(desk, shop):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    await desk.refuse_at(CHAT)
-    await desk.beat(accounts=[])
-    desk.skip(HOUR)
-    assert (await shop.fresh(flow)).error == NEVER_SHOWN
+async def test_a_question_with_nowhere_to_go_waits_only_its_own_time(ledger, simulator):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    await ledger.refuse_at(CHAT)
+    await ledger.beat(accounts=[])
+    ledger.skip(HOUR)
+    assert (await simulator.fresh(flow)).error == NEVER_SHOWN
 
 
 @pytest.mark.parametrize(("later", "status"), [(MINUTE, "running"), (HOUR, "waiting")])
-async def test_a_retry_asks_again_once_the_approval_has_lapsed(desk, shop, later, status):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    await desk.accept_at(CHAT)
-    await decide(desk, flow.flow_id, "me", "approve")
-    await shop.run_next(Status.FAILED)
-    await shop.tick()
-    desk.skip(later)
-    assert (await on_fresh(desk, engine.retry, flow)).status == status
+async def test_a_retry_asks_again_once_the_approval_has_lapsed(ledger, simulator, later, status):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    await ledger.accept_at(CHAT)
+    await decide(ledger, flow.flow_id, "me", "approve")
+    await simulator.run_next(Status.FAILED)
+    await simulator.tick()
+    ledger.skip(later)
+    assert (await on_fresh(ledger, engine.retry, flow)).status == status
     if status == "waiting":
-        assert await desk.read(attempts.ready) == []
-        assert (await decide(desk, flow.flow_id, "me", "approve")).preview == "v1.4"
-    assert await shop.run_next() == "ship"
+        assert await ledger.read(attempts.ready) == []
+        assert (await decide(ledger, flow.flow_id, "me", "approve")).preview == "v1.4"
+    assert await simulator.run_next() == "ship"
 
 
-async def test_asking_again_runs_no_finished_step_again(desk, shop):
-    flow = await shop.flow("steps: [{id: gate, run: x, approval: {timeout: 1h}}, {id: a, run: x}, {id: b, run: x}]")
-    await shop.run_next(printed=b"plan")
-    await shop.tick()
-    await decide(desk, flow.flow_id, "me", "approve")
-    assert [await shop.run_next(), await shop.run_next(Status.FAILED)] == ["a", "b"]
-    await shop.tick()
-    desk.skip(HOUR)
-    await on_fresh(desk, engine.retry, flow)
-    await decide(desk, flow.flow_id, "me", "approve")
-    assert await shop.run_next() == "b"
-    assert (await desk.read(lookup.task_counts, await shop.fresh(flow))).total == 4
+async def test_asking_again_runs_no_finished_step_again(ledger, simulator):
+    flow = await simulator.flow(
+        "steps: [{id: gate, run: x, approval: {timeout: 1h}}, {id: a, run: x}, {id: b, run: x}]"
+    )
+    await simulator.run_next(printed=b"plan")
+    await simulator.tick()
+    await decide(ledger, flow.flow_id, "me", "approve")
+    assert [await simulator.run_next(), await simulator.run_next(Status.FAILED)] == ["a", "b"]
+    await simulator.tick()
+    ledger.skip(HOUR)
+    await on_fresh(ledger, engine.retry, flow)
+    await decide(ledger, flow.flow_id, "me", "approve")
+    assert await simulator.run_next() == "b"
+    assert (await ledger.read(lookup.task_counts, await simulator.fresh(flow))).total == 4
 
 
-async def test_the_settled_card_and_the_guarded_steps_timeline_keep_the_decision(desk, shop):
-    flow = await at_the_gate(shop, WITHIN_AN_HOUR)
-    question = await desk.read(approvals.find, flow.flow_id)
-    card = approval_cards.settled(await desk.write(actions.decide, question, "ana", "approve", on_behalf=True))
+async def test_the_settled_card_and_the_guarded_steps_timeline_keep_the_decision(ledger, simulator):
+    flow = await at_the_gate(simulator, WITHIN_AN_HOUR)
+    question = await ledger.read(approvals.find, flow.flow_id)
+    card = approval_cards.settled(await ledger.write(actions.decide, question, "ana", "approve", on_behalf=True))
     verdict = "approved at the terminal, on behalf of ana"
     assert (card.text, card.output, card.facts, card.buttons) == ("Ship it?", "v1.4", verdict, ())
-    events = await desk.read(timeline.of, (await shop.claim()).task_id)
+    events = await ledger.read(timeline.of, (await simulator.claim()).task_id)
     assert [event.detail for event in events if event.kind == "answered"] == [f"flow › gate: {verdict}\nShip it?"]
 
 
-async def test_an_approver_keeps_the_right_through_a_change_of_name(desk, shop):
-    await desk.set_people(ME, person("ana_k", "telegram:222"))
-    flow = await at_the_gate(shop, "{approvers: [ana_k]}", requester="me")
-    await desk.set_people(ME, person("anna", "telegram:222"), person("ana_k", "telegram:333"))
-    people = desk.rules().people
+async def test_an_approver_keeps_the_right_through_a_change_of_name(ledger, simulator):
+    await ledger.set_people(ME, person("ana_k", "telegram:222"))
+    flow = await at_the_gate(simulator, "{approvers: [ana_k]}", requester="me")
+    await ledger.set_people(ME, person("anna", "telegram:222"), person("ana_k", "telegram:333"))
+    people = ledger.rules().people
     with pytest.raises(Forbidden, match="Only anna can decide"):
-        await decide(desk, flow.flow_id, people.require("ana_k").id, "approve")
-    assert (await decide(desk, flow.flow_id, people.require("anna").id, "approve")).verdict == "approved by anna"
+        await decide(ledger, flow.flow_id, people.require("ana_k").id, "approve")
+    assert (await decide(ledger, flow.flow_id, people.require("anna").id, "approve")).verdict == "approved by anna"
 
 
-async def test_a_tasks_timeline_keeps_its_question_and_the_answer(desk):
-    task = await desk.started()
-    asked = await desk.write(approvals.ask, task, Facts("Edit", text="a.txt", output="+x"), Approvers(), HOUR)
-    await decide(desk, asked.approval_id, "me", "reject")
-    told = {event.kind: event.detail for event in await desk.read(timeline.of, task.task_id)}
+async def test_a_tasks_timeline_keeps_its_question_and_the_answer(ledger):
+    task = await ledger.started()
+    asked = await ledger.write(approvals.ask, task, NoticePayload("Edit", text="a.txt", output="+x"), Approvers(), HOUR)
+    await decide(ledger, asked.approval_id, "me", "reject")
+    told = {event.kind: event.detail for event in await ledger.read(timeline.of, task.task_id)}
     assert (told["asked"], told["answered"]) == ("Edit\na.txt\n+x", "Edit: rejected by me")
 
 
-async def test_secrets_are_in_no_title_question_or_preview(desk, shop, monkeypatch):
+async def test_secrets_are_in_no_title_question_or_preview(ledger, simulator, monkeypatch):
     monkeypatch.setenv("INNOCENT", "from-the-service")
-    flow = await shop.flow("""
+    flow = await simulator.flow("""
 name: Load correct-horse
 args: {db_password: correct-horse, pin_password: cat, plain: battery-staple}
 steps:
@@ -124,27 +126,30 @@ steps:
   - {id: gate, approval: "Use ${db_password}, ${pin_password} and ${plain}?", stdin: $a.stdout}
   - {id: b, run: x}
 """)
-    await shop.run_next(printed=b"correct-horse battery-staple from-the-service 12 rows")
-    await shop.tick()
-    (question,) = await desk.notices()
+    await simulator.run_next(printed=b"correct-horse battery-staple from-the-service 12 rows")
+    await simulator.tick()
+    (question,) = await ledger.notices()
     assert (question.facts.title, question.facts.text, question.facts.output) == (
         "Load [secret] › gate",
         "Use [secret], [secret] and [secret]?",
         "[secret] [secret] [secret] 12 rows",
     )
-    await decide(desk, flow.flow_id, "me", "approve")
-    assert (await shop.claim()).launch.secrets == ["battery-staple", "correct-horse"]
-    assert {task.title for task in await desk.read(tasks.select, "TRUE")} == {"Load [secret] › a", "Load [secret] › b"}
+    await decide(ledger, flow.flow_id, "me", "approve")
+    assert (await simulator.claim()).launch.secrets == ["battery-staple", "correct-horse"]
+    assert {task.title for task in await ledger.read(tasks.select, "TRUE")} == {
+        "Load [secret] › a",
+        "Load [secret] › b",
+    }
 
 
-async def test_a_plan_stored_without_templates_keeps_its_env_and_hides_its_secrets(desk, shop):
-    flow = await shop.flow("steps: [{id: a, wait: go}, {id: b, run: x}]")
+async def test_a_plan_stored_without_templates_keeps_its_env_and_hides_its_secrets(ledger, simulator):
+    flow = await simulator.flow("steps: [{id: a, wait: go}, {id: b, run: x}]")
     stored = json.loads(flow.plan_json)
     for holder in (stored, stored["steps"][1]["launch"]):
         del holder["env_templates"], holder["secrets"]
     stored["env"] = {"AS_TYPED": "${HOME}", "API_TOKEN": "correct-horse"}
     assert Plan.from_json(json.dumps(stored)).secrets == ["correct-horse"]
-    await desk.write(lambda tx: tx.update("flow_runs", flow.link, plan_json=json.dumps(stored)))
-    await on_fresh(desk, actions.signal, flow, "go")
-    launch = (await shop.claim()).launch
+    await ledger.write(lambda tx: tx.update("flow_runs", flow.link, plan_json=json.dumps(stored)))
+    await on_fresh(ledger, actions.signal, flow, "go")
+    launch = (await simulator.claim()).launch
     assert (launch.env, launch.env_templates) == (stored["env"], [])

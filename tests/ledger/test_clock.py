@@ -81,58 +81,58 @@ def test_a_process_that_starts_in_a_jump_takes_the_services_time_if_that_is_rece
     assert error_of_a_new_process() == DAY
 
 
-async def jump(desk, duration):
-    desk.skip(duration)
-    await desk.write(clock_jumps.follow_clock)
-    await desk.check_in()
+async def jump(ledger, duration):
+    ledger.skip(duration)
+    await ledger.write(clock_jumps.follow_clock)
+    await ledger.check_in()
 
 
-async def test_cron_resumes_after_a_day_ahead_and_no_slot_runs_twice(desk, shop):
-    await jump(desk, 0)
-    job = await add(desk, 8 * HOUR)
-    once = replace(job, name="once", job_id="", schedule=Schedule("UTC", start=desk.clock() + 30 * MINUTE))
-    once = await desk.write(jobs.save, once)
-    await jump(desk, DAY)
-    await shop.run_next()
-    await jump(desk, -DAY)
-    assert (await desk.read(jobs.find, "once")).next_run_at == once.next_run_at
-    await desk.write(jobs.remove, once)
+async def test_cron_resumes_after_a_day_ahead_and_no_slot_runs_twice(ledger, simulator):
+    await jump(ledger, 0)
+    job = await add(ledger, 8 * HOUR)
+    once = replace(job, name="once", job_id="", schedule=Schedule("UTC", start=ledger.clock() + 30 * MINUTE))
+    once = await ledger.write(jobs.save, once)
+    await jump(ledger, DAY)
+    await simulator.run_next()
+    await jump(ledger, -DAY)
+    assert (await ledger.read(jobs.find, "once")).next_run_at == once.next_run_at
+    await ledger.write(jobs.remove, once)
     for hours in (8, 8, 16):
-        desk.skip(hours * HOUR)
-        await shop.run_next()
-    assert await slots(desk, job) == [("succeeded", hours * 60) for hours in (24, 8, 16, 32)]
+        ledger.skip(hours * HOUR)
+        await simulator.run_next()
+    assert await slots(ledger, job) == [("succeeded", hours * 60) for hours in (24, 8, 16, 32)]
 
 
 @pytest.mark.parametrize("is_seen_by_the_ledger", [True, False])
-async def test_tasks_and_watches_resume_after_a_day_ahead(desk, is_seen_by_the_ledger):
-    await jump(desk, 0)
+async def test_tasks_and_watches_resume_after_a_day_ahead(ledger, is_seen_by_the_ledger):
+    await jump(ledger, 0)
     if is_seen_by_the_ledger:
-        await jump(desk, DAY)
+        await jump(ledger, DAY)
     else:
-        desk.skip(DAY)
-    held, timed = await desk.started(lease=Lease(MINUTE)), await desk.started(timeout=HOUR)
-    await desk.change(transitions.advance, held, Progress("tomorrow"))
-    ended = await desk.ended(label="sync", expect_every=HOUR)
-    desk.skip(-DAY)
-    await desk.write(clock_jumps.follow_clock, was_ahead=not is_seen_by_the_ledger)
-    now = desk.clock()
-    assert ((await desk.fresh(held)).lease_expires_at, (await desk.fresh(timed)).deadline_at) == (
+        ledger.skip(DAY)
+    held, timed = await ledger.started(lease=Lease(MINUTE)), await ledger.started(timeout=HOUR)
+    await ledger.change(transitions.advance, held, Progress("tomorrow"))
+    ended = await ledger.ended(label="sync", expect_every=HOUR)
+    ledger.skip(-DAY)
+    await ledger.write(clock_jumps.follow_clock, was_ahead=not is_seen_by_the_ledger)
+    now = ledger.clock()
+    assert ((await ledger.fresh(held)).lease_expires_at, (await ledger.fresh(timed)).deadline_at) == (
         now + MINUTE,
         now + HOUR,
     )
-    assert (await desk.change(transitions.advance, held, Progress("today"))).progress_summary == "today"
-    assert ((await desk.fresh(ended)).ended_at, await desk.read(nodes.last_seen)) == (now, now)
-    assert await desk.read(watches.next_due_at) == now + HOUR + MINUTE
+    assert (await ledger.change(transitions.advance, held, Progress("today"))).progress_summary == "today"
+    assert ((await ledger.fresh(ended)).ended_at, await ledger.read(nodes.last_seen)) == (now, now)
+    assert await ledger.read(watches.next_due_at) == now + HOUR + MINUTE
 
 
-async def test_a_retry_pause_ends_on_time_after_a_day_ahead(desk, shop):
-    await jump(desk, 0)
-    await jump(desk, DAY)
-    await desk.new(launch=(Launch(["true"], "/", retry=Retry(2)), Pool("pool")))
-    await shop.run_next(Status.FAILED)
-    pause = await desk.read(attempts.next_retry_at) - desk.clock()
-    await jump(desk, -DAY)
-    assert await desk.read(attempts.next_retry_at) == desk.clock() + pause
+async def test_a_retry_pause_ends_on_time_after_a_day_ahead(ledger, simulator):
+    await jump(ledger, 0)
+    await jump(ledger, DAY)
+    await ledger.new(launch=(Launch(["true"], "/", retry=Retry(2)), Pool("pool")))
+    await simulator.run_next(Status.FAILED)
+    pause = await ledger.read(attempts.next_retry_at) - ledger.clock()
+    await jump(ledger, -DAY)
+    assert await ledger.read(attempts.next_retry_at) == ledger.clock() + pause
 
 
 @pytest.mark.parametrize(
@@ -143,27 +143,33 @@ async def test_a_retry_pause_ends_on_time_after_a_day_ahead(desk, shop):
         "steps: [{id: a, approval: {timeout: 1h}}, {id: b, run: x}]",
     ],
 )
-async def test_a_flows_timer_ends_on_time_after_a_day_ahead(desk, shop, text):
-    (shop.folder / "flow.yaml").write_text(text)
+async def test_a_flows_timer_ends_on_time_after_a_day_ahead(ledger, simulator, text):
+    (simulator.folder / "flow.yaml").write_text(text)
     timeout = HOUR if "event" in text else None
-    await jump(desk, 0)
-    job = await add(desk, 9 * DAY, Payload(PayloadKind.FLOW, str(shop.folder / "flow.yaml"), "/", timeout=timeout))
-    await jump(desk, DAY)
-    await desk.write(cron.run_now, await cron.prepare(shop.settings, job))
-    await jump(desk, -DAY)
-    await shop.tick()
-    (flow,) = await desk.read(records.select, "TRUE")
-    assert flow.wake_at == desk.clock() + HOUR
+    await jump(ledger, 0)
+    job = await add(
+        ledger, 9 * DAY, Payload(PayloadKind.FLOW, str(simulator.folder / "flow.yaml"), "/", timeout=timeout)
+    )
+    await jump(ledger, DAY)
+    await ledger.write(cron.run_now, await cron.prepare(simulator.settings, job))
+    await jump(ledger, -DAY)
+    await simulator.tick()
+    (flow,) = await ledger.read(records.select, "TRUE")
+    assert flow.wake_at == ledger.clock() + HOUR
 
 
-async def test_a_clock_that_is_behind_for_a_while_ends_nothing_and_rewrites_no_history(desk, shop):
-    await jump(desk, 0)
-    await desk.serve_for(2 * DAY)
-    await add(desk)
-    held, timed, ended = await desk.started(lease=Lease(MINUTE)), await desk.started(timeout=HOUR), await desk.ended()
-    await jump(desk, -3 * DAY)
-    await jump(desk, 3 * DAY)
-    await desk.write(leases.end_overdue)
-    await shop.tick()
-    assert [(await desk.fresh(task)).status for task in (held, timed)] == ["running", "running"]
-    assert ((await desk.fresh(ended)).ended_at, await desk.notices("kind = 'alert'")) == (ended.ended_at, [])
+async def test_a_clock_that_is_behind_for_a_while_ends_nothing_and_rewrites_no_history(ledger, simulator):
+    await jump(ledger, 0)
+    await ledger.serve_for(2 * DAY)
+    await add(ledger)
+    held, timed, ended = (
+        await ledger.started(lease=Lease(MINUTE)),
+        await ledger.started(timeout=HOUR),
+        await ledger.ended(),
+    )
+    await jump(ledger, -3 * DAY)
+    await jump(ledger, 3 * DAY)
+    await ledger.write(leases.end_overdue)
+    await simulator.tick()
+    assert [(await ledger.fresh(task)).status for task in (held, timed)] == ["running", "running"]
+    assert ((await ledger.fresh(ended)).ended_at, await ledger.notices("kind = 'alert'")) == (ended.ended_at, [])

@@ -33,23 +33,23 @@ async def check(tx):
         assert (await listing.board(tx, key)).recent == len(shown)
 
 
-async def test_they_follow_ends_expiry_pruning_and_merged_sessions(desk):
-    desk.current_rules = replace(desk.current_rules, timing=Timing(board_recent=HOUR, keep_lost=15 * MINUTE))
+async def test_they_follow_ends_expiry_pruning_and_merged_sessions(ledger):
+    ledger.current_rules = replace(ledger.current_rules, timing=Timing(board_recent=HOUR, keep_lost=15 * MINUTE))
     chance = random.Random(1)
     for step in range(60):
-        task = await desk.new(
+        task = await ledger.new(
             session_key=chance.choice((CHANNEL, THREAD)),
             runtime=chance.choice((Runtime.CLI, Runtime.CRON)),
             notify_policy=NotifyPolicy.SILENT,
         )
         if status := chance.choice((None, Status.SUCCEEDED, Status.FAILED, Status.LOST)):
-            await desk.finish(task, status)
+            await ledger.finish(task, status)
         if step == 30:
-            await desk.write(people_sync.merge_sessions, CHANNEL, MOVED)
+            await ledger.write(people_sync.merge_sessions, CHANNEL, MOVED)
         if step % 20 == 19:
-            assert (await sweep.sweep(desk)).pruned
-        desk.skip(chance.randrange(6 * MINUTE))
-        await desk.read(check)
-    await desk.write(lambda tx: tx.run("DELETE FROM task_runs"))
-    await desk.read(check)
-    assert await desk.read(lambda tx: tx.rows("SELECT * FROM board_counts")) == []
+            assert (await sweep.sweep(ledger)).pruned
+        ledger.skip(chance.randrange(6 * MINUTE))
+        await ledger.read(check)
+    await ledger.write(lambda tx: tx.run("DELETE FROM task_runs"))
+    await ledger.read(check)
+    assert await ledger.read(lambda tx: tx.rows("SELECT * FROM board_counts")) == []

@@ -27,7 +27,7 @@ from ledger.tasks.listing import Filter
 from ledger.tasks.records import Status
 from ledger.timing import DAY, system_clock
 from tests.support.home import PEOPLE
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 from tests.support.postgres import scratch_database
 
 MINE = direct_session("me")
@@ -35,27 +35,29 @@ ENDED = tuple(status for status in Status if not status.is_active)
 SMALL, LARGE = 2000, 20_000
 
 
-async def lifecycle(desk):
-    task = await desk.started(to="telegram:111")
-    await desk.write(task_reports.finish, task_reports.Caller(), task.task_id, task_reports.Finish(status="succeeded"))
-    await desk.read(outbox.results_due)
-    await desk.accept_at("telegram:111")
+async def lifecycle(ledger):
+    task = await ledger.started(to="telegram:111")
+    await ledger.write(
+        task_reports.finish, task_reports.Caller(), task.task_id, task_reports.Finish(status="succeeded")
+    )
+    await ledger.read(outbox.results_due)
+    await ledger.accept_at("telegram:111")
 
 
-async def start_up(desk):
-    await desk.check_in()
-    await desk.write(people_sync.sync)
-    await desk.write(recovery.end_cut_off, "node")
+async def start_up(ledger):
+    await ledger.check_in()
+    await ledger.write(people_sync.sync)
+    await ledger.write(recovery.end_cut_off, "node")
 
 
-async def sweep(desk):
-    await desk.write(maintenance.settle_deliveries)
-    await desk.write(leases.end_on_gone_nodes)
-    await maintenance.sweep(desk)
+async def sweep(ledger):
+    await ledger.write(maintenance.settle_deliveries)
+    await ledger.write(leases.end_on_gone_nodes)
+    await maintenance.sweep(ledger)
 
 
 def reading(operation, *args):
-    return lambda desk: desk.read(operation, *args)
+    return lambda ledger: ledger.read(operation, *args)
 
 
 OPERATIONS = {
@@ -67,7 +69,7 @@ OPERATIONS = {
     "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
     "flows on the board": reading(idle_on_board, MINE),
     "overdue": reading(leases.count_overdue),
-    "abandoned": reading(attempts.unheard_of),
+    "abandoned": reading(attempts.stalled),
     "lookup by run id": reading(lookup.find, "run-3779b1"),
     "snapshot": reading(listing.snapshot, MINE),
     "counts": reading(listing.counts),
@@ -134,16 +136,16 @@ def count_steps(patch):
 
 
 async def meet_people(database):
-    async with Desk(database) as desk:
-        await desk.write(people_sync.sync)  # The first meeting with a person does look through history.
+    async with ClockedLedger(database) as ledger:
+        await ledger.write(people_sync.sync)  # The first meeting with a person does look through history.
 
 
 async def steps_by_statement(path, operation, monkeypatch):
     await meet_people(path)
     with monkeypatch.context() as patch:
         steps, _ = count_steps(patch)
-        async with Desk(path) as desk:
-            await operation(desk)
+        async with ClockedLedger(path) as ledger:
+            await operation(ledger)
     return steps
 
 
@@ -192,11 +194,11 @@ async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
         await copy_to_postgres.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
         await meet_people(url)
         monkeypatch.setattr(PostgresStore, "_query", counting)
-        async with Desk(url) as desk:
+        async with ClockedLedger(url) as ledger:
             for name, operation in OPERATIONS.items():
                 # From its sixth run, a prepared statement may get a plan that ignores its parameters.
                 for _ in range(1 if name == "start-up" else 7):
-                    await operation(desk)
+                    await operation(ledger)
     assert most_rows.total() > 0
     # The smallest of them has 2,000 rows.
     assert {sql: rows for sql, rows in most_rows.items() if rows > 1500} == {}

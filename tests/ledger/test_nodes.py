@@ -25,64 +25,66 @@ from ledger.tasks import attempts, creation, leases, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
 from ledger.timing import MINUTE, SECOND
 from taskbell_client.transport import Unreachable
 from tests.support import postgres
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 
 ME = "telegram:111"
 
 
-async def act_as(desk, node):
-    desk.current_rules = replace(desk.current_rules, node=node)
-    await desk.write(nodes.check_in, nodes.Service(node, "host", 1))
+async def act_as(ledger, node):
+    ledger.current_rules = replace(ledger.current_rules, node=node)
+    await ledger.write(nodes.check_in, nodes.NodeStatus(node, "host", 1))
 
 
-async def serve_alone(desk, node, duration):
+async def serve_alone(ledger, node, duration):
     for _ in range(duration // (10 * SECOND)):
-        desk.skip(10 * SECOND)
-        await act_as(desk, node)
-    await desk.write(leases.end_on_gone_nodes)
+        ledger.skip(10 * SECOND)
+        await act_as(ledger, node)
+    await ledger.write(leases.end_on_gone_nodes)
 
 
-async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(desk):
-    await desk.ended(to=ME)
-    await act_as(desk, "a")
-    doubted = await desk.write(outbox.record_unknown, await desk.claim(ME), "no answer", 0)
-    await act_as(desk, "b")
-    second = await desk.write(outbox.begin_attempt, await desk.write(outbox.record_absent, await desk.claim(ME)))
-    await act_as(desk, "a")
-    assert [await desk.write(step, doubted) for step in (outbox.record_absent, outbox.begin_attempt)] == [None, None]
-    third = await desk.write(outbox.begin_attempt, await desk.claim(ME))
+async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(ledger):
+    await ledger.ended(to=ME)
+    await act_as(ledger, "a")
+    doubted = await ledger.write(outbox.record_unknown, await ledger.claim(ME), "no answer", 0)
+    await act_as(ledger, "b")
+    second = await ledger.write(outbox.begin_attempt, await ledger.write(outbox.record_absent, await ledger.claim(ME)))
+    await act_as(ledger, "a")
+    assert [await ledger.write(step, doubted) for step in (outbox.record_absent, outbox.begin_attempt)] == [None, None]
+    third = await ledger.write(outbox.begin_attempt, await ledger.claim(ME))
     assert (second.unsettled, third.unsettled) == (False, True)
-    await desk.write(outbox.record_sent, second, "1")
-    assert await desk.due() == []
+    await ledger.write(outbox.record_sent, second, "1")
+    assert await ledger.due() == []
 
 
-async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(desk):
-    await act_as(desk, "a")
-    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(Launch(["x"], retry=Retry(3)), Pool("x"))))
-    assert await desk.write(attempts.offer, task.task_id)
-    await act_as(desk, "b")
-    assert (await desk.read(attempts.ready), await desk.write(attempts.offer, task.task_id)) == ([], False)
-    desk.skip(11 * SECOND)
-    assert await desk.write(attempts.offer, task.task_id)
-    assert await desk.write(attempts.claim, task.task_id, 1, "host")
-    await serve_alone(desk, "a", 4 * MINUTE)
-    assert (await desk.fresh(task)).is_live
-    await serve_alone(desk, "a", 2 * MINUTE)
-    assert (await desk.fresh(task)).error == "The node b stopped answering. It may still be running there."
-    assert (await desk.read(attempts.unheard_of), (await desk.read(attempts.of, task.task_id)).state) == ([], "over")
+async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(ledger):
+    await act_as(ledger, "a")
+    task = await ledger.write(
+        creation.create, NewTask("x", Requester(), launch=(Launch(["x"], retry=Retry(3)), Pool("x")))
+    )
+    assert await ledger.write(attempts.offer, task.task_id)
+    await act_as(ledger, "b")
+    assert (await ledger.read(attempts.ready), await ledger.write(attempts.offer, task.task_id)) == ([], False)
+    ledger.skip(11 * SECOND)
+    assert await ledger.write(attempts.offer, task.task_id)
+    assert await ledger.write(attempts.claim, task.task_id, 1, "host")
+    await serve_alone(ledger, "a", 4 * MINUTE)
+    assert (await ledger.fresh(task)).is_live
+    await serve_alone(ledger, "a", 2 * MINUTE)
+    assert (await ledger.fresh(task)).error == "The node b stopped answering. It may still be running there."
+    assert (await ledger.read(attempts.stalled), (await ledger.read(attempts.of, task.task_id)).state) == ([], "over")
 
 
-async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_attempt(desk):
-    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(Launch(["x"]), Pool("x"))))
+async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_attempt(ledger):
+    task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(Launch(["x"]), Pool("x"))))
     loop, losses = asyncio.get_running_loop(), [Unreachable("The change may have been saved.")]
 
     def write(*call):
-        answer = asyncio.run_coroutine_threadsafe(desk.write(*call), loop).result()
+        answer = asyncio.run_coroutine_threadsafe(ledger.write(*call), loop).result()
         if losses:
             raise losses.pop()
         return answer
@@ -94,23 +96,23 @@ async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_atte
     assert await claim() is None
 
 
-async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(desk):
-    task = await desk.new(launch=(Launch(["x"]), Pool("x")))
-    await desk.write(attempts.claim, task.task_id, 1, "host", "holder")
-    await desk.change(transitions.cancel, task, "me")
-    assert await desk.write(attempts.claim, task.task_id, 1, "host", "holder") is None
-    assert await desk.read(attempts.claimed) == []
+async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(ledger):
+    task = await ledger.new(launch=(Launch(["x"]), Pool("x")))
+    await ledger.write(attempts.claim, task.task_id, 1, "host", "holder")
+    await ledger.change(transitions.cancel, task, "me")
+    assert await ledger.write(attempts.claim, task.task_id, 1, "host", "holder") is None
+    assert await ledger.read(attempts.claimed) == []
 
 
 async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
     with postgres.own_server() as (url, crash):
-        async with Desk(url) as desk, Ledger(url) as waiter:
-            task = await desk.started()
+        async with ClockedLedger(url) as ledger, Ledger(url) as waiter:
+            task = await ledger.started()
             async with aclosing(follow.readings(waiter, partial(tasks.get, task_id=task.task_id))) as states:
                 assert [(await anext(states)).status for _ in range(2)] == [Status.RUNNING] * 2
                 await asyncio.to_thread(crash)
-                await desk.store.rest()
-                await desk.finish(task)
+                await ledger.store.rest()
+                await ledger.finish(task)
                 said = ""
                 while "Still waiting" not in said:
                     latest = await anext(states)
@@ -118,69 +120,69 @@ async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
                 assert latest.status is Status.SUCCEEDED
 
 
-async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(desk):
-    await act_as(desk, "a")
+async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(ledger):
+    await act_as(ledger, "a")
     launch = Launch(prompt=Prompt("main", "x"), retry=Retry(3))
-    task = await desk.write(creation.create, NewTask("x", Asking(), launch=(launch, Pool("x"))))
-    await desk.write(attempts.claim, task.task_id, 1, "host")
-    await act_as(desk, "b")
-    await desk.write(recovery.end_cut_off, "a")
-    assert (await desk.fresh(task)).status is Status.LOST
+    task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(launch, Pool("x"))))
+    await ledger.write(attempts.claim, task.task_id, 1, "host")
+    await act_as(ledger, "b")
+    await ledger.write(recovery.end_cut_off, "a")
+    assert (await ledger.fresh(task)).status is Status.LOST
 
 
-async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(desk):
-    await act_as(desk, "a")
-    first, second = [await desk.new(launch=(Launch(["x"]), Pool("x"))) for _ in range(2)]
-    await desk.write(attempts.claim, first.task_id, 1, "host")
-    await desk.change(transitions.cancel, first, "me")
-    await serve_alone(desk, "b", 4 * MINUTE)
-    assert await desk.read(attempts.ready) == []
-    await serve_alone(desk, "b", 2 * MINUTE)
-    assert [attempt.task_id for attempt in await desk.read(attempts.ready)] == [second.task_id]
-    assert (await desk.fresh(first)).status is Status.CANCELLED
+async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(ledger):
+    await act_as(ledger, "a")
+    first, second = [await ledger.new(launch=(Launch(["x"]), Pool("x"))) for _ in range(2)]
+    await ledger.write(attempts.claim, first.task_id, 1, "host")
+    await ledger.change(transitions.cancel, first, "me")
+    await serve_alone(ledger, "b", 4 * MINUTE)
+    assert await ledger.read(attempts.ready) == []
+    await serve_alone(ledger, "b", 2 * MINUTE)
+    assert [attempt.task_id for attempt in await ledger.read(attempts.ready)] == [second.task_id]
+    assert (await ledger.fresh(first)).status is Status.CANCELLED
 
 
-async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(desk):
-    await act_as(desk, "a")
-    flow = await desk.write(engine.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Asking())
-    (task,) = await desk.read(records.tasks_of, flow)
-    await desk.write(attempts.claim, task.task_id, 1, "host")
-    await desk.change(leases.end_attempt, task, 1, Outcome(Status.SUCCEEDED))
+async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(ledger):
+    await act_as(ledger, "a")
+    flow = await ledger.write(engine.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Requester())
+    (task,) = await ledger.read(records.tasks_of, flow)
+    await ledger.write(attempts.claim, task.task_id, 1, "host")
+    await ledger.change(leases.end_attempt, task, 1, Outcome(Status.SUCCEEDED))
 
     async def move(how):
-        return await desk.write(how, await desk.read(records.get, flow.flow_id))
+        return await ledger.write(how, await ledger.read(records.get, flow.flow_id))
 
     await move(engine.advance)
-    await serve_alone(desk, "b", MINUTE)
-    assert await desk.read(attempts.ready) == []
-    await serve_alone(desk, "b", 5 * MINUTE)
+    await serve_alone(ledger, "b", MINUTE)
+    assert await ledger.read(attempts.ready) == []
+    await serve_alone(ledger, "b", 5 * MINUTE)
     assert (
         await move(engine.advance)
     ).blocked_summary == "Step 2: The node a stopped answering. Only that node can start it."
     await move(engine.retry)
-    assert len(await desk.read(attempts.ready)) == 1
+    assert len(await ledger.read(attempts.ready)) == 1
 
 
-async def test_a_node_that_starts_leaves_the_turns_of_others_alone(desk):
-    await act_as(desk, "a")
-    await desk.write(sessions.ensure, "key", "main", sessions.Kind.CHAT)
-    turn = await desk.write(
-        turns.add, turns.Kind.CHAT, "key", "", chat_key="key", requester="me", origin=Origin.parse(ME)
+async def test_a_node_that_starts_leaves_the_turns_of_others_alone(ledger):
+    await act_as(ledger, "a")
+    await ledger.write(sessions.ensure, "key", "main", sessions.SessionKind.CHAT)
+    turn = await ledger.write(
+        turns.add, turns.TurnKind.CHAT, "key", "", chat_key="key", requester="me", origin=Origin.parse(ME)
     )
-    await desk.write(turns.begin, turn)
-    await act_as(desk, "b")
-    await desk.write(recovery.end_cut_off, "b")
-    assert (await desk.read(turns.is_open, turn), await desk.read(sessions.may_run_here, "key")) == (True, False)
-    await desk.write(recovery.end_cut_off, "a")
-    assert ["node, a, is gone" in notice.facts.text for notice in await desk.notices()] == [True]
+    await ledger.write(turns.begin, turn)
+    await act_as(ledger, "b")
+    await ledger.write(recovery.end_cut_off, "b")
+    assert (await ledger.read(turns.is_open, turn), await ledger.read(sessions.may_run_here, "key")) == (True, False)
+    await ledger.write(recovery.end_cut_off, "a")
+    assert ["node, a, is gone" in notice.facts.text for notice in await ledger.notices()] == [True]
 
 
-async def test_an_outage_of_all_nodes_makes_none_gone(desk):
+async def test_an_outage_of_all_nodes_makes_none_gone(ledger):
     for node in "ab":
-        await act_as(desk, node)
-    desk.skip(60 * MINUTE)
-    await act_as(desk, "a")
-    assert await desk.read(nodes.gone_nodes) == []
+        await act_as(ledger, node)
+    ledger.skip(60 * MINUTE)
+    await act_as(ledger, "a")
+    assert await ledger.read(nodes.gone_nodes) == []
 
 
 async def test_each_lock_has_one_holder(shared_postgres):

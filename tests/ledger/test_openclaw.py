@@ -42,8 +42,8 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk, tmp_path):
-    now, folder = desk.clock(), tmp_path / "openclaw"
+async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(ledger, tmp_path):
+    now, folder = ledger.clock(), tmp_path / "openclaw"
     rows = [
         {"task_id": "Fresh-1", "created_at": now - 1000},
         {"task_id": "abandoned", "owner_key": "agent:main:slack:channel:c123", "requester_session_key": None},
@@ -66,29 +66,34 @@ async def test_rows_come_as_they_are_and_the_sweep_settles_them_in_silence(desk,
         source.execute(
             "INSERT INTO task_delivery_state VALUES ('Fresh-1', ?), ('abandoned', '{')", [json.dumps(origin)]
         )
-        (first, _), before = await import_from(desk, folder), snapshot(folder)
-        again, _ = await import_from(desk, folder)
+        (first, _), before = await import_from(ledger, folder), snapshot(folder)
+        again, _ = await import_from(ledger, folder)
         assert snapshot(folder) == before
     assert (first.imported, first.already_here, again.imported, again.already_here) == (5, 1, 0, 6)
     assert first.skipped == ["task strange: 'paused' is not a valid Status"]
 
-    fresh, backwards = await desk.read(tasks.get, "Fresh-1"), await desk.read(tasks.get, "backwards")
+    fresh, backwards = await ledger.read(tasks.get, "Fresh-1"), await ledger.read(tasks.get, "backwards")
     assert (fresh.origin, fresh.created_at) == (Origin("telegram", "111", "default"), now - 1000)
     assert (backwards.started_at, backwards.ended_at, backwards.cleanup_after) == (now, now - HOUR, None)
-    assert (await desk.read(tasks.get, "abandoned")).owner_key == "agent:main:slack:channel:C123"
+    assert (await ledger.read(tasks.get, "abandoned")).owner_key == "agent:main:slack:channel:C123"
 
-    assert await sweep.sweep(desk) == sweep.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
-    assert {(finding.code, finding.fix.split()[2]) for finding in await desk.read(audit.findings)} == {("lost", "show")}
-    assert (await import_from(desk, folder))[0].imported == 0
-    assert await desk.read(tasks.select, "task_id = 'expired'") == []
-    await desk.change(transitions.cancel, fresh, "me")
+    assert await sweep.sweep(ledger) == sweep.Swept(reconciled=2, cleanup_stamped=1, pruned=1)
+    assert {(finding.code, finding.fix.split()[2]) for finding in await ledger.read(audit.findings)} == {
+        ("lost", "show")
+    }
+    assert (await import_from(ledger, folder))[0].imported == 0
+    assert await ledger.read(tasks.select, "task_id = 'expired'") == []
+    await ledger.change(transitions.cancel, fresh, "me")
     with pytest.raises(Conflict, match="never notify"):
-        await desk.change(results.redeliver, fresh)
-    assert (await desk.notices(), await desk.read(lambda tx: tx.rows("SELECT * FROM task_delivery_state"))) == ([], [])
+        await ledger.change(results.redeliver, fresh)
+    assert (await ledger.notices(), await ledger.read(lambda tx: tx.rows("SELECT * FROM task_delivery_state"))) == (
+        [],
+        [],
+    )
 
 
-async def test_flows_come_from_either_layout_and_end_in_silence(desk, tmp_path):
-    then = desk.clock() - HOUR
+async def test_flows_come_from_either_layout_and_end_in_silence(ledger, tmp_path):
+    then = ledger.clock() - HOUR
     columns = "flow_id, goal, status, notify_policy, created_at, revision, state_json, cancel_requested_at"
     for name, own_columns, rows in (
         ("state/openclaw.sqlite", "sync_mode, owner_key", [("stopping", "running", then, "managed")]),
@@ -101,20 +106,20 @@ async def test_flows_come_from_either_layout_and_end_in_silence(desk, tmp_path):
                 f"INSERT INTO flow_runs VALUES (?, 'Goal', ?, 'done_only', {then}, 3, '[1]', ?, ?, 'agent:main:main')",
                 rows,
             )
-    assert (await import_from(desk, tmp_path))[1].imported == 2
-    single = await desk.read(records.get, "single")
+    assert (await import_from(ledger, tmp_path))[1].imported == 2
+    single = await ledger.read(records.get, "single")
     assert (single.sync_mode, single.revision, single.state_json) == ("task_mirrored", 3, "[1]")
-    assert "cancel_stuck" in {finding.code for finding in await desk.read(audit.findings)}
-    await sweep.sweep(desk)
-    assert ((await desk.read(records.get, "stopping")).status, await desk.notices()) == ("cancelled", [])
+    assert "cancel_stuck" in {finding.code for finding in await ledger.read(audit.findings)}
+    await sweep.sweep(ledger)
+    assert ((await ledger.read(records.get, "stopping")).status, await ledger.notices()) == ("cancelled", [])
 
 
-async def test_many_rows_go_in_batches(desk, tmp_path):
-    with closing(write_source(tmp_path / "runs.sqlite", desk.clock(), [{"task_id": f"t{n}"} for n in range(2345)])):
-        assert (await import_from(desk, tmp_path / "runs.sqlite"))[0].imported == 2345
+async def test_many_rows_go_in_batches(ledger, tmp_path):
+    with closing(write_source(tmp_path / "runs.sqlite", ledger.clock(), [{"task_id": f"t{n}"} for n in range(2345)])):
+        assert (await import_from(ledger, tmp_path / "runs.sqlite"))[0].imported == 2345
 
 
-async def test_what_is_no_source_is_named(sqlite_desk, tmp_path):
+async def test_what_is_no_source_is_named(sqlite_ledger, tmp_path):
     (tmp_path / "text").write_text("hello " * 100)
     (tmp_path / "empty").touch()
     for path, error, words in (
@@ -122,14 +127,14 @@ async def test_what_is_no_source_is_named(sqlite_desk, tmp_path):
         (tmp_path, NotFound, "has none of state/openclaw.sqlite"),
         (tmp_path / "text", Invalid, "cannot be read"),
         (tmp_path / "empty", Invalid, "holds no OpenClaw tasks"),
-        (sqlite_desk.database, Invalid, "is a Taskbell ledger"),
+        (sqlite_ledger.database, Invalid, "is a Taskbell ledger"),
     ):
         with pytest.raises(error, match=words):
-            await import_from(sqlite_desk, path)
+            await import_from(sqlite_ledger, path)
 
 
-async def test_an_ended_task_with_no_end_time_is_still_listed(desk, tmp_path):
+async def test_an_ended_task_with_no_end_time_is_still_listed(ledger, tmp_path):
     rows = [{"task_id": "undated", "status": "failed"}]
-    with closing(write_source(tmp_path / "openclaw" / "state" / "openclaw.sqlite", desk.clock(), rows)):
-        await import_from(desk, tmp_path / "openclaw")
-    assert [task.task_id for task in await desk.read(listing.last_ended, listing.Filter(), 10)] == ["undated"]
+    with closing(write_source(tmp_path / "openclaw" / "state" / "openclaw.sqlite", ledger.clock(), rows)):
+        await import_from(ledger, tmp_path / "openclaw")
+    assert [task.task_id for task in await ledger.read(listing.last_ended, listing.Filter(), 10)] == ["undated"]

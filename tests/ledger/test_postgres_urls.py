@@ -14,7 +14,7 @@ import pytest
 from ledger.errors import Unavailable
 from tests.fakes.waiting import until
 from tests.support import postgres
-from tests.support.ledgers import Desk
+from tests.support.ledgers import ClockedLedger
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +34,9 @@ def tls_server():
 
 
 async def is_encrypted(url):
-    async with Desk(url) as desk:
-        await desk.new()
-        return await desk.read(lambda tx: tx.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"))
+    async with ClockedLedger(url) as ledger:
+        await ledger.new()
+        return await ledger.read(lambda tx: tx.value("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"))
 
 
 async def test_managed_urls_work_and_are_as_safe_as_they_ask(tls_server, monkeypatch):
@@ -95,11 +95,11 @@ async def test_a_pooler_works_in_session_mode_and_is_refused_in_transaction_mode
         with pgbouncer(direct, "session") as (url, port):
             await until(lambda: is_listening(port))
             for _ in range(2):
-                async with Desk(url) as desk:
-                    assert (await desk.ended()).status == "succeeded"
+                async with ClockedLedger(url) as ledger:
+                    assert (await ledger.ended()).status == "succeeded"
         with pgbouncer(direct, "transaction") as (url, port):
             await until(lambda: is_listening(port))
             for _ in range(2):
-                async with Desk(url) as desk:
+                async with ClockedLedger(url) as ledger:
                     with pytest.raises(Unavailable, match="pooler in transaction mode"):
-                        await desk.new()
+                        await ledger.new()

@@ -17,17 +17,17 @@ OPERATOR = Caller()
 
 
 @pytest.fixture
-async def reporter(desk):
-    return Caller(await desk.read(tokens.identify, await desk.write(tokens.add, "ci", "me", [])))
+async def reporter(ledger):
+    return Caller(await ledger.read(tokens.identify, await ledger.write(tokens.add, "ci", "me", [])))
 
 
-async def create(desk, caller, **body):
-    desk.skip(1)
-    return (await desk.write(task_reports.create, caller, Create.model_validate({"task": "work", **body}), None))[0]
+async def create(ledger, caller, **body):
+    ledger.skip(1)
+    return (await ledger.write(task_reports.create, caller, Create.model_validate({"task": "work", **body}), None))[0]
 
 
-async def finish(desk, caller, name):
-    return (await desk.write(task_reports.finish, caller, name, Finish(status="succeeded"))).task_id
+async def finish(ledger, caller, name):
+    return (await ledger.write(task_reports.finish, caller, name, Finish(status="succeeded"))).task_id
 
 
 @pytest.mark.parametrize(
@@ -42,56 +42,59 @@ async def finish(desk, caller, name):
     ],
 )
 async def test_a_token_that_uses_the_operators_name_takes_none_of_its_reports(
-    desk, reporter, name, operators, reporters
+    ledger, reporter, name, operators, reporters
 ):
-    own, theirs = await create(desk, OPERATOR, **{operators: name}), await create(desk, reporter, **{reporters: name})
-    assert [await finish(desk, OPERATOR, name) for _ in range(2)] == [own.task_id] * 2
-    assert (await desk.read(lookup.find, name, OPERATOR.reach)).task_id == own.task_id
-    assert (await desk.fresh(theirs)).status is Status.QUEUED
-    assert await finish(desk, reporter, name) == theirs.task_id
+    own, theirs = (
+        await create(ledger, OPERATOR, **{operators: name}),
+        await create(ledger, reporter, **{reporters: name}),
+    )
+    assert [await finish(ledger, OPERATOR, name) for _ in range(2)] == [own.task_id] * 2
+    assert (await ledger.read(lookup.find, name, OPERATOR.scope)).task_id == own.task_id
+    assert (await ledger.fresh(theirs)).status is Status.QUEUED
+    assert await finish(ledger, reporter, name) == theirs.task_id
 
 
-async def test_a_tokens_flow_takes_none_of_the_operators_reports(desk, reporter):
+async def test_a_tokens_flow_takes_none_of_the_operators_reports(ledger, reporter):
     body = flow_reports.CreateFlow(goal="ship", controllerId="c")
-    own, _ = [(await desk.write(flow_reports.create, caller, body, None))[0] for caller in (OPERATOR, reporter)]
-    signalled = await desk.write(flow_reports.signal, OPERATOR, "agent:main:main", flow_reports.Signal(event="go"))
+    own, _ = [(await ledger.write(flow_reports.create, caller, body, None))[0] for caller in (OPERATOR, reporter)]
+    signalled = await ledger.write(flow_reports.signal, OPERATOR, "agent:main:main", flow_reports.Signal(event="go"))
     assert signalled.flow_id == own.flow_id
 
 
-async def test_the_operator_reaches_a_tokens_task_by_a_run_id_that_nothing_else_has(desk, reporter):
-    theirs = await create(desk, reporter, runId="train-7")
-    assert await finish(desk, OPERATOR, "train-7") == theirs.task_id
+async def test_the_operator_reaches_a_tokens_task_by_a_run_id_that_nothing_else_has(ledger, reporter):
+    theirs = await create(ledger, reporter, runId="train-7")
+    assert await finish(ledger, OPERATOR, "train-7") == theirs.task_id
 
 
-async def test_a_change_does_not_guess_between_a_tokens_run_id_and_the_start_of_an_id(desk, reporter):
-    start = (await create(desk, OPERATOR)).task_id[:4]
-    await create(desk, reporter, runId=start)
+async def test_a_change_does_not_guess_between_a_tokens_run_id_and_the_start_of_an_id(ledger, reporter):
+    start = (await create(ledger, OPERATOR)).task_id[:4]
+    await create(ledger, reporter, runId=start)
     with pytest.raises(Ambiguous):
-        await finish(desk, OPERATOR, start)
+        await finish(ledger, OPERATOR, start)
 
 
-async def test_a_person_gets_the_operators_run_and_still_chooses_within_a_session(desk, reporter):
-    own, _ = [await create(desk, caller, runId="train-7") for caller in (OPERATOR, reporter)]
-    assert (await desk.read(lookup.find, "train-7")).task_id == own.task_id
+async def test_a_person_gets_the_operators_run_and_still_chooses_within_a_session(ledger, reporter):
+    own, _ = [await create(ledger, caller, runId="train-7") for caller in (OPERATOR, reporter)]
+    assert (await ledger.read(lookup.find, "train-7")).task_id == own.task_id
     with pytest.raises(Ambiguous):
-        await desk.read(lookup.find, "agent:main:main", to_change=True)
+        await ledger.read(lookup.find, "agent:main:main", to_change=True)
 
 
-async def test_a_token_cannot_name_the_session_of_one_of_our_agents(desk, reporter):
-    session = await desk.write(sessions.new_child, "codex", Runtime.ACP, 1)
+async def test_a_token_cannot_name_the_session_of_one_of_our_agents(ledger, reporter):
+    session = await ledger.write(sessions.new_child, "codex", Runtime.ACP, 1)
     with pytest.raises(Forbidden):
-        await create(desk, reporter, childSessionKey=session.session_key)
+        await create(ledger, reporter, childSessionKey=session.session_key)
 
 
-async def test_each_agents_tasks_are_counted_as_they_begin_end_and_are_pruned(desk):
+async def test_each_agents_tasks_are_counted_as_they_begin_end_and_are_pruned(ledger):
     async def counts():
-        return [await desk.read(listing.agent_counts, f"agent:{agent}:x") for agent in ("main", "ops")]
+        return [await ledger.read(listing.agent_counts, f"agent:{agent}:x") for agent in ("main", "ops")]
 
-    await create(desk, OPERATOR)
-    made = [await create(desk, OPERATOR, agentId="ops") for _ in range(3)]
-    await finish(desk, OPERATOR, made[0].task_id)
+    await create(ledger, OPERATOR)
+    made = [await create(ledger, OPERATOR, agentId="ops") for _ in range(3)]
+    await finish(ledger, OPERATOR, made[0].task_id)
     assert await counts() == [AgentCounts("main", 1, 1), AgentCounts("ops", 2, 3)]
     for _ in range(2):
-        desk.skip(60 * DAY)
-        await sweep.sweep(desk)
+        ledger.skip(60 * DAY)
+        await sweep.sweep(ledger)
     assert await counts() == [AgentCounts("main"), AgentCounts("ops")]

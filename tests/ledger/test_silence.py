@@ -9,20 +9,20 @@ from ledger import nodes
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.store import postgres_watchdog
-from tests.support.tcp_proxy import Cable
+from tests.support.tcp_proxy import TcpProxy
 
 IN_TIME = 30  # Well under the limit on a statement.
 
 
 @pytest.fixture
-async def cable(shared_postgres):
-    async with Cable(shared_postgres).laid() as cable:
-        yield cable
+async def proxy(shared_postgres):
+    async with TcpProxy(shared_postgres).laid() as proxy:
+        yield proxy
 
 
 @pytest.fixture
-async def ledger(cable):
-    async with Ledger(cable.url) as ledger:
+async def ledger(proxy):
+    async with Ledger(proxy.url) as ledger:
         await asyncio.gather(*(ledger.read(lambda tx: tx.run("SELECT pg_sleep(0.05)")) for _ in range(4)))
         yield ledger
 
@@ -43,25 +43,25 @@ def impatient(ledger, monkeypatch):
     return fails_soon
 
 
-async def test_a_read_fails_soon_and_takes_the_other_dead_connections_along(cable, ledger, impatient):
-    cable.cut()
+async def test_a_read_fails_soon_and_takes_the_other_dead_connections_along(proxy, ledger, impatient):
+    proxy.cut()
     assert "it does not answer" in await impatient(ledger.read(nodes.last_seen))
-    cable.mend()
+    proxy.mend()
     await asyncio.gather(*(ledger.read(nodes.last_seen) for _ in range(4)))
 
 
-async def test_a_write_fails_soon_when_only_its_connection_is_dead(cable, ledger, impatient):
-    cable.cut()
-    cable.mend()
+async def test_a_write_fails_soon_when_only_its_connection_is_dead(proxy, ledger, impatient):
+    proxy.cut()
+    proxy.mend()
     assert "it does not answer" in await impatient(ledger.write(nodes.last_seen))
     await ledger.write(nodes.last_seen)
 
 
-async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(cable, ledger, monkeypatch):
+async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(proxy, ledger, monkeypatch):
     async def then_cut(tx):
         monkeypatch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 0.1)
-        cable.cut()
-        cable.mend()
+        proxy.cut()
+        proxy.mend()
 
     with pytest.raises(Unavailable, match=r"does not answer.*may have been saved"):
         await asyncio.wait_for(ledger.write(then_cut), IN_TIME)
@@ -73,15 +73,15 @@ async def test_a_slow_statement_is_waited_for(ledger, monkeypatch):
     assert await ledger.read(lambda tx: tx.value("SELECT 7 FROM pg_sleep(1.5)")) == 7
 
 
-async def test_a_listener_learns_that_it_has_gone_deaf(cable, ledger, impatient):
+async def test_a_listener_learns_that_it_has_gone_deaf(proxy, ledger, impatient):
     async with aclosing(ledger.store.changes()) as changes:
         await anext(changes)
-        cable.cut()
+        proxy.cut()
         await impatient(anext(changes))
 
 
-async def test_neither_a_cancelled_read_nor_closing_waits_for_the_server(cable, ledger):
-    cable.cut()
+async def test_neither_a_cancelled_read_nor_closing_waits_for_the_server(proxy, ledger):
+    proxy.cut()
     async with asyncio.timeout(IN_TIME):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(ledger.read(nodes.last_seen), 0.1)

@@ -16,101 +16,101 @@ from ledger.tasks.files import CHUNK_BYTES, CHUNKS_PER_COMMIT
 DATA = random.Random(1).randbytes((2 * CHUNKS_PER_COMMIT + 1) * CHUNK_BYTES + 7)
 
 
-async def store(desk, task, data, name="a.bin"):
-    return await file_transfers.store(desk, task.task_id, name, io.BytesIO(data))
+async def store(ledger, task, data, name="a.bin"):
+    return await file_transfers.store(ledger, task.task_id, name, io.BytesIO(data))
 
 
-async def fetch(desk, task, name="a.bin"):
-    async with file_transfers.opened(desk, task.task_id, name) as copy:
+async def fetch(ledger, task, name="a.bin"):
+    async with file_transfers.opened(ledger, task.task_id, name) as copy:
         return copy.read()
 
 
-async def stored_chunks(desk):
-    return await desk.read(lambda tx: tx.value("SELECT count(*) FROM task_file_chunks"))
+async def stored_chunks(ledger):
+    return await ledger.read(lambda tx: tx.value("SELECT count(*) FROM task_file_chunks"))
 
 
-def after_each_write(desk, monkeypatch, look):
-    write = desk.write
+def after_each_write(ledger, monkeypatch, look):
+    write = ledger.write
 
     async def watched(*args):
         result = await write(*args)
         await look()
         return result
 
-    monkeypatch.setattr(desk, "write", watched)
+    monkeypatch.setattr(ledger, "write", watched)
 
 
-async def test_each_commit_is_short_and_shows_the_old_file_or_the_new_one(desk, monkeypatch):
-    task, old = await desk.new(), DATA[::-1]
-    await store(desk, task, old)
-    counts, seen = [await stored_chunks(desk)], []
+async def test_each_commit_is_short_and_shows_the_old_file_or_the_new_one(ledger, monkeypatch):
+    task, old = await ledger.new(), DATA[::-1]
+    await store(ledger, task, old)
+    counts, seen = [await stored_chunks(ledger)], []
 
     async def look():
-        counts.append(await stored_chunks(desk))
-        assert [file.name for file in await desk.read(files.of, task.task_id)] == ["a.bin"]
-        seen.append([old, DATA].index(await fetch(desk, task)))
+        counts.append(await stored_chunks(ledger))
+        assert [file.name for file in await ledger.read(files.of, task.task_id)] == ["a.bin"]
+        seen.append([old, DATA].index(await fetch(ledger, task)))
 
-    after_each_write(desk, monkeypatch, look)
-    await store(desk, task, DATA)
+    after_each_write(ledger, monkeypatch, look)
+    await store(ledger, task, DATA)
     assert max(abs(later - earlier) for earlier, later in pairwise(counts)) == CHUNKS_PER_COMMIT
     assert (seen[0], seen[-1], counts[-1]) == (0, 1, counts[0])
 
 
 @pytest.mark.parametrize("has_digest", [True, False])
-async def test_a_repeated_upload_writes_nothing(desk, monkeypatch, has_digest):
-    task = await desk.new()
-    first = await store(desk, task, DATA)
+async def test_a_repeated_upload_writes_nothing(ledger, monkeypatch, has_digest):
+    task = await ledger.new()
+    first = await store(ledger, task, DATA)
     if not has_digest:
-        await desk.write(lambda tx: tx.run("UPDATE task_files SET digest = NULL"))
-    monkeypatch.setattr(desk, "write", None)
-    assert (await store(desk, task, DATA)).id == first.id
-    assert await fetch(desk, task) == DATA
+        await ledger.write(lambda tx: tx.run("UPDATE task_files SET digest = NULL"))
+    monkeypatch.setattr(ledger, "write", None)
+    assert (await store(ledger, task, DATA)).id == first.id
+    assert await fetch(ledger, task) == DATA
 
 
-async def test_a_half_stored_file_is_never_seen_and_the_sweep_clears_it(desk, monkeypatch):
-    task = await desk.new()
+async def test_a_half_stored_file_is_never_seen_and_the_sweep_clears_it(ledger, monkeypatch):
+    task = await ledger.new()
 
     async def crash():
-        if await stored_chunks(desk):
+        if await stored_chunks(ledger):
             raise asyncio.CancelledError
 
     with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
-        after_each_write(desk, patch, crash)
-        await store(desk, task, DATA)
-    assert await desk.read(files.of, task.task_id) == []
+        after_each_write(ledger, patch, crash)
+        await store(ledger, task, DATA)
+    assert await ledger.read(files.of, task.task_id) == []
     with pytest.raises(NotFound):
-        await fetch(desk, task)
-    await sweep.sweep(desk)
-    assert await stored_chunks(desk) == CHUNKS_PER_COMMIT  # Another process may still be storing it.
-    desk.skip(files.ABANDONED_AFTER + 1)
-    await sweep.sweep(desk)
-    assert await stored_chunks(desk) == await desk.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == 0
+        await fetch(ledger, task)
+    await sweep.sweep(ledger)
+    assert await stored_chunks(ledger) == CHUNKS_PER_COMMIT  # Another process may still be storing it.
+    ledger.skip(files.ABANDONED_AFTER + 1)
+    await sweep.sweep(ledger)
+    assert await stored_chunks(ledger) == await ledger.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == 0
 
 
-async def test_a_writer_that_froze_cannot_publish_what_is_being_cleared(desk):
-    staged = await desk.write(files.stage, (await desk.new()).task_id, "a.bin", 1, "digest")
-    desk.skip(files.ABANDONED_AFTER + 1)
-    await desk.write(files.take_abandoned)
+async def test_a_writer_that_froze_cannot_publish_what_is_being_cleared(ledger):
+    staged = await ledger.write(files.stage, (await ledger.new()).task_id, "a.bin", 1, "digest")
+    ledger.skip(files.ABANDONED_AFTER + 1)
+    await ledger.write(files.take_abandoned)
     with pytest.raises(Unavailable, match="Send it again"):
-        await desk.write(files.publish, staged, "a.bin")
+        await ledger.write(files.publish, staged, "a.bin")
 
 
-async def test_a_file_that_is_replaced_while_it_is_read_is_never_mixed(desk, monkeypatch):
-    task, write, replacements = await desk.new(), file_transfers.write, [b"new", DATA[::-1]]
-    await store(desk, task, DATA)
+async def test_a_file_that_is_replaced_while_it_is_read_is_never_mixed(ledger, monkeypatch):
+    task, write, replacements = await ledger.new(), file_transfers.write, [b"new", DATA[::-1]]
+    await store(ledger, task, DATA)
 
     async def replace_meanwhile(target, data):
         while replacements:  # Twice, so that on SQLite the last gets the id of the first.
-            await store(desk, task, replacements.pop(0))
+            await store(ledger, task, replacements.pop(0))
         await write(target, data)
 
     monkeypatch.setattr(file_transfers, "write", replace_meanwhile)
-    assert await fetch(desk, task) == DATA[::-1]
+    assert await fetch(ledger, task) == DATA[::-1]
 
 
-async def test_uploads_at_once_keep_to_the_limit_on_attachments(desk):
-    task = await desk.new()
-    stored = [store(desk, task, b"" if n % 2 else b"x", f"{n}.txt") for n in range(files.MAX_FILES + 1)]
+async def test_uploads_at_once_keep_to_the_limit_on_attachments(ledger):
+    task = await ledger.new()
+    stored = [store(ledger, task, b"" if n % 2 else b"x", f"{n}.txt") for n in range(files.MAX_FILES + 1)]
     outcomes = await asyncio.gather(*stored, return_exceptions=True)
     assert [type(outcome) for outcome in outcomes if isinstance(outcome, Exception)] == [TooLarge]
-    assert await desk.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == files.MAX_FILES
+    assert await ledger.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == files.MAX_FILES

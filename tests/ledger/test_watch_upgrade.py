@@ -10,7 +10,7 @@ from ledger.store.migrate import alembic_config
 from ledger.tasks import records as tasks
 from ledger.timing import HOUR, MINUTE, system_clock
 from tests.support import postgres
-from tests.support.ledgers import STORES, Desk
+from tests.support.ledgers import STORES, ClockedLedger
 
 
 def write_first_format(connection, now):
@@ -56,9 +56,9 @@ async def test_twins_merge_and_a_running_task_still_recovers_its_watch(unused_da
     (database, url), now = unused_database, system_clock()
     async with create_async_engine(url, poolclass=NullPool).begin() as connection:
         await connection.run_sync(write_first_format, now)
-    async with Desk(database) as desk:
-        keys = await desk.read(lambda tx: tx.column("SELECT watch_key FROM watches ORDER BY watch_key"))
+    async with ClockedLedger(database) as ledger:
+        keys = await ledger.read(lambda tx: tx.column("SELECT watch_key FROM watches ORDER BY watch_key"))
         assert keys == ["operator me nightly sync", "token me nightly sync"]
-        assert await desk.read(watches.next_due_at) == now + HOUR + MINUTE
-        await desk.finish(await desk.read(tasks.get, "t1"))
-        assert [each.facts.remark for each in await desk.notices()] == ["On web1. It works again, after 2 failures."]
+        assert await ledger.read(watches.next_due_at) == now + HOUR + MINUTE
+        await ledger.finish(await ledger.read(tasks.get, "t1"))
+        assert [each.facts.remark for each in await ledger.notices()] == ["On web1. It works again, after 2 failures."]

@@ -13,54 +13,54 @@ from tests.ledger.test_cron import add
 OK, BAD = Status.SUCCEEDED, Status.FAILED
 
 
-async def run_on(desk, host, status, **details):
+async def run_on(ledger, host, status, **details):
     """The remark of the notice that the run earns, if it earns one."""
-    desk.skip(MINUTE)
-    task = await desk.ended(label="sync", only_failures=True, host=host, status=status, **details)
-    return "".join(notice.facts.remark for notice in await desk.notices() if notice.task_id == task.task_id)
+    ledger.skip(MINUTE)
+    task = await ledger.ended(label="sync", only_failures=True, host=host, status=status, **details)
+    return "".join(notice.facts.remark for notice in await ledger.notices() if notice.task_id == task.task_id)
 
 
-async def alerts_after(desk, duration):
-    desk.skip(duration)
-    await desk.write(watches.tell_overdue)
-    return [notice.facts.text for notice in await desk.notices("kind = 'alert'")]
+async def alerts_after(ledger, duration):
+    ledger.skip(duration)
+    await ledger.write(watches.notify_overdue)
+    return [notice.facts.text for notice in await ledger.notices("kind = 'alert'")]
 
 
-async def start_hourly(desk):
-    return await desk.started(label="sync", only_failures=True, expect_every=HOUR, lease=Lease(DAY, node="web1"))
+async def start_hourly(ledger):
+    return await ledger.started(label="sync", only_failures=True, expect_every=HOUR, lease=Lease(DAY, node="web1"))
 
 
-async def test_a_hung_run_is_told_once_by_name_and_so_is_its_end(desk):
-    hung = await start_hourly(desk)
-    assert await alerts_after(desk, HOUR) == []
+async def test_a_hung_run_is_told_once_by_name_and_so_is_its_end(ledger):
+    hung = await start_hourly(ledger)
+    assert await alerts_after(ledger, HOUR) == []
     told = f"It is overdue: the run {hung.task_id} on web1 has not ended after 1h 1m, and one is expected every 1h."
-    assert await alerts_after(desk, MINUTE) == await alerts_after(desk, 9 * HOUR) == [told]
-    await desk.finish(hung)
-    assert (await desk.notices())[-1].facts.remark == "On web1. This is the run that was overdue."
-    assert (await alerts_after(desk, 2 * HOUR))[1:] == ["It has not run for 2h, and is expected every 1h."]
+    assert await alerts_after(ledger, MINUTE) == await alerts_after(ledger, 9 * HOUR) == [told]
+    await ledger.finish(hung)
+    assert (await ledger.notices())[-1].facts.remark == "On web1. This is the run that was overdue."
+    assert (await alerts_after(ledger, 2 * HOUR))[1:] == ["It has not run for 2h, and is expected every 1h."]
 
 
 @pytest.mark.parametrize("later_runs_end", [False, True])
-async def test_later_runs_do_not_hide_a_hung_one(desk, later_runs_end):
-    hung = await start_hourly(desk)
+async def test_later_runs_do_not_hide_a_hung_one(ledger, later_runs_end):
+    hung = await start_hourly(ledger)
     for _ in range(4):
-        await alerts_after(desk, HOUR)
-        later = await start_hourly(desk)
+        await alerts_after(ledger, HOUR)
+        later = await start_hourly(ledger)
         if later_runs_end:
-            await desk.finish(later)
-    (alert,) = await alerts_after(desk, 0)
+            await ledger.finish(later)
+    (alert,) = await alerts_after(ledger, 0)
     assert hung.task_id in alert
-    assert len(await alerts_after(desk, 2 * HOUR)) == 1 + later_runs_end
+    assert len(await alerts_after(ledger, 2 * HOUR)) == 1 + later_runs_end
 
 
-async def test_one_hosts_success_does_not_clear_anothers_failure(desk):
-    assert (await run_on(desk, "web1", BAD)).startswith("On web1. You will hear again")
-    assert await run_on(desk, "web2", OK) == await run_on(desk, "web3", OK) == await run_on(desk, None, OK) == ""
-    assert (await run_on(desk, "web2", BAD)).startswith("On web2. You will hear again")
-    desk.skip(9 * DAY)
-    assert await run_on(desk, "web4", OK) == ""
-    assert await run_on(desk, "web1", OK) == "On web1. It works again, after 1 failure. It has not recovered on web2."
-    assert await run_on(desk, "web2", OK) == "On web2. It works again, after 1 failure."
+async def test_one_hosts_success_does_not_clear_anothers_failure(ledger):
+    assert (await run_on(ledger, "web1", BAD)).startswith("On web1. You will hear again")
+    assert await run_on(ledger, "web2", OK) == await run_on(ledger, "web3", OK) == await run_on(ledger, None, OK) == ""
+    assert (await run_on(ledger, "web2", BAD)).startswith("On web2. You will hear again")
+    ledger.skip(9 * DAY)
+    assert await run_on(ledger, "web4", OK) == ""
+    assert await run_on(ledger, "web1", OK) == "On web1. It works again, after 1 failure. It has not recovered on web2."
+    assert await run_on(ledger, "web2", OK) == "On web2. It works again, after 1 failure."
 
 
 @pytest.mark.parametrize(
@@ -73,64 +73,66 @@ async def test_one_hosts_success_does_not_clear_anothers_failure(desk):
         ("worker{}", {"ephemeral_host": True}),
     ],
 )
-async def test_hosts_with_a_new_name_each_run_share_one_count_and_recover(sqlite_desk, name, details):
+async def test_hosts_with_a_new_name_each_run_share_one_count_and_recover(sqlite_ledger, name, details):
     told = [
-        await run_on(sqlite_desk, name.format(n), status, **details) for n, status in enumerate([BAD] * 4 + [OK] * 2)
+        await run_on(sqlite_ledger, name.format(n), status, **details) for n, status in enumerate([BAD] * 4 + [OK] * 2)
     ]
     assert [bool(remark) for remark in told] == [True, False, True, False, True, False]
     assert told[4].endswith("It works again, after 4 failures.")
 
 
-async def test_containers_that_run_side_by_side_are_two_hosts(desk):
+async def test_containers_that_run_side_by_side_are_two_hosts(ledger):
     one, other = "3f9c2a7b1d01", "77aa0c5e9b42"
     for host, status in ((one, OK), (other, OK), (one, BAD)):
-        await run_on(desk, host, status)
-    assert await run_on(desk, other, OK) == ""
-    assert "works again" in await run_on(desk, one, OK)
+        await run_on(ledger, host, status)
+    assert await run_on(ledger, other, OK) == ""
+    assert "works again" in await run_on(ledger, one, OK)
 
 
-async def test_plain_names_that_never_come_back_recover_too(desk):
+async def test_plain_names_that_never_come_back_recover_too(ledger):
     for host, status in (("amber", OK), ("birch", BAD)):
-        await run_on(desk, host, status)
-        desk.skip(DAY)
-    assert "works again" in await run_on(desk, "cedar", OK)
+        await run_on(ledger, host, status)
+        ledger.skip(DAY)
+    assert "works again" in await run_on(ledger, "cedar", OK)
 
 
-async def test_only_so_many_healthy_hosts_are_remembered(sqlite_desk, monkeypatch):
+async def test_only_so_many_healthy_hosts_are_remembered(sqlite_ledger, monkeypatch):
     monkeypatch.setattr(watch_hosts, "KEPT_HOSTS", 2)
     for number, status in enumerate([BAD, OK, OK, OK, OK]):
-        await run_on(sqlite_desk, f"web{number}", status)
-    kept = await sqlite_desk.read(lambda tx: tx.column("SELECT host FROM watch_hosts ORDER BY host"))
+        await run_on(sqlite_ledger, f"web{number}", status)
+    kept = await sqlite_ledger.read(lambda tx: tx.column("SELECT host FROM watch_hosts ORDER BY host"))
     assert kept == ["web0", "web3", "web4"]
 
 
-async def test_a_notice_names_a_host_unless_it_is_the_services_own(desk):
-    await desk.check_in()
+async def test_a_notice_names_a_host_unless_it_is_the_services_own(ledger):
+    await ledger.check_in()
     for host in ("elsewhere", "gpu-box"):
-        await desk.ended(lease=Lease(HOUR, node=host))
-    assert [notice.facts.remark for notice in await desk.notices()] == ["", "On gpu-box."]
+        await ledger.ended(lease=Lease(HOUR, node=host))
+    assert [notice.facts.remark for notice in await ledger.notices()] == ["", "On gpu-box."]
 
 
 @pytest.mark.parametrize("new_name", ["ci", "ci-2027"])
-async def test_a_replaced_token_goes_on_with_the_same_watch(desk, new_name):
+async def test_a_replaced_token_goes_on_with_the_same_watch(ledger, new_name):
     async def report(name, status):
-        caller = task_reports.Caller(await desk.read(tokens.identify, await desk.write(tokens.add, name, "ana", [])))
+        caller = task_reports.Caller(
+            await ledger.read(tokens.identify, await ledger.write(tokens.add, name, "ana", []))
+        )
         body = task_reports.Create(task="sync", onlyFailures=True, expectEverySeconds=3600)
-        task, _ = await desk.write(task_reports.create, caller, body, None)
-        await desk.finish(task, status)
-        await desk.write(tokens.remove, name)
+        task, _ = await ledger.write(task_reports.create, caller, body, None)
+        await ledger.finish(task, status)
+        await ledger.write(tokens.remove, name)
 
     await report("ci", BAD)
-    desk.skip(HOUR)
+    ledger.skip(HOUR)
     await report(new_name, OK)
-    assert await alerts_after(desk, HOUR) == []
-    assert (await desk.notices())[-1].facts.remark == "It works again, after 1 failure."
+    assert await alerts_after(ledger, HOUR) == []
+    assert (await ledger.notices())[-1].facts.remark == "It works again, after 1 failure."
 
 
-async def test_a_token_cannot_clear_the_operators_failure_or_another_persons(desk):
-    await run_on(desk, None, BAD)
-    await run_on(desk, None, BAD, created_by="token:a:1", requester="ana")
-    assert await run_on(desk, None, OK, created_by="token:b:2") == ""
+async def test_a_token_cannot_clear_the_operators_failure_or_another_persons(ledger):
+    await run_on(ledger, None, BAD)
+    await run_on(ledger, None, BAD, created_by="token:a:1", requester="ana")
+    assert await run_on(ledger, None, OK, created_by="token:b:2") == ""
 
 
 @pytest.mark.parametrize(
@@ -143,22 +145,22 @@ async def test_a_token_cannot_clear_the_operators_failure_or_another_persons(des
         (MINUTE, 10 * MINUTE, None),
     ],
 )
-async def test_a_slot_that_is_missed_beyond_its_grace_is_told_once(desk, shop, every, down_for, words):
-    job = await add(desk, every)
-    desk.skip(down_for)
-    await shop.tick()
-    await shop.tick()
-    alerts = await alerts_after(desk, 0)
+async def test_a_slot_that_is_missed_beyond_its_grace_is_told_once(ledger, simulator, every, down_for, words):
+    job = await add(ledger, every)
+    ledger.skip(down_for)
+    await simulator.tick()
+    await simulator.tick()
+    alerts = await alerts_after(ledger, 0)
     assert len(alerts) == bool(words)
     if words:
         assert all(part in alerts[0] for part in (job.schedule.written(job.next_run_at), *words))
 
 
-async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(desk, shop):
-    await add(desk, DAY)
-    desk.skip(DAY)
-    hung = await shop.claim()
-    desk.skip(DAY)
-    await shop.tick()
+async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(ledger, simulator):
+    await add(ledger, DAY)
+    ledger.skip(DAY)
+    hung = await simulator.claim()
+    ledger.skip(DAY)
+    await simulator.tick()
     told = f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
-    assert await alerts_after(desk, 0) == [told]
+    assert await alerts_after(ledger, 0) == [told]

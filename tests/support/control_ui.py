@@ -48,7 +48,7 @@ async def was_never_reloaded(page):
     return await page.evaluate("window.isTheSameDocument === true")
 
 
-class Visitor(httpx.AsyncClient):
+class UiClient(httpx.AsyncClient):
     """Keeps cookies, runs no script, and posts as a page of the service would."""
 
     def __init__(self, home):

@@ -16,20 +16,20 @@ from tests.fakes.waiting import until
 
 
 @asynccontextmanager
-async def post_office(desk, *fakes, heartbeat=None, **timing):
+async def running_delivery(ledger, *fakes, heartbeat=None, **timing):
     """Yields the heartbeat."""
-    desk.frozen_at = None
-    desk.current_rules = replace(desk.current_rules, timing=replace(desk.current_rules.timing, **timing))
+    ledger.frozen_at = None
+    ledger.current_rules = replace(ledger.current_rules, timing=replace(ledger.current_rules.timing, **timing))
     settings = Settings(heartbeat=heartbeat or {}, **{fake.name: {"default": fake.settings()} for fake in fakes})
     accounts = {}
-    sender = Sender(desk, accounts)
+    sender = Sender(ledger, accounts)
     for key, adapter in platforms.adapters_for(settings).items():
-        accounts[key] = Account(*key, adapter, None, desk, sender.wake)
+        accounts[key] = Account(*key, adapter, None, ledger, sender.wake)
     scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
-    beat = Heartbeat(desk, scheduler, settings.heartbeat, list(accounts))
+    beat = Heartbeat(ledger, scheduler, settings.heartbeat, list(accounts))
 
     async def follow():
-        async for _ in desk.store.changes():
+        async for _ in ledger.store.changes():
             sender.wake()
             await beat.wake_if_asked()
 
@@ -52,8 +52,8 @@ async def _stop(tasks):
     await asyncio.wait(tasks)
 
 
-async def delivered(desk, *tasks, timeout=40):
+async def delivered(ledger, *tasks, timeout=40):
     async def all_delivered():
-        return all([(await desk.fresh(task)).delivery_status == "delivered" for task in tasks])
+        return all([(await ledger.fresh(task)).delivery_status == "delivered" for task in tasks])
 
     await until(all_delivered, timeout)

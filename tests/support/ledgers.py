@@ -9,16 +9,16 @@ from ledger import nodes
 from ledger.addresses import Address, Origin
 from ledger.database import Ledger
 from ledger.delivery import inbound, notices, outbox, system_events
-from ledger.delivery.messages import Draft, Kind
+from ledger.delivery.messages import Draft, MessageKind
 from ledger.delivery.results import Outcome
-from ledger.delivery.routing import Setback
+from ledger.delivery.routing import FailureKind
 from ledger.directory import People, Person
 from ledger.maintenance import people_sync
 from ledger.store.migrate import migrate_sqlite
 from ledger.tasks import creation, timeline, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.creation import NewTask
-from ledger.tasks.ownership import Asking
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import system_clock
 from ledger.transaction import Rules
@@ -38,10 +38,10 @@ PEOPLE = People((ME, ANA), "me")
 
 
 async def one_message_each(tx, address, waiting):
-    return [Draft(Kind.TEXT, {"ref": notice.facts.ref}, [notice]) for notice in waiting]
+    return [Draft(MessageKind.TEXT, {"ref": notice.facts.ref}, [notice]) for notice in waiting]
 
 
-class Desk(Ledger):
+class ClockedLedger(Ledger):
     """A ledger, with short ways to do what most tests need."""
 
     def __init__(self, database):
@@ -66,7 +66,7 @@ class Desk(Ledger):
 
     async def check_in(self, accounts=()):
         connected = tuple(nodes.AccountHealth(*account, "connected", "bot") for account in accounts)
-        await self.write(nodes.check_in, nodes.Service("node", "elsewhere", 1, connected))
+        await self.write(nodes.check_in, nodes.NodeStatus("node", "elsewhere", 1, connected))
 
     def use_people(self, *persons, owner="me", open_chats=()):
         people = People(persons, owner, tuple(map(Address.parse, open_chats)))
@@ -81,7 +81,9 @@ class Desk(Ledger):
     async def new(self, text="work", to=None, **details):
         details.setdefault("notify_policy", NotifyPolicy.DONE_ONLY)
         details.setdefault("origin", Origin.parse(to) if to else Origin())
-        asking = Asking(**{field.name: details.pop(field.name) for field in fields(Asking) if field.name in details})
+        asking = Requester(
+            **{field.name: details.pop(field.name) for field in fields(Requester) if field.name in details}
+        )
         return await self.write(creation.create, NewTask(text, asking, **details))
 
     async def started(self, *args, **details):
@@ -127,7 +129,7 @@ class Desk(Ledger):
         return message
 
     async def refuse_at(self, address):
-        await self.write(outbox.give_up, await self.claim(address), "blocked", Setback.REFUSED, doubt_remains=False)
+        await self.write(outbox.give_up, await self.claim(address), "blocked", FailureKind.REFUSED, doubt_remains=False)
 
 
 @pytest.fixture(scope="session")
@@ -154,13 +156,13 @@ def empty_database(request, tmp_path):
 
 
 @pytest.fixture
-async def desk(empty_database):
-    async with Desk(empty_database()) as desk:
-        yield desk
+async def ledger(empty_database):
+    async with ClockedLedger(empty_database()) as ledger:
+        yield ledger
 
 
 @pytest.fixture
-async def sqlite_desk(migrated_sqlite, tmp_path):
+async def sqlite_ledger(migrated_sqlite, tmp_path):
     """For tests whose subject is not the ledger."""
-    async with Desk(shutil.copy(migrated_sqlite, tmp_path / "ledger.sqlite")) as desk:
-        yield desk
+    async with ClockedLedger(shutil.copy(migrated_sqlite, tmp_path / "ledger.sqlite")) as ledger:
+        yield ledger

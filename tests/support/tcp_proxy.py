@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
 
-class Cable:
+class TcpProxy:
     def __init__(self, url):
         self.url = url
         self._server = urlsplit(url)

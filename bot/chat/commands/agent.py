@@ -5,7 +5,7 @@ import re
 from adapters.contract import Inbound, Reply
 from bot.chat.commands.request import Request, say
 from bot.chat.commands.run import require_agent, started
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.runtimes import prompts
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
@@ -29,27 +29,27 @@ async def ask(tx: Tx, request: Request) -> Reply:
     found = re.fullmatch(r"(?is)(?:agent=(\S*)\s*)?(.*)", request.exact.strip())
     assert found is not None
     agent = found[1].lower() if found[1] is not None else prompts.default_agent(request.settings)
-    require_agent(request.visitor, request.settings, agent)
+    require_agent(request.actor, request.settings, agent)
     if not found[2]:
         raise Invalid("Write it as: /tasks ask [agent=NAME] TEXT")
-    new = NewTask(found[2], request.visitor.asking(SERVICE), runtime=Runtime.ACP, agent_id=agent)
-    return started(f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.visitor.also_in))
+    new = NewTask(found[2], request.actor.asking(SERVICE), runtime=Runtime.ACP, agent_id=agent)
+    return started(f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.actor.also_in))
 
 
 async def release(tx: Tx, request: Request) -> Reply:
-    session = await sessions.bound_to(tx, request.visitor.session_key)
+    session = await sessions.bound_to(tx, request.actor.session_key)
     if session is None:
         return say("No agent's session is bound to this chat.")
     if session.agent in request.settings.current.agents:
-        require_agent(request.visitor, request.settings, session.agent)
-    await sessions.release(tx, request.visitor.session_key)
+        require_agent(request.actor, request.settings, session.agent)
+    await sessions.release(tx, request.actor.session_key)
     return say(f"This chat is no longer bound to {session.agent}.")
 
 
 async def stop(tx: Tx, request: Request) -> Reply:
-    visitor = request.visitor
-    waiting = await turns.spoken_in(tx, visitor.session_key)
-    own = [turn for turn in waiting if visitor.operator or turn.requested_by == visitor.person_id]
+    actor = request.actor
+    waiting = await turns.spoken_in(tx, actor.session_key)
+    own = [turn for turn in waiting if actor.operator or turn.requested_by == actor.person_id]
     for turn in own:
         await recovery.close_turn(tx, turn)
     if not own:
@@ -57,36 +57,36 @@ async def stop(tx: Tx, request: Request) -> Reply:
     return say(f"Stopped the agent's answer to {plural(len(own), 'message')}.")
 
 
-async def hear(tx: Tx, settings: SettingsProvider, visitor: Visitor, inbound: Inbound) -> Reply | None:
+async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
     """An ordinary message. It is for an agent if it answers that agent's result, or is in its thread, or is to us."""
     text = printable(inbound.text).strip()
-    answered = await _answered_task(tx, inbound) or await _asked_in_slack_thread(tx, visitor)
+    answered = await _answered_task(tx, inbound) or await _asked_in_slack_thread(tx, actor)
     session = await (
-        sessions.find(tx, answered.child_session_key) if answered else sessions.bound_to(tx, visitor.session_key)
+        sessions.find(tx, answered.child_session_key) if answered else sessions.bound_to(tx, actor.session_key)
     )
     if session and session.agent not in settings.current.agents:
         session = None
     agent = settings.current.agents.get(session.agent if session else MAIN)
     if agent is None or not (session or inbound.is_to_bot):
         return None
-    if not visitor.is_allowed(agent.allow):
+    if not actor.is_allowed(agent.allow):
         return say("You may not talk to this agent here.") if inbound.is_to_bot else None
     if not text:
         return say(_NO_TEXT) if inbound.is_text_withheld else None
     if session and answered:
-        return await _continue(tx, settings, visitor, session, answered, text)
-    key = (session or await sessions.ensure(tx, visitor.session_key, MAIN, sessions.Kind.CHAT)).session_key
+        return await _continue(tx, settings, actor, session, answered, text)
+    key = (session or await sessions.ensure(tx, actor.session_key, MAIN, sessions.SessionKind.CHAT)).session_key
     ahead = await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
-    said = text if visitor.place.is_direct else f"{visitor.description} says: {text}"
+    said = text if actor.place.is_direct else f"{actor.description} says: {text}"
     await turns.add(
         tx,
-        turns.Kind.CHAT,
+        turns.TurnKind.CHAT,
         key,
         await briefing.replied_to(tx, inbound.place, inbound.reply_to) + said,
-        chat_key=visitor.session_key,
-        requester=visitor.person_id,
-        origin=Origin.of_address(visitor.place),
-        also_in=visitor.also_in,
+        chat_key=actor.session_key,
+        requester=actor.person_id,
+        origin=Origin.of_address(actor.place),
+        also_in=actor.also_in,
     )
     if len(ahead) == 1 and tx.now - ahead[0].created_at > MINUTE:
         way_out = f"cancel {ahead[0].task_id}" if ahead[0].task_id else "stop"
@@ -94,10 +94,10 @@ async def hear(tx: Tx, settings: SettingsProvider, visitor: Visitor, inbound: In
     return None
 
 
-async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
+async def _asked_in_slack_thread(tx: Tx, actor: Actor) -> Task | None:
     """Slack has no reply to one message of a thread, so a thread goes on with what its speaker last asked there."""
-    place = visitor.place
-    if place.channel != "slack" or not place.thread or await sessions.bound_to(tx, visitor.session_key):
+    place = actor.place
+    if place.channel != "slack" or not place.thread or await sessions.bound_to(tx, actor.session_key):
         return None
     asked = await tasks.select(
         tx,
@@ -105,10 +105,10 @@ async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
            AND runtime = 'acp' AND launched AND asked_in_chat
            AND NOT EXISTS (SELECT 1 FROM agent_started WHERE ref = task_runs.task_id)
            ORDER BY created_at DESC, seq DESC LIMIT 1""",
-        board=board_key(visitor.session_key),
+        board=board_key(actor.session_key),
         to=place.to,
         thread=place.thread,
-        name=visitor.person_id,
+        name=actor.person_id,
     )
     return asked[0] if asked else None
 
@@ -116,23 +116,23 @@ async def _asked_in_slack_thread(tx: Tx, visitor: Visitor) -> Task | None:
 async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
     """The agent's task whose lone result this message is a reply to."""
     for message in await briefing.posted_as(tx, inbound.place, inbound.reply_to):
-        told = await messages.told_by(tx, message)
-        if message.kind is messages.Kind.TEXT and len(told) == 1 and told[0].facts.status and not told[0].reply:
+        told = await messages.notices_in(tx, message)
+        if message.kind is messages.MessageKind.TEXT and len(told) == 1 and told[0].facts.status and not told[0].reply:
             for task in await tasks.select(tx, "task_id = :id AND runtime = 'acp' AND launched", id=told[0].task_id):
                 return task
     return None
 
 
 async def _continue(
-    tx: Tx, settings: SettingsProvider, visitor: Visitor, session: AgentSession, answered: Task, text: str
+    tx: Tx, settings: SettingsProvider, actor: Actor, session: AgentSession, answered: Task, text: str
 ) -> Reply:
-    visitor.require_control(answered, "continue its session")
+    actor.require_control(answered, "continue its session")
     new = NewTask(
         text,
-        visitor.asking(SERVICE),
+        actor.asking(SERVICE),
         runtime=Runtime.ACP,
         agent_id=session.agent,
         source_id=answered.task_id,
         child_session_key=session.session_key,
     )
-    return started(f"Asked {session.agent}:", await prompts.start(tx, settings, new, also_in=visitor.also_in))
+    return started(f"Asked {session.agent}:", await prompts.start(tx, settings, new, also_in=actor.also_in))

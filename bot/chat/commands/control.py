@@ -15,7 +15,7 @@ from ledger.transaction import Tx
 
 async def _cancellable(tx: Tx, request: Request) -> Task | Flow:
     subject = await subject_of(tx, request, to_change=True)
-    request.visitor.require_control(subject, "cancel it")
+    request.actor.require_control(subject, "cancel it")
     return subject
 
 
@@ -23,9 +23,9 @@ async def _cancel_now(tx: Tx, request: Request, subject: Task | Flow) -> str:
     if not subject.is_live:
         return f"{named(subject)} had already ended: {subject.status.replace('_', ' ')}."
     if isinstance(subject, Flow):
-        await flow_transitions.cancel(tx, subject, f"Cancelled by {request.visitor.description}.")
+        await flow_transitions.cancel(tx, subject, f"Cancelled by {request.actor.description}.")
     else:
-        await transitions.cancel(tx, subject, request.visitor.description)
+        await transitions.cancel(tx, subject, request.actor.description)
     return f"Cancelled {named(subject)}."
 
 
@@ -50,7 +50,7 @@ async def keep(tx: Tx, request: Request) -> Reply:
 
 async def notify(tx: Tx, request: Request) -> Reply:
     subject = await subject_of(tx, request, to_change=True)
-    request.visitor.require_control(subject, "change its notices")
+    request.actor.require_control(subject, "change its notices")
     written = request.words[1].lower().replace("-", "_").rstrip(".")
     if written not in list(NotifyPolicy):
         raise Invalid(f"The policy is one of {', '.join(NotifyPolicy)}.")
@@ -66,12 +66,12 @@ async def notify(tx: Tx, request: Request) -> Reply:
 async def decide(tx: Tx, request: Request, *, kind: str) -> Reply:
     """A button for one of several answers of a kind adds its number to the id."""
     typed, _, number = request.typed_id.partition("/")
-    visitor = request.visitor
-    approval = await actions.find_approval(tx, typed, visitor.person_id, visitor.reach)
+    actor = request.actor
+    approval = await actions.find_approval(tx, typed, actor.person_id, actor.scope)
     # A press on a question that is settled takes its buttons away.
     if not (request.pressed and approval.decision):
         option = int(number) if number.isdecimal() and len(number) < 3 else None
-        approval = await actions.decide(tx, approval, visitor.person_id, kind, option)
+        approval = await actions.decide(tx, approval, actor.person_id, kind, option)
     if request.pressed:
         return Reply(approval_cards.settled(approval), replaces_pressed=True)
     return Reply(approval_cards.decision(approval))

@@ -7,7 +7,7 @@ from adapters.contract import Card, Reply, Suggestion
 from bot.chat.commands import agent, control, run, show
 from bot.chat.commands.request import Action, PreparedAction, Request
 from bot.errors import did_you_mean
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.errors import Invalid
 from ledger.flows import lookup
@@ -28,15 +28,15 @@ def find(name: str, words: Sequence[str]) -> Action | PreparedAction:
     return action
 
 
-async def suggest(tx: Tx, settings: SettingsProvider, visitor: Visitor, words: Sequence[str]) -> list[Suggestion]:
+async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Sequence[str]) -> list[Suggestion]:
     """Complete the last word."""
     *before, typed = (word.lower() for word in words)
     wanted = ACTIONS[before[0]].arguments.split()[len(before) - 1 :] if before and before[0] in ACTIONS else []
-    jobs = run.jobs_for(visitor, settings)
+    jobs = run.jobs_for(actor, settings)
     if not before:
         choices = [Suggestion(f"{name}: {action.summary}", name) for name, action in ACTIONS.items() if action.summary]
     elif wanted[:1] == ["ID"]:
-        key = visitor.session_key
+        key = actor.session_key
         shown: list[Task | Flow] = [*await lookup.idle_on_board(tx, key), *(await listing.board(tx, key)).shown]
         choices = [Suggestion(f"{subject.ref} · {subject.title}", subject.ref) for subject in shown]
     else:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from adapters.contract import Card, Reply
-from bot.operations.access import Visitor
+from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
 from ledger.flows import lookup
@@ -16,7 +16,7 @@ from ledger.transaction import Tx
 
 @dataclass(frozen=True)
 class Request:
-    visitor: Visitor
+    actor: Actor
     words: Sequence[str]  # Fit to be shown.
     exact: str  # The same, as it was typed.
     pressed: bool
@@ -67,5 +67,5 @@ def named(subject: Task | Flow) -> str:
 
 
 async def subject_of(tx: Tx, request: Request, *, to_change: bool = False) -> Task | Flow:
-    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.visitor.reach, to_change=to_change)
+    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope, to_change=to_change)
     return await creation.continuation(tx, subject) if to_change and isinstance(subject, Task) else subject

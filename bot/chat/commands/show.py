@@ -13,22 +13,22 @@ from ledger.transaction import Tx
 
 
 async def _board_reply(tx: Tx, request: Request, found: Board, title: str, refresh: str, text: str = "") -> Reply:
-    flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.visitor.session_key)]
-    if spoken := await turns.spoken_in(tx, request.visitor.session_key):
+    flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.actor.session_key)]
+    if spoken := await turns.spoken_in(tx, request.actor.session_key):
         text = f"{text}\nThe agent is answering {plural(len(spoken), 'message')}. /tasks stop ends that.".strip()
     is_empty = not (found.shown or flows or spoken)
-    everywhere = await listing.agent_counts(tx, request.visitor.session_key) if is_empty else None
+    everywhere = await listing.agent_counts(tx, request.actor.session_key) if is_empty else None
     return Reply(
         cards.board(found, flows, everywhere, tx.now, title=title, refresh=refresh, text=text), request.pressed
     )
 
 
 async def board(tx: Tx, request: Request, text: str = "") -> Reply:
-    return await _board_reply(tx, request, await listing.board(tx, request.visitor.session_key), "Tasks", "list", text)
+    return await _board_reply(tx, request, await listing.board(tx, request.actor.session_key), "Tasks", "list", text)
 
 
 async def status(tx: Tx, request: Request) -> Reply:
-    return await _board_reply(tx, request, await listing.snapshot(tx, request.visitor.session_key), "Status", "status")
+    return await _board_reply(tx, request, await listing.snapshot(tx, request.actor.session_key), "Status", "status")
 
 
 async def show(tx: Tx, request: Request) -> Reply:
@@ -41,15 +41,15 @@ async def show(tx: Tx, request: Request) -> Reply:
 async def log(tx: Tx, request: Request) -> Answer:
     """A flow's log is that of its latest task."""
     subject = await subject_of(tx, request)
-    request.visitor.require_control(subject, "read its log")
+    request.actor.require_control(subject, "read its log")
     found = await records.tasks_of(tx, subject) if isinstance(subject, Flow) else [subject]
     return LogWanted(found[-1]) if found else say(f"{named(subject)} has run no task yet.")
 
 
 async def here(tx: Tx, request: Request) -> Reply:
-    visitor = request.visitor
+    actor = request.actor
     entries = (
-        Entry("Address", str(visitor.place), note="For taskbell run --to"),
-        Entry("Session", tx.people.public_key(visitor.session_key), note="For taskbell run --session"),
+        Entry("Address", str(actor.place), note="For taskbell run --to"),
+        Entry("Session", tx.people.public_key(actor.session_key), note="For taskbell run --session"),
     )
     return Reply(Card("This chat", entries=entries))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from bot.errors import did_you_mean
-from bot.runtimes.step_files.tree import Mistake
+from bot.runtimes.step_files.tree import StepFileError
 from bot.settings.arguments import variable_for
 from ledger.flows.environment import literal
 from ledger.flows.plan import Plan
@@ -28,15 +28,15 @@ def template_of(text: str, line: int, argument_names: Collection[str]) -> str:
     def translated(found: re.Match[str]) -> str:
         name, default, bare = found["name"], found["default"], found["bare"]
         if found["unsupported"]:
-            raise Mistake(line, "An `env` value can use ${NAME} and ${NAME:-text}. For a literal ${, write $${.")
+            raise StepFileError(line, "An `env` value can use ${NAME} and ${NAME:-text}. For a literal ${, write $${.")
         if bare and found[0] == text and bare in argument_names:
-            raise Mistake(line, f"Write the argument {bare} as ${{{bare}}}.")
+            raise StepFileError(line, f"Write the argument {bare} as ${{{bare}}}.")
         if bare:
             return f"${{{bare}}}" if found[0] == text and bare.isupper() else f"${{{bare}-${bare}}}"
         if name is None:
             return literal("${" if found[0] == "$${" else found[0])
         if name not in argument_names and not re.fullmatch(NAME, name):
-            raise Mistake(line, f"There is no argument {name}.{did_you_mean(name, argument_names)}")
+            raise StepFileError(line, f"There is no argument {name}.{did_you_mean(name, argument_names)}")
         variable = variable_for(name) if name in argument_names else name
         return f"${{{variable}}}" if default is None else f"${{{variable}:-{default}}}"
 
@@ -52,5 +52,5 @@ def secrets_of(plan: Plan, line: int) -> list[str]:
             secrets.add(secret)
             size, lines = size + len(secret), lines + len(secret.splitlines())
         if size > _MAX_SECRETS or lines > _MAX_SECRET_LINES:
-            raise Mistake(line, "Its secrets come to more than the limit of 128 KiB or 1,000 lines.")
+            raise StepFileError(line, "Its secrets come to more than the limit of 128 KiB or 1,000 lines.")
     return sorted(secrets)

@@ -10,7 +10,7 @@ from bot.durations import LONGEST, parse_duration
 from bot.errors import did_you_mean
 from bot.runtimes.step_files import env, references, shell, tree, values
 from bot.runtimes.step_files.references import REFERENCE
-from bot.runtimes.step_files.tree import Mistake, Node
+from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
 from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
@@ -52,9 +52,9 @@ def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, a
         return _Reader(path, people, cwd, agents).read(tree.parse(tree.read_text(path)), given)
     except RecursionError:
         raise Invalid(f"{path} is nested too deeply, once its aliases are expanded.") from None
-    except Mistake as mistake:
-        problem = Scrubber(environment.secrets_in(given))(str(mistake))
-        raise Invalid(f"{path}, line {mistake.line}: {clip(problem, 500)}") from None
+    except StepFileError as error:
+        problem = Scrubber(environment.secrets_in(given))(str(error))
+        raise Invalid(f"{path}, line {error.line}: {clip(problem, 500)}") from None
 
 
 class _Reader:
@@ -74,7 +74,7 @@ class _Reader:
         self._cwd = self._folder(keys.get("cwd"))
         nodes = keys["steps"].items("`steps`") if "steps" in keys else []
         if not 0 < len(nodes) <= MAX_STEPS:
-            raise Mistake(
+            raise StepFileError(
                 keys.get("steps", root).line, f"A flow has from 1 to {MAX_STEPS} `steps`, and this has {len(nodes)}."
             )
         ids = (node.value["id"].value for node in nodes if isinstance(node.value, dict) and "id" in node.value)
@@ -83,7 +83,7 @@ class _Reader:
             step = self._step(node)
             self._steps[step.id] = step
         if step.gate:
-            raise Mistake(
+            raise StepFileError(
                 node.line,
                 "The last step is an approval, which guards only the steps after it. Put it before the step to guard.",
             )
@@ -97,13 +97,13 @@ class _Reader:
         keys = node.mapping("A step", _STEP_KEYS)
         step_id = keys["id"].text("`id`").strip() if "id" in keys else ""
         if not re.fullmatch(r"[\w-]{1,64}", step_id):
-            raise Mistake(node.line, "A step needs an `id` of letters, digits, - and _.")
+            raise StepFileError(node.line, "A step needs an `id` of letters, digits, - and _.")
         if step_id in self._steps:
-            raise Mistake(keys["id"].line, f"There is already a step {step_id}.")
+            raise StepFileError(keys["id"].line, f"There is already a step {step_id}.")
         command, condition = values.either(keys, "command", "run"), values.either(keys, "condition", "when")
         for key in ("command", "run", "env", "cwd") if "agent" in keys else ("prompt", "schema"):
             if key in keys:
-                raise Mistake(
+                raise StepFileError(
                     node.key_lines[key], f"`{key}` {'does not go with' if 'agent' in keys else 'needs'} `agent`."
                 )
         command = command or keys.get("agent")
@@ -111,12 +111,12 @@ class _Reader:
         gate = self._gate(keys["approval"]) if "approval" in keys else None
         wait = self._wait(keys["wait"]) if "wait" in keys else None
         if not (command or gate or wait) or (wait and (command or gate)):
-            raise Mistake(
+            raise StepFileError(
                 node.line, f"The step {step_id} must have a `command` or an `agent`, an `approval`, or else a `wait`."
             )
         for key in () if command else (*_COMMAND_KEYS, *(["stdin"] if wait else [])):
             if key in keys:
-                raise Mistake(node.key_lines[key], f"`{key}` needs a `command` in the same step.")
+                raise StepFileError(node.key_lines[key], f"`{key}` needs a `command` in the same step.")
         launch = self._launch(command, keys, pipes=gate is not None) if command else None
         step = Step(step_id, launch, None, gate, wait, skipped=condition is not None and not self._holds(condition))
         return self._with_input(step, keys["stdin"]) if "stdin" in keys else step
@@ -134,10 +134,12 @@ class _Reader:
         """`agent` is a name where there is a `prompt`, and otherwise the prompt for the main agent."""
         name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
         if name not in self._agents:
-            raise Mistake(agent.line, f"The settings have no [agents.{name[:40]}].{did_you_mean(name, self._agents)}")
+            raise StepFileError(
+                agent.line, f"The settings have no [agents.{name[:40]}].{did_you_mean(name, self._agents)}"
+            )
         text = self._filled(keys.get("prompt", agent), "A prompt")
         if text.strip() in ("", *self._agents):
-            raise Mistake(agent.line, "An agent's step needs a `prompt`.")
+            raise StepFileError(agent.line, "An agent's step needs a `prompt`.")
         schema = values.schema(keys["schema"]) if "schema" in keys else None
         return Launch(prompt=Prompt(name, text, schema), pipes=None if schema is None else "json")
 
@@ -147,24 +149,26 @@ class _Reader:
         try:
             script = shell.fill_in(script, self._values) if self._values else script
         except shell.Unfillable as error:
-            raise Mistake(command.line, str(error)) from None
+            raise StepFileError(command.line, str(error)) from None
         self._check_length(script, command)
         folder = str(self._folder(keys.get("cwd")))
         return Launch(["/bin/sh", "-c", script], folder, env_templates=self._env(keys.get("env")))
 
     def _check_length(self, script: str, command: Node) -> None:
         if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:
-            raise Mistake(command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file.")
+            raise StepFileError(
+                command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file."
+            )
 
     def _with_input(self, step: Step, node: Node) -> Step:
         found = REFERENCE.fullmatch(node.text("`stdin`").strip())
         if found is None and step.launch and not re.fullmatch(r"\$[\w.\[\]-]+", node.text("`stdin`").strip()):
             return replace(step, launch=replace(step.launch, input_text=self._filled(node, "Literal `stdin`")))
         if found is None or found[2] not in ("stdout", "json"):
-            raise Mistake(node.line, "Here `stdin` must be $STEP.stdout or $STEP.json.")
+            raise StepFileError(node.line, "Here `stdin` must be $STEP.stdout or $STEP.json.")
         source = self._earlier(node, found[1])
         if source.launch is None or (source.skipped and not step.skipped):
-            raise Mistake(
+            raise StepFileError(
                 node.line,
                 f"The step {source.id} {'is skipped' if source.launch else 'runs no command'}, so it has no output.",
             )
@@ -180,13 +184,13 @@ class _Reader:
             return values.FLAGS[written]
         found = REFERENCE.fullmatch(condition.text("A condition").strip())
         if found is None or found[2] not in ("approved", "skipped"):
-            raise Mistake(
+            raise StepFileError(
                 condition.line,
                 "A condition is $STEP.approved, $STEP.skipped, true, false, or an argument with such a value.",
             )
         source = self._earlier(condition, found[1])
         if found[2] == "approved" and source.gate is None:
-            raise Mistake(condition.line, f"The step {source.id} has no `approval`.")
+            raise StepFileError(condition.line, f"The step {source.id} has no `approval`.")
         return source.skipped == (found[2] == "skipped")
 
     def _gate(self, node: Node) -> Gate | None:
@@ -195,7 +199,7 @@ class _Reader:
             if values.FLAGS.get(written, True):
                 return Gate("" if written == "required" or written in values.FLAGS else self._question(node))
             if node.is_quoted or node.value not in ("false", "False", "FALSE"):
-                raise Mistake(
+                raise StepFileError(
                     node.line,
                     f"`approval: {written}` is ambiguous: Lobster would ask, with that word as the question. "
                     "Write `required` to ask, or `false` with no quotes not to.",
@@ -225,43 +229,51 @@ class _Reader:
             )
         keys = node.mapping("`wait`", ("event", "timeout"))
         if "event" not in keys:
-            raise Mistake(node.line, "`wait` is a duration, an event's name, or a mapping with `event` and `timeout`.")
+            raise StepFileError(
+                node.line, "`wait` is a duration, an event's name, or a mapping with `event` and `timeout`."
+            )
         return Wait(self._duration(keys["timeout"]) if "timeout" in keys else None, self._event(keys["event"]))
 
     def _event(self, node: Node) -> str:
         if not re.fullmatch(r"[A-Za-z][\w.:-]{0,99}", name := self._filled(node, "An event").strip()):
-            raise Mistake(node.line, f"{name[:100]!r} is neither a duration nor an event's name, which is one word.")
+            raise StepFileError(
+                node.line, f"{name[:100]!r} is neither a duration nor an event's name, which is one word."
+            )
         return name
 
     def _duration(self, node: Node) -> int:
         if len(written := self._filled(node, "A duration")) > _MAX_DURATION:
-            raise Mistake(node.line, "This is too long to be a duration. Write it like 90s, 30m, 1h30m or 2d.")
+            raise StepFileError(node.line, "This is too long to be a duration. Write it like 90s, 30m, 1h30m or 2d.")
         try:
             return max(1, parse_duration(written))
         except ValueError as error:
-            raise Mistake(node.line, str(error)) from None
+            raise StepFileError(node.line, str(error)) from None
 
     def _person(self, node: Node) -> str:
         try:
             return self._people.require(node.text("An approver").strip()).name
         except Invalid as error:
-            raise Mistake(node.line, str(error)) from None
+            raise StepFileError(node.line, str(error)) from None
 
     def _earlier(self, node: Node, step_id: str) -> Step:
         if step_id not in self._steps:
-            raise Mistake(node.line, f"There is no step {step_id} before this one.{did_you_mean(step_id, self._steps)}")
+            raise StepFileError(
+                node.line, f"There is no step {step_id} before this one.{did_you_mean(step_id, self._steps)}"
+            )
         return self._steps[step_id]
 
     def _env(self, node: Node | None) -> list[list[str]]:
         templates: list[list[str]] = []
         for name, value in node.mapping("`env`").items() if node else ():
             if len(templates) == _MAX_VARIABLES:
-                raise Mistake(value.line, f"An `env` has at most {_MAX_VARIABLES} variables.")
+                raise StepFileError(value.line, f"An `env` has at most {_MAX_VARIABLES} variables.")
             if not re.fullmatch(env.NAME, name):
-                raise Mistake(value.line, f"{name!r} is not the name of an environment variable.")
+                raise StepFileError(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
             if len(text) > environment.MAX_VALUE:
-                raise Mistake(value.line, f"{name} is longer than the limit of {environment.MAX_VALUE:,} characters.")
+                raise StepFileError(
+                    value.line, f"{name} is longer than the limit of {environment.MAX_VALUE:,} characters."
+                )
             templates.append([name, env.template_of(text, value.line, self._values)])
         return templates
 
@@ -270,7 +282,7 @@ class _Reader:
             return self._cwd
         self._require_arguments(node, "`cwd`")
         if len(written := self._filled(node, "`cwd`")) > _MAX_PATH:
-            raise Mistake(node.line, f"`cwd` is longer than the limit of {_MAX_PATH:,} characters.")
+            raise StepFileError(node.line, f"`cwd` is longer than the limit of {_MAX_PATH:,} characters.")
         return self._path.parent / typed_path(written)
 
     def _lobster_variables(self) -> dict[str, str]:
@@ -281,14 +293,14 @@ class _Reader:
         text, given = self._without_references(node, what), given or self._values
         self._filled_in += sum(len(given.get(name, "")) for name in shell.PLACEHOLDER.findall(text))
         if self._filled_in > tree.MAX_SIZE:
-            raise Mistake(node.line, "The arguments that are filled in come to more than the limit of 1 MiB.")
+            raise StepFileError(node.line, "The arguments that are filled in come to more than the limit of 1 MiB.")
         return shell.PLACEHOLDER.sub(lambda found: given.get(found[1], found[0]), text)
 
     def _require_arguments(self, node: Node, what: str) -> None:
         for name in shell.PLACEHOLDER.findall(node.text(what)):
             if name not in self._values:
                 hint = did_you_mean(name, self._values)
-                raise Mistake(node.line, f"{what} can use only arguments, and there is no argument {name}.{hint}")
+                raise StepFileError(node.line, f"{what} can use only arguments, and there is no argument {name}.{hint}")
 
     def _without_references(self, node: Node, what: str) -> str:
         references.refuse_in(node.text(what), node.line, self._steps, self._all_ids)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from bot.runtimes.step_files.tree import Mistake
+from bot.runtimes.step_files.tree import StepFileError
 
 REFERENCE = re.compile(r"\$([\w-]+)\.(\w+)")
 _OUTPUT = ("stdout", "json")
@@ -24,7 +24,7 @@ def refuse_in(text: str, line: int, earlier: Collection[str], all_ids: Collectio
                 advice = f"Use it as a condition: `when: {found[0]}`."
             else:
                 advice = f"If you mean a variable, write ${{{name}}}.{field}."
-            raise Mistake(line, f"{found[0]} cannot be pasted in. {advice}")
+            raise StepFileError(line, f"{found[0]} cannot be pasted in. {advice}")
         # `$name.json` is a common name for a file, and a script may set or inherit any variable.
         if field in ("stdout", *_DECISION) and not (name.isupper() or name[0].isdigit() or name in words):
-            raise Mistake(line, f"{found[0]} names no step. If you mean a variable, write ${{{name}}}.{field}.")
+            raise StepFileError(line, f"{found[0]} names no step. If you mean a variable, write ${{{name}}}.{field}.")

@@ -19,7 +19,7 @@ _NOTHING = ("", "~", "null", "Null", "NULL")
 _MERGE = "<<"
 
 
-class Mistake(Exception):
+class StepFileError(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
@@ -49,26 +49,26 @@ class Node:
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
             hint = " Put it in quotes." if self.value else ""
-            raise Mistake(self.line, f"{what} must be text.{hint}")
+            raise StepFileError(self.line, f"{what} must be text.{hint}")
         if "\0" in self.value:
-            raise Mistake(self.line, f"{what} has a NUL character, which no command can be given.")
+            raise StepFileError(self.line, f"{what} has a NUL character, which no command can be given.")
         return self.value
 
     def items(self, what: str) -> "list[Node]":
         if not isinstance(self.value, list):
-            raise Mistake(self.line, f"{what} must be a list.")
+            raise StepFileError(self.line, f"{what} must be a list.")
         return self.value
 
     def mapping(self, what: str, keys: Collection[str] | None = None) -> "dict[str, Node]":
         """With `keys`, any other is a mistake, and one that is left empty counts as absent."""
         if not isinstance(self.value, dict):
-            raise Mistake(self.line, f"{what} must be a mapping, written as `key: value`.")
+            raise StepFileError(self.line, f"{what} must be a mapping, written as `key: value`.")
         if keys is None:
             return self.value
         for key in self.value:
             if key not in keys:
                 hint = did_you_mean(key, keys) or f" It takes {', '.join(keys)}."
-                raise Mistake(self.key_lines[key], f"{what} has no key {key!r}.{hint}")
+                raise StepFileError(self.key_lines[key], f"{what} has no key {key!r}.{hint}")
         return {key: node for key, node in self.value.items() if node.value is not None}
 
 
@@ -99,9 +99,9 @@ def parse(text: str) -> Node:
         if not hint and "\u00a0" in text:
             first = text.partition("\u00a0")[0].count("\n") + 1
             hint = f" Line {first} has a non-breaking space, which YAML does not take for a space."
-        raise Mistake(line, f"This is not valid YAML: {error.problem}.{hint}") from None
+        raise StepFileError(line, f"This is not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
-        raise Mistake(
+        raise StepFileError(
             text.encode()[: error.position].count(b"\n") + 1, f"This is not valid YAML: {error.reason}."
         ) from None
 
@@ -115,11 +115,11 @@ def _build(text: str) -> Node:
     for event in yaml.parse(text, yaml.CSafeLoader):
         line = event.start_mark.line + 1 if event.start_mark else 1
         if isinstance(event, yaml.NodeEvent) and getattr(event, "tag", None):
-            raise Mistake(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
+            raise StepFileError(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((Node(line, []), event.anchor, isinstance(event, yaml.MappingStartEvent)))
             if len(open_nodes) > _MAX_DEPTH:
-                raise Mistake(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
+                raise StepFileError(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
             continue
         if isinstance(event, yaml.CollectionEndEvent):
             node, anchor, is_mapping = open_nodes.pop()
@@ -132,19 +132,19 @@ def _build(text: str) -> Node:
             size += node.size
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise Mistake(line, f"There is no anchor &{event.anchor} before this line.")
+                raise StepFileError(line, f"There is no anchor &{event.anchor} before this line.")
             node = anchors[event.anchor]
             size += node.size
         else:
             continue
         if size > MAX_SIZE:
-            raise Mistake(line, "With its aliases expanded, the file is larger than the limit of 1 MiB.")
+            raise StepFileError(line, "With its aliases expanded, the file is larger than the limit of 1 MiB.")
         parent = open_nodes[-1][0]
         parent.items("").append(node)
         parent.size += node.size
     documents = [node for node in top.items("") if node.value is not None]
     if len(documents) != 1:
-        raise Mistake(documents[1].line if documents else 1, "The file must hold one flow, with its `steps`.")
+        raise StepFileError(documents[1].line if documents else 1, "The file must hold one flow, with its `steps`.")
     return documents[0]
 
 
@@ -154,7 +154,7 @@ def _as_mapping(pairs: Node) -> Node:
     for key_node, value in zip(parts[::2], parts[1::2], strict=True):
         key = key_node.text("A key")
         if key in own_keys:
-            raise Mistake(key_node.line, f"The key {key!r} is given twice.")
+            raise StepFileError(key_node.line, f"The key {key!r} is given twice.")
         own_keys.add(key)
         if key == _MERGE:
             for source in value.value if isinstance(value.value, list) else [value]:

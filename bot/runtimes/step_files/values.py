@@ -3,7 +3,7 @@
 import re
 
 from bot.durations import LONGEST
-from bot.runtimes.step_files.tree import Mistake, Node
+from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
 from ledger.tasks.attempts import Retry
 
@@ -17,9 +17,9 @@ def defaults(node: Node | None) -> dict[str, str | None]:
     declared: dict[str, str | None] = {}
     for name, details in node.mapping("`args`").items() if node else ():
         if len(declared) == arguments.MAX_ARGUMENTS:
-            raise Mistake(details.line, f"A flow has at most {arguments.MAX_ARGUMENTS} `args`.")
+            raise StepFileError(details.line, f"A flow has at most {arguments.MAX_ARGUMENTS} `args`.")
         if problem := arguments.name_problem(name, declared):
-            raise Mistake(details.line, problem)
+            raise StepFileError(details.line, problem)
         default = (
             details.mapping("An argument", ("default", "description")).get("default")
             if isinstance(details.value, dict)
@@ -31,7 +31,7 @@ def defaults(node: Node | None) -> dict[str, str | None]:
 
 def either(keys: dict[str, Node], one: str, other: str) -> Node | None:
     if one in keys and other in keys:
-        raise Mistake(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
+        raise StepFileError(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
     return keys.get(one) or keys.get(other)
 
 
@@ -41,7 +41,7 @@ def retry(node: Node) -> Retry:
     keys, usual = node.mapping("`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter")), Retry()
     backoff = keys["backoff"].text("`backoff`") if "backoff" in keys else "fixed"
     if backoff not in ("fixed", "exponential"):
-        raise Mistake(keys["backoff"].line, "`backoff` is fixed or exponential.")
+        raise StepFileError(keys["backoff"].line, "`backoff` is fixed or exponential.")
     return Retry(
         number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
         number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
@@ -54,13 +54,13 @@ def retry(node: Node) -> Retry:
 def number(node: Node, what: str, least: int, most: int) -> int:
     written = node.text(what).strip().replace("_", "")
     if not (re.fullmatch(r"[0-9]{1,15}", written) and least <= int(written) <= most):
-        raise Mistake(node.line, f"{what} must be a whole number from {least} to {most}.")
+        raise StepFileError(node.line, f"{what} must be a whole number from {least} to {most}.")
     return int(written)
 
 
 def flag(node: Node, what: str) -> bool:
     if (written := node.text(what).strip().lower()) not in FLAGS:
-        raise Mistake(node.line, f"{what} is true or false.")
+        raise StepFileError(node.line, f"{what} is true or false.")
     return FLAGS[written]
 
 
@@ -69,15 +69,17 @@ def schema(node: Node) -> object:
 
     node.mapping("`schema`")
     if node.size > _MAX_SCHEMA_SIZE or _count_values(node) > _MAX_SCHEMA_VALUES:
-        raise Mistake(node.line, "A `schema` is limited to 64 KiB and 2,000 values.")
+        raise StepFileError(node.line, "A `schema` is limited to 64 KiB and 2,000 values.")
     value = node.as_json()
     assert isinstance(value, dict)
     try:
         jsonschema.validators.validator_for(value).check_schema(value)
     except jsonschema.SchemaError as error:
-        raise Mistake(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
+        raise StepFileError(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
     except (OverflowError, RecursionError):
-        raise Mistake(node.line, "This JSON Schema, or a pattern in it, is too large or nested too deeply.") from None
+        raise StepFileError(
+            node.line, "This JSON Schema, or a pattern in it, is too large or nested too deeply."
+        ) from None
     return value
 
 
@@ -90,4 +92,4 @@ def refuse_empty(node: Node, keys: dict[str, Node], guards: tuple[str, ...]) -> 
     """Taking an empty guard for an absent one would let more through than was meant."""
     for key in guards:
         if key in node.key_lines and (key not in keys or keys[key].value == []):
-            raise Mistake(node.key_lines[key], f"`{key}` is empty. Give it a value, or leave it out.")
+            raise StepFileError(node.key_lines[key], f"`{key}` is empty. Give it a value, or leave it out.")
