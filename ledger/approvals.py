@@ -7,17 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ledger.addresses import Origin
-from ledger.agents.turns import Turn
 from ledger.delivery import notices, question_copies, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import UNCLAIMED, People, direct_session
 from ledger.errors import Conflict, Forbidden, Invalid
-from ledger.flows import records
-from ledger.flows.records import Flow
 from ledger.scrubbing import Scrubber
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks import timeline
+from ledger.tasks.records import Task
+from ledger.tasks.subject import Requested
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
 
@@ -188,7 +187,7 @@ async def has_earlier(tx: Tx, approval: Approval) -> bool:
 
 async def ask(
     tx: Tx,
-    subject: Flow | Turn,
+    subject: Requested,
     question: NoticePayload,
     approvers: Approvers,
     timeout_ms: int,
@@ -247,17 +246,6 @@ async def ask(
     return approval
 
 
-async def mark_shown(tx: Tx, approval_id: str) -> None:
-    """Start the time for an answer, since a copy of the question has been posted. Only the first call counts."""
-    for flow_id in await tx.column(
-        """UPDATE approvals SET shown_at = :now, deadline_at = :now + timeout_ms
-           WHERE approval_id = :id AND shown_at IS NULL AND decision IS NULL RETURNING flow_id""",
-        id=approval_id,
-    ):
-        if flow_id:
-            await records.wake(tx, flow_id, tx.now)
-
-
 def may_decide(tx: Tx, approval: Approval, name: str) -> bool:
     return name in approval.approvers.among(tx.people, approval.requester)
 
@@ -306,6 +294,11 @@ async def expire_if_due(tx: Tx, approval: Approval) -> Approval:
     if await is_overdue(tx, approval):
         return await _settle(tx, approval, NEVER_SHOWN if approval.shown_at is None else EXPIRED)
     return await _update(tx, approval, deadline_at=min(tx.now + MINUTE, _last_chance(tx, approval)))
+
+
+async def task_ended(tx: Tx, task: Task) -> Task:
+    await withdraw(tx, task.link)
+    return task
 
 
 async def withdraw(tx: Tx, link: Mapping[str, object]) -> None:

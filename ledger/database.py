@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from ledger import features
 from ledger.directory import People
 from ledger.errors import Unavailable
 from ledger.people import identities
@@ -19,6 +20,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _NO_SETTINGS = Rules()
+
+features.install()
 
 
 class Ledger:

@@ -1,17 +1,14 @@
-"""Which nodes are serving this ledger, and for how long none was."""
+"""Which nodes are serving this ledger."""
 
 import json
 import socket
 from dataclasses import asdict, dataclass
 
-from ledger.delivery.messages import UNSENT
-from ledger.tasks.records import ACTIVE, Task
-from ledger.text import one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 CHECK_IN_EVERY = 5 * SECOND
-_ABSENT_AFTER = 3 * CHECK_IN_EVERY
+ABSENT_AFTER = 3 * CHECK_IN_EVERY
 STANDBY = "standby"  # The state of an account on a node that does not hold it.
 
 
@@ -40,21 +37,7 @@ class NodeStatus:
     settings_digest: str = ""
 
 
-async def check_in(tx: Tx, service: NodeStatus) -> None:
-    """Time in which no service ran, or the machine slept, is given back to leases and to messages."""
-    seen_at = await last_seen(tx)
-    if seen_at and (gap := tx.now - seen_at) > _ABSENT_AFTER:
-        for table, column, waiting, latest in (
-            ("task_runs", "lease_expires_at", f"{ACTIVE} AND lease_ms IS NOT NULL", ":now + lease_ms"),
-            ("services", "seen_at", "TRUE", str(tx.now - _ABSENT_AFTER)),
-            ("messages", "waiting_since", UNSENT, ":now"),
-            ("notices", "addressed_at", "state = 'addressed'", ":now"),
-            ("notices", "queued_at", "state <> 'delivered' AND queued_at IS NOT NULL", ":now"),
-        ):
-            shifted = f"CASE WHEN {column} + :gap < {latest} THEN {column} + :gap ELSE {latest} END"
-            await tx.run(f"UPDATE {table} SET {column} = {shifted} WHERE {waiting}", gap=gap)
-        # Reports from other machines were held up, so give them time to arrive before calling a run overdue.
-        await tx.run("UPDATE watches SET due_at = :soon WHERE due_at < :soon", soon=tx.now + 2 * _ABSENT_AFTER)
+async def record(tx: Tx, service: NodeStatus) -> None:
     accounts = json.dumps([asdict(account) for account in service.accounts])
     await tx.upsert(
         "services",
@@ -80,7 +63,7 @@ async def last_seen(tx: Tx) -> int | None:
 
 async def checked_in(tx: Tx) -> list[NodeStatus]:
     rows = await tx.rows(
-        "SELECT * FROM services WHERE NOT stopped AND seen_at > :since ORDER BY node", since=tx.now - _ABSENT_AFTER
+        "SELECT * FROM services WHERE NOT stopped AND seen_at > :since ORDER BY node", since=tx.now - ABSENT_AFTER
     )
     return [
         NodeStatus(
@@ -92,16 +75,6 @@ async def checked_in(tx: Tx) -> list[NodeStatus]:
         )
         for row in rows
     ]
-
-
-async def remote_host(tx: Tx, task: Task) -> str | None:
-    """The name to show for a task's machine, unless that is the only one that serves the ledger."""
-    if not task.lease_node or (task.launched and not tx.node):
-        return None
-    serving = await tx.column(
-        f"SELECT DISTINCT host FROM services WHERE seen_at > (SELECT max(seen_at) FROM services) - {_ABSENT_AFTER}"
-    )
-    return None if (serving or [socket.gethostname()]) == [task.lease_node] else one_line(tx.scrub(task.lease_node), 64)
 
 
 async def other_nodes(tx: Tx) -> list[str]:
@@ -122,10 +95,16 @@ async def gone_nodes(tx: Tx) -> list[str]:
     """Those that have been away for so long, while another was serving, that their work is given up."""
     return await tx.column(
         "SELECT node FROM services WHERE seen_at < (SELECT max(seen_at) FROM services) - :lost_after",
-        lost_after=max(tx.timing.lost_after, _ABSENT_AFTER),
+        lost_after=max(tx.timing.lost_after, ABSENT_AFTER),
     )
 
 
 async def pin_to(tx: Tx, node: str) -> str:
     """Work that was entered on a node stays there. From a machine that has never served, any node may take it."""
     return node if await tx.value("SELECT 1 FROM services WHERE node = :node", node=node) else ""
+
+
+async def serving_hosts(tx: Tx) -> list[str]:
+    """List the machines that last served the ledger. Before any has, that is this one."""
+    lately = f"seen_at > (SELECT max(seen_at) FROM services) - {ABSENT_AFTER}"
+    return await tx.column(f"SELECT DISTINCT host FROM services WHERE {lately}") or [socket.gethostname()]

@@ -19,8 +19,9 @@ from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
 from bot.supervisor import orphans
 from ledger.agents import sessions
-from ledger.agents.sessions import MAIN, AgentSession
+from ledger.agents.sessions import AgentSession
 from ledger.database import Ledger
+from ledger.tasks.records import MAIN
 from ledger.timing import SECOND, spell_duration
 
 T = TypeVar("T")

@@ -13,21 +13,20 @@ from bot.settings.provider import SettingsProvider
 from ledger.addresses import CONSOLE
 from ledger.agents import briefing, sessions, turns
 from ledger.agents import heartbeat as agent_heartbeat
-from ledger.agents.sessions import MAIN
 from ledger.agents.turns import Turn
-from ledger.delivery import notices, results, routing
+from ledger.delivery import notices, routing
 from ledger.directory import session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
-from ledger.tasks import attempts, creation, files, listing, lookup, transitions
+from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.lookup import Scope
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import ACTIVE, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
+from ledger.tasks.records import ACTIVE, MAIN, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
 from ledger.text import clip, one_line
 from ledger.transaction import Tx
 
@@ -173,7 +172,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
             if name not in [file.name for file in await files.attachments(tx, task.task_id)]:
                 raise Invalid(f"Task {task.task_id} has no such file. Name a file as TASK_ID/NAME.")
             wanted.append((task.task_id, name))
-    if shown := results.shown_text(tx, visible(text)):
+    if shown := outcomes.shown_text(tx, visible(text)):
         await agent_heartbeat.reply(tx, turn, shown)
     for file_of in dict.fromkeys(wanted):
         await turns.say(tx, turn, "", file_of=file_of)

@@ -17,12 +17,11 @@ from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Turn, TurnKind
 from ledger.database import Ledger
-from ledger.delivery import results
-from ledger.delivery.results import Outcome
 from ledger.errors import LedgerError, Unavailable
-from ledger.tasks import attempts, files, leases, transitions
+from ledger.tasks import attempts, files, leases, outcomes, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Attempt
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import MAX_TASK_BYTES, Status, Task
 from ledger.tasks.transitions import Progress
 from ledger.timing import SECOND, spell_duration
@@ -128,7 +127,7 @@ class TurnRun:
         return None
 
     async def _succeed(self, tx: Tx, answer: str) -> None:
-        if (text := results.shown_text(tx, answer)) and await turns.is_open(tx, self._turn):
+        if (text := outcomes.shown_text(tx, answer)) and await turns.is_open(tx, self._turn):
             await agent_heartbeat.reply(tx, self._turn, text)
         has_answered = self._transcript.exact or await turns.has_spoken(tx, self._turn)
         await recovery.close_turn(tx, self._turn, None if has_answered else "The agent ended without an answer.")

@@ -11,7 +11,6 @@ from bot.cli.common import AsJson, print_json, warn, with_ledger
 from bot.errors import CommandError
 from bot.operations import views
 from ledger.agents import sessions
-from ledger.agents.sessions import MAIN
 from ledger.database import Ledger
 from ledger.directory import People, direct_session
 from ledger.tasks import records as tasks
@@ -19,7 +18,7 @@ from ledger.tasks import transitions
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import SERVICE, NotifyPolicy, Status, Task
+from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
 

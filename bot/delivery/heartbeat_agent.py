@@ -7,9 +7,9 @@ from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents.heartbeat import HeartbeatAgent
-from ledger.agents.sessions import MAIN
 from ledger.database import Ledger
 from ledger.scrubbing import printable
+from ledger.tasks.records import MAIN
 
 _CHECKLIST_CHARACTERS = 16_000
 

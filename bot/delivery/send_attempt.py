@@ -19,8 +19,11 @@ from ledger.delivery.live_cards import LiveCard
 from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.routing import FailureKind
 from ledger.errors import NotFound, Unavailable
+from ledger.flows import records as flows
 from ledger.flows.records import Flow
-from ledger.people import chat_moves
+from ledger.maintenance import move_chat
+from ledger.tasks import records as tasks
+from ledger.tasks.records import Task
 from ledger.timing import HOUR, SECOND, spell_duration
 from ledger.transaction import Tx
 
@@ -87,7 +90,7 @@ class SendAttempt:
             await self._edit(card, card.message_id)
         elif claimed := await self._ledger.write(self._claim_next_card):
             card, message = claimed
-            await self._deliver(message, still_wanted=card.subject.is_live)
+            await self._deliver(message, still_wanted=(await self._ledger.read(_subject_of, card)).is_live)
             await persist(
                 self._ledger, live_cards.follow_posting, card, message, is_placeholder=self._posts_placeholders
             )
@@ -103,13 +106,14 @@ class SendAttempt:
             return await outbox.resume(tx, card.being_posted, self._settle_after)
         if card.being_posted:
             await messages.update_unsent(tx, card.being_posted, state="dropped")  # Never posted, and outdated by now.
-        if not card.subject.is_live:
-            await live_cards.abandon(tx, card.subject.ref)
+        subject = await _subject_of(tx, card)
+        if not subject.is_live:
+            await live_cards.abandon(tx, card.ref)
             return None
-        await notices.add_audience(tx, self._address, **card.subject.link)
+        await notices.add_audience(tx, self._address, **subject.link)
         unsettled = bool(card.being_posted and card.being_posted.unsettled)
-        drawn = _placeholder(card) if self._posts_placeholders else await _draw(tx, card)
-        draft = Draft(MessageKind.CARD, contents.freeze(drawn), (), card.subject.ref, unsettled)
+        drawn = _placeholder(subject) if self._posts_placeholders else await _draw(tx, card)
+        draft = Draft(MessageKind.CARD, contents.freeze(drawn), (), card.ref, unsettled)
         return await outbox.begin_attempt(tx, await messages.add(tx, self._address, draft))
 
     async def _edit(self, card: LiveCard, message_id: str) -> None:
@@ -228,7 +232,7 @@ class SendAttempt:
         except TimeoutError:
             raise SendError(Failure.UNKNOWN, "no answer in time") from None
         except ChatMoved as moved:
-            await persist(self._ledger, chat_moves.record, self._address, replace(self._address, to=moved.new_to))
+            await persist(self._ledger, move_chat.record, self._address, replace(self._address, to=moved.new_to))
             raise
         except SendError as error:
             if not (self._is_uploading and self._limits.holds_uploads_apart):
@@ -241,14 +245,16 @@ class SendAttempt:
             self._slot.spend()
 
 
+async def _subject_of(tx: Tx, card: LiveCard) -> Task | Flow:
+    return await (flows.get if card.is_flow else tasks.get)(tx, card.ref)
+
+
 async def _draw(tx: Tx, card: LiveCard) -> Card:
-    return (
-        await flow_cards.card(tx, card.subject) if isinstance(card.subject, Flow) else cards.live(card.subject, tx.now)
-    )
+    subject = await _subject_of(tx, card)
+    return await flow_cards.card(tx, subject) if isinstance(subject, Flow) else cards.live(subject, tx.now)
 
 
-def _placeholder(card: LiveCard) -> Card:
-    subject = card.subject
+def _placeholder(subject: Task | Flow) -> Card:
     return Card(f"🔔 {subject.title}", subject.ref, text="Its result will come in a new message.")
 
 

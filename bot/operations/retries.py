@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from bot.runtimes import cron, jobs
 from bot.settings.provider import SettingsProvider
-from ledger.agents.sessions import MAIN
 from ledger.cron import jobs as cron_jobs
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.database import Ledger
@@ -18,7 +17,7 @@ from ledger.tasks import attempts, creation, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import SERVICE, ResultRecipient, Runtime, Task
+from ledger.tasks.records import MAIN, SERVICE, ResultRecipient, Runtime, Task
 from ledger.transaction import Tx
 
 

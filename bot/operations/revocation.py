@@ -3,7 +3,6 @@
 from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import CONSOLE
-from ledger.delivery.results import Outcome
 from ledger.flows import records
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
@@ -11,6 +10,7 @@ from ledger.flows.records import LIVE, Flow
 from ledger.people import chat_moves
 from ledger.tasks import attempts, ownership, transitions
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status, Task
 from ledger.transaction import Tx
 

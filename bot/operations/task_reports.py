@@ -13,15 +13,16 @@ from ledger import errors, file_transfers
 from ledger.addresses import AddressError, Origin
 from ledger.agents import sessions as agent_sessions
 from ledger.database import Ledger
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
+from ledger.flows import task_hooks
 from ledger.flows.records import Flow, SyncMode
 from ledger.people import quotas, tokens
 from ledger.people.tokens import ReporterToken
 from ledger.tasks import creation, files, leases, lookup, transitions
 from ledger.tasks.creation import Lease, NewTask
 from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Scope
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import OPERATOR, NotifyPolicy, Runtime, Status, Task
 from ledger.tasks.transitions import Progress
@@ -189,7 +190,7 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     is_back = task.status is Status.LOST and task.last_report is None and body.lease_seconds != 0
     has_room = await _has_room(tx, caller)
     if is_back and has_room and not (task.imported or task.launched):
-        task = await creation.continue_lost(tx, task)
+        task = await creation.continue_lost(tx, task, await task_hooks.live_managed_flow(tx, task))
     if body.lease_seconds is not None:
         task = await leases.set_lease(tx, task, round(body.lease_seconds * SECOND), body.host)
     percent = None if body.percent is None else int(body.percent)

@@ -8,6 +8,7 @@ from bot.presentation import phrases
 from bot.presentation.phrases import joined
 from ledger.delivery import results
 from ledger.directory import UNCLAIMED, People
+from ledger.tasks import outcomes
 from ledger.tasks.files import StoredFile
 from ledger.tasks.listing import AgentCounts, Board
 from ledger.tasks.records import Task
@@ -66,7 +67,7 @@ def board(
 
 
 def details(task: Task, attachments: Sequence[StoredFile], people: People, now: int) -> Card:
-    text, output = results.text_and_output(task, results.Outcome.of(task))
+    text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     if task.status.is_active:
         text, output = _progress(task, now), ""
     retry = [retry_button(task.task_id)] if task.can_be_retried and not task.retried_as else []

@@ -9,14 +9,12 @@ from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.agents import sessions
-from ledger.agents.sessions import MAIN
 from ledger.cron import jobs as cron_jobs
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
 from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.delivery.results import Outcome
 from ledger.directory import direct_session
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, records
@@ -25,8 +23,9 @@ from ledger.flows.plan import Plan
 from ledger.tasks import creation, transitions
 from ledger.tasks.attempts import Launch, Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
 
 

@@ -8,13 +8,12 @@ from bot.settings.agents import AgentSettings
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents import sessions
-from ledger.agents.sessions import MAIN
 from ledger.errors import NotFound
 from ledger.scrubbing import printable
 from ledger.tasks import attempts, creation
 from ledger.tasks.attempts import Launch, Pool, Prompt
 from ledger.tasks.creation import NewTask
-from ledger.tasks.records import Task
+from ledger.tasks.records import MAIN, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 

@@ -18,8 +18,8 @@ from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import Unavailable
+from ledger.maintenance import move_chat
 from ledger.nodes import AccountHealth
-from ledger.people import chat_moves
 from ledger.text import one_line
 from ledger.timing import SECOND
 
@@ -132,7 +132,7 @@ class Account:
 
     async def chat_moved(self, old: Address, new: Address) -> None:
         try:
-            await self._ledger.write(chat_moves.record, old, new)
+            await self._ledger.write(move_chat.record, old, new)
         except Unavailable as error:
             log_failure("Following a group", error)  # The next send to the old id learns of the move again.
 

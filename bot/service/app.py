@@ -33,7 +33,7 @@ from ledger import nodes
 from ledger.addresses import CONSOLE
 from ledger.agents import recovery
 from ledger.directory import direct_session
-from ledger.maintenance import clock_jumps, people_sync, sweep
+from ledger.maintenance import clock_jumps, downtime, people_sync, sweep
 from ledger.people import last_routes
 from ledger.tasks import leases
 from ledger.timing import SECOND, system_clock
@@ -163,7 +163,7 @@ class Service:
         health = tuple(account.health for account in self._accounts.values())
         service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
         await clock_jumps.follow_clock(tx)
-        await nodes.check_in(tx, service)
+        await downtime.check_in(tx, service)
 
     async def _renew_locks(self) -> None:
         if await self._duties.renew([SCHEDULER, *self._bots.wanted]):

@@ -12,10 +12,10 @@ from bot.settings.provider import SettingsProvider
 from bot.supervisor import detached, orphans, spool_recovery
 from bot.supervisor.supervisor import MUST_STOP
 from ledger.database import Ledger
-from ledger.delivery.results import Outcome
 from ledger.errors import LedgerError
 from ledger.tasks import attempts, creation, leases, lookup
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
 from ledger.transaction import Tx
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from ledger.addresses import Address, Origin
 from ledger.agents import briefing, sessions, turns
-from ledger.agents.sessions import MAIN
 from ledger.agents.turns import Turn
 from ledger.delivery import notices, routing
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import Accounts, DeliveryPath
 from ledger.directory import direct_session, session_person
+from ledger.tasks.records import MAIN
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
@@ -31,8 +31,11 @@ class HeartbeatAgent:
     may_talk: Callable[[str, Address, tuple[Address, ...]], bool]  # A person, a place, and the chats around it.
     checklist: str = ""
 
+    async def offer(self, tx: Tx, key: str, placed: Sequence[tuple[Notice, Address, DeliveryPath]]) -> set[int]:
+        return await _offer(tx, key, self, placed)
 
-async def offer(
+
+async def _offer(
     tx: Tx, key: str, heartbeat_agent: HeartbeatAgent, placed: Sequence[tuple[Notice, Address, DeliveryPath]]
 ) -> set[int]:
     """Begin a heartbeat turn on those events that it can have, and give their ids."""

@@ -4,9 +4,9 @@ from ledger import approvals
 from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents import sessions, turns
 from ledger.agents.turns import Turn, TurnKind
-from ledger.delivery.results import Outcome
 from ledger.tasks import attempts, leases
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Runtime, Status
 from ledger.transaction import Tx
 

@@ -8,7 +8,6 @@ from ledger import nodes
 from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
-MAIN = "main"
 _IS_BUSY = f"""(EXISTS (SELECT 1 FROM task_runs WHERE child_session_key = session_key AND {tasks.ACTIVE})
     OR EXISTS (SELECT 1 FROM agent_turns WHERE session_key = agent_sessions.session_key AND state <> 'done'))"""
 _HAS_ENDED = f"closed_at IS NULL AND kind IN ('child', 'cron_run') AND bound_to IS NULL AND NOT {_IS_BUSY}"

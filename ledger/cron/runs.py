@@ -9,9 +9,10 @@ from ledger.cron import jobs, watches
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.delivery import notices, results
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict
 from ledger.tasks import ownership
+from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip
@@ -85,15 +86,15 @@ async def is_running(tx: Tx, job: CronJob) -> bool:
     )
 
 
-async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> bool:
-    """Record a run's end, and tell whatever its job tells. False if the task is not a run of one of our jobs."""
-    if task.created_by != SERVICE:
-        return False
+async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task | None:
+    """Record a run's end, and send what its job sends. None if the task is not a run of one of our jobs."""
+    if task.runtime is not Runtime.CRON or task.created_by != SERVICE:
+        return None
     job = await jobs.with_id(tx, task.source_id)
     if job is None:
         if task.status.is_failure or task.notify_policy is not NotifyPolicy.SILENT:
             await results.notify(tx, task, facts)
-        return True
+        return await tasks.get(tx, task.task_id)
     summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
     await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
     news = await watches.notice_for(tx, task, job.watch_key, facts)
@@ -107,7 +108,7 @@ async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> bool:
     is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
     if is_announced and (news is None or job.failure_to not in (None, job.origin)):
         await results.notify(tx, task, facts)
-    return True
+    return await tasks.get(tx, task.task_id)
 
 
 async def result_of(tx: Tx, task: Task) -> Outcome | None:

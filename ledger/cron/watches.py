@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from ledger import nodes
 from ledger.cron import watch_hosts
 from ledger.delivery import notices, results
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask, series_key
 from ledger.tasks.records import ACTIVE, NotifyPolicy, Status, Task
 from ledger.text import one_line, plural
 from ledger.timing import MINUTE, spell_duration
@@ -19,16 +19,15 @@ _HOSTS_NAMED = 3
 _RUNNING = f"{ACTIVE} AND watch_key IS NOT NULL AND watch_key = :key"
 
 
-def key_of(created_by: str, requested_by: str, name: str) -> str:
-    """All of a person's tokens report to the same watches, so that replacing one changes nothing."""
-    return f"{'token' if created_by.startswith('token:') else created_by} {requested_by} {name}"
-
-
-async def run_began(tx: Tx, task: Task, key: str, expect: int | None, *, is_watched: bool, is_ephemeral: bool) -> None:
-    """`expect` is how often it must run: 0 ends that, and None leaves it as it is."""
+async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
+    """Note a run of recurring work. An `expect_every` of 0 ends its watch, and None leaves that as it is."""
+    expect, is_watched = new.expect_every, new.only_failures or bool(new.expect_every)
+    if not (is_watched or new.lease or expect == 0):
+        return task
+    key = series_key(new, task.requested_by, task.label, task.task)
     if is_watched:
         await _keep(tx, task, key)
-        await watch_hosts.note_run(tx, key, task.lease_node or watch_hosts.UNNAMED, is_ephemeral=is_ephemeral)
+        await watch_hosts.note_run(tx, key, task.lease_node or watch_hosts.UNNAMED, is_ephemeral=new.ephemeral_host)
     if expect is not None:
         await tx.update("watches", {"watch_key": key}, expect_ms=expect or None)
     if watch := await _find(tx, key):
@@ -36,11 +35,13 @@ async def run_began(tx: Tx, task: Task, key: str, expect: int | None, *, is_watc
             away = spell_duration(task.created_at - watch["last_run_at"])
             await _alert(tx, watch, f"It is running again, after {away}.")
         await _note_run(tx, watch, task.created_at)
+    return task
 
 
-async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task:
+async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task | None:
     """A silent task that is watched tells its failures and its recovery. Any other tells what its policy says."""
-    assert task.watch_key is not None
+    if task.watch_key is None:
+        return None
     watch = await _find(tx, task.watch_key)
     if watch:
         await _note_run(tx, watch, task.ended_at or tx.now)
@@ -90,7 +91,7 @@ async def notify_overdue(tx: Tx) -> None:
         if stuck_at and stuck_at <= tx.now:
             task = await tasks.get(tx, running[0]["task_id"])
             await tx.update("watches", {"watch_key": key}, stuck_task_id=task.task_id)
-            where = f" on {host}" if (host := await nodes.remote_host(tx, task)) else ""
+            where = f" on {host}" if (host := await results.remote_host(tx, task)) else ""
             taken = spell_duration(tx.now - task.created_at)
             text = f"It is overdue: the run {task.task_id}{where} has not ended after {taken}, and one {expected}."
             await _alert(tx, watch, text)

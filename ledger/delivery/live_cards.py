@@ -9,22 +9,27 @@ from ledger.addresses import Address
 from ledger.delivery import messages, routing
 from ledger.delivery.clock_jumps import LONGEST_BACKOFF
 from ledger.delivery.messages import UNSENT, Message
-from ledger.flows import records as flows
-from ledger.flows.records import Flow
-from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask
 from ledger.tasks.records import NotifyPolicy, Task
+from ledger.tasks.subject import Subject
 from ledger.transaction import Tx
 
 
 @dataclass(frozen=True)
 class LiveCard:
-    subject: Task | Flow
+    ref: str
+    is_flow: bool
     version: int
     message_id: str | None
     being_posted: Message | None
 
 
-async def mark_outdated(tx: Tx, subject: Task | Flow) -> None:
+async def task_created(tx: Tx, task: Task, _: NewTask) -> Task:
+    await mark_outdated(tx, task)
+    return task
+
+
+async def mark_outdated(tx: Tx, subject: Subject) -> None:
     """Follow a change. A card that is already up also follows the end, whatever the policy is by then."""
     wanted = subject.notify_policy is NotifyPolicy.STATE_CHANGES and subject.is_live
     if subject.imported or (subject.is_live and not wanted):
@@ -73,8 +78,9 @@ async def next_at(tx: Tx, address: Address) -> LiveCard | None:
     posting = await messages.select(
         tx, f"address = :address AND {UNSENT} AND card_ref = :ref", address=str(address), ref=row["ref"]
     )
-    subject = await (tasks.get if row["task_id"] else flows.get)(tx, row["ref"])
-    return LiveCard(subject, row["card_version"], row["card_message_id"], next(iter(posting), None))
+    return LiveCard(
+        row["ref"], row["flow_id"] is not None, row["card_version"], row["card_message_id"], next(iter(posting), None)
+    )
 
 
 async def record_posted(tx: Tx, ref: str, message_id: str) -> None:
@@ -98,19 +104,19 @@ async def record_shown(tx: Tx, card: LiveCard) -> None:
         """UPDATE task_delivery_state SET card_shown_at = :now,
                card_due_at = CASE WHEN card_version > :version AND NOT card_abandoned THEN CAST(:next AS BIGINT) END
            WHERE ref = :ref""",
-        ref=card.subject.ref,
+        ref=card.ref,
         version=card.version,
         next=tx.now + tx.timing.card_every,
     )
 
 
 async def postpone(tx: Tx, card: LiveCard, until: int) -> None:
-    await tx.update("task_delivery_state", {"ref": card.subject.ref, "card_abandoned": False}, card_due_at=until)
+    await tx.update("task_delivery_state", {"ref": card.ref, "card_abandoned": False}, card_due_at=until)
 
 
 async def forget_message(tx: Tx, card: LiveCard) -> None:
     """The card can no longer be edited, so the next one is posted anew."""
-    await tx.update("task_delivery_state", {"ref": card.subject.ref}, card_message_id=None)
+    await tx.update("task_delivery_state", {"ref": card.ref}, card_message_id=None)
 
 
 async def abandon(tx: Tx, ref: str) -> None:

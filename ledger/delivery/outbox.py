@@ -6,7 +6,6 @@ doubt, and is settled before any more text goes to its address. Text leaves in o
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from ledger import approvals
 from ledger.addresses import Address
 from ledger.delivery import live_cards, messages, notices, question_copies
 from ledger.delivery.messages import UNSENT, Draft, Message, MessageKind
@@ -130,7 +129,7 @@ async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
         if message.kind is MessageKind.TEXT:
             await notices.mark_delivered(tx, notice, message.address)
             if notice.approval_id:
-                await approvals.mark_shown(tx, notice.approval_id)
+                await question_copies.mark_shown(tx, notice.approval_id)
         else:
             await notices.note(tx, [notice], "file_delivered", f"to {message.address}")
 

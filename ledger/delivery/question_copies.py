@@ -8,6 +8,17 @@ from ledger.transaction import Tx
 _TO_EDIT = "edit_due_at IS NOT NULL AND state = 'sent'"
 
 
+async def mark_shown(tx: Tx, approval_id: str) -> None:
+    """Start the time for an answer, since a copy of the question has been posted. Only the first call counts."""
+    for flow_id in await tx.column(
+        """UPDATE approvals SET shown_at = :now, deadline_at = :now + timeout_ms
+           WHERE approval_id = :id AND shown_at IS NULL AND decision IS NULL RETURNING flow_id""",
+        id=approval_id,
+    ):
+        if flow_id:
+            await tx.update("flow_runs", {"flow_id": flow_id}, wake_at=tx.now)
+
+
 async def mark_settled(tx: Tx, approval_id: str) -> None:
     """Have each copy edited that may be in a chat. One that certainly is not will never be sent."""
     for message in await messages.select(

@@ -1,43 +1,19 @@
-"""What a task ended with, and the notices that tell it."""
+"""The notices that carry a task's result."""
 
-from dataclasses import dataclass
-
+from ledger import nodes
 from ledger.addresses import Origin
 from ledger.delivery import notices, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.errors import Conflict
 from ledger.tasks import files, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks.records import DeliveryStatus, ResultRecipient, Status, Task
-from ledger.text import clip, clip_start, last_lines
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import DeliveryStatus, NotifyPolicy, ResultRecipient, Status, Task
+from ledger.text import clip_start, last_lines, one_line
 from ledger.transaction import Tx
 
-MAX_RESULT_WIDTH = 256 * 1024
 _LAST_LINES = 5
 _LAST_LINES_WIDTH = 500
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: Status
-    summary: str | None = None
-    error: str | None = None
-
-    @classmethod
-    def of(cls, task: Task) -> "Outcome":
-        return cls(task.status, task.terminal_summary, task.error)
-
-    @property
-    def cause(self) -> str:
-        return (self.error or "").partition("\n")[0]
-
-
-def shown_text(tx: Tx, text: str | None) -> str | None:
-    return clip(tx.scrub(text or "").strip("\n"), MAX_RESULT_WIDTH) or None
-
-
-def scrubbed(tx: Tx, outcome: Outcome) -> Outcome:
-    return Outcome(outcome.status, shown_text(tx, outcome.summary), shown_text(tx, outcome.error))
 
 
 def text_and_output(task: Task, outcome: Outcome) -> tuple[str, str]:
@@ -75,6 +51,19 @@ def payload_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") ->
     )
 
 
+async def payload_with_host(tx: Tx, task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> NoticePayload:
+    if host := await remote_host(tx, task):
+        remark = f"On {host}. {remark}".strip()
+    return payload_of(task, outcome, ended_at, remark)
+
+
+async def remote_host(tx: Tx, task: Task) -> str | None:
+    """Name a task's machine, unless that is the only one that serves the ledger."""
+    if not task.lease_node or (task.launched and not tx.node) or await nodes.serving_hosts(tx) == [task.lease_node]:
+        return None
+    return one_line(tx.scrub(task.lease_node), 64)
+
+
 async def notify(
     tx: Tx,
     task: Task,
@@ -91,6 +80,21 @@ async def notify(
         task = await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
     is_queued = await _enqueue(tx, task, kind, facts, unsettled=unsettled, instead=instead)
     return await tasks.get(tx, task.task_id) if is_queued else task
+
+
+async def notify_unless_silent(tx: Tx, task: Task, payload: NoticePayload) -> Task:
+    return task if task.notify_policy is NotifyPolicy.SILENT else await notify(tx, task, payload)
+
+
+async def notify_late(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
+    """Send the real outcome, once, to whoever was notified that the task had been given up."""
+    sent = {notice.kind for notice in await notices.select(tx, "task_id = :id", id=task.task_id)}
+    if NoticeKind.RESULT not in sent or NoticeKind.LATE_RESULT in sent:
+        return task
+    remark = f"This result came after the task was reported {task.status.spoken}."
+    payload = await payload_with_host(tx, task, outcome, at, remark)
+    task = await tasks.update(tx, task, cleanup_after=tx.now + tx.timing.keep)
+    return await notify(tx, task, payload, NoticeKind.LATE_RESULT)
 
 
 async def redeliver(tx: Tx, task: Task) -> Task:

@@ -1,15 +1,21 @@
 """Each session's queue of notices that had no direct way out, and the heartbeat that empties it."""
 
-from ledger.addresses import Origin
-from ledger.agents import heartbeat as agent_heartbeat
-from ledger.agents.heartbeat import HeartbeatAgent
+from collections.abc import Sequence
+from typing import Protocol
+
+from ledger.addresses import Address, Origin
 from ledger.delivery import notices, routing
 from ledger.delivery.notices import Notice, NoticeKind, NoticePayload
-from ledger.delivery.routing import Accounts
+from ledger.delivery.routing import Accounts, DeliveryPath
 from ledger.directory import direct_session, session_person
 from ledger.errors import Invalid, TooLarge
 from ledger.tasks.records import MAX_TASK_BYTES, DeliveryStatus
 from ledger.transaction import Tx
+
+
+class EventTaker(Protocol):
+    async def offer(self, tx: Tx, key: str, placed: Sequence[tuple[Notice, Address, DeliveryPath]]) -> set[int]:
+        """Take some of a session's events, to put them into words, and give their ids."""
 
 
 async def add(tx: Tx, text: str, session_key: str | None = None, *, wakes: bool = True) -> str:
@@ -42,7 +48,7 @@ async def sessions_with_events(tx: Tx, *, woken_only: bool) -> list[str]:
     return await tx.column(f"SELECT DISTINCT session_key FROM notices WHERE state = 'queued' {woken}")
 
 
-async def beat(tx: Tx, session_key: str, accounts: Accounts, heartbeat_agent: HeartbeatAgent | None = None) -> None:
+async def beat(tx: Tx, session_key: str, accounts: Accounts, heartbeat_agent: EventTaker | None = None) -> None:
     """Move a session's events to the outbox, or to its agent. Those with nowhere to go stay, and ask for no wake."""
     placed = []
     for event in await notices.select(
@@ -52,7 +58,7 @@ async def beat(tx: Tx, session_key: str, accounts: Accounts, heartbeat_agent: He
             placed.append((event, *place))
         elif routing.is_orphaned(tx, session_key, event.requester):
             await notices.set_delivery_status(tx, event, DeliveryStatus.PARENT_MISSING)
-    held = await agent_heartbeat.offer(tx, session_key, heartbeat_agent, placed) if heartbeat_agent else set()
+    held = await heartbeat_agent.offer(tx, session_key, placed) if heartbeat_agent else set()
     for event, address, path in placed:
         if event.id not in held:
             await notices.address_to(tx, event, address, path)

@@ -9,10 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from ledger import approvals, nodes
-from ledger.agents.sessions import MAIN
 from ledger.approvals import Approval
 from ledger.delivery.notices import NoticePayload
-from ledger.delivery.results import Outcome
 from ledger.directory import People
 from ledger.errors import Conflict, Invalid
 from ledger.flows import records, transitions
@@ -22,8 +20,9 @@ from ledger.tasks import attempts, creation, files, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
+from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
 from ledger.timing import spell_duration
 from ledger.transaction import Tx

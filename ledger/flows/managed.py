@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Invalid
 from ledger.flows import records, transitions
 from ledger.flows.records import Flow, FlowStatus, SyncMode
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
 from ledger.text import one_line
 from ledger.transaction import Tx

@@ -3,17 +3,22 @@
 from ledger import approvals
 from ledger.delivery import live_cards
 from ledger.directory import board_key
+from ledger.errors import Conflict
 from ledger.flows import records
 from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
 from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask
 from ledger.tasks.records import NotifyPolicy, Runtime, Status, Task
 from ledger.transaction import Tx
 
 _NO_RESULT = "It ended without a result."
 
 
-async def task_created(tx: Tx, task: Task) -> Task:
-    """An agent's task with an end to deliver gets a flow that mirrors it."""
+async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
+    """Refuse a task for a flow that is over. Give an agent's task that has a result to send a flow that mirrors it."""
+    if isinstance(own := new.flow, Flow) and (own.cancel_requested_at or not own.is_live):
+        why = "was cancelled" if own.cancel_requested_at else f"has ended ({own.status})"
+        raise Conflict(f"Flow {own.flow_id} {why}, so it takes no new tasks.")
     if (
         task.parent_flow_id
         or task.runtime not in (Runtime.ACP, Runtime.SUBAGENT)

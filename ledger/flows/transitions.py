@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from ledger import approvals
-from ledger.delivery import live_cards, notices, results
+from ledger.delivery import live_cards, notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict, Invalid, TooLarge
 from ledger.flows import records
 from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
-from ledger.tasks import ownership, transitions
+from ledger.tasks import outcomes, ownership, transitions
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAX_TASK_BYTES, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
@@ -44,7 +44,7 @@ async def change(tx: Tx, flow: Flow, **values: Any) -> Flow:
 
 async def block(tx: Tx, flow: Flow, task_id: str | None, summary: str | None, **values: Any) -> Flow:
     is_news = flow.status is not FlowStatus.BLOCKED
-    values |= {"blocked_task_id": task_id, "blocked_summary": results.shown_text(tx, summary), "wake_at": None}
+    values |= {"blocked_task_id": task_id, "blocked_summary": outcomes.shown_text(tx, summary), "wake_at": None}
     flow = await change(tx, flow, **values | {"status": FlowStatus.BLOCKED})
     if is_news:
         await _report(tx, flow, Outcome(Status.FAILED, error=f"It is blocked. {flow.blocked_summary or ''}".strip()))
@@ -53,7 +53,7 @@ async def block(tx: Tx, flow: Flow, task_id: str | None, summary: str | None, **
 
 async def end(tx: Tx, flow: Flow, outcome: Outcome, **values: Any) -> Flow:
     """The one function that ends a flow."""
-    outcome = results.scrubbed(tx, outcome)
+    outcome = outcomes.scrubbed(tx, outcome)
     status = FlowStatus.FAILED if outcome.status is Status.TIMED_OUT else FlowStatus(outcome.status)
     values |= {"summary": outcome.summary, "error": outcome.error, "wait_json": None, "wake_at": None}
     flow = await change(tx, flow, **values | {"status": status, "ended_at": tx.now})

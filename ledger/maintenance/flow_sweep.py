@@ -1,9 +1,9 @@
 """The sweep's part for flows."""
 
-from ledger.delivery.results import Outcome
 from ledger.flows import records, transitions
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE
 from ledger.tasks.leases import BATCH
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
 from ledger.timing import spell_duration
 from ledger.transaction import Tx

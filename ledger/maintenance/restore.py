@@ -6,12 +6,12 @@ from ledger import approvals
 from ledger.agents import recovery, turns
 from ledger.cron import jobs as cron_jobs
 from ledger.delivery.messages import UNSENT
-from ledger.delivery.results import Outcome
 from ledger.flows import records as flows
 from ledger.flows import transitions as flow_transitions
 from ledger.people import sign_ins, tokens
 from ledger.tasks import records as tasks
 from ledger.tasks import transitions
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import ACTIVE, Status
 from ledger.transaction import Tx
 

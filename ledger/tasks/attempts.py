@@ -11,11 +11,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from ledger import nodes as presence
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks import timeline
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status, Task
 from ledger.timing import MINUTE, SECOND
 from ledger.transaction import Tx
@@ -268,9 +268,17 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
     return False
 
 
-async def close(tx: Tx, task: Task) -> str:
-    """The task has ended, so start nothing more for it. Returns what its notice should say of earlier attempts."""
-    await tx.update("task_launches", {**task.link, "state": "waiting"}, state="over")
+async def task_ended(tx: Tx, task: Task) -> Task:
+    """Start nothing more for it."""
+    if task.launched:
+        await tx.update("task_launches", {**task.link, "state": "waiting"}, state="over")
+    return task
+
+
+async def earlier_attempt(tx: Tx, task: Task) -> str:
+    """Say how the attempt before a task's last one ended, if there was one."""
+    if not task.launched:
+        return ""
     row = await tx.row("SELECT * FROM task_launches WHERE task_id = :id", id=task.task_id)
     if row is None or row["attempt"] < 2 or task.status is Status.CANCELLED:
         return ""

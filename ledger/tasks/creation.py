@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from ledger.cron import watches
-from ledger.delivery import live_cards
 from ledger.errors import Conflict, Invalid, TooLarge
-from ledger.flows import task_hooks
-from ledger.flows.records import Flow
-from ledger.tasks import attempts, ownership, timeline, transitions
+from ledger.tasks import attempts, hooks, ownership, timeline, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import MAX_TASK_BYTES, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Status, Task
+from ledger.tasks.records import MAIN, MAX_TASK_BYTES, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Status, Task
+from ledger.tasks.subject import Subject
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -36,11 +33,11 @@ class NewTask:
     runtime: Runtime = Runtime.CLI
     notify_policy: NotifyPolicy | None = None
     parent: Task | None = None
-    flow: Flow | None = None
+    flow: Subject | None = None
     follows: Task | None = None  # The ended task that this one retries or continues.
     source_id: str | None = None
     run_id: str | None = None
-    agent_id: str = "main"
+    agent_id: str = MAIN
     child_session_key: str | None = None
     lease: Lease | None = None
     timeout: int | None = None
@@ -75,10 +72,8 @@ async def create(tx: Tx, new: NewTask) -> Task:
     timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
     whose = await ownership.columns(tx, new.asking, new.flow or parent)
     label = one_line(tx.scrub(new.label or ""), 200) or None
-    watch_key = watches.key_of(
-        new.asking.created_by, whose["requested_by"], new.source_id or label or one_line(text, 200)
-    )
-    is_watched = new.only_failures or bool(new.expect_every)
+    is_recurring = new.only_failures or bool(new.expect_every)
+    own_key = series_key(new, whose["requested_by"], label, text) if is_recurring else None
     task = await tasks.insert(
         tx,
         **whose,
@@ -93,8 +88,8 @@ async def create(tx: Tx, new: NewTask) -> Task:
         run_id=new.run_id,
         child_session_key=new.child_session_key,
         parent_task_id=parent.task_id if parent else None,
-        parent_flow_id=new.flow.flow_id if new.flow else None,
-        watch_key=new.follows.watch_key if new.follows else watch_key if is_watched else None,
+        parent_flow_id=new.flow.ref if new.flow else None,
+        watch_key=new.follows.watch_key if new.follows else own_key,
         tells=new.tells,
         created_at=at,
         last_event_at=at,
@@ -112,12 +107,15 @@ async def create(tx: Tx, new: NewTask) -> Task:
     await timeline.record(tx, task.task_id, "created", at=at)
     if new.launch:
         await attempts.add(tx, task, *new.launch)
-    if is_watched or new.lease or new.expect_every == 0:
-        await watches.run_began(
-            tx, task, watch_key, new.expect_every, is_watched=is_watched, is_ephemeral=new.ephemeral_host
-        )
-    await live_cards.mark_outdated(tx, task)
-    return await task_hooks.task_created(tx, task)
+    for hook in hooks.created:
+        task = await hook(tx, task, new)
+    return task
+
+
+def series_key(new: NewTask, requested_by: str, label: str | None, text: str) -> str:
+    """Name the recurring work that a task is a run of. A person's tokens share it, so one can be replaced."""
+    creator = "token" if new.asking.created_by.startswith("token:") else new.asking.created_by
+    return f"{creator} {requested_by} {new.source_id or label or one_line(text, 200)}"
 
 
 async def continuation(tx: Tx, task: Task) -> Task:
@@ -142,13 +140,13 @@ def like(task: Task, asking: Requester) -> NewTask:
     )
 
 
-async def continue_lost(tx: Tx, lost: Task) -> Task:
+async def continue_lost(tx: Tx, lost: Task, flow: Subject | None) -> Task:
     """The work of a lost task turns out to be alive. The first status stands, so it goes on as a new task."""
     await tasks.update(tx, lost, idempotency_key=None)
     lease = Lease(lost.lease_ms, lost.lease_holder, lost.lease_node, lost.pid) if lost.lease_ms else None
     new = replace(
         like(lost, Requester(created_by=lost.created_by, idempotency_key=lost.idempotency_key)),
-        flow=await task_hooks.live_managed_flow(tx, lost),
+        flow=flow,
         run_id=lost.run_id,
         lease=lease,
         timeout=max(1, lost.deadline_at - tx.now) if lost.deadline_at else None,
@@ -172,9 +170,6 @@ def _default_policy(new: NewTask) -> NotifyPolicy:
 
 
 async def _check_parents(tx: Tx, new: NewTask) -> None:
-    if new.flow and (new.flow.cancel_requested_at or not new.flow.is_live):
-        why = "was cancelled" if new.flow.cancel_requested_at else f"has ended ({new.flow.status})"
-        raise Conflict(f"Flow {new.flow.flow_id} {why}, so it takes no new tasks.")
     if new.parent is None:
         return
     if new.parent.status in (Status.CANCELLED, Status.TIMED_OUT):

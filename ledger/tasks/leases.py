@@ -1,10 +1,9 @@
 """End the tasks whose time is up, or whose holder is gone."""
 
 from ledger import nodes
-from ledger.cron import runs as cron_runs
-from ledger.delivery.results import Outcome
-from ledger.tasks import attempts, transitions
+from ledger.tasks import attempts, hooks, transitions
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import ACTIVE, Status, Task
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
@@ -52,7 +51,7 @@ async def end_overdue(tx: Tx) -> int:
     overdue = await tasks.select(tx, f"{_OVERDUE} LIMIT {BATCH}", **await _limits(tx))
     for task in overdue:
         # Read again, since an earlier timeout in this batch may have cancelled it.
-        outcome = await cron_runs.result_of(tx, task) or _outcome(tx, task)
+        outcome = await _known_outcome(tx, task) or _outcome(tx, task)
         await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
     return len(overdue)
 
@@ -60,7 +59,7 @@ async def end_overdue(tx: Tx) -> int:
 async def end_attempt(tx: Tx, task: Task, number: int, outcome: Outcome, at: int | None = None) -> Task:
     """Take the end of one attempt at the service's own work, which may be followed by another."""
     if outcome.status is Status.LOST:
-        outcome = await cron_runs.result_of(tx, task) or outcome
+        outcome = await _known_outcome(tx, task) or outcome
     if await attempts.attempt_ended(tx, task, number, outcome):
         return await transitions.finish(tx, task, outcome, at)
     task = await tasks.get(tx, task.task_id)
@@ -87,3 +86,10 @@ def _outcome(tx: Tx, task: Task) -> Outcome:
     where = f" on {task.lease_node}" if task.lease_node else ""
     command = f" Its command may still be running, as pid {task.pid}." if task.pid else ""
     return Outcome(Status.LOST, error=f"Its reporter{where} stopped answering.{command}")
+
+
+async def _known_outcome(tx: Tx, task: Task) -> Outcome | None:
+    for hook in hooks.known_outcome:
+        if outcome := await hook(tx, task):
+            return outcome
+    return None

@@ -6,10 +6,10 @@ from typing import Any
 
 from ledger.addresses import Address, Origin
 from ledger.directory import board_key, direct_session
-from ledger.flows.records import Flow
 from ledger.people import chat_moves
 from ledger.tasks import records as tasks
-from ledger.tasks.records import OPERATOR, Task
+from ledger.tasks.records import OPERATOR
+from ledger.tasks.subject import Subject
 from ledger.transaction import Tx
 
 
@@ -30,7 +30,7 @@ class Requester:
         return bool(self.origin or self.session_key)
 
 
-async def columns(tx: Tx, asking: Requester, parent: Task | Flow | None = None) -> dict[str, Any]:
+async def columns(tx: Tx, asking: Requester, parent: Subject | None = None) -> dict[str, Any]:
     requester = asking.requester or (parent.requested_by if parent else tx.people.owner)
     origin = await chat_moves.current_origin(tx, asking.origin)
     if asking.session_key:
@@ -55,8 +55,8 @@ async def columns(tx: Tx, asking: Requester, parent: Task | Flow | None = None) 
     }
 
 
-async def chats_around(tx: Tx, subject: Task | Flow) -> tuple[Address, ...]:
+async def chats_around(tx: Tx, subject: Subject) -> tuple[Address, ...]:
     """Read the `also_in` that a task or flow was asked for with."""
-    table = "task_runs" if isinstance(subject, Task) else "flow_runs"
-    stored = await tx.value(f"SELECT also_in FROM {table} WHERE seq = :seq", seq=subject.seq)
+    ((column, ref),) = subject.link.items()
+    stored = await tx.value(f"SELECT also_in FROM {column.removesuffix('_id')}_runs WHERE {column} = :ref", ref=ref)
     return tuple(map(Address.parse, json.loads(stored or "[]")))

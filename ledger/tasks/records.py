@@ -24,6 +24,7 @@ TITLE_WIDTH = 80
 # The two makers of tasks that are not reporter tokens.
 OPERATOR = "operator"
 SERVICE = "service"
+MAIN = "main"  # The agent that converses, and that of any task which names none.
 # No look-alikes, and no vowels that could spell a word.
 _ID_LETTERS = "bcdfghjkmnpqrstvwxz"
 _ID_CHARACTERS = _ID_LETTERS + "23456789"

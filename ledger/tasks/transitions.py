@@ -1,20 +1,14 @@
-"""Every change of a task's status, each committed with its timeline entry, its flow and the notice that it owes."""
+"""Start, advance and end a task. Each change is committed with its timeline entry and with all that `hooks` add."""
 
 import hashlib
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import approvals, nodes
-from ledger.cron import runs as cron_runs
-from ledger.cron import watches
-from ledger.delivery import live_cards, notices, results
-from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.delivery.results import Outcome
 from ledger.errors import Conflict
-from ledger.flows import task_hooks
-from ledger.tasks import attempts, files, timeline
+from ledger.tasks import hooks, outcomes, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks.records import DeliveryStatus, NotifyPolicy, ResultRecipient, Runtime, Status, Task
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Status, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -81,7 +75,7 @@ async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None, repor
     if not task.status.is_active:
         return task
     at = max(at or tx.now, task.started_at or task.created_at)
-    outcome = results.scrubbed(tx, outcome)
+    outcome = outcomes.scrubbed(tx, outcome)
     task = await tasks.update(
         tx,
         task,
@@ -95,18 +89,18 @@ async def end(tx: Tx, task: Task, outcome: Outcome, at: int | None = None, repor
     )
     await timeline.record(tx, task.task_id, outcome.status, outcome.cause, at=at)
     await show_change(tx, task)
-    await approvals.withdraw(tx, task.link)
-    task = await _tell_end(tx, task, at)
+    for hook in hooks.ended:
+        task = await hook(tx, task)
     if outcome.status in (Status.CANCELLED, Status.TIMED_OUT):
         await _cancel_descendants(tx, task)
-    if outcome.status.is_failure or task.child_session_key:
-        await _tell_what_it_was_given(tx, task)
+    for last_hook in hooks.closed:
+        await last_hook(tx, task)
     return task
 
 
 async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) -> Task:
     """Take the result from whoever did the work, even when it comes after the task has ended. Safe to repeat."""
-    outcome = results.scrubbed(tx, outcome)
+    outcome = outcomes.scrubbed(tx, outcome)
     report = hashlib.sha256(repr(outcome).encode()).hexdigest()[:16]
     if report == task.last_report:
         return task
@@ -121,12 +115,8 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
     detail = "\n".join(filter(None, (outcome.status.spoken, outcome.error or outcome.summary)))
     await timeline.record(tx, task.task_id, "late_result", detail)
     if given_up and outcome.status is not task.status:
-        told = {notice.kind for notice in await notices.select(tx, "task_id = :id", id=task.task_id)}
-        if NoticeKind.RESULT in told and NoticeKind.LATE_RESULT not in told:
-            remark = f"This result came after the task was reported {task.status.spoken}."
-            facts = await _facts(tx, task, outcome, at or tx.now, remark)
-            task = await tasks.update(tx, task, cleanup_after=tx.now + tx.timing.keep)
-            task = await results.notify(tx, task, facts, NoticeKind.LATE_RESULT)
+        for hook in hooks.late_result:
+            task = await hook(tx, task, outcome, at or tx.now)
     return task
 
 
@@ -153,40 +143,8 @@ def first_delivery_status(policy: NotifyPolicy) -> DeliveryStatus:
 
 
 async def show_change(tx: Tx, task: Task) -> None:
-    await live_cards.mark_outdated(tx, task)
-    await task_hooks.task_changed(tx, task)
-
-
-async def _facts(tx: Tx, task: Task, outcome: Outcome, at: int, remark: str = "") -> NoticePayload:
-    if host := await nodes.remote_host(tx, task):
-        remark = f"On {host}. {remark}".strip()
-    return results.payload_of(task, outcome, at, remark)
-
-
-async def _tell_end(tx: Tx, task: Task, at: int) -> Task:
-    remark = await attempts.close(tx, task) if task.launched else ""
-    facts = await _facts(tx, task, Outcome.of(task), at, remark)
-    if task.runtime is Runtime.CRON and await cron_runs.run_ended(tx, task, facts):
-        return await tasks.get(tx, task.task_id)
-    speaks_for_it = "task_id = :id AND status IN ('queued', 'running', 'cancelled')"
-    if task.tells == ResultRecipient.PARENT and await tasks.select(tx, speaks_for_it, id=task.parent_task_id):
-        return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
-    if task.tells == ResultRecipient.FILES:
-        return await results.notify(tx, task, facts)
-    if task.watch_key:
-        return await watches.run_ended(tx, task, facts)
-    return task if task.notify_policy is NotifyPolicy.SILENT else await results.notify(tx, task, facts)
-
-
-async def _tell_what_it_was_given(tx: Tx, task: Task) -> None:
-    """Children report for themselves if their parent passes on nothing. So do their failures and their files."""
-    is_mute = (
-        task.status is Status.SUCCEEDED and not task.terminal_summary and task.notify_policy is not NotifyPolicy.SILENT
-    )
-    given = f"parent_task_id = :id AND tells = 'parent' AND delivery_status = 'not_applicable' AND NOT {tasks.ACTIVE}"
-    for child in await tasks.select(tx, f"{given} AND notify_policy <> 'silent' ORDER BY seq", id=task.task_id):
-        if task.status.is_failure or is_mute or child.status.is_failure or await files.attachments(tx, child.task_id):
-            await results.notify(tx, child, await _facts(tx, child, Outcome.of(child), child.ended_at or tx.now))
+    for hook in hooks.changed:
+        await hook(tx, task)
 
 
 async def _cancel_descendants(tx: Tx, task: Task) -> None:

@@ -8,8 +8,7 @@ from bot import platforms
 from bot.delivery.rate_limit import RateLimiter
 from bot.delivery.send_attempt import SendAttempt
 from bot.errors import CommandError
-from bot.service import accounts
-from bot.service import leadership
+from bot.service import accounts, leadership
 from bot.service.accounts import Accounts
 from bot.service.app import Service
 from bot.service.leadership import Leadership
@@ -19,6 +18,7 @@ from bot.state_folder import StateFolder
 from ledger import nodes
 from ledger.addresses import Address
 from ledger.delivery import live_cards
+from ledger.maintenance import downtime
 from ledger.tasks.records import NotifyPolicy
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
@@ -36,7 +36,7 @@ def ledger(sqlite_ledger):
 
 async def another_node_has(ledger, accounts, state):
     health = tuple(nodes.AccountHealth(*account, state, "") for account in accounts)
-    await ledger.write(nodes.check_in, nodes.NodeStatus("other", "elsewhere", 1, health))
+    await ledger.write(downtime.check_in, nodes.NodeStatus("other", "elsewhere", 1, health))
 
 
 async def test_a_result_for_an_account_that_only_another_node_has_is_left_to_it(ledger, fakes):

@@ -5,6 +5,7 @@ import pytest
 from bot.presentation import approval_cards
 from ledger import approvals
 from ledger.approvals import Approvers
+from ledger.delivery import question_copies
 from ledger.delivery.notices import NoticePayload
 from ledger.errors import Forbidden
 from ledger.flows import actions, engine, lookup
@@ -28,7 +29,7 @@ async def test_the_time_counts_from_when_the_question_was_first_shown(ledger, si
     await ledger.accept_at(CHAT)
     assert (await simulator.fresh(flow)).wait["until"] == ledger.clock() + HOUR
     ledger.skip(HOUR - 1)
-    await ledger.write(approvals.mark_shown, flow.wait["approvalId"])
+    await ledger.write(question_copies.mark_shown, flow.wait["approvalId"])
     assert (await simulator.fresh(flow)).status == "waiting"
     ledger.skip(1)
     assert (await simulator.fresh(flow)).error == "Step gate was not answered in time."

@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
-from ledger.delivery.results import Outcome
 from ledger.limits import Limits
 from ledger.maintenance import audit
 from ledger.tasks import attempts, leases
 from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import SERVICE, Status
 from ledger.timing import DAY, MINUTE
 

@@ -5,12 +5,12 @@ import pytest
 
 from bot.operations import retries
 from bot.runtimes import cron
-from ledger import approvals
 from ledger.addresses import Origin
 from ledger.cron import jobs, watches
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
+from ledger.delivery import question_copies
 from ledger.errors import Conflict
 from ledger.flows import records
 from ledger.maintenance import sweep
@@ -196,7 +196,7 @@ async def test_a_job_never_stops_working_in_silence(ledger, simulator):
     payload = Payload(PayloadKind.FLOW, str(simulator.folder / "flow.yaml"), "/")
     gated = await ledger.write(jobs.save, replace(once, payload=payload))
     await ledger.write(cron.run_now, await cron.prepare(simulator.settings, gated))
-    await ledger.write(approvals.mark_shown, (await ledger.notices("kind = 'approval'"))[0].approval_id)
+    await ledger.write(question_copies.mark_shown, (await ledger.notices("kind = 'approval'"))[0].approval_id)
     ledger.skip(HOUR)
     assert (await told())[3:] == ["Step a was not answered in time."]
 

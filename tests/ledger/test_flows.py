@@ -4,6 +4,7 @@ import pytest
 
 from ledger import approvals
 from ledger.addresses import Origin
+from ledger.delivery import question_copies
 from ledger.errors import Conflict, Forbidden, Invalid, NotFound
 from ledger.flows import actions, engine, lookup, managed, records
 from ledger.flows import transitions as flows
@@ -210,7 +211,7 @@ async def test_a_flow_that_nobody_could_approve_does_not_start(simulator):
 
 async def test_an_expired_approval_cancels_the_flow_and_cannot_be_given_late(ledger, simulator):
     flow = await at_the_gate(simulator, "{approvers: [ana], timeout: 1h}")
-    await ledger.write(approvals.mark_shown, flow.wait["approvalId"])
+    await ledger.write(question_copies.mark_shown, flow.wait["approvalId"])
     ledger.skip(HOUR)
     with pytest.raises(Conflict, match="it expired"):
         await decide(ledger, flow.flow_id, "ana", "approve")

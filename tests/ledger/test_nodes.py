@@ -16,15 +16,16 @@ from ledger.addresses import Origin
 from ledger.agents import recovery, sessions, turns
 from ledger.database import Ledger
 from ledger.delivery import outbox
-from ledger.delivery.results import Outcome
 from ledger.errors import Unavailable
 from ledger.flows import engine, records
 from ledger.flows.plan import Plan, Step
+from ledger.maintenance import downtime
 from ledger.store import postgres as postgres_store
 from ledger.tasks import attempts, creation, leases, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
 from ledger.tasks.creation import NewTask
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
 from ledger.timing import MINUTE, SECOND
@@ -37,7 +38,7 @@ ME = "telegram:111"
 
 async def act_as(ledger, node):
     ledger.current_rules = replace(ledger.current_rules, node=node)
-    await ledger.write(nodes.check_in, nodes.NodeStatus(node, "host", 1))
+    await ledger.write(downtime.check_in, nodes.NodeStatus(node, "host", 1))
 
 
 async def serve_alone(ledger, node, duration):

@@ -4,8 +4,7 @@ from ledger import nodes
 from ledger.addresses import Address, Origin
 from ledger.delivery import outbox, results, system_events
 from ledger.directory import UNCLAIMED
-from ledger.maintenance import sweep
-from ledger.people import chat_moves
+from ledger.maintenance import downtime, move_chat, sweep
 from ledger.tasks.records import NotifyPolicy
 from ledger.timing import DAY, HOUR
 from tests.support.ledgers import ANA, ME, person
@@ -173,7 +172,7 @@ async def test_a_migrated_group_takes_its_tasks_along(ledger):
     running = await ledger.started(to="telegram:-5")
     await ledger.ended(to="telegram:-5")
     for _ in range(2):
-        await ledger.write(chat_moves.record, Address.parse("telegram:-5"), Address.parse("telegram:-1005"))
+        await ledger.write(move_chat.record, Address.parse("telegram:-5"), Address.parse("telegram:-1005"))
     await ledger.finish(running)
     later = await ledger.ended(to="telegram:-5")
     await ledger.ended(session_key="agent:main:telegram:group:-5")
@@ -215,6 +214,6 @@ async def test_a_removed_id_is_cleared_from_a_partial_origin_too(ledger):
 
 async def test_a_live_card_goes_where_the_result_will(ledger):
     account = nodes.AccountHealth("slack", "default", "connected", "")
-    await ledger.write(nodes.check_in, nodes.NodeStatus("node", "host", 1, (account,)))
+    await ledger.write(downtime.check_in, nodes.NodeStatus("node", "host", 1, (account,)))
     await ledger.started(notify_policy=NotifyPolicy.STATE_CHANGES)
     assert await ledger.read(outbox.addresses_in_use) == [Address.parse("slack:user:U1")]

@@ -10,14 +10,14 @@ from ledger.addresses import Address, Origin
 from ledger.database import Ledger
 from ledger.delivery import inbound, notices, outbox, system_events
 from ledger.delivery.messages import Draft, MessageKind
-from ledger.delivery.results import Outcome
 from ledger.delivery.routing import FailureKind
 from ledger.directory import People, Person
-from ledger.maintenance import people_sync
+from ledger.maintenance import downtime, people_sync
 from ledger.store.migrate import migrate_sqlite
 from ledger.tasks import creation, timeline, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.creation import NewTask
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import system_clock
@@ -66,7 +66,7 @@ class ClockedLedger(Ledger):
 
     async def check_in(self, accounts=()):
         connected = tuple(nodes.AccountHealth(*account, "connected", "bot") for account in accounts)
-        await self.write(nodes.check_in, nodes.NodeStatus("node", "elsewhere", 1, connected))
+        await self.write(downtime.check_in, nodes.NodeStatus("node", "elsewhere", 1, connected))
 
     def use_people(self, *persons, owner="me", open_chats=()):
         people = People(persons, owner, tuple(map(Address.parse, open_chats)))

@@ -10,10 +10,10 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.cron import jobs
-from ledger.delivery.results import Outcome
 from ledger.flows import actions, engine, records
 from ledger.tasks import attempts, files, leases, transitions
 from ledger.tasks import records as tasks
+from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, Status
 

@@ -10,14 +10,14 @@ from bot.runtimes import prompts
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
 from ledger.agents import briefing, recovery, sessions, turns
-from ledger.agents.sessions import MAIN, AgentSession
+from ledger.agents.sessions import AgentSession
 from ledger.delivery import messages
 from ledger.directory import board_key
 from ledger.errors import Invalid
 from ledger.scrubbing import printable
 from ledger.tasks import records as tasks
 from ledger.tasks.creation import NewTask
-from ledger.tasks.records import SERVICE, Runtime, Task
+from ledger.tasks.records import MAIN, SERVICE, Runtime, Task
 from ledger.text import plural
 from ledger.timing import MINUTE
 from ledger.transaction import Tx

@@ -12,7 +12,6 @@ from bot.runtimes.step_files import env, references, shell, tree, values
 from bot.runtimes.step_files.references import REFERENCE
 from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
-from ledger.agents.sessions import MAIN
 from ledger.approvals import Approvers
 from ledger.directory import People
 from ledger.errors import Invalid
@@ -21,6 +20,7 @@ from ledger.flows.plan import Gate, Plan, Step, Wait
 from ledger.paths import typed_path
 from ledger.scrubbing import Scrubber
 from ledger.tasks.attempts import Launch, Prompt, Retry
+from ledger.tasks.records import MAIN
 from ledger.text import clip
 
 MAX_STEPS = 500

@@ -16,7 +16,7 @@ from ledger.delivery import results, system_events
 from ledger.errors import Invalid
 from ledger.people import last_routes
 from ledger.scrubbing import printable
-from ledger.tasks import files, listing, lookup, timeline
+from ledger.tasks import files, listing, lookup, outcomes, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.lookup import NEWEST_FIRST
 from ledger.tasks.records import Runtime, Status, Task
@@ -115,7 +115,7 @@ async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, i
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
     task = await lookup.find(tx, ref)
     log, is_cut = await views.end_of_log(tx, task, _LOG_BYTES)
-    text, output = results.text_and_output(task, results.Outcome.of(task))
+    text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     return {
         "task": task,
         "result_text": text,

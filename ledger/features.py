@@ -1,0 +1,33 @@
+"""Connect each feature to the life of a task. To react to tasks, add a function here, and nothing in `tasks/`."""
+
+from ledger import approvals
+from ledger.agents import subagents
+from ledger.cron import runs as cron_runs
+from ledger.cron import watches
+from ledger.delivery import live_cards, results
+from ledger.flows import task_hooks as flows
+from ledger.tasks import attempts, hooks
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import Task
+from ledger.transaction import Tx
+
+# Each decides who is notified of a task's end, or returns None to leave that to the next.
+_NOTIFIERS = (cron_runs.run_ended, subagents.task_ended, watches.run_ended)
+
+
+def install() -> None:
+    hooks.created[:] = watches.task_created, live_cards.task_created, flows.task_created
+    hooks.changed[:] = live_cards.mark_outdated, flows.task_changed
+    hooks.ended[:] = approvals.task_ended, attempts.task_ended, _notify_of_end
+    hooks.closed[:] = (subagents.notify_for_children,)
+    hooks.late_result[:] = (results.notify_late,)
+    hooks.known_outcome[:] = (cron_runs.result_of,)
+
+
+async def _notify_of_end(tx: Tx, task: Task) -> Task:
+    remark = await attempts.earlier_attempt(tx, task)
+    payload = await results.payload_with_host(tx, task, Outcome.of(task), task.ended_at or tx.now, remark)
+    for notifier in _NOTIFIERS:
+        if notified := await notifier(tx, task, payload):
+            return notified
+    return await results.notify_unless_silent(tx, task, payload)
