@@ -140,7 +140,7 @@ def like(task: Task, asking: Requester) -> NewTask:
     )
 
 
-async def continue_lost(tx: Tx, lost: Task, flow: Subject | None) -> Task:
+async def continue_lost(tx: Tx, lost: Task, flow: Subject | None = None) -> Task:
     """The work of a lost task turns out to be alive. The first status stands, so it goes on as a new task."""
     await tasks.update(tx, lost, idempotency_key=None)
     lease = Lease(lost.lease_ms, lost.lease_holder, lost.lease_node, lost.pid) if lost.lease_ms else None
