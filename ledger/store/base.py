@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from ledger.errors import Unavailable
 
 # The newest migration. It is named here so that an up-to-date ledger opens without importing Alembic.
-REVISION = "0003"
+REVISION = "0006"
 LOCK_WAIT_SECONDS = 5
 HELD_FOR_SECONDS = 6  # Locks that are not renewed for this long are given up.
 _WRITES_PER_COMMIT = 128
