@@ -60,6 +60,9 @@ class JobSettings(Table):
     concurrency: int = Field(default=1, ge=1, le=1000)
     allow: tuple[str, ...] | None = None
     notify: NotifyPolicy = NotifyPolicy.DONE_ONLY
+    on: str | None = Field(default=None, min_length=1)
+    alert_if_quiet: Duration = 0
+    alert_on: str | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +70,8 @@ class JobSettings(Table):
             raise ValueError("A job has either a `command` or a `flow`.")
         if self.flow and self.retries:
             raise ValueError("A flow is never run again from its start. Give its steps a `retry` instead of `retries`.")
+        if problem := patterns.problem_with(self.alert_on or ""):
+            raise ValueError(f"alert_on: {problem}")
         names = list(self.params)
         for position, name in enumerate(names):
             if problem := arguments.name_problem(name, names[:position]):

@@ -91,6 +91,7 @@ class PersonSettings(Table):
 class HttpSettings(Table):
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8765, ge=0, le=65535)
+    public_url: Annotated[Url, matching(r"https?://\S+", "It must be an http:// or https:// URL.")] | None = None
 
 
 class HeartbeatSettings(Table):
