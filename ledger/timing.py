@@ -48,6 +48,11 @@ class Timing:
     keep_undelivered: int = 30 * DAY
 
 
+def backoff(first: int, doublings: int, longest: int) -> int:
+    """Return a pause that starts at `first`, and doubles after each failure until it reaches `longest`."""
+    return min(first << min(doublings, longest.bit_length()), longest)
+
+
 def spell_duration(duration: int) -> str:
     """Write a duration in its two largest units, such as `2m 5s`."""
     if duration < SECOND:

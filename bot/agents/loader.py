@@ -49,4 +49,4 @@ class AgentLoader:
 
 
 async def _has_work(tx: Tx) -> bool:
-    return bool(await turns.next_up(tx)) or any(attempt.launch.prompt for attempt in await attempts.ready(tx))
+    return bool(await turns.next_up(tx)) or any(attempt.prompt for attempt in await attempts.ready(tx))

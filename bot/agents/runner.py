@@ -41,7 +41,7 @@ class AgentRunner:
             if is_ours and await self._until_answered(partial(_begin, turn=turn)):
                 self._start(turn, TurnRun(self._ledger, self.conversations, turn, self._next_change))
         for offered in await self._ledger.read(attempts.ready):
-            is_free = offered.launch.prompt is not None and await self._ledger.read(self._is_free, offered)
+            is_free = offered.prompt is not None and await self._ledger.read(self._is_free, offered)
             if is_free and (begun := await self._until_answered(partial(self._claim, offered=offered))):
                 self._start(begun[0], TaskRun(self._ledger, self.conversations, begun[0], self._next_change, begun[1]))
 
@@ -74,7 +74,7 @@ class AgentRunner:
         claimed = await self._is_free(tx, offered) and await attempts.claim(
             tx, offered.task_id, offered.number + 1, socket.gethostname()
         )
-        if not (claimed and (prompt := claimed.launch.prompt)):
+        if not (claimed and (prompt := claimed.prompt)):
             return None
         task = await transitions.start(tx, await tasks.get(tx, claimed.task_id))
         if task.child_session_key is None:

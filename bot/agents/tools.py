@@ -22,8 +22,9 @@ from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
 from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Command
 from ledger.tasks.lookup import Scope
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import ACTIVE, MAIN, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
@@ -195,15 +196,18 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
         return {"tasks": [await _brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
     values = arguments.checked({"prompt": prompt.strip()} if prompt.strip() else {}, {"prompt": None}, source)
     for task in earlier:
-        if task.is_live and (attempt := await attempts.of(tx, task.task_id)) and attempt.launch.arguments == values:
+        attempt = await attempts.of(tx, task.task_id) if task.is_live else None
+        if attempt and attempt.command and attempt.command.arguments == values:
             return await _accepted(tx, task) | {"duplicate": True}
-    launch = Launch(
-        jobs.as_command(configured.command), None, arguments.environment(values), configured.timeout or None
+    command = Command(
+        jobs.as_command(configured.command),
+        env=arguments.environment(values),
+        arguments=values,
+        makes_files=True,
+        timeout=configured.timeout or None,
+        input_text=values["prompt"],
     )
-    work = (
-        replace(launch, input_text=values["prompt"], arguments=values, makes_files=True),
-        Pool(f"media {kind}", configured.concurrency),
-    )
+    work = command, Pool(f"media {kind}", configured.concurrency)
     await attempts.check_room(tx, work[1])
     # Even under a task it reports for itself, since a parent's answer cannot carry its files.
     new = caller.new_task(

@@ -148,7 +148,8 @@ class TaskRun(TurnRun):
         attempt: Attempt,
     ) -> None:
         super().__init__(ledger, conversations, turn, next_change)
-        self._attempt = attempt
+        assert attempt.prompt is not None
+        self._attempt, self._prompt = attempt, attempt.prompt
         self._scrub = self._scrub.including(attempt.launch.secrets)  # A flow's secrets may be in a step's prompt.
         self._reported_at = time.monotonic()
         self._reported = Progress()
@@ -156,12 +157,11 @@ class TaskRun(TurnRun):
         self._unusable: str | None = None
 
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
-        launch = self._attempt.launch
-        assert launch.prompt is not None
+        launch = self._prompt
         parts = [
             prompt,
             await self._ledger.read(_input_of, self._attempt),
-            answers.request_for(launch.prompt.schema) if launch.pipes == "json" else "",
+            answers.request_for(launch.schema) if launch.pipes == "json" else "",
         ]
         answer = await super()._talk(conversation, "\n\n".join(filter(None, parts)))
         heard: set[str] = set()
@@ -180,8 +180,7 @@ class TaskRun(TurnRun):
 
     async def _as_json(self, conversation: Conversation) -> str | None:
         """The agent gets one chance to put it right."""
-        assert self._attempt.launch.prompt is not None
-        schema = self._attempt.launch.prompt.schema
+        schema = self._prompt.schema
         try:
             return await answers.as_json(self._transcript.exact, schema)
         except ValueError as error:
@@ -229,10 +228,10 @@ class TaskRun(TurnRun):
         return await transitions.advance(tx, await tasks.get(tx, self._attempt.task_id), progress)
 
     async def _succeed(self, tx: Tx, answer: str) -> None:
-        if self._attempt.launch.pipes and self._piped is not None:
+        if self._prompt.pipes and self._piped is not None:
             data = self._piped.encode(errors="replace")
             await files.put_piped(tx, self._attempt.task_id, data)
-        summary = self._piped if self._attempt.launch.pipes == "json" else answer
+        summary = self._piped if self._prompt.pipes == "json" else answer
         await self._end(tx, Outcome(Status.SUCCEEDED, summary, self._unusable))
 
     async def _end(self, tx: Tx, outcome: Outcome) -> None:

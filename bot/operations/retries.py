@@ -15,7 +15,6 @@ from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.tasks import attempts, creation, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, ResultRecipient, Runtime, Task
 from ledger.transaction import Tx
@@ -53,8 +52,9 @@ async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
             value if kind is PayloadKind.JOB else None, MAIN if kind is PayloadKind.MESSAGE else None, job.requested_by
         )
     attempt = await attempts.of(tx, subject.task_id)
-    launch = attempt.launch if attempt else Launch()
-    return Rights(launch.job, launch.prompt.agent if launch.prompt else MAIN if launch.makes_files else None)
+    if attempt and attempt.command:
+        return Rights(attempt.command.job, MAIN if attempt.command.makes_files else None)
+    return Rights(agent=attempt.prompt.agent if attempt and attempt.prompt else None)
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,9 @@ async def prepare(ledger: Ledger, settings: SettingsProvider, subject: Task | Fl
     source = await ledger.read(_source_of, subject)
     if isinstance(source, CronJob):
         return PreparedRetry(subject, await cron.prepare(settings, source))
-    launch = source.launch
-    return PreparedRetry(subject, await jobs.prepare(settings, launch.job, launch.arguments) if launch.job else None)
+    if source.command and source.command.job:
+        return PreparedRetry(subject, await jobs.prepare(settings, source.command.job, source.command.arguments))
+    return PreparedRetry(subject)
 
 
 async def submit(tx: Tx, prepared: PreparedRetry, asking: Requester) -> Task | Flow:
@@ -95,18 +96,13 @@ async def submit(tx: Tx, prepared: PreparedRetry, asking: Requester) -> Task | F
         task = await cron.run_now(tx, prepared.work, follows=subject)
     else:
         assert isinstance(source, attempts.Attempt)
-        launch = source.launch
-        work = prepared.work.work if prepared.work else (launch, source.pool)
+        work = prepared.work.work if prepared.work else (source.launch, source.pool)
         if isinstance(work, Plan):
-            raise Conflict(f"The job {launch.job} has become a flow. Start it afresh with /tasks run.")
+            raise Conflict(f"The job {subject.source_id} has become a flow. Start it afresh with /tasks run.")
         # A prompt acts with its author's rights, and never with those of whoever pressed Retry.
-        asking = replace(asking, requester=None, asked_in_chat=subject.asked_in_chat) if launch.prompt else asking
-        task = await creation.create(
-            tx,
-            replace(
-                creation.like(subject, asking), launch=work, tells=ResultRecipient.FILES if launch.makes_files else None
-            ),
-        )
+        asking = replace(asking, requester=None, asked_in_chat=subject.asked_in_chat) if source.prompt else asking
+        recipient = ResultRecipient.FILES if source.command and source.command.makes_files else None
+        task = await creation.create(tx, replace(creation.like(subject, asking), launch=work, tells=recipient))
     await _link(tx, subject, task)
     return task
 

@@ -18,7 +18,7 @@ from ledger.transaction import Tx
 async def cancel_what_is_forbidden(tx: Tx, settings: SettingsProvider) -> None:
     for attempt in await attempts.waiting(tx):
         task = await tasks.get(tx, attempt.task_id)
-        if reason := await _objection(tx, settings, task, attempt.launch.job):
+        if reason := await _objection(tx, settings, task, attempt.command.job if attempt.command else None):
             await transitions.end(tx, task, Outcome(Status.CANCELLED, error=reason))
     for flow in await records.select(tx, f"{LIVE} AND status = 'queued'"):
         job = Plan.from_json(flow.plan_json).job if flow.plan_json and flow.is_readable else None

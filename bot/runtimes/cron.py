@@ -21,8 +21,9 @@ from ledger.flows import engine, records
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
 from ledger.tasks import creation, transitions
-from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Command, Launch, Prompt
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, Runtime, Status, Task
@@ -46,7 +47,7 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
     match payload.kind:
         case PayloadKind.COMMAND:
             work = (
-                Launch(["/bin/sh", "-c", payload.value], payload.cwd, arguments.environment(payload.arguments)),
+                Command(["/bin/sh", "-c", payload.value], payload.cwd, arguments.environment(payload.arguments)),
                 own_pool,
             )
         case PayloadKind.JOB:
@@ -106,7 +107,7 @@ async def _new_run(
     tx: Tx, job: CronJob, run: int, follows: Task | None, launch: tuple[Launch, Pool] | None = None
 ) -> Task:
     requester = job.requester_among(tx.people)
-    is_prompt = launch is not None and launch[0].prompt is not None
+    is_prompt = launch is not None and isinstance(launch[0], Prompt)
     new = NewTask(
         job.name,
         Requester(origin=job.origin, requester=requester, created_by=SERVICE),

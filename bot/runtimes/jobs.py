@@ -15,8 +15,9 @@ from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.paths import typed_path
 from ledger.tasks import attempts, creation
-from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Command, Launch, Retry
 from ledger.tasks.records import NotifyPolicy, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -53,12 +54,12 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
         return PreparedJob(name, title, plan, job.notify)
-    launch = Launch(
+    launch = Command(
         as_command(job.command),
         str(cwd or Path.home()),
         arguments.environment(values),
-        job.timeout or None,
-        Retry(job.retries + 1, exponential=True),
+        timeout=job.timeout or None,
+        retry=Retry(job.retries + 1, exponential=True),
         job=name,
         arguments=values,
     )

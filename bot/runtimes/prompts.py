@@ -11,8 +11,9 @@ from ledger.agents import sessions
 from ledger.errors import NotFound
 from ledger.scrubbing import printable
 from ledger.tasks import attempts, creation
-from ledger.tasks.attempts import Launch, Pool, Prompt
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Launch, Prompt
 from ledger.tasks.records import MAIN, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -40,9 +41,7 @@ def work_of(
 ) -> tuple[Launch, Pool]:
     """By default it takes one of the agent's own places, since that agent's tasks share a folder."""
     configured = agent_named(settings, agent)
-    launch = Launch(
-        prompt=Prompt(agent, printable(text), also_in=list(map(str, also_in))), timeout=configured.timeout or None
-    )
+    launch = Prompt(agent, printable(text), also_in=list(map(str, also_in)), timeout=configured.timeout or None)
     return launch, pool or Pool(f"agent {agent}", configured.concurrency)
 
 

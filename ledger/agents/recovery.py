@@ -22,7 +22,7 @@ async def end_cut_off(tx: Tx, node: str) -> None:
         await close_turn(tx, turn, f"{cause} It may have done part of what you asked. Send your message again.")
         await sessions.update(tx, turn.session_key, tombstone=cause)
     for attempt in await attempts.claimed(tx):
-        if attempt.launch.prompt and attempt.node == node:
+        if attempt.prompt and attempt.node == node:
             task = await tasks.get(tx, attempt.task_id)
             await sessions.update(tx, task.child_session_key or "", tombstone=cause)
             hint = (

@@ -20,6 +20,7 @@ from ledger.tasks import attempts, creation, files, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Command, Prompt
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, Runtime, Status, Task
@@ -157,7 +158,7 @@ class _Move:
         task = await tasks.get(self._tx, record["taskId"]) if "taskId" in record else None
         if task is None or task.is_live:
             return await self._hold(step, FlowStatus.RUNNING)
-        if step.launch.command and (attempt := await attempts.of(self._tx, task.task_id)) and attempt.node:
+        if (attempt := await attempts.of(self._tx, task.task_id)) and attempt.command and attempt.node:
             self._state["node"] = attempt.node
         cause = f"Step {step.id}: {task.error or task.status.spoken}"
         if task.status is Status.CANCELLED:
@@ -168,10 +169,10 @@ class _Move:
             if (
                 await files.piped(self._tx, task.task_id)
                 if step.launch.pipes
-                else task.terminal_summary or not step.launch.prompt
+                else task.terminal_summary or isinstance(step.launch, Command)
             ):
                 return None
-            if step.launch.prompt:
+            if isinstance(step.launch, Prompt):
                 cause = f"Step {step.id}: {task.error or 'the agent gave no answer.'}"
             else:
                 cause = (
@@ -185,12 +186,12 @@ class _Move:
         flow, plan = self._flow, self._plan
         launch = replace(
             step.launch,
-            env=plan.env | step.launch.env,
-            env_templates=[*plan.env_templates, *step.launch.env_templates],
             secrets=plan.secrets,
             input_task_id=self._output_task(step.input_step),
             node=self._state.get("node", ""),
         )
+        if isinstance(launch, Command):
+            launch = replace(launch, env=plan.env | launch.env, env_templates=plan.env_templates + launch.env_templates)
         new = NewTask(
             f"{one_line(flow.title, 50)} › {step.id}",
             Requester(created_by=SERVICE),
@@ -198,8 +199,8 @@ class _Move:
             flow=flow,
             parent=await tasks.get(self._tx, flow.source_task_id) if flow.source_task_id else None,
             source_id=step.id,
-            runtime=Runtime.ACP if launch.prompt else Runtime.CLI,
-            agent_id=launch.prompt.agent if launch.prompt else MAIN,
+            runtime=Runtime.ACP if isinstance(launch, Prompt) else Runtime.CLI,
+            agent_id=launch.agent if isinstance(launch, Prompt) else MAIN,
             launch=(launch, plan.pool or Pool(f"flow {flow.flow_id}")),
         )
         task = await creation.create(self._tx, new)

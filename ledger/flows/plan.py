@@ -8,7 +8,9 @@ from typing import Any
 from ledger.approvals import Approvers
 from ledger.directory import People
 from ledger.flows import environment
-from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks import launches
+from ledger.tasks.attempts import Pool
+from ledger.tasks.launches import Command, Launch
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Plan:
         """The secrets among the variables that the flow gives these steps, where the service's own are `outer`."""
         shared = environment.expanded(self.env_templates, {**outer, **self.env}, strict=False)
         yield from _secrets_among(shared, self.env, self.env_templates)
-        for launch in filter(None, (step.launch for step in steps)):
+        for launch in (step.launch for step in steps if isinstance(step.launch, Command)):
             own = environment.expanded(launch.env_templates, shared | launch.env, strict=False)
             yield from _secrets_among(own, launch.env, launch.env_templates)
 
@@ -69,7 +71,8 @@ class Plan:
         return replace(self, steps=tuple(map(identified, self.steps)))
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        steps = [asdict(step) | {"launch": step.launch and launches.to_json(step.launch)} for step in self.steps]
+        return json.dumps(asdict(replace(self, steps=())) | {"steps": steps})
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":
@@ -88,7 +91,7 @@ def _step(values: dict[str, Any]) -> Step:
     gate = values["gate"]
     return Step(
         id=values["id"],
-        launch=values["launch"] and Launch.from_json(values["launch"]),
+        launch=values["launch"] and launches.from_json(values["launch"]),
         input_step=values["input_step"],
         gate=gate and Gate(gate["prompt"], Approvers(**gate["approvers"]), gate["timeout"]),
         wait=values["wait"] and Wait(**values["wait"]),

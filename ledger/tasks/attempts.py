@@ -6,15 +6,14 @@ node's `limits.commands` places. An agent's task needs none, so that it cannot w
 """
 
 import json
-import random
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
 
-from ledger import nodes as presence
+from ledger import nodes
 from ledger.errors import Conflict
 from ledger.store.base import Row
+from ledger.tasks import launches, timeline
 from ledger.tasks import records as tasks
-from ledger.tasks import timeline
+from ledger.tasks.launches import Command, Launch, Prompt
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status, Task
 from ledger.timing import MINUTE, SECOND
@@ -35,54 +34,6 @@ _DEADLINE_MARGIN = MINUTE
 
 
 @dataclass(frozen=True)
-class Retry:
-    attempts: int = 1
-    delay: int = SECOND
-    longest_delay: int = 30 * SECOND
-    exponential: bool = False
-    jitter: bool = False
-
-    def pause_after(self, attempt: int) -> int:
-        pause = min(self.delay << (attempt - 1), self.longest_delay) if self.exponential else self.delay
-        return round(pause * random.uniform(0.9, 1.1)) if self.jitter else pause
-
-
-@dataclass(frozen=True)
-class Prompt:
-    agent: str
-    text: str
-    schema: Any = None
-    also_in: list[str] = field(default_factory=list)  # The chats around its origin, which an `allow` may name.
-
-
-@dataclass(frozen=True)
-class Launch:
-    """A command, or a prompt for an agent. Stored exactly, and never shown."""
-
-    command: list[str] = field(default_factory=list)
-    cwd: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    timeout: int | None = None
-    retry: Retry = field(default_factory=Retry)
-    input_text: str | None = None
-    input_task_id: str | None = None
-    pipes: Literal["text", "json"] | None = None  # What later steps take its output for.
-    job: str | None = None
-    arguments: dict[str, str] = field(default_factory=dict)
-    makes_files: bool = False  # It runs in an empty folder, and what it leaves there is attached.
-    prompt: Prompt | None = None
-    node: str = ""  # The only node that has its files.
-    env_templates: list[list[str]] = field(default_factory=list)  # A step file's `env`: names and templates, in order.
-    secrets: list[str] = field(default_factory=list)  # Those of the whole flow, since one step may print another's.
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> "Launch":
-        return cls(
-            **{**values, "retry": Retry(**values["retry"]), "prompt": values["prompt"] and Prompt(**values["prompt"])}
-        )
-
-
-@dataclass(frozen=True)
 class Pool:
     """Work that shares a limit on how much of it runs at once."""
 
@@ -99,9 +50,17 @@ class Attempt:
     state: str
     node: str | None
 
+    @property
+    def command(self) -> Command | None:
+        return self.launch if isinstance(self.launch, Command) else None
+
+    @property
+    def prompt(self) -> Prompt | None:
+        return self.launch if isinstance(self.launch, Prompt) else None
+
 
 def _from_row(row: Row) -> Attempt:
-    launch = Launch.from_json(json.loads(row["spec"]))
+    launch = launches.from_json(json.loads(row["spec"]))
     return Attempt(
         row["task_id"], row["attempt"], launch, Pool(row["pool"], row["pool_size"]), row["state"], row["node"]
     )
@@ -116,19 +75,19 @@ async def check_room(tx: Tx, pool: Pool) -> None:
 
 
 async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
-    node = await presence.pin_to(tx, launch.node) if launch.node else ""
+    node = await nodes.pin_to(tx, launch.node) if launch.node else ""
     await tx.insert(
         "task_launches",
         task_id=task.task_id,
         state="waiting",
-        spec=json.dumps(asdict(launch)),
+        spec=json.dumps(launches.to_json(launch)),
         pool=pool.name,
         pool_size=pool.size,
         position=task.seq,
         not_before=tx.now,
         node=node or None,
         pinned=bool(node),
-        uncapped=not launch.command,
+        uncapped=not isinstance(launch, Command),
     )
 
 
@@ -253,7 +212,7 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
         await tx.update("task_launches", task.link, state="over")
         return True
     pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
-    again = {"not_before": tx.now + pause, "setback": setback, "uncapped": not attempt.launch.command}
+    again = {"not_before": tx.now + pause, "setback": setback, "uncapped": attempt.command is None}
     await tx.update("task_launches", task.link, state="waiting", **again)
     await tx.run("DELETE FROM task_files WHERE task_id = :id AND name <> 'log'", id=task.task_id)
     await tasks.update(
@@ -292,7 +251,7 @@ async def stalled(tx: Tx) -> list[tuple[Task, int]]:
 
 async def on_gone_nodes(tx: Tx) -> list[tuple[Task, int]]:
     """Attempts that a node took with it, and work that only it could start."""
-    gone = await presence.gone_nodes(tx)
+    gone = await nodes.gone_nodes(tx)
     rows = await tx.rows(
         f"""{_WITH_TASKS} AND state = 'waiting' AND pinned AND node IN :gone AND not_before < :since""",
         gone=gone,
@@ -301,11 +260,11 @@ async def on_gone_nodes(tx: Tx) -> list[tuple[Task, int]]:
     return await _silent(tx, gone) + [(tasks.from_row(tx, row), row["attempt"]) for row in rows]
 
 
-async def _silent(tx: Tx, nodes: list[str]) -> list[tuple[Task, int]]:
+async def _silent(tx: Tx, on_nodes: list[str]) -> list[tuple[Task, int]]:
     rows = await tx.rows(
         f"""{_WITH_TASKS} AND state = 'claimed' AND node IN :nodes
             AND (ended_at < :ended_before OR lease_expires_at < (SELECT max(seen_at) FROM services) - :lost_after)""",
-        nodes=nodes,
+        nodes=on_nodes,
         ended_before=tx.now - tx.timing.kill_after - _DEADLINE_MARGIN,
         lost_after=tx.timing.lost_after,
     )

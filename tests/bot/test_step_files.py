@@ -9,7 +9,7 @@ from bot.runtimes.step_files.shell import Unfillable, fill_in
 from bot.settings import arguments
 from ledger.errors import Invalid
 from ledger.flows import environment
-from ledger.tasks.attempts import Retry
+from ledger.tasks.launches import Retry
 from tests.support.ledgers import PEOPLE
 
 HOSTILE = """a  b'; touch ran; ' "$(touch ran)" `touch ran` \\ * $HOME ${v}\nEOF\ntouch ran #"""

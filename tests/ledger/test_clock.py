@@ -13,8 +13,9 @@ from ledger.cron.schedule import Schedule
 from ledger.flows import records
 from ledger.maintenance import clock_jumps
 from ledger.tasks import attempts, leases, transitions
-from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import Lease
+from ledger.tasks.launches import Command, Retry
 from ledger.tasks.records import Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
@@ -128,7 +129,7 @@ async def test_tasks_and_watches_resume_after_a_day_ahead(ledger, is_seen_by_the
 async def test_a_retry_pause_ends_on_time_after_a_day_ahead(ledger, simulator):
     await jump(ledger, 0)
     await jump(ledger, DAY)
-    await ledger.new(launch=(Launch(["true"], "/", retry=Retry(2)), Pool("pool")))
+    await ledger.new(launch=(Command(["true"], "/", retry=Retry(2)), Pool("pool")))
     await simulator.run_next(Status.FAILED)
     pause = await ledger.read(attempts.next_retry_at) - ledger.clock()
     await jump(ledger, -DAY)

@@ -8,12 +8,13 @@ import pytest
 from ledger.limits import Limits
 from ledger.maintenance import audit
 from ledger.tasks import attempts, leases
-from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
+from ledger.tasks.attempts import Pool
+from ledger.tasks.launches import Command, Prompt, Retry
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import SERVICE, Status
 from ledger.timing import DAY, MINUTE
 
-COMMAND = Launch(["true"])
+COMMAND = Command(["true"])
 
 
 @pytest.fixture(autouse=True)
@@ -65,11 +66,11 @@ async def test_one_job_with_many_runs_does_not_keep_another_waiting(ledger):
 
 
 async def test_agents_neither_need_a_place_nor_take_one(ledger):
-    for agent in await add(ledger, *"abc", launch=Launch(prompt=Prompt("main", "hello"))):
+    for agent in await add(ledger, *"abc", launch=Prompt("main", "hello")):
         assert await claim(ledger, agent)
     for command in await add(ledger, *"de"):
         assert await claim(ledger, command)
-    (late,) = await add(ledger, "f", launch=Launch(prompt=Prompt("main", "hello")))
+    (late,) = await add(ledger, "f", launch=Prompt("main", "hello"))
     assert await ready(ledger) == [late.task_id]
 
 

@@ -12,7 +12,8 @@ from ledger.flows.plan import Gate, Plan, Step
 from ledger.maintenance import audit, sweep
 from ledger.tasks import attempts, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch, Pool, Retry
+from ledger.tasks.attempts import Pool
+from ledger.tasks.launches import Command, Retry
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, Runtime, Status
@@ -220,8 +221,8 @@ async def test_an_expired_approval_cancels_the_flow_and_cannot_be_given_late(led
 
 
 async def test_a_flow_that_ran_out_of_time_at_a_question_asks_again_without_running_its_command(ledger, simulator):
-    gated = Step("plan", Launch(["x"], pipes="text"), gate=Gate())
-    flow = await ledger.write(engine.start, Plan("x", (gated, Step("ship", Launch(["x"]))), timeout=HOUR), Requester())
+    gated = Step("plan", Command(["x"], pipes="text"), gate=Gate())
+    flow = await ledger.write(engine.start, Plan("x", (gated, Step("ship", Command(["x"]))), timeout=HOUR), Requester())
     await simulator.run_next(printed=b"the plan")
     assert (await simulator.fresh(flow)).wait["until"] == ledger.clock() + HOUR
     ledger.skip(HOUR)
@@ -242,7 +243,7 @@ async def test_an_old_button_cannot_answer_a_later_question(ledger, simulator):
 
 
 async def test_attempts_never_overlap_and_a_repeated_report_counts_once(ledger, simulator):
-    work = (Launch(["x"], retry=Retry(attempts=2)), Pool("job"))
+    work = (Command(["x"], retry=Retry(attempts=2)), Pool("job"))
     first, second = [await ledger.new(to="telegram:111", launch=work, created_by=SERVICE) for _ in range(2)]
     attempt = await simulator.claim()
     assert await ledger.write(attempts.claim, first.task_id, 1, "another") is None
@@ -260,7 +261,7 @@ async def test_attempts_never_overlap_and_a_repeated_report_counts_once(ledger, 
 
 async def test_waiting_for_a_slot_a_deadline_or_an_approval_gives_no_finding(ledger, simulator):
     for _ in range(2):
-        await ledger.new(launch=(Launch(["x"], timeout=2 * HOUR), Pool("job")), created_by=SERVICE)
+        await ledger.new(launch=(Command(["x"], timeout=2 * HOUR), Pool("job")), created_by=SERVICE)
     await simulator.claim()
     await simulator.flow("steps: [{id: a, wait: 2h}]")
     await simulator.flow("steps: [{id: a, approval: required}, {id: b, run: x}]")

@@ -23,8 +23,9 @@ from ledger.maintenance import downtime
 from ledger.store import postgres as postgres_store
 from ledger.tasks import attempts, creation, leases, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch, Pool, Prompt, Retry
+from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
+from ledger.tasks.launches import Command, Prompt, Retry
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
@@ -65,7 +66,7 @@ async def test_a_thawed_node_cannot_send_or_undo_what_another_has_taken_up(ledge
 async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(ledger):
     await act_as(ledger, "a")
     task = await ledger.write(
-        creation.create, NewTask("x", Requester(), launch=(Launch(["x"], retry=Retry(3)), Pool("x")))
+        creation.create, NewTask("x", Requester(), launch=(Command(["x"], retry=Retry(3)), Pool("x")))
     )
     assert await ledger.write(attempts.offer, task.task_id)
     await act_as(ledger, "b")
@@ -81,7 +82,7 @@ async def test_an_offer_lapses_and_an_attempt_on_a_gone_node_is_not_run_again(le
 
 
 async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_attempt(ledger):
-    task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(Launch(["x"]), Pool("x"))))
+    task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(Command(["x"]), Pool("x"))))
     loop, losses = asyncio.get_running_loop(), [Unreachable("The change may have been saved.")]
 
     def write(*call):
@@ -98,7 +99,7 @@ async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_atte
 
 
 async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(ledger):
-    task = await ledger.new(launch=(Launch(["x"]), Pool("x")))
+    task = await ledger.new(launch=(Command(["x"]), Pool("x")))
     await ledger.write(attempts.claim, task.task_id, 1, "host", "holder")
     await ledger.change(transitions.cancel, task, "me")
     assert await ledger.write(attempts.claim, task.task_id, 1, "host", "holder") is None
@@ -123,7 +124,7 @@ async def test_waiting_for_work_outlasts_a_crash_of_the_database(capfd):
 
 async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(ledger):
     await act_as(ledger, "a")
-    launch = Launch(prompt=Prompt("main", "x"), retry=Retry(3))
+    launch = Prompt("main", "x", retry=Retry(3))
     task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(launch, Pool("x"))))
     await ledger.write(attempts.claim, task.task_id, 1, "host")
     await act_as(ledger, "b")
@@ -133,7 +134,7 @@ async def test_an_agents_attempt_on_a_gone_node_is_not_run_again(ledger):
 
 async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(ledger):
     await act_as(ledger, "a")
-    first, second = [await ledger.new(launch=(Launch(["x"]), Pool("x"))) for _ in range(2)]
+    first, second = [await ledger.new(launch=(Command(["x"]), Pool("x"))) for _ in range(2)]
     await ledger.write(attempts.claim, first.task_id, 1, "host")
     await ledger.change(transitions.cancel, first, "me")
     await serve_alone(ledger, "b", 4 * MINUTE)
@@ -145,7 +146,7 @@ async def test_a_cancel_frees_the_place_of_work_on_a_gone_node(ledger):
 
 async def test_a_flow_stays_on_its_node_and_moves_only_when_retried(ledger):
     await act_as(ledger, "a")
-    flow = await ledger.write(engine.start, Plan("x", tuple(Step(name, Launch(["x"])) for name in "12")), Requester())
+    flow = await ledger.write(engine.start, Plan("x", tuple(Step(name, Command(["x"])) for name in "12")), Requester())
     (task,) = await ledger.read(records.tasks_of, flow)
     await ledger.write(attempts.claim, task.task_id, 1, "host")
     await ledger.change(leases.end_attempt, task, 1, Outcome(Status.SUCCEEDED))

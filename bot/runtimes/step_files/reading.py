@@ -19,7 +19,7 @@ from ledger.flows import environment
 from ledger.flows.plan import Gate, Plan, Step, Wait
 from ledger.paths import typed_path
 from ledger.scrubbing import Scrubber
-from ledger.tasks.attempts import Launch, Prompt, Retry
+from ledger.tasks.launches import Command, Launch, Prompt, Retry
 from ledger.tasks.records import MAIN
 from ledger.text import clip
 
@@ -130,7 +130,7 @@ class _Reader:
             pipes=launch.pipes or ("text" if pipes else None),
         )
 
-    def _prompt(self, agent: Node, keys: dict[str, Node]) -> Launch:
+    def _prompt(self, agent: Node, keys: dict[str, Node]) -> Prompt:
         """`agent` is a name where there is a `prompt`, and otherwise the prompt for the main agent."""
         name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
         if name not in self._agents:
@@ -141,9 +141,9 @@ class _Reader:
         if text.strip() in ("", *self._agents):
             raise StepFileError(agent.line, "An agent's step needs a `prompt`.")
         schema = values.schema(keys["schema"]) if "schema" in keys else None
-        return Launch(prompt=Prompt(name, text, schema), pipes=None if schema is None else "json")
+        return Prompt(name, text, schema, pipes=None if schema is None else "json")
 
-    def _command(self, command: Node, keys: dict[str, Node]) -> Launch:
+    def _command(self, command: Node, keys: dict[str, Node]) -> Command:
         script = self._without_references(command, "A command")
         self._check_length(script, command)
         try:
@@ -152,7 +152,7 @@ class _Reader:
             raise StepFileError(command.line, str(error)) from None
         self._check_length(script, command)
         folder = str(self._folder(keys.get("cwd")))
-        return Launch(["/bin/sh", "-c", script], folder, env_templates=self._env(keys.get("env")))
+        return Command(["/bin/sh", "-c", script], folder, env_templates=self._env(keys.get("env")))
 
     def _check_length(self, script: str, command: Node) -> None:
         if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:

@@ -5,7 +5,7 @@ import re
 from bot.durations import LONGEST
 from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
-from ledger.tasks.attempts import Retry
+from ledger.tasks.launches import Retry
 
 MAX_ATTEMPTS = 100
 _MAX_SCHEMA_SIZE = 64 * 1024
