@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import IO, Protocol
+from typing import IO, Protocol, runtime_checkable
 
 from ledger.addresses import Address
 
@@ -223,3 +223,10 @@ class Adapter(Protocol):
 
     async def check(self) -> Sequence[CheckResult]:
         """Try the tokens and scopes without posting, and without disturbing a running service."""
+
+
+@runtime_checkable
+class Invitable(Protocol):
+    """An adapter whose bot must be added to a server before anyone can write to it."""
+
+    async def invite_link(self) -> str: ...

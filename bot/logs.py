@@ -4,7 +4,9 @@ import logging
 import sys
 from collections.abc import Callable
 
-_SDK_LOGGERS = ("acp", "discord", "httpcore", "httpx", "slack_bolt", "slack_sdk", "telegram")
+from adapters.registry import PLATFORMS
+
+_SDK_LOGGERS = ("acp", *(name for platform in PLATFORMS.values() for name in platform.sdk_loggers))
 
 
 class _Scrubbed(logging.Formatter):

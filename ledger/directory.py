@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ledger.addresses import CONSOLE, Address, AddressError
+from ledger.addresses import CONSOLE, GRAMMARS, Address, AddressError, grammar_of
 from ledger.errors import Invalid
 
 MAIN_SESSION = "agent:main:main"
@@ -96,9 +96,8 @@ class People:
         if name := session_person(key.strip()):
             return direct_session(self.require(name).id)
         stored = self.stored_key(key)
-        names_a_chat = re.match(rf"{_PREFIX}(telegram|slack|discord):", stored)
         is_well_formed = session_person(stored) or re.fullmatch(r"agent:[\w-]+:[!-~]{1,200}", stored)
-        if not is_well_formed or (names_a_chat and not session_place(stored)):
+        if not is_well_formed or (_session_platform(stored) and not session_place(stored)):
             raise Invalid(f"{key!r} is not a session key. `/tasks here` in a chat gives its key.")
         return stored
 
@@ -151,26 +150,32 @@ def session_person(key: str) -> str | None:
 
 
 def place_session(address: Address) -> str:
-    """The session of a group, a channel, or the DM of someone who has no name here."""
+    """Give the session key of a group, a channel, or the DM of someone who is not in the settings."""
     if address.is_direct:
         return f"{_PREFIX}{address.channel}:direct:{address.platform_id}"
-    written = str(Address(address.channel, address.to, thread=address.thread))
-    return _PREFIX + written.replace("telegram:", "telegram:group:")
+    to = address.to if grammar_of(address.channel).is_labelled else f"group:{address.to}"
+    return _PREFIX + str(Address(address.channel, to, thread=address.thread))
 
 
 def session_place(key: str) -> Address | None:
-    """The inverse of `place_session`."""
-    found = re.fullmatch(rf"{_PREFIX}(telegram|slack|discord):(group|channel|direct):([^@]+)", key)
+    """Give the place that a session key names, if it names one. The inverse of `place_session`."""
+    channel = _session_platform(key)
+    found = channel and re.fullmatch(rf"{_PREFIX}{channel}:(group|channel|direct):([^@]+)", key)
     if not found:
         return None
-    channel, kind, rest = found.groups()
-    label = "" if channel == "telegram" else "user:" if kind == "direct" else "channel:"
+    label = "" if not grammar_of(channel).is_labelled else "user:" if found[1] == "direct" else "channel:"
     try:
-        return Address.parse(f"{channel}:{label}{rest}")
+        return Address.parse(f"{channel}:{label}{found[2]}")
     except AddressError:
         return None
 
 
 def board_key(key: str) -> str:
-    """The widest session whose board shows this one's tasks: a Slack channel includes its threads."""
-    return key.partition(":thread:")[0] if key.startswith(f"{_PREFIX}slack:") else key
+    """Give the widest session whose board shows this one's tasks: on some platforms, a thread's channel."""
+    grammar = grammar_of(_session_platform(key))
+    return key.partition(f":{grammar.thread_word}:")[0] if grammar.board_includes_threads else key
+
+
+def _session_platform(key: str) -> str | None:
+    channel, colon, _ = key.removeprefix(_PREFIX).partition(":")
+    return channel if key.startswith(_PREFIX) and colon and channel in GRAMMARS else None

@@ -1,15 +1,28 @@
-"""Which nodes are serving this ledger."""
+"""Record and look up the nodes that serve this ledger."""
 
 import json
 import socket
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 CHECK_IN_EVERY = 5 * SECOND
 ABSENT_AFTER = 3 * CHECK_IN_EVERY
-STANDBY = "standby"  # The state of an account on a node that does not hold it.
+
+
+class AccountState(StrEnum):
+    STANDBY = "standby"  # Another node holds the account.
+    CONNECTING = "connecting"
+    CONNECTED = "connected"
+    SENDS_FAILING = "sends_failing"
+    NOT_RECEIVING = "not_receiving"
+    DOWN = "down"
+    BROKEN = "broken"
+
+
+STANDBY = AccountState.STANDBY
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class NodeStatus:
     pid: int
     accounts: tuple[AccountHealth, ...] = ()
     settings_digest: str = ""
+    url: str | None = None  # Where its HTTP API listens.
 
 
 async def record(tx: Tx, service: NodeStatus) -> None:
@@ -47,6 +61,7 @@ async def record(tx: Tx, service: NodeStatus) -> None:
         pid=service.pid,
         accounts=accounts,
         settings_digest=service.settings_digest,
+        url=service.url,
         seen_at=tx.now,
         stopped=False,
     )
@@ -72,6 +87,7 @@ async def checked_in(tx: Tx) -> list[NodeStatus]:
             row["pid"],
             tuple(AccountHealth(**account) for account in json.loads(row["accounts"])),
             row["settings_digest"],
+            row["url"],
         )
         for row in rows
     ]

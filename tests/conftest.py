@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+import adapters.registry  # noqa: F401  The ledger parses addresses with its grammars.
+
 pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work", "tests.support.agents"]
 
 

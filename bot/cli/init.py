@@ -1,17 +1,23 @@
 """`taskbell init`."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from adapters.registry import PLATFORMS
 from bot.cli import common, completion
 from bot.cli.people import as_listed
 from bot.settings.model import person_id, person_name
 from ledger.addresses import DEFAULT_ACCOUNT
 
+if TYPE_CHECKING:
+    _PlatformName = str
+else:
+    _PlatformName = Literal[*(name for name, platform in PLATFORMS.items() if platform.guide)]
+
 
 def init(
-    platform: Annotated[Literal["telegram", "slack", "discord"] | None, typer.Option(help="The platform.")] = None,
+    platform: Annotated[_PlatformName | None, typer.Option(help="The platform.")] = None,
     token: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="The bot token. Other users can see flags: prefer TELEGRAM_BOT_TOKEN etc."),
@@ -34,10 +40,10 @@ def init(
     manifest: Annotated[bool, typer.Option("--manifest", help="Only print the Slack app's manifest.")] = False,
 ) -> None:
     """Set up a bot, from its token to a test notice. Run it again for another platform or a new token."""
-    from bot.setup import guides, wizard
+    from bot.setup import wizard
 
     if manifest:
-        print(guides.slack_manifest(), end="")
+        print(wizard.manifest(platform), end="")
         return
     settings = common.settings()
     answers = wizard.Answers(

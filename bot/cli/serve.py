@@ -26,20 +26,19 @@ def serve(
 
     settings = common.settings()
     start_logging(lambda text: settings.rules.scrub(text))
-    has_platform = settings.current.telegram or settings.current.slack or settings.current.discord
-    uses_console = console or (not has_platform and os.isatty(0) and os.isatty(1))
+    uses_console = console or (not settings.current.has_chat_account and os.isatty(0) and os.isatty(1))
 
-    async def serve_until_told() -> None:
-        told_to_stop = stop_signal()
+    async def serve_until_stopped() -> None:
+        stop_requested = stop_signal()
         async with Service(
             settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
         ).running():
             gc.freeze()  # Or else each full collection walks the SDKs, and holds up every chat meanwhile.
             if uses_console:
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
-            await told_to_stop.wait()
+            await stop_requested.wait()
 
-    asyncio.run(serve_until_told())
+    asyncio.run(serve_until_stopped())
 
 
 def demo() -> None:
@@ -53,7 +52,7 @@ def demo() -> None:
 
 
 def event(
-    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="What to tell.")],
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="The text to post.")],
     session: Annotated[str | None, typer.Option(metavar="KEY", help="The session. By default, the owner's DM.")] = None,
     next_heartbeat: Annotated[bool, typer.Option("--next-heartbeat", help="Wait for the periodic heartbeat.")] = False,
     as_json: AsJson = False,
@@ -72,8 +71,8 @@ def event(
 
 
 def stop_signal() -> asyncio.Event:
-    told_to_stop = asyncio.Event()
+    stop_requested = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) is not signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
-    return told_to_stop
+            asyncio.get_running_loop().add_signal_handler(number, stop_requested.set)
+    return stop_requested

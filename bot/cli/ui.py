@@ -1,17 +1,14 @@
 """`taskbell ui`."""
 
 import socket
-from contextlib import suppress
 from typing import Annotated
 from urllib.parse import urlsplit
 
-import psutil
 import typer
 
 from bot.cli import common
 from bot.errors import CommandError
 from bot.operations import views
-from bot.settings.model import HttpSettings
 from bot.web.ui.links import SIGN_IN
 from ledger.nodes import NodeStatus
 from ledger.people import sign_ins
@@ -19,7 +16,7 @@ from ledger.text import plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def ui(
@@ -46,7 +43,7 @@ def ui(
             raise CommandError(
                 "No service is running on this ledger, so there is no page. Start one with: taskbell serve"
             )
-        site = given or _site_of(service, settings.current.http)
+        site = given or _site_of(service)
         return f"{site}{SIGN_IN}?code={await sign_ins.new_link(tx)}", tx.now + sign_ins.LINK_LASTS
 
     link, expires_at = common.with_ledger(lambda ledger: ledger.write(make_link), settings)
@@ -64,20 +61,10 @@ def _site(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-def _site_of(service: NodeStatus, http: HttpSettings) -> str:
+def _site_of(service: NodeStatus) -> str:
     if service.host != socket.gethostname():
         raise CommandError(f"The service runs on {service.host}. Say where your browser reaches it, with --url.")
-    host, port = _listening_at(service.pid, http)
-    if not port:
+    if not service.url:
         raise CommandError("The service's port cannot be found. Give the address from its log, with --url.")
-    host = _LOOPBACK_FOR.get(host, host)
-    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def _listening_at(pid: int, http: HttpSettings) -> tuple[str, int]:
-    """The process knows best: the settings may say port 0, or have changed since it started."""
-    with suppress(psutil.Error):
-        sockets = [each for each in psutil.Process(pid).net_connections("tcp") if each.status == psutil.CONN_LISTEN]
-        for first in sorted(sockets, key=lambda each: (each.laddr.port != http.port, each.fd)):
-            return first.laddr.ip, first.laddr.port
-    return http.host, http.port
+    host, _, port = service.url.removeprefix("http://").rpartition(":")
+    return f"http://{_LOOPBACK_FOR.get(host, host)}:{port}"

@@ -7,19 +7,17 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from enum import StrEnum
 
 from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
 from bot.chat.dispatcher import Dispatcher
 from bot.delivery.answers import Answers, PacedAdapter
 from bot.delivery.rate_limit import RateLimiter
 from bot.loops import log_failure
-from ledger import nodes
 from ledger.addresses import Address
 from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.maintenance import move_chat
-from ledger.nodes import AccountHealth
+from ledger.nodes import AccountHealth, AccountState
 from ledger.text import one_line
 from ledger.timing import SECOND
 
@@ -28,16 +26,6 @@ logger = logging.getLogger(__name__)
 _REASON_WIDTH = 200
 _RETRY_SECONDS = 3
 _RETRY_WHEN_BROKEN_SECONDS = 300
-
-
-class State(StrEnum):
-    STANDBY = nodes.STANDBY
-    CONNECTING = "connecting"
-    CONNECTED = "connected"
-    SENDS_FAILING = "sends_failing"
-    NOT_RECEIVING = "not_receiving"
-    DOWN = "down"
-    BROKEN = "broken"
 
 
 @dataclass(frozen=True)
@@ -65,7 +53,7 @@ class Account:
     ) -> None:
         self.adapter = adapter
         self.rate_limiter = RateLimiter(adapter.limits)
-        self.health = AccountHealth(channel, name, State.CONNECTING, "")
+        self.health = AccountHealth(channel, name, AccountState.CONNECTING, "")
         self._answers = Answers(self.rate_limiter)
         self._dispatcher = dispatcher
         self._ledger = ledger
@@ -80,7 +68,7 @@ class Account:
 
     @property
     def can_send(self) -> bool:
-        return self.health.state in (State.CONNECTED, State.SENDS_FAILING, State.NOT_RECEIVING)
+        return self.health.state in (AccountState.CONNECTED, AccountState.SENDS_FAILING, AccountState.NOT_RECEIVING)
 
     def record_send(self, lane: Hashable, what: str, failure: str | None) -> None:
         """A lane counts as failing until one of its own sends works, so another chat's success hides nothing."""
@@ -102,24 +90,24 @@ class Account:
             try:
                 await self.adapter.run(self)
             except ConnectError as error:
-                self._become(State.BROKEN if error.needs_fix else State.DOWN, str(error))
+                self._become(AccountState.BROKEN if error.needs_fix else AccountState.DOWN, str(error))
             except Exception as error:
                 log_failure(f"The {self.health.channel} connection", error)
-                self._become(State.DOWN, f"it failed with {type(error).__name__}")
-            self._refusals = self._refusals + 1 if self.health.state == State.BROKEN else 0
+                self._become(AccountState.DOWN, f"it failed with {type(error).__name__}")
+            self._refusals = self._refusals + 1 if self.health.state == AccountState.BROKEN else 0
             # One refusal may have come from a proxy, so only a second in a row is believed.
             await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self._refusals > 1 else _RETRY_SECONDS)
 
     def stand_by(self, is_standing_by: bool) -> None:
-        if is_standing_by or self.health.state == State.STANDBY:
-            self._become(State.STANDBY if is_standing_by else State.CONNECTING, "")
+        if is_standing_by or self.health.state == AccountState.STANDBY:
+            self._become(AccountState.STANDBY if is_standing_by else AccountState.CONNECTING, "")
 
     def ready(self, bot_name: str) -> None:
         self._refusals = 0
-        self._become(State.CONNECTED, bot_name)
+        self._become(AccountState.CONNECTED, bot_name)
 
     def trouble(self, reason: str) -> None:
-        self._become(State.NOT_RECEIVING, reason)
+        self._become(AccountState.NOT_RECEIVING, reason)
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         return await self._dispatcher.handle(PacedAdapter(self.adapter, self._answers), inbound)
@@ -136,11 +124,11 @@ class Account:
         except Unavailable as error:
             log_failure("Following a group", error)  # The next send to the old id learns of the move again.
 
-    def _become(self, state: State, detail: str) -> None:
-        is_failing = state in (State.NOT_RECEIVING, State.DOWN, State.BROKEN)
+    def _become(self, state: AccountState, detail: str) -> None:
+        is_failing = state in (AccountState.NOT_RECEIVING, AccountState.DOWN, AccountState.BROKEN)
         self._failing_since = (self._failing_since or time.monotonic()) if is_failing else None
         self._connection = replace(self._connection, state=state, detail=self._ledger.rules().scrub(detail))
-        if state is State.STANDBY:
+        if state is AccountState.STANDBY:
             self._send_failures.clear()
         self._publish_health()
 
@@ -148,12 +136,12 @@ class Account:
         health = self._connection
         if failure := min(self._send_failures.values(), key=lambda each: each.since, default=None):
             health = replace(health, failing_since=failure.since, failure=failure.reason)
-            if health.state == State.CONNECTED:
-                health = replace(health, state=State.SENDS_FAILING, detail=str(failure))
+            if health.state == AccountState.CONNECTED:
+                health = replace(health, state=AccountState.SENDS_FAILING, detail=str(failure))
             elif health.detail:
                 health = replace(health, detail=f"{health.detail.rstrip('.')}. {failure}")
         if health != self.health:
             self.health = health
-            is_trouble = health.detail and health.state != State.CONNECTED
+            is_trouble = health.detail and health.state != AccountState.CONNECTED
             logger.log(logging.WARNING if is_trouble else logging.INFO, "%s", health)
             self._changed()

@@ -2,20 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from adapters.contract import Adapter
-from bot import platforms
 from bot.chat.dispatcher import Dispatcher
 from bot.loops import keep_running, stop
-from bot.platforms import AccountKey
-from bot.service.account import Account, State
+from bot.service.account import Account
+from bot.settings import platforms
+from bot.settings.platform_tables import AccountKey
 from bot.settings.provider import SettingsProvider
 from ledger import nodes
 from ledger.addresses import CONSOLE
 from ledger.database import Ledger
-from ledger.nodes import AccountHealth
+from ledger.nodes import AccountHealth, AccountState
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Accounts:
         self._ledger = ledger
         self._new_account = partial(Account, dispatcher=dispatcher, ledger=ledger, changed=changed)
         self._changed = changed
-        self._tables: dict[AccountKey, object] = {}
+        self._tables: Mapping[AccountKey, object] = {}
         self._tokenless: set[AccountKey] = set()
         self._passed_on: set[AccountKey] = set()
         self._connections: dict[AccountKey, asyncio.Task[None]] = {}
@@ -48,11 +48,7 @@ class Accounts:
     async def apply_settings(self) -> bool:
         """Drop the accounts that have gone or changed, and add the new ones, unconnected. Says if there were any."""
         current = self._settings.current
-        tables: dict[AccountKey, object] = {
-            (channel, name): table
-            for channel in ("telegram", "slack", "discord")
-            for name, table in getattr(current, channel).items()
-        }
+        tables = current.accounts
         if tables == self._tables:
             return False
         outdated = {key for key in {*tables, *self._tables} if tables.get(key) != self._tables.get(key)}
@@ -65,7 +61,7 @@ class Accounts:
                 continue
             self.accounts[key] = self._new_account(*key, adapters[key])
             if key in missing:
-                self.accounts[key].health = AccountHealth(*key, State.BROKEN, missing[key])
+                self.accounts[key].health = AccountHealth(*key, AccountState.BROKEN, missing[key])
                 logger.warning("%s", self.accounts[key].health)
         self._tables, self._tokenless = tables, set(missing)
         await asyncio.gather(*map(stop, stopping))
@@ -80,7 +76,7 @@ class Accounts:
     async def hand_over_stuck(self) -> None:
         """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
         stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
-        self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, State.STANDBY)
+        self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, AccountState.STANDBY)
 
     @property
     def _duties(self) -> dict[str, AccountKey]:

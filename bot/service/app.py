@@ -12,6 +12,7 @@ from functools import partial
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Adapter
+from adapters.registry import PLATFORMS
 from bot.agents.loader import AgentLoader
 from bot.chat.claim import Claim
 from bot.chat.dispatcher import Dispatcher
@@ -78,6 +79,7 @@ class Service:
         self._synced_people = settings.rules.people
         self._enforced_settings = settings.current
         self._clock_returns = system_clock.returns
+        self._url: str | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -85,6 +87,7 @@ class Service:
         async with AsyncExitStack() as stack:
             stack.enter_context(self._settings.folder.served())
             listener = stack.enter_context(listen(self._settings.current.http))
+            self._url = _url_of(listener)
             token = self._settings.folder.operator_token()
             self._settings.reload()  # The token is a secret to mask.
             await stack.enter_async_context(self.ledger)
@@ -92,7 +95,8 @@ class Service:
             await self._duties.take_own_name()
             await self.ledger.write(self._join)
             stack.push_async_callback(run_logged, "Closing the ledger", self._leave)
-            self._announce(listener)
+            logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, self._url)
+            self._log_missing_setup()
 
             def keep(what: str, loop: Callable[[], Awaitable[object]], pause: float = 1) -> None:
                 stack.push_async_callback(stop, asyncio.create_task(keep_running(what, loop, pause)))
@@ -119,19 +123,14 @@ class Service:
             stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
             yield
 
-    def _announce(self, listener: socket.socket) -> None:
-        host, port = listener.getsockname()[:2]
-        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, url)
-        self._log_missing_setup()
-
     def _log_missing_setup(self) -> None:
         if not self._accounts:
+            variables = [[token.variable for token in each.tokens if token.variable] for each in PLATFORMS.values()]
             logger.warning(
-                "No platform is set up, so notices stay queued. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN, or "
-                "SLACK_BOT_TOKEN with SLACK_APP_TOKEN; or pass --console to have them printed here."
+                "No platform is set up, so notices stay queued. Set %s; or pass --console to have them printed here.",
+                ", or ".join(" with ".join(names) for names in variables if names),
             )
-        elif self._claim.code and self._claim.is_open and list(self._accounts) != [CONSOLE_KEY]:
+        elif self._claim.code and self._claim.is_open and self._settings.current.has_chat_account:
             logger.info("There is no owner yet. To become it, send the bot: /tasks claim %s", self._claim.code)
 
     def _start_scheduler(self) -> None:
@@ -161,7 +160,7 @@ class Service:
 
     async def _check_in(self, tx: Tx) -> None:
         health = tuple(account.health for account in self._accounts.values())
-        service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest)
+        service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest, self._url)
         await clock_jumps.follow_clock(tx)
         await downtime.check_in(tx, service)
 
@@ -237,6 +236,11 @@ class Service:
         if self._is_scheduler():
             await self.ledger.write(settle)
             await upkeep.sweep(self._settings, self.ledger)
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 async def _stop_server(server: Server, serving: asyncio.Task[None]) -> None:

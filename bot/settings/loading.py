@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from pydantic import ValidationError
 
+from adapters.registry import PLATFORMS
 from bot.errors import SettingsError
 from bot.settings.model import Settings
 from bot.validation import describe
@@ -17,10 +18,7 @@ from taskbell_client import masking
 
 MAX_SETTINGS_BYTES = 1024 * 1024
 TOKEN_VARIABLES = {
-    "TELEGRAM_BOT_TOKEN": ("telegram", "token"),
-    "SLACK_BOT_TOKEN": ("slack", "bot_token"),
-    "SLACK_APP_TOKEN": ("slack", "app_token"),
-    "DISCORD_BOT_TOKEN": ("discord", "token"),
+    token.variable: (name, token.key) for name, each in PLATFORMS.items() for token in each.tokens if token.variable
 }
 
 
@@ -53,8 +51,8 @@ def parse(text: str, path: Path) -> Settings:
 
 
 def own_tokens(settings: Settings) -> Iterator[str]:
-    for platform, key in TOKEN_VARIABLES.values():
-        yield from (getattr(account, key) for account in getattr(settings, platform).values())
+    for (platform, _), account in settings.accounts.items():
+        yield from (account[token.key] for token in PLATFORMS[platform].tokens)
 
 
 def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[str]:
@@ -67,7 +65,7 @@ def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[s
 
 
 def _refuse_keys_outside_accounts(values: dict[str, Any], path: Path) -> None:
-    for platform, _ in TOKEN_VARIABLES.values():
+    for platform in PLATFORMS:
         accounts = values.get(platform, {})
         if not isinstance(accounts, dict) or not all(isinstance(account, dict) for account in accounts.values()):
             raise SettingsError(

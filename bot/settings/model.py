@@ -17,8 +17,9 @@ from pydantic import (
 from bot.errors import did_you_mean
 from bot.settings.agents import AgentSettings, MediaKind, MediaSettings
 from bot.settings.jobs import JobName, JobSettings
-from bot.settings.tables import Duration, Table, matching
-from ledger.addresses import ACCOUNT_PATTERN, CONSOLE, Address
+from bot.settings.platform_tables import PlatformTables
+from bot.settings.tables import Duration, Table, Url, matching
+from ledger.addresses import CONSOLE, Address, person_examples
 from ledger.directory import UNCLAIMED, People, Person
 from ledger.limits import Limits
 from ledger.timing import MINUTE, Timing
@@ -55,9 +56,7 @@ def parse_zone(name: object) -> ZoneInfo:
 def person_id(written: object) -> Address:
     address = Address.parse(str(written)) if ":" in str(written) else None
     if address is None or not address.is_direct or address.thread or address == CONSOLE:
-        raise ValueError(
-            f"{written!r} is not a person's id. Write it like telegram:111, slack:user:U1 or discord:user:55."
-        )
+        raise ValueError(f"{written!r} is not a person's id. Write it like {person_examples()}.")
     return address
 
 
@@ -74,9 +73,6 @@ def _shared_chat(written: object) -> Address:
     return address
 
 
-Token = Annotated[str, matching(r"[!-~]*", "A token has no spaces or special characters. Copy it again.")]
-Url = Annotated[str, matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))]
-AccountName = Annotated[str, matching(ACCOUNT_PATTERN, "An account's name is small letters, digits, - and _.")]
 PersonName = Annotated[str, AfterValidator(person_name)]
 PostgresUrl = Annotated[
     str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
@@ -100,25 +96,6 @@ class HeartbeatSettings(Table):
     tz: Annotated[ZoneInfo, PlainValidator(parse_zone)] | None = None
 
 
-class TelegramSettings(Table):
-    token: Token = Field("", repr=False)
-    api_url: Url = "https://api.telegram.org"
-
-
-class SlackSettings(Table):
-    bot_token: Token = Field("", repr=False)
-    app_token: Token = Field("", repr=False)
-    api_url: Url = "https://slack.com/api"
-    command: Annotated[str, matching(r"/[a-z0-9_-]{1,31}", "Write it like /tasks.")] = "/tasks"
-
-
-class DiscordSettings(Table):
-    token: Token = Field("", repr=False)
-    api_url: Url = "https://discord.com/api/v10"
-    gateway_url: Url | None = None
-    message_content: bool = False
-
-
 if TYPE_CHECKING:
     LimitsSettings = Table
     TimingSettings = Table
@@ -135,7 +112,7 @@ else:
     )
 
 
-class Settings(Table):
+class Settings(PlatformTables):
     owner: str | None = None
     open_chats: tuple[Annotated[Address, PlainValidator(_shared_chat)], ...] = ()
     database: PostgresUrl | None = Field(None, repr=False)
@@ -145,9 +122,6 @@ class Settings(Table):
     heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
     limits: LimitsSettings = Field(default_factory=LimitsSettings)
     timing: TimingSettings = Field(default_factory=TimingSettings)
-    telegram: dict[AccountName, TelegramSettings] = Field(default_factory=dict)
-    slack: dict[AccountName, SlackSettings] = Field(default_factory=dict)
-    discord: dict[AccountName, DiscordSettings] = Field(default_factory=dict)
     jobs: dict[JobName, JobSettings] = Field(default_factory=dict)
     agents: dict[JobName, AgentSettings] = Field(default_factory=dict)
     media: dict[MediaKind, MediaSettings] = Field(default_factory=dict)
@@ -178,29 +152,6 @@ class Settings(Table):
             for address in person.ids:
                 if holders.setdefault(address.chat, name) != name:
                     raise ValueError(f"The id {address.chat} is listed for both {holders[address.chat]} and {name}.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_discord_urls(self) -> Self:
-        if len({(account.api_url, account.gateway_url) for account in self.discord.values()}) > 1:
-            raise ValueError("All Discord accounts must have the same api_url and gateway_url: discord.py keeps one.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_tokens(self) -> Self:
-        """Two connections with one token would split its commands between them, or answer each twice."""
-        for channel, key in (
-            ("telegram", "token"),
-            ("slack", "app_token"),
-            ("slack", "bot_token"),
-            ("discord", "token"),
-        ):
-            users: dict[str, str] = {}
-            for name, account in getattr(self, channel).items():
-                if (token := getattr(account, key)) and users.setdefault(token, name) != name:
-                    raise ValueError(
-                        f"[{channel}.{users[token]}] and [{channel}.{name}] have the same {key}. Each needs its own."
-                    )
         return self
 
     def known_people(self) -> People:

@@ -5,6 +5,7 @@ import os
 import socket
 from contextlib import suppress
 
+from adapters.registry import PLATFORMS
 from bot.errors import SettingsError
 from bot.settings import loading
 from bot.state_folder import StateFolder
@@ -43,7 +44,7 @@ class SettingsProvider:
             for tables in (self.current.jobs, self.current.agents, self.current.media)
             for name, table in sorted(tables.items())
         ]
-        shared += [str(sorted(getattr(self.current, channel))) for channel in ("telegram", "slack", "discord")]
+        shared += [str(sorted(self.current.accounts_on(platform))) for platform in PLATFORMS]
         return hashlib.sha256("\n".join(shared).encode()).hexdigest()[:16]
 
     def has_settled_change(self) -> bool:

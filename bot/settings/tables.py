@@ -21,6 +21,9 @@ def matching(pattern: str, complaint: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+Url = Annotated[str, matching(r"(https?|wss?)://\S+", "It must be a URL."), AfterValidator(lambda url: url.rstrip("/"))]
+
+
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, defer_build=True)
 

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from adapters.contract import Adapter, CheckResult
-from bot import platforms
 from bot.errors import SettingsError
 from bot.logs import start_logging
 from bot.operations import views
+from bot.settings import platforms
+from bot.settings.platform_tables import AccountKey
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
+from ledger.addresses import person_examples
 from ledger.database import Ledger
 from ledger.directory import UNCLAIMED
 from ledger.errors import Invalid, Unavailable
@@ -55,14 +57,15 @@ async def run_checks(folder: StateFolder) -> list[CheckResult]:
 
 def _people(settings: SettingsProvider) -> Iterator[CheckResult]:
     current, people = settings.current, settings.rules.people
-    if people.owner == UNCLAIMED and (current.telegram or current.slack or current.discord):
+    if people.owner == UNCLAIMED and current.has_chat_account:
         yield CheckResult(
             "There is no owner, so nobody can use the bot.", "Run `taskbell serve`, and send the code that it prints."
         )
     for person in people.persons:
         if not person.ids:
             yield CheckResult(
-                f"{person.name} has no ids.", f'Add one under [people.{person.name}], such as ids = ["telegram:111"].'
+                f"{person.name} has no ids.",
+                f"Add one to `ids` under [people.{person.name}], such as {person_examples()}.",,
             )
 
 
@@ -82,7 +85,7 @@ def _agents(settings: SettingsProvider) -> Iterator[CheckResult]:
 async def _accounts(settings: SettingsProvider) -> list[CheckResult]:
     missing = platforms.missing_tokens(settings.current)
 
-    async def check(key: platforms.AccountKey, adapter: Adapter) -> list[CheckResult]:
+    async def check(key: AccountKey, adapter: Adapter) -> list[CheckResult]:
         try:
             async with asyncio.timeout(_PLATFORM_SECONDS):
                 found = [CheckResult("It cannot start.", missing[key])] if key in missing else await adapter.check()

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from adapters.calls import with_retries
-from adapters.contract import Card, SendError, Tone
+from adapters.contract import Card, Invitable, SendError, Tone
+from adapters.registry import PLATFORMS
 from bot.chat.claim import FIRST_OWNER
 from bot.errors import CommandError, SettingsError
 from bot.logs import start_logging
@@ -19,8 +20,7 @@ from bot.settings.model import person_id
 from bot.settings.provider import SettingsProvider
 from bot.setup import prompts
 from bot.setup.greeter import Greeter
-from bot.setup.guides import GUIDES
-from bot.setup.tokens import Draft, settle_tokens
+from bot.setup.tokens import Draft, collect_tokens, flag_for
 from ledger.addresses import DEFAULT_ACCOUNT, Address
 from ledger.directory import UNCLAIMED
 from ledger.maintenance import people_sync
@@ -32,6 +32,7 @@ from ledger.transaction import Tx
 _NOTICE_TITLE = "Taskbell is set up"
 _NOTICE_TEXT = "This is a test notice. Results will arrive here."
 _DELIVERY_SECONDS = 30
+_GUIDES = {name: platform.guide for name, platform in PLATFORMS.items() if platform.guide}
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,20 @@ class Answers:
     user: Address | None
 
 
+def manifest(platform: str | None) -> str:
+    """Read that platform's manifest, or else the first that any platform has."""
+    guides = [_GUIDES[platform]] if platform else []
+    return next(each.manifest for each in (*guides, *_GUIDES.values()) if each.manifest).read_text(encoding="utf-8")
+
+
 def set_up(settings: SettingsProvider, answers: Answers) -> None:
     start_logging(settings.rules.scrub, logging.ERROR)
     draft = _draft(settings, answers)
     service, name = asyncio.run(_service_and_owner(settings))
     introduction = Introduction(settings, draft, answers.name or name, answers.user)
-    settle_tokens(draft)
+    collect_tokens(draft)
     accounts = [(each.channel, each.account) for each in service.accounts] if service else []
-    # A second connection would take messages from the service, and on Telegram break its polling.
+    # A second connection would take messages from the service, and could break its polling.
     is_served = (draft.platform, draft.account) in accounts
     asyncio.run(introduction.through_the_service() if is_served else introduction.by_itself())
     print("\nThe running service takes this up." if service else "\nStart the bot:  taskbell serve")
@@ -66,23 +73,19 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
     platform = answers.platform or (answers.user and answers.user.channel)
     if not platform:
         prompts.require_terminal("Pass --platform, --token and --id")
-        platform = prompts.choose("Which platform?", list(GUIDES))
+        platform = prompts.choose("Which platform?", list(_GUIDES))
+    if platform not in _GUIDES:
+        raise SettingsError(f"`taskbell init` cannot set up {platform}. Add its table to {settings.folder.settings}.")
     if answers.user and answers.user.channel != platform:
         raise SettingsError(f"--id {answers.user} is not an id on {platform}.")
     if answers.user and answers.user.account not in (DEFAULT_ACCOUNT, answers.account):
         raise SettingsError(f"To set up the account of {answers.user}, pass --account {answers.user.account}.")
-    for flag, value, only_for in (
-        ("--app-token", answers.app_token, "slack"),
-        ("--gateway-url", answers.gateway_url, "discord"),
-    ):
-        if value and platform != only_for:
-            raise SettingsError(f"{flag} is only for {only_for}. Leave it out for {platform}.")
-    given = {
-        GUIDES[platform].tokens[0].key: answers.token,
-        "app_token": answers.app_token,
-        "api_url": answers.api_url,
-        "gateway_url": answers.gateway_url,
-    }
+    given = {"app_token": answers.app_token, "api_url": answers.api_url, "gateway_url": answers.gateway_url}
+    for key, value in given.items():
+        if value and not PLATFORMS[platform].has_key(key):
+            only_for = " and ".join(name for name, other in PLATFORMS.items() if other.has_key(key))
+            raise SettingsError(f"{flag_for(key)} is only for {only_for}. Leave it out for {platform}.")
+    given = {token.key: answers.token for token in PLATFORMS[platform].tokens[:1]} | given
     values = {key: value.strip() for key, value in given.items() if value}
     return Draft(settings.current, platform, answers.account, values)
 
@@ -102,7 +105,7 @@ class Introduction:
         self._draft = draft
         self._name = name
         person = settings.rules.people.with_id(name)
-        # Only those of this account: in another Slack workspace, the same person has another id.
+        # Only those of this account: in another workspace, the same person has another id.
         known = [
             own
             for own in (person.ids if person else ())
@@ -133,7 +136,7 @@ class Introduction:
 
         async def meet() -> None:
             if self._user is None:
-                print("\n" + GUIDES[self._draft.platform].first_message.format(bot=greeter.bot_name.lstrip("@")))
+                print("\n" + _GUIDES[self._draft.platform].first_message.format(bot=greeter.bot_name.lstrip("@")))
                 self._user = await greeter.user()
             await self._save_user(self._user)
             notice = Card(title=f"✅ {_NOTICE_TITLE}", text=_NOTICE_TEXT, tone=Tone.GOOD)
@@ -150,7 +153,7 @@ class Introduction:
             await greeter.while_connected(meet, wants_a_user=self._user is None)
         finally:
             # Only now, since a running service connects as soon as it sees them. Also after a Ctrl-C, since
-            # Discord shows a token only once.
+            # a platform may show a token only once.
             self._save_tokens()
 
     async def through_the_service(self) -> None:
@@ -185,15 +188,13 @@ class Introduction:
         return replace(address, account=self._draft.account)
 
     async def _invite(self) -> None:
-        if self._draft.platform == "discord":
-            from adapters.discord.adapter import DiscordAdapter
-
-            adapter = self._draft.adapter()
-            assert isinstance(adapter, DiscordAdapter)
+        if isinstance(adapter := self._draft.adapter(), Invitable):
             try:
                 print(f"\nAdd the bot to your server, if it is not there yet:\n{await adapter.invite_link()}")
             except SendError as error:
-                raise CommandError(f"Discord did not give the application's id: {error}. Run this again.") from None
+                raise CommandError(
+                    f"{self._draft.spec.title} did not give the application's id: {error}. Run this again."
+                ) from None
 
     async def _save_user(self, user: Address) -> None:
         # The ledger must see the new id beside the old, or it takes them for two people's.

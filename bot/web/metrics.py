@@ -12,10 +12,10 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.registry import Collector
 
 from bot.operations import views
-from bot.service.account import State
 from bot.web.common import TheCaller, TheLedger, guarded_router
 from ledger.delivery import stats
 from ledger.errors import Forbidden
+from ledger.nodes import AccountState
 from ledger.tasks import listing
 from ledger.tasks.records import Runtime, Status
 from ledger.timing import SECOND
@@ -83,7 +83,7 @@ async def _accounts(tx: Tx) -> tuple[Metric, Metric]:
     )
     service = await views.running_service(tx)
     for health in service.accounts if service else ():
-        for state in State:
+        for state in AccountState:
             family.add_metric((health.channel, health.account, state), health.state == state)
         if health.failing_since:
             failing.add_metric((health.channel, health.account, health.failure), health.failing_since / SECOND)

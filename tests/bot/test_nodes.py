@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from bot import platforms
 from bot.delivery.rate_limit import RateLimiter
 from bot.delivery.send_attempt import SendAttempt
 from bot.errors import CommandError
@@ -12,6 +11,7 @@ from bot.service import accounts, leadership
 from bot.service.accounts import Accounts
 from bot.service.app import Service
 from bot.service.leadership import Leadership
+from bot.settings import platforms
 from bot.settings.model import Settings
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder

@@ -7,10 +7,10 @@ from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from bot import platforms
 from bot.delivery.heartbeat import Heartbeat
 from bot.delivery.sender import Sender
 from bot.service.account import Account
+from bot.settings import platforms
 from bot.settings.model import Settings
 from tests.fakes.waiting import until
 
