@@ -65,7 +65,7 @@ def _people(settings: SettingsProvider) -> Iterator[CheckResult]:
         if not person.ids:
             yield CheckResult(
                 f"{person.name} has no ids.",
-                f"Add one to `ids` under [people.{person.name}], such as {person_examples()}.",,
+                f"Add one to `ids` under [people.{person.name}], such as {person_examples()}.",
             )
 
 
