@@ -1,7 +1,7 @@
 """The one way in to the ledger: run an operation as a read or as a write."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from ledger import features
 from ledger.directory import People
 from ledger.errors import Unavailable
 from ledger.people import identities
+from ledger.store import base
 from ledger.store.base import Query, Store
 from ledger.store.sqlite import SqliteStore
 from ledger.timing import system_clock
@@ -19,6 +20,7 @@ from ledger.transaction import Rules, Tx
 P = ParamSpec("P")
 T = TypeVar("T")
 
+HELD_FOR_SECONDS = base.HELD_FOR_SECONDS
 _NO_SETTINGS = Rules()
 
 features.install()
@@ -66,6 +68,30 @@ class Ledger:
         await self._register_people()
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
 
+    def changes(self) -> AsyncGenerator[None]:
+        """Yield soon after each commit, by this process or another."""
+        return self.store.changes()
+
+    async def hold(self, names: Collection[str]) -> frozenset[str]:
+        """Take or renew those of these locks that no other node has, give up the rest, and return those held."""
+        return await self.store.hold(names)
+
+    async def checkpoint(self, *, truncate: bool) -> None:
+        """Copy SQLite's write-ahead log into its file."""
+        await self.store.checkpoint(truncate=truncate)
+
+    async def damage(self) -> str | None:
+        """Read the whole database, and describe the first damage found."""
+        return await self.store.damage()
+
+    async def rest(self) -> None:
+        """Close any connection that is costly to hold while idle. The next operation opens it again."""
+        await self.store.rest()
+
+    async def close(self) -> None:
+        """Finish the waiting writes, and disconnect."""
+        await self.store.close()
+
     async def _register_people(self) -> None:
         if self._settings() is not self._all_stored_for:
             async with self._registering:  # So that writes keep their order.
@@ -94,7 +120,7 @@ class Ledger:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.store.close()
+        await self.close()
 
 
 def _store(database: Path | str) -> Store:
