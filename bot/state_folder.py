@@ -11,6 +11,7 @@ from pathlib import Path
 from bot.errors import CommandError
 from ledger.paths import typed_path
 from ledger.people.tokens import new_secret
+from taskbell_client.file_names import URL_FILE
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,18 @@ class StateFolder:
             lock.truncate(0)
             print(os.getpid(), file=lock, flush=True)
             yield
+
+    @contextmanager
+    def listening_at(self, url: str) -> Iterator[None]:
+        """Publish the service's URL to this machine's runners and clients. The lock shows that it still holds."""
+        path = self.path / URL_FILE
+        write_private(path, url)
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
 
 
 def write_private(path: Path, text: str) -> None:

@@ -40,7 +40,7 @@ class Launcher:
                     logger.warning("The supervisor of task %s ended with code %s.", key[0], process.returncode)
         for attempt in await self._ledger.read(attempts.ready):
             key = attempt.task_id, attempt.number + 1
-            is_new = attempt.launch.command and key not in self._offered
+            is_new = attempt.command and key not in self._offered
             if is_new and await self._ledger.write(attempts.offer, attempt.task_id):
                 settings = self._settings
                 process = await asyncio.to_thread(

@@ -28,7 +28,7 @@ from ledger.errors import Invalid
 from ledger.flows.environment import expanded
 from ledger.tasks import attempts, files
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch
+from ledger.tasks.launches import Command
 from ledger.tasks.records import Status
 from ledger.timing import SECOND
 from taskbell_client.run import Run
@@ -36,7 +36,7 @@ from taskbell_client.transport import Unreachable
 
 
 class _Attempt(TrackedCommand):
-    def __init__(self, settings: SettingsProvider, task_id: str, number: int, launch: Launch) -> None:
+    def __init__(self, settings: SettingsProvider, task_id: str, number: int, launch: Command) -> None:
         self._task_id, self._number, self._launch = task_id, number, launch
         self._obstacle: str | None = None
         marks = orphans.marks(task_id, number)
@@ -150,8 +150,8 @@ def _main() -> None:
     task_id, number = os.environ["TASKBELL_TASK_ID"], int(os.environ["TASKBELL_ATTEMPT"])
     with closing(LedgerTransport(settings)) as ledger:
         attempt = _claim(ledger, task_id, number, settings.rules.timing.lost_after)
-    if attempt:
-        _Attempt(settings, task_id, number, attempt.launch).run()
+    if attempt and attempt.command:
+        _Attempt(settings, task_id, number, attempt.command).run()
 
 
 if __name__ == "__main__":

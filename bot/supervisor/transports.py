@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -97,7 +98,8 @@ class LedgerTransport:
         self._loop.close()
 
     def _call(self, call: Awaitable[T]) -> T:
-        self._settings.reload_if_changed()
+        with suppress(SettingsError):
+            self._settings.reload_if_changed()
         try:
             return self._loop.run_until_complete(call)
         except Unavailable as error:

@@ -1,9 +1,13 @@
-"""The names under which a task's files are stored."""
+"""The names and limits of the files that the client shares with the service."""
 
 from collections.abc import Container
 from pathlib import PurePath
 
+URL_FILE = "service-url"  # In the state folder, and locked while the service runs.
 LOG = "log"
+PIPED = "/stdout"  # What a flow step printed for later steps. No other name has a slash, so it is never shown.
+MAX_FILE_BYTES = 50 * 1024 * 1024
+MAX_FILES = 50
 _WIDTH = 180  # Leaves room for a number within the ledger's 200.
 
 

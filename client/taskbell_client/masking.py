@@ -1,13 +1,16 @@
 """The secrets in a process's environment. The service cannot know them, so they are masked before they are sent."""
 
+from __future__ import annotations
+
 import json
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
+from taskbell_client.lazy_pattern import lazy_pattern
 from taskbell_client.secret_names import SecretKind, kind_of, word_set
+from taskbell_client.text import clip
 
 MASK = "[secret]"
 SHORTEST_SECRET = 4
@@ -19,10 +22,10 @@ _SETTINGS = word_set("""
     disabled required optional external internal keychain undefined anonymous automatic
 """)
 # Base64 may start with a slash too, but has no dot and has capitals.
-_PATH = re.compile(
+_PATH = lazy_pattern(
     r"(?:~|\.\.?)/[\w./-]+|(?:/[a-z0-9_.-]+){2,}/?|(?=.*\.)(?:/[\w.-]+){2,}|[\w./-]+\.(?:pem|key|json|p12|pub|crt|txt)"
 )
-_URL_PASSWORD = re.compile(r"://[^\s/:@]{0,256}:([^\s/@]{1,256})@")
+_URL_PASSWORD = lazy_pattern(r"://[^\s/:@]{0,256}:([^\s/@]{1,256})@")
 
 
 def secret_values(environment: Mapping[str, str]) -> Iterator[str]:
@@ -57,8 +60,7 @@ def masked(text: str) -> str:
 
 def clipped(text: object, width: int = _TEXT_WIDTH) -> str:
     """Mask the text, and cut it to the width with a mark. Masked first, since half a secret cannot be recognised."""
-    whole = masked(str(text))
-    return whole if len(whole) <= width else f"{whole[: width - 1]}…"
+    return clip(masked(str(text)), width)
 
 
 def _could_be_secret(value: str, kind: SecretKind) -> bool:

@@ -1,5 +1,7 @@
 """Tell from the words in a name, such as `STRIPE_KEY` or `dbPassword`, whether its value is a secret."""
 
+from __future__ import annotations
+
 import re
 from enum import Enum, auto
 from functools import lru_cache

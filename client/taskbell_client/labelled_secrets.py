@@ -1,10 +1,13 @@
 """Find secrets by the label before them, as in `password: x`, `"apiKey": "x"` and `--token x`."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from taskbell_client.lazy_pattern import lazy_pattern
 from taskbell_client.masking import MASK, is_path
 from taskbell_client.secret_names import SecretKind, kind_of, word_set, words_in
 
@@ -14,15 +17,16 @@ _JUDGED = 256  # Only this much of a value is judged, which keeps the time linea
 # One search for each stem is several times faster than one search for all. They run on lowered text.
 _STEMS = ("pass", "pw", "secret", "token", "key", "auth", "cred", "cookie")
 _BEFORE_VALUE = (
-    r"""(?<!tokens)(?=[\\"'>]|[ \t]{0,40}+(?::(?!:)|=)(?![ ]?\d{1,3}[\s,])|\n[ \t]{1,40}value:"""
+    r"""(?<!tokens)(?=[\\"'>]|[ \t]{0,40}(?::(?!:)|=)(?![ ]?\d{1,3}[\s,])|\n[ \t]{1,40}value:"""
     r"|(?<=password) |(?<=access_key) )"
 )
-LABELS = [
-    *(re.compile(rf"{stem}[\w-]{{0,32}}+{_BEFORE_VALUE}", re.ASCII) for stem in _STEMS),
-    re.compile(r"--[a-z][\w-]{0,60}+(?= [^-])", re.ASCII),
-]
-_NAME_BACKWARDS = re.compile(r"[\w-]*", re.ASCII)
-_SEPARATOR = re.compile(
+# Each by the text that it starts with. `(?=(...))\1` never backtracks, as a possessive repeat of Python 3.11.
+LABELS = {
+    **{stem: lazy_pattern(rf"{stem}(?=([\w-]{{0,32}}))\1{_BEFORE_VALUE}", re.ASCII) for stem in _STEMS},
+    "--": lazy_pattern(r"--[a-z](?=([\w-]{0,60}))\1(?= [^-])", re.ASCII),
+}
+_NAME_BACKWARDS = lazy_pattern(r"[\w-]*", re.ASCII)
+_SEPARATOR = lazy_pattern(
     r"""(?P<pair>"?,?\s{1,40}"?value"?:[ ]?|","value":)
       | (?:\\{0,3}["']\]?)?[ \t]{0,40}(?:(?P<equals>=>|:=|=(?![=~]))|(?P<colon>:(?!:)))(?P<gap>[ \t]{0,40})
       | (?P<item>["'],[ ]?(?=b?["']))
@@ -30,36 +34,39 @@ _SEPARATOR = re.compile(
       | (?P<space>[ \t]{1,40})""",
     re.VERBOSE,
 )
-_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|bot|apikey|api-key|key|negotiate|ntlm) +")
-_QUOTED = re.compile(
-    r"""[bfu]?(?:"((?:[^"\\\n]|\\.)*+)|'((?:'\\''|[^'\\\n]|\\.)*+)|\\{1,3}["']((?:[^\\\n]|\\{1,4}+[^"'\n])*+))"""
+_SCHEME = lazy_pattern(r"(?i)(?:bearer|basic|token|bot|apikey|api-key|key|negotiate|ntlm) +")
+_QUOTED = lazy_pattern(
+    r"""[bfu]?(?:"((?:[^"\\\n]+|\\.)*)|'((?:'\\''|[^'\\\n]+|\\.)*)"""
+    r"""|\\{1,3}["']((?:[^\\\n]+|(?:\\{4}|\\{1,3}(?!\\))[^"'\n])*))"""
 )
-_BLOCK = re.compile(r"[|>][+-]?\n([ ]+)(\S.*(?:\n\1.*)*)")
+_BLOCK = lazy_pattern(r"[|>][+-]?\n([ ]+)(\S.*(?:\n\1.*)*)")
 # Punctuation ends a value only before a space or the next field, since a password may hold any of it.
-_BARE = re.compile(
-    r"""(?: [^\s"'&;,<\\]
+_BARE = lazy_pattern(
+    r"""(?: [^\s"'&;,<\\]+
           | [&;,](?![\s"']|\Z|[\w.-]{1,40}(?:[ ]\w{1,20})?[=:])
           | <(?!/)
           | \\(?![n"'])
           | ["'](?=\w)
-        )++""",
+        )+""",
     re.VERBOSE,
 )
-_REST_OF_LINE = re.compile(r"""(?:[^\n"']|["'](?=\w))*""")
-_MORE_WORDS = re.compile(r" [A-Za-z]")
+_REST_OF_LINE = lazy_pattern(r"""(?:[^\n"']|["'](?=\w))*""")
+_MORE_WORDS = lazy_pattern(r" [A-Za-z]")
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"[*•.…#-]+|xxx+|\$[{(].*|\$[A-Z_]+|\$[a-z_]+|%\(?\w*\)?s"
     r"|\{[A-Za-z_. ]*\}*|\{\{.*|<[^>\d]*>?|<.*>|[\[(][A-Za-z ]*[\])]?"
 )
-_CALL = re.compile(
-    r"""\(?(?:[a-z_]\w*+(?:\.\w++)++|[A-Za-z_:]++)[(\[](?:[A-Za-z_.=*(\[\])]*|(?!\d\d)[\w.(\[]*[\])]|["'].*)"""
+_CALL = lazy_pattern(
+    r"""\(?(?:[a-z_]\w*(?:\.\w+)+|[A-Za-z_:]+)[(\[](?:[A-Za-z_.=*(\[\])]*|(?!\d\d)[\w.(\[]*[\])]|["'].*)"""
 )
-_ATTRIBUTE = re.compile(r"(?:self|this|cls|os|args|opts|options|settings|config|cfg|env|process|request|user)\.[\w.]+")
-_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z_.]*")
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
-_MIXED = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[^\s_./:]{6,}")
-_AMOUNT = re.compile(r"\d{1,3}(?:[.,/]\d+)*(?:%|ms|[smhdk])?|\d{4}-\d\d-\d\d.*")
+_ATTRIBUTE = lazy_pattern(
+    r"(?:self|this|cls|os|args|opts|options|settings|config|cfg|env|process|request|user)\.[\w.]+"
+)
+_IDENTIFIER = lazy_pattern(r"[A-Za-z_][A-Za-z_.]*")
+_RANDOM = lazy_pattern(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{12}")
+_MIXED = lazy_pattern(r"(?=.*\d)(?=.*[A-Za-z])[^\s_./:]{6,}")
+_AMOUNT = lazy_pattern(r"\d{1,3}(?:[.,/]\d+)*(?:%|ms|[smhdk])?|\d{4}-\d\d-\d\d.*")
 # What may follow the secret word in a label that is not a variable's name.
 _SUFFIXES = word_set("""
     value base b data string hash confirmation old new prod production staging dev test
@@ -86,7 +93,8 @@ class Labelled(NamedTuple):
 def find(text: str, lowered: str) -> Iterator[Labelled]:
     """The labelled secrets, in order. `lowered` is the text in lower case, with the same length."""
     done = 0
-    for end in sorted({found.end() for label in LABELS for found in label.finditer(lowered)}):
+    labels = [label for start, label in LABELS.items() if start in lowered]
+    for end in sorted({found.end() for label in labels for found in label.finditer(lowered)}):
         if end <= done:
             continue
         backwards = _NAME_BACKWARDS.match(text[max(0, end - _LONGEST_NAME) : end][::-1])

@@ -1,0 +1,166 @@
+"""Make text fit to show: no secrets, colour codes or control characters."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from taskbell_client import labelled_secrets
+from taskbell_client.lazy_pattern import lazy_pattern
+from taskbell_client.masking import MASK, SHORTEST_SECRET, spellings
+
+_SHORTEST_PART = 6
+_BLOCK = 256 * 1024
+_LONGEST_KEY = 16 * 1024
+_AROUND_CUT = 1024
+
+_ESCAPES = lazy_pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)")
+# Bidirectional overrides are in here because they can make text read as something else.
+_CONTROLS = lazy_pattern("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
+_SURROGATES = lazy_pattern("[\ud800-\udfff]")
+
+_PREFIXES = (
+    *("xoxb-", "xoxp-", "xoxa-", "xoxe-", "xapp-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "npm_", "hf_", "pypi-", "tbk_", "AKIA", "ASIA", "AIza"),
+)
+
+
+class _Shape:
+    """A kind of secret. The pattern's first group, if it has one, is a label that stays."""
+
+    def __init__(self, pattern: str, *hints: str) -> None:
+        self._pattern = lazy_pattern(pattern, re.ASCII)
+        # Each starts with a literal, which is found many times faster than the pattern can be ruled out.
+        self.hints = [(hint.partition("[")[0].replace("\\", ""), lazy_pattern(hint, re.ASCII)) for hint in hints]
+
+    def mask(self, text: str, lowered: str) -> str:
+        if not any(start in lowered and hint.search(lowered) for start, hint in self.hints):
+            return text
+        return self._pattern.sub(lambda found: (found[1] if found.lastindex else "") + MASK, text)
+
+
+_SHAPES = (
+    _Shape(r"(?<![A-Za-z0-9])(?:xox[a-z]|xapp)-[\w-]+", "xox", "xapp-"),
+    _Shape(
+        rf"(?<![A-Za-z0-9])(?:{'|'.join(_PREFIXES)})(?=[\w-]{{0,40}}[0-9A-Z])[\w-]{{16,}}",
+        *(r"_[\w-]{16}", r"-[\w-]{16}", "akia", "asia", "aiza"),
+    ),
+    _Shape(r"(?<![0-9])[0-9]{5,16}:[\w-]{30,}", r":[\w-]{30}"),  # Telegram
+    _Shape(r"(?<![\w-])[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}", r"\.[\w-]{27}"),  # Discord
+    _Shape(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", "eyj"),  # JSON web token
+    _Shape(
+        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
+        "private key",
+    ),
+    _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?:@[^\s/@\"',]{1,64}){0,3}(?=@)", "://"),
+    _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
+    _Shape(r"(\bcurl\b[^\n]{0,200}? (?:-u ?|--user[ =])[\"']?[^\s:]{0,64}:)(?!\$)[^\s\"']+", "curl "),
+    _Shape(r"(\b(?:mysql|mariadb)[a-z-]{0,8} (?:[^\n|;&]{0,200}? )?-p)(?!\$)\S+", "mysql", "mariadb"),
+    _Shape(
+        r"(\b(?:sshpass -p ?|(?:docker|podman|az) login (?:[^\n|;&]{0,200}? )?-p |redis-cli (?:[^\n|;&]{0,200}? )?-a ))"
+        r"(?!\$)(?:'[^'\n]*'|\S+)",
+        *("sshpass ", "login -", "login [^\n ]{1,80} -", "redis-cli "),
+    ),
+    _Shape(r"(?i)(\bidentified by ')[^'\n]+", "identified by"),
+    _Shape(r"(?i)([?&](?:sig|x-amz-signature|x-goog-signature)=)[\w%+/=-]{16,}", "sig=", "signature="),
+    _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
+)
+_HINTS = (*(hint for shape in _SHAPES for hint in shape.hints), *labelled_secrets.LABELS.items())
+_TOKEN_START = lazy_pattern(
+    rf"(?<![A-Za-z0-9])(?:(?:{'|'.join(_PREFIXES)}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*"
+    r"|[\w-]{20,}[\w.-]*|\w+://[^\s/:@]*:[^\s/@]*)\Z"
+)
+
+
+class Scrubber:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.given = tuple(secrets)
+        self._secrets = spellings(self.given)
+
+    def including(self, secrets: Iterable[str]) -> Scrubber:
+        """A scrubber that masks these secrets too."""
+        return Scrubber((*self.given, *secrets))
+
+    def __call__(self, text: str) -> str:
+        text = printable(text)
+        if "\r" in text:
+            text = "\n".join(map(_last_frame, text.split("\n")))
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+            if "…" in text:
+                text = _mask_at_cuts(text, secret)
+        lowered = _lowered(text)
+        for start, hint in _HINTS:
+            if start in lowered and hint.search(lowered):
+                break
+        else:
+            return text
+        before = text
+        for shape in _SHAPES:
+            text = shape.mask(text, lowered)
+        return labelled_secrets.mask(text, lowered if text is before else _lowered(text))
+
+    def optional(self, text: str | None) -> str | None:
+        return self(text) or None if text else None
+
+    def unfinished(self, text: str) -> str:
+        """Scrub text that is still being written, holding back an end that may grow into a secret."""
+        finished = text.endswith(("\n", "\r"))
+        text = self(text)
+        if finished:
+            return text
+        for secret in self._secrets:
+            for length in range(len(secret) - 1, SHORTEST_SECRET - 1, -1):
+                if text.endswith(secret[:length]):
+                    return text[:-length]
+        return text[:-256] + _TOKEN_START.sub("", text[-256:])
+
+    def blocks(self, source: TextIO) -> Iterator[str]:
+        """Scrub a file of any size, cutting it only where no secret can lie across the cut."""
+        carried = ""
+        while block := source.read(_BLOCK):
+            text = carried + block
+            cut = self._cut_in(text)
+            if (key_start := text.rfind("-----BEGIN", max(0, cut - _LONGEST_KEY))) >= 0:
+                cut = min(cut, key_start)
+            if cut == 0 and len(text) > 4 * _BLOCK:
+                text = self(text)
+                cut = max(0, len(text) - _LONGEST_KEY)
+            yield self(text[:cut])
+            carried = text[cut:]
+        yield self(carried)
+
+    def _cut_in(self, text: str) -> int:
+        """The end of a late line or word that is not inside a secret, nor between a secret and its label."""
+        cut = next((at + 1 for end in "\n\r " if (at := text.rfind(end, 0, -_AROUND_CUT)) >= 0), 0)
+        start = max(0, cut - _AROUND_CUT)
+        around = text[start : cut + _AROUND_CUT]
+        spans = [(found.label, found.end) for found in labelled_secrets.find(around, _lowered(around))]
+        spans += [found.span() for secret in self._secrets for found in re.finditer(re.escape(secret), around)]
+        return min((start + begin for begin, end in spans if begin < cut - start < end), default=cut)
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+
+
+def _lowered(text: str) -> str:
+    """Lower only ASCII letters, since lowering some others changes the length."""
+    return text.encode(errors="replace").lower().decode()
+
+
+def _mask_at_cuts(text: str, secret: str) -> str:
+    """A reporter that did not know a secret may have shortened a line in the middle of it."""
+    if secret[:_SHORTEST_PART] not in text and secret[-_SHORTEST_PART:] not in text:
+        return text
+    for length in range(len(secret) - 1, _SHORTEST_PART - 1, -1):
+        text = text.replace(f"{secret[:length]}…", f"{MASK}…").replace(f"…{secret[-length:]}", f"…{MASK}")
+    return text
+
+
+def _last_frame(line: str) -> str:
+    """Of a line that was drawn over and over, keep what a terminal would be left showing."""
+    return next((frame for frame in reversed(line.split("\r")) if frame.strip()), "")
