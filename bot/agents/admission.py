@@ -4,9 +4,9 @@ from bot.agents import tools
 from bot.agents.process import AgentFailure
 from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
+from ledger.agents import turns
 from ledger.agents.sessions import AgentSession
 from ledger.agents.turns import Turn, TurnKind
-from ledger.delivery import notices
 from ledger.tasks import attempts
 from ledger.transaction import Tx
 
@@ -22,5 +22,5 @@ async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSe
     if turn.kind is TurnKind.CHAT:
         return agent.timeout or None
     # Nobody is watching a heartbeat, and people's messages wait behind it.
-    has_events = await notices.select(tx, "turn_id = :id LIMIT 1", id=turn.id)
+    has_events = await turns.has_notices(tx, turn)
     return tx.timing.relay if has_events else agent.timeout or tx.timing.agent_quiet

@@ -13,7 +13,6 @@ from ledger.agents import sessions
 from ledger.agents.sessions import AgentSession
 from ledger.database import Ledger
 from ledger.timing import SECOND
-from ledger.transaction import Tx
 
 _MOST_IDLE = 8
 
@@ -53,7 +52,7 @@ class Conversations:
         """Close what has been idle for long or is no longer wanted, and stop what an earlier service left running."""
         wanted = {
             session.session_key
-            for session in await self._ledger.read(sessions.select, "session_key IN :keys", keys=list(self._idle))
+            for session in await self._ledger.read(sessions.with_keys, list(self._idle))
             if session.stays_open
         }
         idle_since = time.monotonic() - self.settings.rules.timing.agent_idle / SECOND
@@ -64,12 +63,11 @@ class Conversations:
             if key not in wanted or key not in newest or each.used_at < idle_since
         ]
         await asyncio.gather(*(self._close(self._idle.pop(key)) for key in unwanted))
-        here = "process_mark IS NOT NULL AND node = :node"
-        for session in await self._ledger.read(sessions.select, here, node=self.settings.rules.node):
-            if (mark := session.process_mark) and mark not in self._marks:
+        for mark in await self._ledger.read(sessions.process_marks):
+            if mark not in self._marks:
                 await asyncio.to_thread(orphans.stop, process.marks(mark), self.settings.rules.timing.kill_after)
                 tool_socket.remove_folder(mark)
-                await self._ledger.write(_forget_mark, mark)
+                await self._ledger.write(sessions.forget_process, mark)
 
     async def close_all(self) -> None:
         await asyncio.gather(*(self._close(self._idle.pop(key)) for key in list(self._idle)))
@@ -77,7 +75,3 @@ class Conversations:
     async def _close(self, conversation: Conversation) -> None:
         await conversation.close()
         self._marks.discard(conversation.mark)
-
-
-async def _forget_mark(tx: Tx, mark: str) -> None:
-    await tx.update("agent_sessions", {"process_mark": mark}, process_mark=None)

@@ -63,7 +63,7 @@ class AgentRunner:
 
     async def _is_free(self, tx: Tx, offered: Attempt) -> bool:
         key = (await tasks.get(tx, offered.task_id)).child_session_key
-        is_busy = key in self._runs or await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+        is_busy = key in self._runs or await turns.open_in(tx, key)
         return not is_busy and await sessions.may_run_here(tx, key)
 
     async def _claim(self, tx: Tx, offered: Attempt) -> tuple[Turn, Attempt] | None:

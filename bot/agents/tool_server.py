@@ -10,9 +10,9 @@ from mcp.types import ToolAnnotations
 
 from bot.agents import tools
 from bot.agents.tools import Json
-from bot.chat.commands.run import describe_job, require_job
 from bot.errors import SettingsError
 from bot.loops import log_failure
+from bot.operations.access import require_job
 from bot.runtimes import jobs
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
@@ -72,7 +72,7 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
         """
         return await call(tools.message, text, files or [])
 
-    known_jobs = "; ".join(f"{name} {describe_job(job)}".strip() for name, job in settings.current.jobs.items())
+    known_jobs = "; ".join(f"{name} {jobs.describe_params(job)}".strip() for name, job in settings.current.jobs.items())
 
     @server.tool(
         description=f"Start a named job or flow, with values for its parameters. The jobs: {known_jobs or 'none'}."

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bot.agents.transcript import visible
-from bot.chat.commands import run
-from bot.operations.access import Actor
+from bot.operations.access import Access, Actor, require_agent, require_job
+from bot.operations.cancel import cancel as cancel_subject
 from bot.runtimes import jobs, prompts
 from bot.settings import arguments
 from bot.settings.agents import MediaKind
@@ -14,20 +14,20 @@ from ledger.addresses import CONSOLE
 from ledger.agents import briefing, sessions, turns
 from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Turn
-from ledger.delivery import notices, routing
+from ledger.delivery import routing
+from ledger.delivery.lookup import results_for_turn
 from ledger.directory import session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
-from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
-from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, transitions
+from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, related
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.launches import Command
 from ledger.tasks.lookup import Scope
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import ACTIVE, MAIN, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
+from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
 from ledger.text import clip, one_line
 from ledger.transaction import Tx
 
@@ -88,12 +88,11 @@ async def spawn(
         raise Invalid('A subagent is a copy of yourself. For another agent, pass runtime="acp".')
     if runtime == Runtime.ACP and not agent:
         raise Invalid(f"Say which agent, as `agent`: {', '.join(caller.settings.current.agents)}.")
-    run.require_agent(caller.actor, caller.settings, name)
+    require_agent(caller.actor, caller.settings, name)
     await _require_room(tx, caller)
     if caller.depth >= MAX_DEPTH:
         raise Forbidden(f"Sessions nest {MAX_DEPTH} deep at most. Do this yourself.")
-    children = f"{ACTIVE} AND launched AND source_id = :key AND child_session_key IS NOT NULL"
-    if len(await tasks.select(tx, children, key=turn.session_key)) >= MAX_CHILDREN:
+    if len(await related.active_spawned_by(tx, turn.session_key)) >= MAX_CHILDREN:
         raise Conflict(f"This session already has {MAX_CHILDREN} active children. Wait for one to end.")
     if persistent and (caller.task or caller.actor.place.is_direct or not (turn.origin.thread or turn.also_in)):
         raise Invalid("A persistent session is bound to a thread or topic, and this turn is not in one.")
@@ -135,29 +134,13 @@ async def list_tasks(tx: Tx, caller: Caller) -> Json:
 
 
 async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
-    subject = await flow_lookup.find_task_or_flow(tx, ref, caller.scope, to_change=True)
-    if isinstance(subject, Task):
-        subject = await creation.continuation(tx, subject)
-    caller.actor.require_control(subject, "cancel it")
-    by = f"the agent, for {caller.actor.description}"
-    return await _brief(
-        tx,
-        await (
-            flow_transitions.cancel(tx, subject, f"Cancelled by {by}.")
-            if isinstance(subject, Flow)
-            else transitions.cancel(tx, subject, by)
-        ),
-    )
+    access = Access(f"the agent, for {caller.actor.description}", caller.scope, caller.actor)
+    return await _brief(tx, (await cancel_subject(tx, access, ref, flow_lookup.find_task_or_flow)).subject)
 
 
 async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
     turn = caller.turn
-    given = await notices.select(
-        tx,
-        f"{notices.IS_RESULT} AND (turn_id = :id OR (session_key = :key AND state = 'queued'))",
-        id=turn.id,
-        key=turn.requester_session_key,
-    )
+    given = await results_for_turn(tx, turn.id, turn.requester_session_key)
     # The files of the results that this turn was given, or that still wait, follow those results in any case, once.
     on_their_way = {
         (file.task_id, file.name)
@@ -181,7 +164,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 
 
 async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
-    run.require_job(caller.actor, caller.settings, job.name)
+    require_job(caller.actor, caller.settings, job.name)
     await _require_room(tx, caller)
     return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name)))
 
@@ -190,8 +173,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
     configured, source = caller.settings.current.media.get(kind), f"{kind}_generate"
     if configured is None:
         raise Invalid(f"There is no [media.{kind}] in the settings.")
-    own = "launched AND source_id = :source AND requester_session_key = :key ORDER BY seq DESC LIMIT 50"
-    earlier = await tasks.select(tx, own, source=source, key=caller.turn.requester_session_key)
+    earlier = await related.newest_from_source(tx, source, caller.turn.requester_session_key, 50)
     if wants_status:
         return {"tasks": [await _brief(tx, task) for task in [task for task in earlier if task.is_live] or earlier[:1]]}
     values = arguments.checked({"prompt": prompt.strip()} if prompt.strip() else {}, {"prompt": None}, source)
@@ -221,7 +203,7 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
 
 
 async def _require_room(tx: Tx, caller: Caller) -> None:
-    started = await tasks.select(tx, "parent_task_id = :id", id=caller.turn.task_id)
+    started = await related.newest_children(tx, caller.turn.task_id, MAX_STARTED_BY_A_TASK)
     if len(started) >= MAX_STARTED_BY_A_TASK:
         raise Conflict(f"One task may start {MAX_STARTED_BY_A_TASK} others. Give your final answer with what you have.")
 

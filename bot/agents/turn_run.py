@@ -18,7 +18,7 @@ from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Turn, TurnKind
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
-from ledger.tasks import attempts, files, leases, outcomes, transitions
+from ledger.tasks import attempts, files, leases, outcomes, related, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Attempt
 from ledger.tasks.outcomes import Outcome
@@ -129,7 +129,7 @@ class TurnRun:
     async def _succeed(self, tx: Tx, answer: str) -> None:
         if (text := outcomes.shown_text(tx, answer)) and await turns.is_open(tx, self._turn):
             await agent_heartbeat.reply(tx, self._turn, text)
-        has_answered = self._transcript.exact or await turns.has_spoken(tx, self._turn)
+        has_answered = self._transcript.exact or await turns.has_notices(tx, self._turn)
         await recovery.close_turn(tx, self._turn, None if has_answered else "The agent ended without an answer.")
 
     async def _end(self, tx: Tx, outcome: Outcome) -> None:
@@ -193,9 +193,7 @@ class TaskRun(TurnRun):
 
     async def _descendants_once_ended(self, heard: set[str]) -> list[Task]:
         async def unheard(tx: Tx) -> list[Task]:
-            children = await tasks.select(
-                tx, "parent_task_id = :id AND tells = 'parent' ORDER BY seq", id=self._attempt.task_id
-            )
+            children = await related.reporting_to(tx, self._attempt.task_id)
             return [child for child in children if child.task_id not in heard]
 
         if not any(child.is_live for child in await self._ledger.read(unheard)):

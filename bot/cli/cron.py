@@ -120,7 +120,7 @@ def list_jobs(as_json: AsJson = False) -> None:
     """List the cron jobs."""
 
     async def show(tx: Tx) -> None:
-        found = await jobs.select(tx)
+        found = await jobs.by_name(tx)
         if as_json:
             print_json({"jobs": [job.to_json(tx) for job in found]})
             return

@@ -15,16 +15,18 @@ import typer
 from bot.cli import common, follow
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
 from bot.operations import views
+from bot.operations.access import COMMAND_LINE
+from bot.operations.cancel import cancel
+from bot.operations.decide import decide
+from bot.operations.lookup import find_to_change
 from bot.presentation import flow_cards, phrases
 from bot.settings import arguments
 from ledger import approvals
 from ledger.database import Ledger
 from ledger.directory import People
-from ledger.errors import Conflict
-from ledger.flows import actions, engine, records, transitions
+from ledger.flows import actions, engine, records
 from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
-from ledger.tasks.lookup import EVERYTHING
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.text import one_line
@@ -153,38 +155,38 @@ def run(
     raise typer.Exit(int(with_ledger(start, settings).status is not FlowStatus.SUCCEEDED and wait))
 
 
-@app.command()
-def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
+@app.command("cancel")
+def cancel_flow(lookup: Lookup, as_json: AsJson = False) -> None:
     """Cancel a flow and its active tasks."""
 
-    async def cancel(tx: Tx, flow: Flow) -> Flow:
-        if not (flow.is_live or flow.status is FlowStatus.CANCELLED):
-            raise Conflict(f"Flow {flow.flow_id} has already ended: {flow.status}.")
-        return await transitions.cancel(tx, flow, "Cancelled by the operator.")
+    async def change(tx: Tx) -> Flow:
+        return (await cancel(tx, COMMAND_LINE, lookup, lookups.find)).require_cancelled()
 
-    _change(lookup, cancel, as_json)
+    _change(change, as_json)
 
 
-@app.command()
-def retry(lookup: Lookup, as_json: AsJson = False) -> None:
+@app.command("retry")
+def retry_flow(lookup: Lookup, as_json: AsJson = False) -> None:
     """Go on from the step at which a flow failed or was blocked."""
-    from bot.operations import retries
+    from bot.operations.retry import retry
 
     settings = common.settings()
 
-    async def retry(ledger: Ledger) -> str:
-        prepared = await retries.prepare(ledger, settings, await ledger.read(lookups.find, lookup, to_change=True))
-        flow = await ledger.write(retries.submit, prepared, Requester(created_by=SERVICE))
-        assert isinstance(flow, Flow)
-        return await ledger.read(_changed, flow, as_json)
+    async def resume(ledger: Ledger) -> str:
+        resumed = await retry(ledger, settings, COMMAND_LINE, lookup, lookups.find)
+        return await ledger.read(_changed, await ledger.read(records.get, resumed.ref), as_json)
 
-    print(with_ledger(retry, settings))
+    print(with_ledger(resume, settings))
 
 
 @app.command()
 def signal(lookup: Lookup, event: str, as_json: AsJson = False) -> None:
     """Tell a flow that an event has happened."""
-    _change(lookup, lambda tx, flow: actions.signal(tx, flow, event), as_json)
+
+    async def change(tx: Tx) -> Flow:
+        return await actions.signal(tx, await find_to_change(tx, COMMAND_LINE, lookup, lookups.find), event)
+
+    _change(change, as_json)
 
 
 @app.command()
@@ -204,20 +206,19 @@ def _id_of(person: str | None, people: People) -> str:
 
 
 def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
-    async def decide(tx: Tx) -> str:
-        name = _id_of(person, tx.people)
-        approval = await actions.find_approval(tx, lookup, name, EVERYTHING)
-        approval = await actions.decide(tx, approval, name, kind, on_behalf=name != tx.people.owner)
+    async def write(tx: Tx) -> str:
+        person_id = _id_of(person, tx.people)
+        approval = await decide(tx, person_id, lookup, kind, on_behalf=person_id != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
         return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."
 
-    print(with_ledger(lambda ledger: ledger.write(decide)))
+    print(with_ledger(lambda ledger: ledger.write(write)))
 
 
-def _change(lookup: str, change: Callable[[Tx, Flow], Awaitable[Flow]], as_json: bool) -> None:
+def _change(change: Callable[[Tx], Awaitable[Flow]], as_json: bool) -> None:
     async def write(tx: Tx) -> str:
-        return await _changed(tx, await change(tx, await lookups.find(tx, lookup, to_change=True)), as_json)
+        return await _changed(tx, await change(tx), as_json)
 
     print(with_ledger(lambda ledger: ledger.write(write)))
 

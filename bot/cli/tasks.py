@@ -14,12 +14,16 @@ import typer
 
 from bot.cli import common, follow
 from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
-from bot.errors import CommandError
 from bot.operations import task_logs, views
+from bot.operations.access import COMMAND_LINE
+from bot.operations.cancel import cancel
+from bot.operations.lookup import find_to_change
+from bot.operations.notify import set_policy
 from bot.presentation import phrases
 from ledger.database import Ledger
 from ledger.delivery import results
-from ledger.tasks import creation, files, listing, timeline, transitions
+from ledger.flows.lookup import find_task_or_flow
+from ledger.tasks import creation, files, listing, timeline
 from ledger.tasks import lookup as lookups
 from ledger.tasks.records import NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip, one_line
@@ -102,38 +106,35 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
     with_ledger(lambda ledger: ledger.read(show))
 
 
-@app.command()
-def cancel(lookup: Lookup, as_json: AsJson = False) -> None:
+@app.command("cancel")
+def cancel_task(lookup: Lookup, as_json: AsJson = False) -> None:
     """Cancel a task and its children, and stop their work."""
 
-    async def cancel(tx: Tx, task: Task) -> Task:
-        if not (task.status.is_active or task.status is Status.CANCELLED):
-            raise CommandError(f"Task {task.task_id} has already ended: {task.status.spoken}.")
-        return await transitions.cancel(tx, task, "the operator")
+    async def change(tx: Tx) -> Task:
+        return (await cancel(tx, COMMAND_LINE, lookup, lookups.find)).require_cancelled()
 
-    _change(lookup, cancel, as_json, lambda task: f"Cancelled {task.task_id} ({task.title}).")
+    _change(change, as_json, lambda task: f"Cancelled {task.task_id} ({task.title}).")
 
 
 @app.command()
 def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> None:
     """Change what a task tells: its end, every change, or nothing."""
     _change(
-        lookup,
-        lambda tx, task: transitions.set_notify_policy(tx, task, policy),
+        lambda tx: set_policy(tx, COMMAND_LINE, lookup, policy, lookups.find),
         as_json,
         lambda task: f"{task.task_id} ({task.title}) is now {task.notify_policy}.",
     )
 
 
-@app.command()
-def retry(lookup: Lookup, as_json: AsJson = False) -> None:
+@app.command("retry")
+def retry_task(lookup: Lookup, as_json: AsJson = False) -> None:
     """Start again a task that the service started. A flow's step is retried by its flow going on."""
-    from bot.operations import retries
+    from bot.operations.retry import retry
 
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
-        started = await retries.retry_as_operator(ledger, settings, lookup)
+        started = await retry(ledger, settings, COMMAND_LINE, lookup, find_task_or_flow)
         if as_json:
             print_json(started.to_json(ledger.rules().people))
         else:
@@ -146,9 +147,12 @@ def retry(lookup: Lookup, as_json: AsJson = False) -> None:
 @app.command()
 def redeliver(lookup: Lookup, as_json: AsJson = False) -> None:
     """Send a task's result again."""
+
+    async def change(tx: Tx) -> Task:
+        return await results.redeliver(tx, await find_to_change(tx, COMMAND_LINE, lookup, lookups.find))
+
     _change(
-        lookup,
-        results.redeliver,
+        change,
         as_json,
         lambda task: f"The result of {task.task_id} ({task.title}) is queued to be sent.",
     )
@@ -223,11 +227,9 @@ def wait(
     raise typer.Exit(124 if status.is_active else 0 if status is Status.SUCCEEDED else 1)
 
 
-def _change(
-    lookup: str, change: Callable[[Tx, Task], Awaitable[Task]], as_json: bool, done: Callable[[Task], str]
-) -> None:
+def _change(change: Callable[[Tx], Awaitable[Task]], as_json: bool, done: Callable[[Task], str]) -> None:
     async def write(tx: Tx) -> str:
-        task = await change(tx, await creation.continuation(tx, await lookups.find(tx, lookup, to_change=True)))
+        task = await change(tx)
         return json.dumps(task.to_json(tx.people), indent=2) if as_json else done(task)
 
     print(with_ledger(lambda ledger: ledger.write(write)))

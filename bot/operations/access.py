@@ -1,17 +1,21 @@
-"""The one check of who may do what in a chat. Typed commands and buttons both pass it, each time."""
+"""Who may see, change and start what. Every interface asks here, on each request."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from adapters.contract import Inbound
+from bot.errors import did_you_mean
+from bot.runtimes.prompts import agent_named
+from bot.settings.jobs import JobSettings
+from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address, Origin
 from ledger.directory import UNCLAIMED, People
-from ledger.errors import Forbidden
-from ledger.flows.records import Flow
+from ledger.errors import Forbidden, NotFound
 from ledger.people import chat_moves
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import Task
+from ledger.tasks.subject import Subject
+from ledger.text import one_line
 from ledger.transaction import Tx
 
 
@@ -53,7 +57,11 @@ class Actor:
     def description(self) -> str:
         return "the owner" if self.name == UNCLAIMED else self.name
 
-    def asking(self, created_by: str) -> Requester:
+    @property
+    def access(self) -> "Access":
+        return Access(self.description, self.scope, self)
+
+    def as_requester(self, created_by: str) -> Requester:
         return Requester(
             origin=Origin.of_address(self.place),
             requester=self.person_id,
@@ -61,10 +69,6 @@ class Actor:
             asked_in_chat=True,
             also_in=self.also_in,
         )
-
-    def require_control(self, subject: Task | Flow, doing: str) -> None:
-        if not (self.operator or subject.requested_by == self.person_id):
-            raise Forbidden(f"Only the requester of {subject.ref} and operators can {doing}.")
 
     def is_allowed(self, allow: Sequence[str] | None) -> bool:
         """By an `allow` of the settings, which names people and open chats. Without one, operators are."""
@@ -74,8 +78,25 @@ class Actor:
         return (self.is_listed and self.name in allow) or any(map(chats.is_open, (self.place, *self.also_in)))
 
 
+@dataclass(frozen=True)
+class Access:
+    """What a caller may see and change. With no `actor`, that is everything within `scope`."""
+
+    description: str  # Names the caller in the record, as in "Cancelled by the operator."
+    scope: Scope = EVERYTHING
+    actor: Actor | None = None  # The person in a chat who asks, or for whom an agent asks.
+
+    def require_control(self, subject: Subject, doing: str) -> None:
+        if self.actor and not (self.actor.operator or subject.requested_by == self.actor.person_id):
+            raise Forbidden(f"Only the requester of {subject.ref} and operators can {doing}.")
+
+
+COMMAND_LINE = Access("the operator")
+CONTROL_UI = Access("the owner, in the Control UI")
+
+
 async def identify(tx: Tx, inbound: Inbound) -> Actor | None:
-    """None for a stranger."""
+    """Return who sent a message, or None for a stranger."""
     place = inbound.place
     also_in = tuple(filter(None, (inbound.parent, await chat_moves.former_address(tx, place))))
     if not inbound.is_anonymous and (person := tx.people.at(inbound.sender)):
@@ -83,3 +104,20 @@ async def identify(tx: Tx, inbound: Inbound) -> Actor | None:
     if any(map(tx.people.is_open, (place, *also_in))):
         return Actor.of(tx.people, inbound.sender.chat, place, also_in)
     return None
+
+
+def jobs_for(actor: Actor, settings: SettingsProvider) -> dict[str, JobSettings]:
+    return {name: job for name, job in settings.current.jobs.items() if actor.is_allowed(job.allow)}
+
+
+def require_agent(actor: Actor, settings: SettingsProvider, name: str) -> None:
+    if not actor.is_allowed(agent_named(settings, name).allow):
+        raise Forbidden(f"You may not use the agent {name} here.")
+
+
+def require_job(actor: Actor, settings: SettingsProvider, name: str) -> None:
+    allowed = jobs_for(actor, settings)
+    if name in settings.current.jobs and name not in allowed:
+        raise Forbidden(f"You may not run {name} here.")
+    if name not in allowed:
+        raise NotFound(f"There is no job {one_line(name, 40)}.{did_you_mean(name, allowed)} /tasks run lists yours.")

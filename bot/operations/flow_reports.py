@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from bot.operations.task_reports import Body, Caller, Name, Placed, requester_of
-from ledger.flows import actions, lookup, managed, records, transitions
+from ledger.flows import actions, lookup, managed, transitions
 from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks.records import NotifyPolicy
 from ledger.transaction import Tx
@@ -45,7 +45,7 @@ class Signal(Body):
 
 async def create(tx: Tx, caller: Caller, body: CreateFlow, key: str | None) -> tuple[Flow, bool]:
     """The flow, and whether this call made it."""
-    for earlier in await records.select(tx, "created_by = :by AND idempotency_key = :key", by=caller.creator, key=key):
+    if earlier := await lookup.with_key(tx, caller.creator, key):
         return earlier, False
     asking = await requester_of(tx, caller, body, key)
     policy = body.notify_policy or (NotifyPolicy.DONE_ONLY if asking.names_a_place else NotifyPolicy.SILENT)
@@ -58,10 +58,6 @@ async def create(tx: Tx, caller: Caller, body: CreateFlow, key: str | None) -> t
 async def patch(tx: Tx, caller: Caller, name: str, body: PatchFlow) -> Flow:
     changes = {field: getattr(body, field) for field in body.model_fields_set}
     return await managed.patch(tx, await _held(tx, caller, name), body.expected_revision, changes, body.writer_id)
-
-
-async def cancel(tx: Tx, caller: Caller, name: str) -> Flow:
-    return await transitions.cancel(tx, await _held(tx, caller, name), f"Cancelled by {caller.description}.")
 
 
 async def signal(tx: Tx, caller: Caller, name: str, body: Signal) -> Flow:

@@ -3,10 +3,9 @@
 from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import CONSOLE
-from ledger.flows import records
+from ledger.flows import lookup
 from ledger.flows import transitions as flow_transitions
-from ledger.flows.plan import Plan
-from ledger.flows.records import LIVE, Flow
+from ledger.flows.records import Flow
 from ledger.people import chat_moves
 from ledger.tasks import attempts, ownership, transitions
 from ledger.tasks import records as tasks
@@ -20,8 +19,8 @@ async def cancel_what_is_forbidden(tx: Tx, settings: SettingsProvider) -> None:
         task = await tasks.get(tx, attempt.task_id)
         if reason := await _objection(tx, settings, task, attempt.command.job if attempt.command else None):
             await transitions.end(tx, task, Outcome(Status.CANCELLED, error=reason))
-    for flow in await records.select(tx, f"{LIVE} AND status = 'queued'"):
-        job = Plan.from_json(flow.plan_json).job if flow.plan_json and flow.is_readable else None
+    for flow in await lookup.queued(tx):
+        job = plan.job if (plan := flow.plan) else None
         if reason := await _objection(tx, settings, flow, job):
             await flow_transitions.cancel(tx, flow, reason)
 

@@ -1,6 +1,7 @@
 """What the command line and the HTTP API both answer."""
 
 import io
+import re
 import socket
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,15 +9,18 @@ from typing import IO, Any
 
 from bot.processes import is_alive
 from ledger import approvals, nodes
+from ledger.flows import records
 from ledger.flows.records import Flow
 from ledger.nodes import NodeStatus
 from ledger.scrubbing import Scrubber
 from ledger.tasks import files, timeline
-from ledger.tasks import records as tasks
 from ledger.tasks.listing import Counts
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
+
+# Half a line may hold half a secret, which could not be masked. A very long line loses only its first 16 KiB.
+_PARTIAL_LINE = re.compile(rb"\A(?:[^\n]{0,16384}\n|[^\n]{16384}[\x80-\xbf]*)")
 
 
 async def task_in_full(tx: Tx, task: Task, *, with_addresses: bool = True) -> dict[str, Any]:
@@ -30,9 +34,7 @@ async def task_in_full(tx: Tx, task: Task, *, with_addresses: bool = True) -> di
 
 
 async def flow_in_full(tx: Tx, flow: Flow, scope: Scope = EVERYTHING) -> dict[str, Any]:
-    own = await tasks.select(
-        tx, f"parent_flow_id = :id AND {scope.on_tasks} ORDER BY created_at, seq", id=flow.flow_id, **scope.params
-    )
+    own = await records.tasks_of(tx, flow, scope)
     counts = Counts.of((task.status, task.runtime, 1) for task in own)
     return flow.to_json(tx.people) | {
         "tasks": [task.to_json(tx.people) for task in own],
@@ -49,7 +51,7 @@ async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
     last_chunks = range(max(0, file.size - limit) // files.CHUNK_BYTES, file.chunks)
     end = b"".join([await files.chunk(tx, file, position) for position in last_chunks])[-limit:]
     if is_cut := file.size > limit:
-        end = end.partition(b"\n")[2]  # Half a line may hold half a secret, which could not be recognised.
+        end = _PARTIAL_LINE.sub(b"", end)
     return "".join(readable(io.BytesIO(end), tx.scrub)), is_cut
 
 
@@ -70,6 +72,6 @@ async def running_service(tx: Tx) -> NodeStatus | None:
     """The nearest node, with each account as the node that holds it sees it."""
     services = await running_services(tx)
     seen = [health for service in services for health in service.accounts]
-    held = [health for health in seen if health.state != nodes.STANDBY]
+    held = [health for health in seen if health.state != nodes.AccountState.STANDBY]
     by_account = {(health.channel, health.account): health for health in seen + held}
     return replace(services[0], accounts=tuple(by_account.values())) if services else None

@@ -3,8 +3,9 @@
 from adapters.contract import Button, Card, Entry, Tone
 from bot.presentation import cards, phrases
 from bot.presentation.phrases import joined
-from ledger.flows.plan import Plan, Step
+from ledger.flows import steps
 from ledger.flows.records import Flow, FlowStatus
+from ledger.flows.steps import StepProgress
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
 from ledger.text import clip, one_line
@@ -50,11 +51,8 @@ def entry(flow: Flow, now: int) -> Entry:
 
 async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
     """The live card. With its outcome, it is the flow's details."""
-    lines = (
-        await _step_lines(tx, flow)
-        if flow.plan_json and flow.is_readable
-        else [entry(flow, tx.now).note if flow.is_live else ""]
-    )
+    progress = steps.progress_of(flow)
+    lines = await _step_lines(tx, flow, progress) if progress else [entry(flow, tx.now).note if flow.is_live else ""]
     buttons: list[Button] = (
         [cards.task_button("Cancel", "ask-cancel", flow.flow_id, danger=True)] if flow.is_live else []
     )
@@ -69,29 +67,27 @@ async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
     )
 
 
-async def _step_lines(tx: Tx, flow: Flow) -> list[str]:
-    steps = Plan.from_json(flow.plan_json or "").steps
-    done = sum(bool(record.get("done")) for record in flow.state["steps"].values())
-    first = max(0, min(done - _STEPS_SHOWN // 2, len(steps) - _STEPS_SHOWN))
-    lines = [await _step_line(tx, flow, step) for step in steps[first : first + _STEPS_SHOWN]]
-    later = len(steps) - first - len(lines)
+async def _step_lines(tx: Tx, flow: Flow, progress: list[StepProgress]) -> list[str]:
+    done = sum(step.is_done for step in progress)
+    first = max(0, min(done - _STEPS_SHOWN // 2, len(progress) - _STEPS_SHOWN))
+    lines = [await _step_line(tx, flow, step) for step in progress[first : first + _STEPS_SHOWN]]
+    later = len(progress) - first - len(lines)
     return [f"… {first} done" if first else "", *lines, f"… {later} more" if later else ""]
 
 
-async def _step_line(tx: Tx, flow: Flow, step: Step) -> str:
-    record = flow.state["steps"].get(step.id, {})
-    if step.skipped:
+async def _step_line(tx: Tx, flow: Flow, step: StepProgress) -> str:
+    if step.status == steps.SKIPPED:
         return f"➖ {step.id}: skipped"
-    if record.get("done"):
-        icon, note = phrases.ICONS[Status.SUCCEEDED], record.get("verdict", "")
-    elif step.id != flow.current_step:
+    if step.is_done:
+        icon, note = phrases.ICONS[Status.SUCCEEDED], step.verdict
+    elif step.status == steps.PENDING:
         icon, note = "▫️", ""
-    elif flow.status is FlowStatus.RUNNING and "taskId" in record:
-        task = await tasks.get(tx, record["taskId"])
+    elif step.status == FlowStatus.RUNNING and step.task_id:
+        task = await tasks.get(tx, step.task_id)
         icon, note = (
             _look(flow)[0],
             joined(f"{task.percent}%" if task.percent is not None else "", phrases.latest_word(task)),
         )
     else:
-        icon, note = _look(flow)[0], record.get("verdict") or what_it_waits_for(flow, tx.now)
+        icon, note = _look(flow)[0], step.verdict or what_it_waits_for(flow, tx.now)
     return f"{icon} {step.id}" + (f": {one_line(note, 110)}" if note else "")

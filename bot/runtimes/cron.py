@@ -17,7 +17,7 @@ from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import direct_session
 from ledger.errors import Conflict, Invalid, NotFound
-from ledger.flows import engine, records
+from ledger.flows import engine, lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
 from ledger.tasks import creation, transitions
@@ -98,8 +98,7 @@ async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
 
 
 async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
-    of_this_job = "EXISTS (SELECT 1 FROM task_runs WHERE task_id = source_task_id AND source_id = :job)"
-    for flow in await records.select(tx, f"{records.LIVE} AND status = 'blocked' AND {of_this_job}", job=job.job_id):
+    for flow in await lookup.blocked_for_cron_job(tx, job.job_id):
         await flow_transitions.cancel(tx, flow, reason)
 
 

@@ -79,3 +79,7 @@ async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
 def _title(name: str, values: dict[str, str]) -> str:
     shown = environment.shown(values)
     return " ".join([name, *(f"{key}={' '.join(value.split())}" for key, value in shown.items() if value)])
+
+
+def describe_params(job: JobSettings) -> str:
+    return " ".join(f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())

@@ -12,7 +12,7 @@ from bot.errors import CommandError
 from bot.loops import log_failure
 from ledger.database import Ledger
 from ledger.errors import Unavailable
-from ledger.store.base import HELD_FOR_SECONDS
+from ledger.timing import HELD_FOR_SECONDS
 
 SCHEDULER = "scheduler"
 _LAPSE_SECONDS = HELD_FOR_SECONDS - 1  # Early, so that a node has let go by the time another can take over.

@@ -6,6 +6,8 @@ from fastapi import Path, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import flow_reports, views
+from bot.operations.access import Access
+from bot.operations.cancel import cancel
 from bot.operations.task_reports import Body, Caller
 from bot.web import responses
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
@@ -69,7 +71,8 @@ async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body:
 
 @router.post("/{lookup}/cancel", responses=answering(responses.Flow))
 async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    return await _answer(ledger, caller, await ledger.write(flow_reports.cancel, caller, lookup))
+    cancellation = await ledger.write(cancel, Access(caller.description, caller.scope), lookup, lookups.find)
+    return await _answer(ledger, caller, cancellation.subject)
 
 
 @router.post("/{lookup}/signal", responses=answering(responses.Flow))

@@ -55,6 +55,20 @@ async def bound_to(tx: Tx, chat_key: str) -> AgentSession | None:
     return next(iter(await select(tx, "bound_to = :key", key=chat_key)), None)
 
 
+async def with_keys(tx: Tx, keys: list[str]) -> list[AgentSession]:
+    return await select(tx, "session_key IN :keys", keys=keys)
+
+
+async def process_marks(tx: Tx) -> list[str]:
+    """Return the marks of the agent processes that were started on this node."""
+    marked = "SELECT process_mark FROM agent_sessions WHERE process_mark IS NOT NULL AND node = :node"
+    return await tx.column(marked, node=tx.node)
+
+
+async def forget_process(tx: Tx, mark: str) -> None:
+    await tx.update("agent_sessions", {"process_mark": mark}, process_mark=None)
+
+
 async def ensure(tx: Tx, session_key: str, agent: str, kind: SessionKind, depth: int = 0) -> AgentSession:
     await tx.insert_new(
         "agent_sessions", session_key=session_key, agent=agent, kind=kind, depth=depth, updated_at=tx.now

@@ -78,7 +78,7 @@ async def add(
     also_in: tuple[Address, ...] = (),
     task_id: str | None = None,
 ) -> Turn:
-    if kind is TurnKind.CHAT and len(await select(tx, f"{OPEN} AND session_key = :key", key=session_key)) > MAX_WAITING:
+    if kind is TurnKind.CHAT and len(await open_in(tx, session_key)) > MAX_WAITING:
         raise Conflict(f"{MAX_WAITING} messages are already waiting for the agent here, so this one was not taken.")
     row = await tx.insert(
         "agent_turns",
@@ -104,6 +104,10 @@ async def next_up(tx: Tx) -> list[Turn]:
     )
 
 
+async def open_in(tx: Tx, session_key: str | None) -> list[Turn]:
+    return await select(tx, f"{OPEN} AND session_key = :key", key=session_key)
+
+
 async def running_in(tx: Tx, session_key: str) -> Turn | None:
     return next(iter(await select(tx, f"{OPEN} AND state = 'running' AND session_key = :key", key=session_key)), None)
 
@@ -126,7 +130,8 @@ async def chats_around(tx: Tx, chat_key: str) -> tuple[Address, ...]:
     return latest[0].also_in if latest else ()
 
 
-async def has_spoken(tx: Tx, turn: Turn) -> bool:
+async def has_notices(tx: Tx, turn: Turn) -> bool:
+    """Whether a chat turn has posted anything, or a heartbeat was given events."""
     return bool(await notices.select(tx, "turn_id = :id LIMIT 1", id=turn.id))
 
 

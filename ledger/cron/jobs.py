@@ -107,8 +107,16 @@ def _from_row(row: Row) -> CronJob:
     )
 
 
-async def select(tx: Tx, condition: str = "TRUE ORDER BY name", /, **params: Any) -> list[CronJob]:
+async def select(tx: Tx, condition: str, /, **params: Any) -> list[CronJob]:
     return [_from_row(row) for row in await tx.rows(f"SELECT * FROM cron_jobs WHERE {condition}", **params)]
+
+
+async def by_name(tx: Tx) -> list[CronJob]:
+    return await select(tx, "TRUE ORDER BY name")
+
+
+async def page(tx: Tx, after_name: str, limit: int) -> list[CronJob]:
+    return await select(tx, f"name > :after ORDER BY name LIMIT {limit}", after=after_name)
 
 
 async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
@@ -117,7 +125,7 @@ async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
 
 async def find(tx: Tx, lookup: str) -> CronJob:
     lookup = one_line(tx.scrub(lookup), 200)
-    for job in await select(tx):
+    for job in await by_name(tx):
         if lookup.casefold() in (job.job_id, job.name.casefold()):
             return job
     raise NotFound(f"There is no cron job {lookup}. `taskbell cron list` shows them.")
@@ -128,7 +136,7 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
     job = replace(job, name=one_line(tx.scrub(job.name), 200))
     if not job.name:
         raise Invalid("A cron job needs a name.")
-    if any(other.name.casefold() == job.name.casefold() and other.job_id != job.job_id for other in await select(tx)):
+    if any(other.name.casefold() == job.name.casefold() and other.job_id != job.job_id for other in await by_name(tx)):
         raise Conflict(f"There is already a cron job named {job.name}. Change it with `taskbell cron edit`.")
     before = await with_id(tx, job.job_id)
     if before is None or job.schedule != before.schedule or job.enabled > before.enabled:

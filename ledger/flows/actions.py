@@ -1,6 +1,5 @@
 """What people and the clock do to a flow, whoever drives it."""
 
-import json
 from typing import Any
 
 from ledger import approvals
@@ -13,10 +12,8 @@ from ledger.transaction import Tx
 
 
 async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
-    if flow.plan_json and flow.is_readable:
-        awaited = [
-            step["wait"]["event"] for step in json.loads(flow.plan_json)["steps"] if (step["wait"] or {}).get("event")
-        ]
+    if plan := flow.plan:
+        awaited = [step.wait.event for step in plan.steps if step.wait and step.wait.event]
         if event not in awaited:
             raise Invalid(
                 f"Flow {flow.flow_id} never waits for that. It waits for: {', '.join(awaited) or 'no event'}."

@@ -66,9 +66,8 @@ async def advance(tx: Tx, flow: Flow) -> Flow:
     if flow.cancel_requested_at:
         return await transitions.cancel(tx, flow, flow.error or "Cancelled.")
     await records.wake(tx, flow.flow_id, None)
-    if not (flow.is_live and flow.is_readable and flow.plan_json) or flow.status is FlowStatus.BLOCKED:
-        return flow
-    return await _Move(tx, flow, Plan.from_json(flow.plan_json)).make()
+    plan = flow.plan if flow.is_live and flow.status is not FlowStatus.BLOCKED else None
+    return await _Move(tx, flow, plan).make() if plan else flow
 
 
 async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:

@@ -90,3 +90,25 @@ async def idle_on_board(tx: Tx, key: str) -> list[Flow]:
     """The session's live flows that no active task stands for."""
     condition = f"{_OWNED} AND {LIVE} AND sync_mode = 'managed' AND NOT {HAS_ACTIVE_TASK} {NEWEST_FIRST} LIMIT 100"
     return await records.select(tx, condition, key=key, board=board_key(key))
+
+
+async def with_key(tx: Tx, created_by: str, idempotency_key: str | None) -> Flow | None:
+    """Return the flow that this caller already made with this key."""
+    found = await records.select(tx, "created_by = :by AND idempotency_key = :key", by=created_by, key=idempotency_key)
+    return next(iter(found), None)
+
+
+async def queued(tx: Tx) -> list[Flow]:
+    return await records.select(tx, f"{LIVE} AND status = 'queued'")
+
+
+async def blocked_for_cron_job(tx: Tx, job_id: str) -> list[Flow]:
+    of_this_job = "EXISTS (SELECT 1 FROM task_runs WHERE task_id = source_task_id AND source_id = :job)"
+    return await records.select(tx, f"{LIVE} AND status = 'blocked' AND {of_this_job}", job=job_id)
+
+
+async def step_flow_of(tx: Tx, task: Task) -> Flow | None:
+    """Return the step file's flow that a task is a step of, or that does a cron run's work."""
+    related = "flow_id = :flow OR (source_task_id = :task AND status <> 'cancelled')"
+    found = await records.select(tx, related, flow=task.parent_flow_id, task=task.task_id)
+    return next((flow for flow in found if flow.runs_steps), None)

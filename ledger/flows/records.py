@@ -8,8 +8,10 @@ from typing import Any
 from ledger.addresses import Origin
 from ledger.directory import UNCLAIMED, People
 from ledger.errors import NotFound
+from ledger.flows.plan import Plan
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
+from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import TITLE_WIDTH, NotifyPolicy
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -88,6 +90,10 @@ class Flow:
         return self.flow_id
 
     @property
+    def noun(self) -> str:
+        return "flow"
+
+    @property
     def is_live(self) -> bool:
         return self.status.is_live
 
@@ -110,6 +116,11 @@ class Flow:
     @property
     def is_readable(self) -> bool:
         return all(is_json(getattr(self, column)) for column in JSON_COLUMNS)
+
+    @property
+    def plan(self) -> Plan | None:
+        """None if an outside controller drives the flow, or if its JSON is damaged."""
+        return Plan.from_json(self.plan_json) if self.plan_json and self.is_readable else None
 
     @property
     def state(self) -> Any:
@@ -215,5 +226,6 @@ async def wake(tx: Tx, flow_id: str, at: int | None) -> None:
     await tx.update("flow_runs", {"flow_id": flow_id}, wake_at=at)
 
 
-async def tasks_of(tx: Tx, flow: Flow) -> list[tasks.Task]:
-    return await tasks.select(tx, "parent_flow_id = :id ORDER BY created_at, seq", id=flow.flow_id)
+async def tasks_of(tx: Tx, flow: Flow, scope: Scope = EVERYTHING) -> list[tasks.Task]:
+    own = f"parent_flow_id = :id AND {scope.on_tasks} ORDER BY created_at, seq"
+    return await tasks.select(tx, own, id=flow.flow_id, **scope.params)

@@ -9,6 +9,7 @@ import json
 from ledger.cron import runs as cron_runs
 from ledger.cron import watches
 from ledger.flows import records
+from ledger.flows.plan import Plan
 from ledger.flows.records import LIVE, Flow
 from ledger.tasks.records import ACTIVE
 from ledger.timing import DAY, SECOND
@@ -55,8 +56,8 @@ async def _end_delays(tx: Tx, future: int) -> None:
 async def _rewind(tx: Tx, future: int) -> None:
     """Nothing has happened in the future, so such an instant becomes the present, and its timers move with it."""
     for flow in await records.select(tx, f"{LIVE} AND updated_at > :future AND wake_at IS NOT NULL", future=future):
-        if flow.plan_json and flow.is_readable:
-            await _restart_timers(tx, flow)
+        if plan := flow.plan:
+            await _restart_timers(tx, flow, plan)
     task_times = _not_after_now("created_at", "started_at", "ended_at", "last_event_at", "progress_at")
     flow_times = _not_after_now("created_at", "updated_at", "ended_at", "cancel_requested_at")
     began_at = "coalesce(started_at, created_at)"
@@ -73,15 +74,15 @@ async def _rewind(tx: Tx, future: int) -> None:
     await watches.rewind(tx, future)
 
 
-async def _restart_timers(tx: Tx, flow: Flow) -> None:
+async def _restart_timers(tx: Tx, flow: Flow, plan: Plan) -> None:
     """No timer of a step file has longer to go than its whole duration. The flow is woken to act on that."""
-    plan, state = json.loads(flow.plan_json or "{}"), flow.state
-    if "deadlineAt" in state:
-        state["deadlineAt"] = min(state["deadlineAt"], tx.now + plan["timeout"])
-    for step in plan["steps"]:
-        record = state["steps"].get(step["id"], {})
-        if "until" in record:
-            record["until"] = min(record["until"], tx.now + step["wait"]["duration"])
+    state = flow.state
+    if "deadlineAt" in state and plan.timeout:
+        state["deadlineAt"] = min(state["deadlineAt"], tx.now + plan.timeout)
+    for step in plan.steps:
+        record = state["steps"].get(step.id, {})
+        if "until" in record and step.wait and step.wait.duration:
+            record["until"] = min(record["until"], tx.now + step.wait.duration)
     await records.update(tx, flow, state_json=json.dumps(state), wake_at=tx.now)
 
 

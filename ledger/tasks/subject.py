@@ -31,6 +31,10 @@ class Subject(Requested, Protocol):
         """Its id."""
 
     @property
+    def noun(self) -> str:
+        """`task` or `flow`."""
+
+    @property
     def title(self) -> str: ...
 
     @property
@@ -44,3 +48,7 @@ class Subject(Requested, Protocol):
 
     @property
     def imported(self) -> bool: ...
+
+
+def named(subject: Subject) -> str:
+    return f"{subject.title} ({subject.ref})"

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from bot.operations import retries
+from bot.operations import retry
+from bot.operations.access import COMMAND_LINE
 from bot.runtimes import cron
 from ledger.addresses import Origin
 from ledger.cron import jobs, watches
@@ -13,6 +14,7 @@ from ledger.cron.schedule import Schedule
 from ledger.delivery import question_copies
 from ledger.errors import Conflict
 from ledger.flows import records
+from ledger.flows.lookup import find_task_or_flow
 from ledger.maintenance import sweep
 from ledger.tasks import attempts, transitions
 from ledger.tasks import records as tasks
@@ -153,8 +155,8 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
         "Step b: It broke.",
         [("failed", 60)],
     )
-    flow = await ledger.read(retries.what_to_retry, await ledger.read(tasks.get, notice.task_id))
-    await retries.retry_as_operator(ledger, simulator.settings, flow.ref)
+    flow = await ledger.read(retry.what_to_retry, await ledger.read(tasks.get, notice.task_id))
+    await retry.retry(ledger, simulator.settings, COMMAND_LINE, flow.ref, find_task_or_flow)
     assert await simulator.run_next() == "b"
     assert (await simulator.fresh(flow)).status == (await ledger.notices())[-1].facts.status == "succeeded"
     assert [(each.address, "works again" in each.facts.remark) for each in await ledger.notices()] == [
@@ -163,15 +165,15 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     ]
     assert await slots(ledger, job) == [("failed", 60), ("succeeded", None)]
     with pytest.raises(Conflict, match="already retried"):
-        old = await ledger.read(retries.what_to_retry, await ledger.read(tasks.get, notice.task_id))
-        await retries.retry_as_operator(ledger, simulator.settings, old.ref)
+        old = await ledger.read(retry.what_to_retry, await ledger.read(tasks.get, notice.task_id))
+        await retry.retry(ledger, simulator.settings, COMMAND_LINE, old.ref, find_task_or_flow)
 
 
 async def test_a_retry_needs_the_rights_for_what_the_job_is_now(ledger, simulator):
     job = await add(ledger)
     run = await ledger.write(cron.run_now, await cron.prepare(simulator.settings, job))
     await ledger.write(jobs.save, replace(job, payload=Payload(PayloadKind.JOB, "deploy", "/"), requested_by="ana"))
-    assert await ledger.read(retries.rights_for, run) == retries.Rights("deploy", None, "ana")
+    assert await ledger.read(retry.rights_for, run) == retry.Rights("deploy", None, "ana")
 
 
 async def test_a_job_never_stops_working_in_silence(ledger, simulator):

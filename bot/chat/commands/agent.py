@@ -3,26 +3,24 @@
 import re
 
 from adapters.contract import Inbound, Reply
+from adapters.registry import abilities_of
 from bot.chat.commands.request import Request, say
-from bot.chat.commands.run import require_agent, started
-from bot.operations.access import Actor
+from bot.chat.commands.run import started
+from bot.operations.access import Actor, require_agent
 from bot.runtimes import prompts
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
 from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents.sessions import AgentSession
 from ledger.delivery import messages
-from ledger.directory import board_key
 from ledger.errors import Invalid
 from ledger.scrubbing import printable
-from ledger.tasks import records as tasks
+from ledger.tasks import related
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import MAIN, SERVICE, Runtime, Task
 from ledger.text import plural
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
-
-_NO_TEXT = "Discord does not show me that message. Mention me in it: pick the bot from the list, not its role."
 
 
 async def ask(tx: Tx, request: Request) -> Reply:
@@ -32,7 +30,7 @@ async def ask(tx: Tx, request: Request) -> Reply:
     require_agent(request.actor, request.settings, agent)
     if not found[2]:
         raise Invalid("Write it as: /tasks ask [agent=NAME] TEXT")
-    new = NewTask(found[2], request.actor.asking(SERVICE), runtime=Runtime.ACP, agent_id=agent)
+    new = NewTask(found[2], request.actor.as_requester(SERVICE), runtime=Runtime.ACP, agent_id=agent)
     return started(f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.actor.also_in))
 
 
@@ -60,7 +58,7 @@ async def stop(tx: Tx, request: Request) -> Reply:
 async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
     """An ordinary message. It is for an agent if it answers that agent's result, or is in its thread, or is to us."""
     text = printable(inbound.text).strip()
-    answered = await _answered_task(tx, inbound) or await _asked_in_slack_thread(tx, actor)
+    answered = await _answered_task(tx, inbound) or await _last_asked_in_thread(tx, actor)
     session = await (
         sessions.find(tx, answered.child_session_key) if answered else sessions.bound_to(tx, actor.session_key)
     )
@@ -72,11 +70,11 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
     if not actor.is_allowed(agent.allow):
         return say("You may not talk to this agent here.") if inbound.is_to_bot else None
     if not text:
-        return say(_NO_TEXT) if inbound.is_text_withheld else None
+        return say(abilities_of(inbound.place.channel).withheld_text_hint) if inbound.is_text_withheld else None
     if session and answered:
         return await _continue(tx, settings, actor, session, answered, text)
     key = (session or await sessions.ensure(tx, actor.session_key, MAIN, sessions.SessionKind.CHAT)).session_key
-    ahead = await turns.select(tx, f"{turns.OPEN} AND session_key = :key", key=key)
+    ahead = await turns.open_in(tx, key)
     said = text if actor.place.is_direct else f"{actor.description} says: {text}"
     await turns.add(
         tx,
@@ -94,23 +92,16 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
     return None
 
 
-async def _asked_in_slack_thread(tx: Tx, actor: Actor) -> Task | None:
-    """Slack has no reply to one message of a thread, so a thread goes on with what its speaker last asked there."""
+async def _last_asked_in_thread(tx: Tx, actor: Actor) -> Task | None:
+    """Return the task that a message in a thread continues, on platforms with no reply to one message of it."""
     place = actor.place
-    if place.channel != "slack" or not place.thread or await sessions.bound_to(tx, actor.session_key):
+    if (
+        abilities_of(place.channel).replies_in_threads
+        or not place.thread
+        or await sessions.bound_to(tx, actor.session_key)
+    ):
         return None
-    asked = await tasks.select(
-        tx,
-        """board_key = :board AND origin_to = :to AND origin_thread_id = :thread AND requested_by = :name
-           AND runtime = 'acp' AND launched AND asked_in_chat
-           AND NOT EXISTS (SELECT 1 FROM agent_started WHERE ref = task_runs.task_id)
-           ORDER BY created_at DESC, seq DESC LIMIT 1""",
-        board=board_key(actor.session_key),
-        to=place.to,
-        thread=place.thread,
-        name=actor.person_id,
-    )
-    return asked[0] if asked else None
+    return await related.last_asked_in_thread(tx, place, actor.session_key, actor.person_id)
 
 
 async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
@@ -118,18 +109,19 @@ async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
     for message in await briefing.posted_as(tx, inbound.place, inbound.reply_to):
         told = await messages.notices_in(tx, message)
         if message.kind is messages.MessageKind.TEXT and len(told) == 1 and told[0].facts.status and not told[0].reply:
-            for task in await tasks.select(tx, "task_id = :id AND runtime = 'acp' AND launched", id=told[0].task_id):
-                return task
+            for task in await related.with_ids(tx, [told[0].task_id]):
+                if task.runtime is Runtime.ACP and task.launched:
+                    return task
     return None
 
 
 async def _continue(
     tx: Tx, settings: SettingsProvider, actor: Actor, session: AgentSession, answered: Task, text: str
 ) -> Reply:
-    actor.require_control(answered, "continue its session")
+    actor.access.require_control(answered, "continue its session")
     new = NewTask(
         text,
-        actor.asking(SERVICE),
+        actor.as_requester(SERVICE),
         runtime=Runtime.ACP,
         agent_id=session.agent,
         source_id=answered.task_id,

@@ -7,13 +7,13 @@ from adapters.contract import Card, Reply, Suggestion
 from bot.chat.commands import agent, control, run, show
 from bot.chat.commands.request import Action, PreparedAction, Request
 from bot.errors import did_you_mean
-from bot.operations.access import Actor
+from bot.operations.access import Actor, jobs_for
 from bot.settings.provider import SettingsProvider
 from ledger.errors import Invalid
 from ledger.flows import lookup
-from ledger.flows.records import Flow
 from ledger.tasks import listing
-from ledger.tasks.records import NotifyPolicy, Task
+from ledger.tasks.records import NotifyPolicy
+from ledger.tasks.subject import Subject
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -32,12 +32,12 @@ async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Seque
     """Complete the last word."""
     *before, typed = (word.lower() for word in words)
     wanted = ACTIONS[before[0]].arguments.split()[len(before) - 1 :] if before and before[0] in ACTIONS else []
-    jobs = run.jobs_for(actor, settings)
+    jobs = jobs_for(actor, settings)
     if not before:
         choices = [Suggestion(f"{name}: {action.summary}", name) for name, action in ACTIONS.items() if action.summary]
     elif wanted[:1] == ["ID"]:
         key = actor.session_key
-        shown: list[Task | Flow] = [*await lookup.idle_on_board(tx, key), *(await listing.board(tx, key)).shown]
+        shown: list[Subject] = [*await lookup.idle_on_board(tx, key), *(await listing.board(tx, key)).shown]
         choices = [Suggestion(f"{subject.ref} · {subject.title}", subject.ref) for subject in shown]
     else:
         values = list(NotifyPolicy) if wanted[:1] == ["POLICY"] else list(jobs) if before == ["run"] else []
@@ -66,10 +66,10 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "ask": Action(agent.ask, "[agent=NAME] TEXT", "give an agent a task", writes=True),
     "stop": Action(agent.stop, summary="end the agent's present answer", writes=True),
     "release": Action(agent.release, summary="unbind an agent from this thread", writes=True),
-    "cancel": Action(control.cancel, "ID", "stop a task or flow", writes=True),
+    "cancel": Action(control.cancel_now, "ID", "stop a task or flow", writes=True),
     "retry": PreparedAction(run.retry, "ID", "start it again"),
-    "approve": Action(partial(control.decide, kind="approve"), "ID", "let it go on", writes=True),
-    "reject": Action(partial(control.decide, kind="reject"), "ID", "refuse to", writes=True),
+    "approve": Action(partial(control.answer_question, kind="approve"), "ID", "let it go on", writes=True),
+    "reject": Action(partial(control.answer_question, kind="reject"), "ID", "refuse to", writes=True),
     "notify": Action(control.notify, "ID POLICY", "change what it tells you", writes=True),
     "log": Action(show.log, "ID", "its log, sent to you alone"),
     "here": Action(show.here, summary="this chat's address"),

@@ -7,9 +7,6 @@ from adapters.contract import Card, Reply
 from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
-from ledger.flows import lookup
-from ledger.flows.records import Flow
-from ledger.tasks import creation
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
@@ -60,12 +57,3 @@ class PreparedAction:
 
 def say(text: str, *, replaces_pressed: bool = False) -> Reply:
     return Reply(Card(text=text), replaces_pressed)
-
-
-def named(subject: Task | Flow) -> str:
-    return f"{subject.title} ({subject.ref})"
-
-
-async def subject_of(tx: Tx, request: Request, *, to_change: bool = False) -> Task | Flow:
-    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope, to_change=to_change)
-    return await creation.continuation(tx, subject) if to_change and isinstance(subject, Task) else subject

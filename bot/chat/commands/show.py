@@ -1,13 +1,14 @@
 """The actions that change nothing."""
 
 from adapters.contract import Card, Entry, Reply
-from bot.chat.commands.request import Answer, LogWanted, Request, named, say, subject_of
+from bot.chat.commands.request import Answer, LogWanted, Request, say
 from bot.presentation import cards, flow_cards
 from ledger.agents import turns
 from ledger.flows import lookup, records
 from ledger.flows.records import Flow
 from ledger.tasks import files, listing
 from ledger.tasks.listing import Board
+from ledger.tasks.subject import named
 from ledger.text import plural
 from ledger.transaction import Tx
 
@@ -32,7 +33,7 @@ async def status(tx: Tx, request: Request) -> Reply:
 
 
 async def show(tx: Tx, request: Request) -> Reply:
-    subject = await subject_of(tx, request)
+    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
     if isinstance(subject, Flow):
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
     return Reply(cards.details(subject, await files.attachments(tx, subject.task_id), tx.people, tx.now))
@@ -40,8 +41,8 @@ async def show(tx: Tx, request: Request) -> Reply:
 
 async def log(tx: Tx, request: Request) -> Answer:
     """A flow's log is that of its latest task."""
-    subject = await subject_of(tx, request)
-    request.actor.require_control(subject, "read its log")
+    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
+    request.actor.access.require_control(subject, "read its log")
     found = await records.tasks_of(tx, subject) if isinstance(subject, Flow) else [subject]
     return LogWanted(found[-1]) if found else say(f"{named(subject)} has run no task yet.")
 

@@ -19,7 +19,7 @@ router = APIRouter()
 
 @router.get("/cron")
 async def list_cron_jobs(request: Request, ledger: TheLedger, after: str = "") -> Response:
-    found = await ledger.read(jobs.select, f"name > :after ORDER BY name LIMIT {ONE_MORE}", after=printable(after))
+    found = await ledger.read(jobs.page, printable(after), ONE_MORE)
     shown = found[:PAGE_SIZE]
     return render(
         request,

@@ -16,9 +16,7 @@ from ledger.delivery import results, system_events
 from ledger.errors import Invalid
 from ledger.people import last_routes
 from ledger.scrubbing import printable
-from ledger.tasks import files, listing, lookup, outcomes, timeline
-from ledger.tasks import records as tasks
-from ledger.tasks.lookup import NEWEST_FIRST
+from ledger.tasks import files, listing, lookup, outcomes, related, timeline
 from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
 
@@ -87,7 +85,7 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         route=await ledger.read(last_routes.last_route, stored),
         events=events[:PAGE_SIZE],
         has_more_events=len(events) > PAGE_SIZE,
-        runs_in_it=await ledger.read(tasks.select, f"child_session_key = :key {NEWEST_FIRST} LIMIT 10", key=stored),
+        runs_in_it=await ledger.read(related.newest_run_in, stored, 10),
         lists=await ledger.read(_lists, listing.Filter(session=key)),
         questions=await ledger.read(questions.of, await ledger.read(approvals.of_chat, stored)),
     )
@@ -124,6 +122,6 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
         "is_log_cut": is_cut,
         "events": await timeline.of(tx, task.task_id),
         "attachments": await files.attachments(tx, task.task_id),
-        "children": Page(await tasks.select(tx, f"parent_task_id = :id {NEWEST_FIRST} LIMIT {ONE_MORE}", id=task.ref)),
+        "children": Page(await related.newest_children(tx, task.task_id, ONE_MORE)),
         "questions": await questions.of(tx, await approvals.of_tasks(tx, [task.task_id])),
     }

@@ -1,36 +1,30 @@
-"""Start again what the service itself started: prepare it outside any transaction, and then submit it in one."""
+"""Retry a task or flow that the service started: prepare it outside any transaction, then submit it in one."""
 
 import asyncio
 from dataclasses import dataclass, replace
 
+from bot.operations.access import Access, require_agent, require_job
+from bot.operations.lookup import Finder, find_to_change
 from bot.runtimes import cron, jobs
 from bot.settings.provider import SettingsProvider
 from ledger.cron import jobs as cron_jobs
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.database import Ledger
-from ledger.errors import Conflict
-from ledger.flows import engine, records
-from ledger.flows.lookup import find_task_or_flow
+from ledger.errors import Conflict, Forbidden
+from ledger.flows import engine, lookup, records
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
-from ledger.tasks import attempts, creation, timeline
+from ledger.tasks import attempts, creation, related, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, ResultRecipient, Runtime, Task
+from ledger.tasks.subject import named
 from ledger.transaction import Tx
 
 
 async def what_to_retry(tx: Tx, subject: Task | Flow) -> Task | Flow:
-    """A step, or a cron run that was a flow, is retried by its flow going on. Finished steps then stay finished."""
-    if isinstance(subject, Flow):
-        return subject
-    found = await records.select(
-        tx,
-        "flow_id = :flow OR (source_task_id = :task AND status <> 'cancelled')",
-        flow=subject.parent_flow_id,
-        task=subject.task_id,
-    )
-    return next((flow for flow in found if flow.runs_steps), subject)
+    """Return the flow for a step or for a cron run that was a flow, so that finished steps stay finished."""
+    return (await lookup.step_flow_of(tx, subject) if isinstance(subject, Task) else None) or subject
 
 
 @dataclass(frozen=True)
@@ -44,9 +38,9 @@ class Rights:
 
 async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
     if isinstance(subject, Flow):
-        return Rights(Plan.from_json(subject.plan_json).job if subject.plan_json and subject.is_readable else None)
+        return Rights(plan.job if (plan := subject.plan) else None)
     if subject.runtime is Runtime.CRON and (job := await cron_jobs.with_id(tx, subject.source_id)):
-        # As the job is now, which may not be what that run did.
+        # A retry runs the job as it is now, which may differ from what that run did.
         kind, value = job.payload.kind, job.payload.value
         return Rights(
             value if kind is PayloadKind.JOB else None, MAIN if kind is PayloadKind.MESSAGE else None, job.requested_by
@@ -59,35 +53,64 @@ async def rights_for(tx: Tx, subject: Task | Flow) -> Rights:
 
 @dataclass(frozen=True)
 class PreparedRetry:
-    """With no `work`, the subject goes on, or runs again, as it is stored."""
-
     subject: Task | Flow
-    work: jobs.PreparedJob | cron.PreparedRun | None = None
+    work: jobs.PreparedJob | cron.PreparedRun | None  # None to use what is stored with the subject.
+
+    @property
+    def is_cron_run(self) -> bool:
+        return (
+            bool(self.subject.source_task_id)
+            if isinstance(self.subject, Flow)
+            else isinstance(self.work, cron.PreparedRun)
+        )
 
 
-async def retry_as_operator(ledger: Ledger, settings: SettingsProvider, lookup: str) -> Task | Flow:
-    subject = await ledger.read(what_to_retry, await ledger.read(find_task_or_flow, lookup, to_change=True))
-    return await ledger.write(submit, await prepare(ledger, settings, subject), Requester(created_by=SERVICE))
+async def retry(
+    ledger: Ledger, settings: SettingsProvider, access: Access, ref: str, find: Finder[Task | Flow]
+) -> Task | Flow:
+    return await ledger.write(submit_retry, settings, access, await prepare_retry(ledger, settings, access, ref, find))
 
 
-async def prepare(ledger: Ledger, settings: SettingsProvider, subject: Task | Flow) -> PreparedRetry:
+async def prepare_retry(
+    ledger: Ledger, settings: SettingsProvider, access: Access, ref: str, find: Finder[Task | Flow]
+) -> PreparedRetry:
+    subject = await ledger.read(what_to_retry, await ledger.read(find_to_change, access, ref, find))
+    await ledger.read(_require_rights, settings, access, subject)
+    return PreparedRetry(subject, await _load_work(ledger, settings, subject))
+
+
+async def _require_rights(tx: Tx, settings: SettingsProvider, access: Access, subject: Task | Flow) -> None:
+    access.require_control(subject, "retry it")
+    if (actor := access.actor) is None:
+        return
+    rights = await rights_for(tx, subject)
+    if not (actor.operator or rights.cron_requester in (None, actor.person_id)):
+        raise Forbidden(f"That cron job now belongs to {tx.people.name_of(rights.cron_requester or '')}.")
+    if rights.job:
+        require_job(actor, settings, rights.job)
+    if rights.agent:
+        require_agent(actor, settings, rights.agent)
+
+
+async def _load_work(
+    ledger: Ledger, settings: SettingsProvider, subject: Task | Flow
+) -> jobs.PreparedJob | cron.PreparedRun | None:
     """Check the subject's values against its job as that is now, and read what it would run."""
     if isinstance(subject, Flow):
-        if subject.can_be_retried and subject.plan_json and subject.is_readable:
-            plan = Plan.from_json(subject.plan_json)
-            if plan.job:
-                await asyncio.to_thread(jobs.named(settings, plan.job).values_from, plan.arguments, plan.job)
-        return PreparedRetry(subject)
+        if subject.can_be_retried and (plan := subject.plan) and plan.job:
+            await asyncio.to_thread(jobs.named(settings, plan.job).values_from, plan.arguments, plan.job)
+        return None
     source = await ledger.read(_source_of, subject)
     if isinstance(source, CronJob):
-        return PreparedRetry(subject, await cron.prepare(settings, source))
+        return await cron.prepare(settings, source)
     if source.command and source.command.job:
-        return PreparedRetry(subject, await jobs.prepare(settings, source.command.job, source.command.arguments))
-    return PreparedRetry(subject)
+        return await jobs.prepare(settings, source.command.job, source.command.arguments)
+    return None
 
 
-async def submit(tx: Tx, prepared: PreparedRetry, asking: Requester) -> Task | Flow:
-    """One new, linked task, however often it is asked for. A flow goes on as itself."""
+async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepared: PreparedRetry) -> Task | Flow:
+    """Start one new, linked task, however often it is asked for. A flow goes on as itself."""
+    await _require_rights(tx, settings, access, prepared.subject)  # The settings may have changed meanwhile.
     if isinstance(prepared.subject, Flow):
         return await _resume_flow(tx, await records.get(tx, prepared.subject.flow_id))
     subject = await tasks.get(tx, prepared.subject.task_id)
@@ -99,17 +122,19 @@ async def submit(tx: Tx, prepared: PreparedRetry, asking: Requester) -> Task | F
         work = prepared.work.work if prepared.work else (source.launch, source.pool)
         if isinstance(work, Plan):
             raise Conflict(f"The job {subject.source_id} has become a flow. Start it afresh with /tasks run.")
-        # A prompt acts with its author's rights, and never with those of whoever pressed Retry.
-        asking = replace(asking, requester=None, asked_in_chat=subject.asked_in_chat) if source.prompt else asking
+        person_id = access.actor.person_id if access.actor else None
+        requester = Requester(requester=person_id, created_by=SERVICE, asked_in_chat=person_id is not None)
+        if source.prompt:  # It acts with its author's rights, and never with those of whoever pressed Retry.
+            requester = Requester(created_by=SERVICE, asked_in_chat=subject.asked_in_chat)
         recipient = ResultRecipient.FILES if source.command and source.command.makes_files else None
-        task = await creation.create(tx, replace(creation.like(subject, asking), launch=work, tells=recipient))
+        task = await creation.create(tx, replace(creation.like(subject, requester), launch=work, tells=recipient))
     await _link(tx, subject, task)
     return task
 
 
 async def _source_of(tx: Tx, task: Task) -> CronJob | attempts.Attempt:
-    """What a retry would start from. Raises `Conflict` if there can be none."""
-    about = f"{task.title} ({task.task_id})"
+    """Return what a retry would start from. Raises `Conflict` if there can be none."""
+    about = named(task)
     if task.retried_as:
         raise Conflict(f"{about} was already retried, as {task.retried_as}.")
     if not task.can_be_retried:
@@ -128,10 +153,10 @@ async def _source_of(tx: Tx, task: Task) -> CronJob | attempts.Attempt:
 
 
 async def _resume_flow(tx: Tx, flow: Flow) -> Flow:
-    """The flow of a cron run goes on as a new run of that job, which then tells what the job tells."""
+    """Resume a flow. That of a cron run gets a new run of its job, which sends the result."""
     if not (flow.can_be_retried and flow.is_readable):
-        return await engine.retry(tx, flow)  # Which says why not.
-    for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
+        return await engine.retry(tx, flow)  # It raises, with the reason.
+    for run in await related.with_ids(tx, [flow.source_task_id]):
         if job := await cron_jobs.with_id(tx, run.source_id):
             later = await cron.resume(tx, job, run)
             await _link(tx, run, later)

@@ -1,0 +1,27 @@
+"""Answer a question: a flow's approval, or an agent's request for permission."""
+
+from ledger.approvals import Approval
+from ledger.flows import actions
+from ledger.tasks.lookup import EVERYTHING, Scope
+from ledger.transaction import Tx
+
+
+async def decide(
+    tx: Tx,
+    person_id: str,
+    ref: str,
+    kind: str,
+    option: int | None = None,
+    *,
+    scope: Scope = EVERYTHING,
+    on_behalf: bool = False,
+    settled_ok: bool = False,
+) -> Approval:
+    """Record a person's answer, and move the flow on. `option` picks among several answers of one kind.
+
+    A question that is already settled raises `Conflict`. With `settled_ok` it is returned as it is.
+    """
+    approval = await actions.find_approval(tx, ref, person_id, scope)
+    if settled_ok and approval.decision:
+        return approval
+    return await actions.decide(tx, approval, person_id, kind, option, on_behalf=on_behalf)
