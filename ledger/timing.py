@@ -9,9 +9,6 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-# How long a node keeps a lock without renewing it.
-HELD_FOR_SECONDS = 6
-
 system_clock = SteadyClock()
 
 

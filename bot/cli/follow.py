@@ -36,7 +36,7 @@ async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncG
             if own_task:
                 await ledger.write(attempts.give_up_place, own_task)
                 own_task = None
-            async with aclosing(ledger.store.changes()) as changes:
+            async with aclosing(ledger.changes()) as changes:
                 async for _ in changes:
                     latest, is_out = await ledger.read(read), False
                     yield latest

@@ -10,9 +10,8 @@ from collections.abc import Collection
 
 from bot.errors import CommandError
 from bot.loops import log_failure
-from ledger.database import Ledger
+from ledger.database import HELD_FOR_SECONDS, Ledger
 from ledger.errors import Unavailable
-from ledger.timing import HELD_FOR_SECONDS
 
 SCHEDULER = "scheduler"
 _LAPSE_SECONDS = HELD_FOR_SECONDS - 1  # Early, so that a node has let go by the time another can take over.
@@ -30,7 +29,7 @@ class Leadership:
     async def take_own_name(self) -> None:
         """Two nodes of one name would each take the other's sends and agents for the remains of its own crash."""
         deadline = time.monotonic() + _WAIT_FOR_NAME_SECONDS
-        while not await self._ledger.store.hold([self._own_name]):
+        while not await self._ledger.hold([self._own_name]):
             if time.monotonic() > deadline:
                 raise CommandError(
                     f"Another machine is serving this database as the node {self._node}. "
@@ -46,7 +45,7 @@ class Leadership:
         before, asked_at = self.held, time.monotonic()
         try:
             async with asyncio.timeout(self._seconds_left if self.held else None):
-                self.held, self._renewed_at = await self._ledger.store.hold([self._own_name, *wanted]), asked_at
+                self.held, self._renewed_at = await self._ledger.hold([self._own_name, *wanted]), asked_at
         except TimeoutError:
             self.held = frozenset()
         except Unavailable as error:

@@ -42,11 +42,11 @@ class Changes:
         if self._watcher:
             self._watcher.cancel()
             await asyncio.wait([self._watcher])
-        await self._ledger.store.close()
+        await self._ledger.close()
 
     async def _watch(self) -> None:
         await self._is_followed.wait()
-        async with aclosing(self._ledger.store.changes()) as commits:
+        async with aclosing(self._ledger.changes()) as commits:
             async for _ in commits:
                 if not self._followers:
                     return
