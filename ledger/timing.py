@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from ledger.clock import SteadyClock
-
-SECOND = 1000
-MINUTE = 60 * SECOND
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
+from taskbell_client.durations import DAY as DAY
+from taskbell_client.durations import HOUR as HOUR
+from taskbell_client.durations import MINUTE as MINUTE
+from taskbell_client.durations import SECOND as SECOND
+from taskbell_client.durations import spell_duration as spell_duration
 
 system_clock = SteadyClock()
 
@@ -46,21 +46,3 @@ class Timing:
     keep: int = 7 * DAY
     keep_lost: int = DAY
     keep_undelivered: int = 30 * DAY
-
-
-def backoff(first: int, doublings: int, longest: int) -> int:
-    """Return a pause that starts at `first`, and doubles after each failure until it reaches `longest`."""
-    return min(first << min(doublings, longest.bit_length()), longest)
-
-
-def spell_duration(duration: int) -> str:
-    """Write a duration in its two largest units, such as `2m 5s`."""
-    if duration < SECOND:
-        return f"0.{max(1, duration // 100)}s"
-    units = (("d", DAY), ("h", HOUR), ("m", MINUTE), ("s", SECOND))
-    parts = []
-    for name, size in [unit for unit in units if duration >= unit[1]][:2]:
-        count, duration = divmod(duration, size)
-        if count:
-            parts.append(f"{count}{name}")
-    return " ".join(parts)

@@ -9,7 +9,7 @@ from adapters.contract import Inbound
 from bot.settings import editing
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
-from ledger.delivery import inbound as arrivals
+from ledger.delivery.inbound import accept
 from ledger.directory import UNCLAIMED
 from ledger.maintenance import people_sync
 from ledger.transaction import Tx
@@ -52,4 +52,4 @@ class Claim:
 
 async def _welcome(tx: Tx, inbound: Inbound) -> None:
     await people_sync.sync(tx)
-    await arrivals.accept(tx, inbound.place, inbound.id)
+    await accept(tx, inbound.place, inbound.id)

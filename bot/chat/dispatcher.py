@@ -15,7 +15,7 @@ from bot.operations.access import Actor
 from bot.presentation.cards import TEXT_WIDTH
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
-from ledger.delivery import inbound as arrivals
+from ledger.delivery.inbound import accept, was_seen
 from ledger.errors import LedgerError, Unavailable
 from ledger.text import clip
 from ledger.timing import spell_duration
@@ -79,7 +79,7 @@ class Dispatcher:
             return say(f"You are now the owner. Try it: taskbell run --to {inbound.sender} -- echo hello")
         if actor is None:
             return self._refuse_stranger(inbound, tried_to_claim=name == "claim")
-        if await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id):
+        if await self._ledger.read(was_seen, inbound.place, inbound.id):
             return None
         if is_stale:
             return say(
@@ -111,7 +111,7 @@ class Dispatcher:
                 await self._arrive(inbound)
             return None
         if is_stale:
-            is_new = inbound.is_to_bot and not await self._ledger.read(arrivals.was_seen, inbound.place, inbound.id)
+            is_new = inbound.is_to_bot and not await self._ledger.read(was_seen, inbound.place, inbound.id)
             return say("That message is too old, so no agent was given it. Send it again.") if is_new else None
         hearing = self._write_once(inbound, lambda tx: agent.hear(tx, self._settings, actor, inbound))
         return await self._unless_refused(inbound, hearing)
@@ -120,7 +120,7 @@ class Dispatcher:
         """Record the arrival together with its effect. None if it has arrived before."""
 
         async def write(tx: Tx) -> T | None:
-            return await operation(tx) if await arrivals.accept(tx, inbound.place, inbound.id) else None
+            return await operation(tx) if await accept(tx, inbound.place, inbound.id) else None
 
         return await self._ledger.write_first(write)
 
@@ -147,7 +147,7 @@ class Dispatcher:
 
     async def _record_arrival(self, inbound: Inbound) -> bool:
         try:
-            return await self._ledger.write_first(arrivals.accept, inbound.place, inbound.id)
+            return await self._ledger.write_first(accept, inbound.place, inbound.id)
         except Unavailable as error:
             logger.warning("The last route of %s was not updated. %s", inbound.place, error)
             return True

@@ -25,7 +25,7 @@ from ledger.transaction import Tx
 T = TypeVar("T")
 Listed = TypeVar("Listed", Task, Flow)
 
-_PAGE = 500
+_PAGE = 200
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many: 50 in the table, all in JSON.")]
@@ -77,20 +77,26 @@ def print_json(value: Any) -> None:
 
 
 async def stream_json(
+    ledger: Ledger,
     filters: Mapping[str, Any],
     key: str,
-    page: Callable[[int, tuple[int, int] | None], Awaitable[list[Listed]]],
-    as_json: Callable[[Listed], Awaitable[Any]],
+    page: Callable[[Tx, int, tuple[int, int] | None], Awaitable[list[Listed]]],
+    as_json: Callable[[Tx, Listed], Awaitable[Any]],
     limit: int | None,
 ) -> None:
-    """A page at a time, so that memory does not grow with the ledger. The count therefore comes last."""
-    count, found = 0, await page(min(limit or _PAGE, _PAGE), None)
+    """Print a list a page at a time, with its count last. No read stays open while the output is blocked."""
+
+    async def read(tx: Tx, size: int, after: tuple[int, int] | None) -> list[tuple[Listed, Any]]:
+        return [(each, await as_json(tx, each)) for each in await page(tx, size, after)]
+
+    count, found = 0, await ledger.read(read, min(limit or _PAGE, _PAGE), None)
     print(f'{json.dumps(filters)[:-1]}, "{key}": [', end="")
     while found:
-        for each in found:
-            print(f"{',' if count else ''}\n  {json.dumps(await as_json(each))}", end="")
+        for _, values in found:
+            print(f"{',' if count else ''}\n  {json.dumps(values)}", end="")
             count += 1
-        found = await page(_PAGE if limit is None else min(limit - count, _PAGE), (found[-1].created_at, found[-1].seq))
+        last, size = found[-1][0], _PAGE if limit is None else min(limit - count, _PAGE)
+        found = await ledger.read(read, size, (last.created_at, last.seq))
     print(f'\n], "count": {count}}}')
 
 

@@ -48,21 +48,19 @@ def list_flows(
 ) -> None:
     """List flows, newest first."""
 
-    async def show(tx: Tx) -> None:
-        if as_json:
-            await common.stream_json(
-                {"status": status},
-                "flows",
-                lambda size, after: lookups.page(tx, status, size, after),
-                lambda flow: views.flow_in_full(tx, flow),
-                limit,
-            )
-            return
-        rows = [await _row(tx, flow) for flow in await lookups.page(tx, status, limit or _TABLE_ROWS)]
-        columns = ("Flow", "Mode", "Status", "Rev", "Controller", "Tasks", "Step", "Goal")
-        common.print_listing(columns, rows, await lookups.count(tx, status), "No flows.")
+    async def page(tx: Tx, size: int, after: tuple[int, int] | None = None) -> list[Flow]:
+        return await lookups.page(tx, status, size, after)
 
-    with_ledger(lambda ledger: ledger.read(show))
+    async def table(tx: Tx) -> tuple[list[tuple[str, ...]], int]:
+        return [await _row(tx, flow) for flow in await page(tx, limit or _TABLE_ROWS)], await lookups.count(tx, status)
+
+    if as_json:
+        with_ledger(
+            lambda ledger: common.stream_json(ledger, {"status": status}, "flows", page, views.flow_in_full, limit)
+        )
+    else:
+        columns = ("Flow", "Mode", "Status", "Rev", "Controller", "Tasks", "Step", "Goal")
+        common.print_listing(columns, *with_ledger(lambda ledger: ledger.read(table)), "No flows.")
 
 
 async def _row(tx: Tx, flow: Flow) -> tuple[str, ...]:

@@ -59,32 +59,35 @@ def list_tasks(
         raise typer.BadParameter("It draws a table, so leave out --json.", param_hint="--watch")
     age = common.duration(since, "--since")
 
-    def wanted(tx: Tx) -> listing.Filter:
-        return listing.Filter(runtime, status, session, None if age is None else tx.now - age)
+    def wanted(now: int) -> listing.Filter:
+        return listing.Filter(runtime, status, session, None if age is None else now - age)
 
-    async def stream(tx: Tx) -> None:
-        async def task_json(task: Task) -> dict[str, object]:
+    async def stream(ledger: Ledger) -> None:
+        now = ledger.clock()
+
+        async def page(tx: Tx, size: int, after: tuple[int, int] | None) -> list[Task]:
+            return await listing.page(tx, wanted(now), size, after)
+
+        async def task_json(tx: Tx, task: Task) -> dict[str, object]:
             return task.to_json(tx.people)
 
-        await common.stream_json(
-            {"runtime": runtime, "status": status}, "tasks", partial(listing.page, tx, wanted(tx)), task_json, limit
-        )
+        await common.stream_json(ledger, {"runtime": runtime, "status": status}, "tasks", page, task_json, limit)
 
     async def table(tx: Tx) -> Table:
         most = limit or (follow.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
-        found = await (listing.active_first if watch else listing.page)(tx, wanted(tx), most)
-        total = await listing.count(tx, wanted(tx)) if len(found) == most else len(found)
+        found = await (listing.active_first if watch else listing.page)(tx, wanted(tx.now), most)
+        total = await listing.count(tx, wanted(tx.now)) if len(found) == most else len(found)
         return (
             [_row(tx, task) for task in found],
             total,
-            "No tasks." if wanted(tx) == listing.Filter() else "No tasks match.",
+            "No tasks." if wanted(tx.now) == listing.Filter() else "No tasks match.",
         )
 
     def draw(drawn: Table) -> None:
         common.print_listing(_COLUMNS, *drawn)
 
     if as_json:
-        with_ledger(lambda ledger: ledger.read(stream))
+        with_ledger(stream)
     elif watch:
         with suppress(KeyboardInterrupt):
             with_ledger(lambda ledger: follow.redraw_on_change(ledger, table, draw))
@@ -199,7 +202,7 @@ def wait(
     as_json: AsJson = False,
 ) -> None:
     """Wait for a task to end. Exits 0 only if it succeeded."""
-    patience = common.duration(timeout, "--timeout")
+    give_up_after = common.duration(timeout, "--timeout")
 
     async def wait(ledger: Ledger) -> Task:
         task = await ledger.read(lookups.find, lookup)
@@ -209,7 +212,7 @@ def wait(
 
         try:
             async with (
-                asyncio.timeout(patience / SECOND if patience else None),
+                asyncio.timeout(give_up_after / SECOND if give_up_after else None),
                 aclosing(follow.readings(ledger, as_it_stands)) as states,
             ):
                 async for task in states:

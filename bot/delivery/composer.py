@@ -24,7 +24,7 @@ from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import DeliveryPath
 from ledger.scrubbing import Scrubber
-from ledger.tasks import files
+from ledger.tasks import files, related
 from ledger.tasks.records import TITLE_WIDTH, Status
 from ledger.text import clip, clip_start, last_lines, one_line, plural, width
 from ledger.transaction import Tx
@@ -48,7 +48,7 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[D
         if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
             drafts += _reply_drafts(tx, address, group)
         elif len(group) == 1:
-            drafts.append(Draft(MessageKind.TEXT, freeze(_notice_card(tx, address, group[0])), group))
+            drafts.append(Draft(MessageKind.TEXT, freeze(await _notice_card(tx, address, group[0])), group))
         else:
             for part in _parts(tx, address, group):
                 drafts.append(Draft(MessageKind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
@@ -116,7 +116,7 @@ def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[N
     yield part
 
 
-def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
+async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
     facts, is_question = notice.facts, notice.kind is notices.NoticeKind.APPROVAL
     needs_attention = is_question or facts.blocked or notice.kind is notices.NoticeKind.ALERT
     return Card(
@@ -126,7 +126,7 @@ def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
         "\n".join(filter(None, (clip(facts.text, cards.TEXT_WIDTH), clip(facts.remark, _REMARK_WIDTH)))),
         (clip if is_question else clip_start)(facts.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(tx, address, notice),
-        buttons=_answers(notice) if is_question else _buttons(notice),
+        buttons=_answers(notice) if is_question else (*_buttons(notice), *await _cancel_button(tx, notice)),
         tone=Tone.WARNING if needs_attention else phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
         mentions=_mentions(tx, address, [notice]),
     )
@@ -135,6 +135,15 @@ def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
 def _buttons(notice: Notice) -> tuple[Button, ...]:
     ref = notice.facts.ref
     return (cards.details_button(ref), *([cards.retry_button(ref)] if notice.facts.retry else [])) if ref else ()
+
+
+async def _cancel_button(tx: Tx, notice: Notice) -> tuple[Button, ...]:
+    """Offer to cancel the task that an alert is about, if it is still active."""
+    if notice.kind is not notices.NoticeKind.ALERT or notice.task_id is None:
+        return ()
+    return tuple(
+        cards.cancel_button(task.task_id) for task in await related.with_ids(tx, [notice.task_id]) if task.is_live
+    )
 
 
 def _answers(notice: Notice) -> tuple[Button, ...]:

@@ -20,12 +20,12 @@ from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.routing import FailureKind
 from ledger.errors import NotFound, Unavailable
 from ledger.flows import records as flows
-from ledger.flows.records import Flow
 from ledger.maintenance import move_chat
 from ledger.tasks import records as tasks
-from ledger.tasks.records import Task
+from ledger.tasks.subject import Subject
 from ledger.timing import HOUR, SECOND, spell_duration
 from ledger.transaction import Tx
+from taskbell_client.backoff import backoff
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ class SendAttempt:
         card = await self._ledger.read(_settled_question, message)
         try:
             if card and message.platform_id:
-                await self._attempt(self._adapter.edit(self._address, message.platform_id, card))
+                await self._send(self._adapter.edit(self._address, message.platform_id, card))
         except SendError as error:
             if error.failure is not Failure.PERMANENT and not isinstance(error, ChatMoved):
                 await persist(self._ledger, question_copies.postpone, message, LONGEST_BACKOFF)
@@ -119,7 +119,7 @@ class SendAttempt:
     async def _edit(self, card: LiveCard, message_id: str) -> None:
         drawn = await self._ledger.read(_draw, card)
         try:
-            await self._attempt(self._adapter.edit(self._address, message_id, drawn))
+            await self._send(self._adapter.edit(self._address, message_id, drawn))
         except SendError as error:
             if error.failure is Failure.PERMANENT:
                 await persist(self._ledger, live_cards.forget_message, card)
@@ -177,7 +177,7 @@ class SendAttempt:
         if message.kind is MessageKind.FILE:
             return await self._upload(message)
         settled = await self._ledger.read(_settled_question, message) if message.is_outdated else None
-        return await self._attempt(self._adapter.send(self._address, settled or contents.card_of(message), message.key))
+        return await self._send(self._adapter.send(self._address, settled or contents.card_of(message), message.key))
 
     async def _upload(self, message: Message) -> str:
         if message.is_overdue:
@@ -189,7 +189,7 @@ class SendAttempt:
                     limit = f"it is over the platform's limit of {self._limits.upload_bytes // 1024**2} MiB"
                     raise SendError(Failure.PERMANENT, limit if upload.size else "it is empty")
                 more_time = 20 + upload.size / _SLOWEST_UPLOAD_BYTES_PER_SECOND
-                return await self._attempt(self._adapter.upload(self._address, upload, message.key), more_time)
+                return await self._send(self._adapter.upload(self._address, upload, message.key), more_time)
         except NotFound as error:
             raise SendError(Failure.PERMANENT, str(error)) from None
         except Unavailable as error:
@@ -215,7 +215,7 @@ class SendAttempt:
                 self._ledger, outbox.give_up, message, reason, FailureKind.REFUSED, doubt_remains=was_in_doubt
             )
 
-    async def _attempt(self, request: Awaitable[T], more_seconds: float = 0) -> T:
+    async def _send(self, request: Awaitable[T], more_seconds: float = 0) -> T:
         """A call that posts or edits, and so shows whether sending works."""
         try:
             answer = await self._call(request, more_seconds)
@@ -245,16 +245,17 @@ class SendAttempt:
             self._slot.spend()
 
 
-async def _subject_of(tx: Tx, card: LiveCard) -> Task | Flow:
+async def _subject_of(tx: Tx, card: LiveCard) -> Subject:
     return await (flows.get if card.is_flow else tasks.get)(tx, card.ref)
 
 
 async def _draw(tx: Tx, card: LiveCard) -> Card:
-    subject = await _subject_of(tx, card)
-    return await flow_cards.card(tx, subject) if isinstance(subject, Flow) else cards.live(subject, tx.now)
+    if card.is_flow:
+        return await flow_cards.card(tx, await flows.get(tx, card.ref))
+    return cards.live(await tasks.get(tx, card.ref), tx.now)
 
 
-def _placeholder(subject: Task | Flow) -> Card:
+def _placeholder(subject: Subject) -> Card:
     return Card(f"🔔 {subject.title}", subject.ref, text="Its result will come in a new message.")
 
 
@@ -269,4 +270,4 @@ async def _settled_question(tx: Tx, message: Message) -> Card | None:
 def _retry_in(message: Message, error: SendError) -> int:
     if error.retry_after:
         return round(error.retry_after * SECOND)
-    return min(LONGEST_BACKOFF, (SECOND // 4) << min(message.attempts, 8))
+    return round(backoff(SECOND / 4, message.attempts, LONGEST_BACKOFF))

@@ -138,8 +138,8 @@ async def _source_of(tx: Tx, task: Task) -> CronJob | attempts.Attempt:
     if task.retried_as:
         raise Conflict(f"{about} was already retried, as {task.retried_as}.")
     if not task.can_be_retried:
-        is_ours = task.launched or task.runtime is Runtime.CRON
-        why = f"its status is {task.status}" if is_ours and not task.imported else "Taskbell did not start it"
+        is_ours = task.launched or (task.runtime is Runtime.CRON and task.created_by == SERVICE)
+        why = f"its status is {task.status}" if is_ours else "Taskbell did not start it"
         raise Conflict(f"{about} cannot be retried: {why}.")
     attempt = await attempts.of(tx, task.task_id)
     if attempt and attempt.state == "claimed":

@@ -13,9 +13,11 @@ from ledger.tasks.files import StoredFile
 from ledger.tasks.listing import AgentCounts, Board
 from ledger.tasks.records import Task
 from ledger.text import clip, clip_start, one_line, plural
+from taskbell_client.text import clip_middle, width
 
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200
+_COMMAND_WIDTH = 600
 _FLOWS_ON_BOARD = 3
 
 
@@ -26,6 +28,10 @@ def task_button(label: str, action: str, task_id: str, *, danger: bool = False) 
 
 def details_button(task_id: str) -> Button:
     return task_button("Details", "show", task_id)
+
+
+def cancel_button(ref: str, action: str = "ask-cancel") -> Button:
+    return task_button("Cancel", action, ref, danger=True)
 
 
 def retry_button(ref: str) -> Button:
@@ -66,17 +72,23 @@ def board(
     )
 
 
-def details(task: Task, attachments: Sequence[StoredFile], people: People, now: int) -> Card:
+def details(
+    task: Task, attachments: Sequence[StoredFile], people: People, now: int, *, with_command: bool = False
+) -> Card:
+    """Show one task in full. A command line may hold private details, so it is shown only `with_command`."""
     text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     if task.status.is_active:
         text, output = _progress(task, now), ""
+    command = ""
+    if with_command and task.is_command and task.task != task.title:
+        command = f"$ {clip_middle(task.task, _COMMAND_WIDTH)}\n"
     retry = [retry_button(task.task_id)] if task.can_be_retried and not task.retried_as else []
     return Card(
         phrases.heading(task.status, task.title),
         task.task_id,
         _facts(task, now),
         clip(text, TEXT_WIDTH),
-        clip_start(output, OUTPUT_WIDTH),
+        command + clip_start(output, OUTPUT_WIDTH - width(command)) if output else command.rstrip(),
         footer=joined(
             "" if task.requested_by == UNCLAIMED else f"for {one_line(people.name_of(task.requested_by), 64)}",
             f"notify {task.notify_policy}" if task.status.is_active else phrases.DELIVERY[task.delivery_status],
@@ -84,7 +96,7 @@ def details(task: Task, attachments: Sequence[StoredFile], people: People, now: 
             f"linked to {clip(earlier, 40)}" if (earlier := task.parent_task_id or task.parent_flow_id) else "",
             f"goes on as {later}" if (later := task.continued_as or task.retried_as) else "",
         ),
-        buttons=(task_button("Log", "log", task.task_id), *_cancel_button(task, "ask-cancel"), *retry),
+        buttons=(task_button("Log", "log", task.task_id), *_cancel_if_active(task, "ask-cancel"), *retry),
         tone=phrases.TONES[task.status],
     )
 
@@ -97,7 +109,7 @@ def live(task: Task, now: int) -> Card:
         task.task_id,
         _facts(task, now) if active else phrases.outcome(task.status, task.duration(now)),
         _progress(task, now) if active else "",
-        buttons=(details_button(task.task_id), *_cancel_button(task, "ask-cancel")) if active else (),
+        buttons=(details_button(task.task_id), *_cancel_if_active(task, "ask-cancel")) if active else (),
         tone=phrases.TONES[task.status],
     )
 
@@ -113,7 +125,7 @@ def _entry(task: Task, now: int) -> Entry:
         task.task_id,
         _facts(task, now),
         _progress(task, now) if task.status.is_active else phrases.latest_word(task),
-        (details_button(task.task_id), *_cancel_button(task, "board-cancel")),
+        (details_button(task.task_id), *_cancel_if_active(task, "board-cancel")),
     )
 
 
@@ -125,5 +137,5 @@ def _progress(task: Task, now: int) -> str:
     return "\n".join(filter(None, (phrases.progress_bar(task, now), phrases.latest_word(task))))
 
 
-def _cancel_button(task: Task, action: str) -> tuple[Button, ...]:
-    return (task_button("Cancel", action, task.task_id, danger=True),) if task.status.is_active else ()
+def _cancel_if_active(task: Task, action: str) -> tuple[Button, ...]:
+    return (cancel_button(task.task_id, action),) if task.status.is_active else ()

@@ -53,9 +53,7 @@ async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
     """The live card. With its outcome, it is the flow's details."""
     progress = steps.progress_of(flow)
     lines = await _step_lines(tx, flow, progress) if progress else [entry(flow, tx.now).note if flow.is_live else ""]
-    buttons: list[Button] = (
-        [cards.task_button("Cancel", "ask-cancel", flow.flow_id, danger=True)] if flow.is_live else []
-    )
+    buttons: list[Button] = [cards.cancel_button(flow.flow_id)] if flow.is_live else []
     if with_outcome:
         lines.append(clip(flow.error or flow.summary or "", cards.TEXT_WIDTH))
         buttons += [cards.retry_button(flow.flow_id)] if flow.can_be_retried else []

@@ -11,15 +11,18 @@ from ledger.transaction import Tx
 _ABANDONED = f"""sync_mode = 'managed' AND updated_at <= :quiet_since AND wake_at IS NULL AND NOT {HAS_ACTIVE_TASK}
     AND NOT (status = 'queued' AND pool IS NOT NULL)"""
 _UNSETTLED = f"{LIVE} AND (cancel_requested_at IS NOT NULL OR ({_ABANDONED}))"
-_OWES_A_NOTICE = """EXISTS (
-    SELECT 1 FROM notices WHERE flow_id = flow_runs.flow_id AND state <> 'delivered' AND created_at > :owed_since)"""
-# A mirrored flow goes with its task. One that was imported without a task is kept as long as any other.
-_HAS_TASK = "EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.flow_id AND {kept})"
-_EXPIRED = f"""CASE sync_mode
-    WHEN 'managed' THEN NOT {LIVE} AND coalesce(ended_at, updated_at) <= :ended_before AND NOT {HAS_ACTIVE_TASK}
-    ELSE NOT {_HAS_TASK} AND (NOT imported OR updated_at <= :ended_before) END AND NOT {_OWES_A_NOTICE}"""
-# True of every flow that has expired, and unlike `_EXPIRED` it can be looked up in indexes.
+_HAS_UNSENT_NOTICE = """EXISTS (SELECT 1 FROM notices
+    WHERE flow_id = flow_runs.flow_id AND state <> 'delivered' AND created_at > :enqueued_since)"""
+# True of every flow that has expired, and unlike `_expired` it can be looked up in indexes.
 _MAY_HAVE_EXPIRED = "(updated_at <= :ended_before OR ended_at <= :ended_before OR task_pruned_at > 0)"
+
+
+def _expired(task_is_kept: str = "TRUE") -> str:
+    """A mirrored flow is removed with its task. One that was imported without a task is kept as long as any other."""
+    has_task = f"EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.flow_id AND {task_is_kept})"
+    return f"""CASE sync_mode
+        WHEN 'managed' THEN NOT {LIVE} AND coalesce(ended_at, updated_at) <= :ended_before AND NOT {HAS_ACTIVE_TASK}
+        ELSE NOT {has_task} AND (NOT imported OR updated_at <= :ended_before) END AND NOT {_HAS_UNSENT_NOTICE}"""
 
 
 def _limits(tx: Tx) -> dict[str, int]:
@@ -27,7 +30,7 @@ def _limits(tx: Tx) -> dict[str, int]:
     return {
         "quiet_since": tx.now - timing.flow_lost_after,
         "ended_before": tx.now - timing.keep,
-        "owed_since": tx.now - timing.keep_undelivered,
+        "enqueued_since": tx.now - timing.keep_undelivered,
     }
 
 
@@ -39,7 +42,7 @@ async def count_expired(tx: Tx, task_may_expire: str, task_is_kept: str) -> int:
     """As it will be once the tasks have been pruned."""
     candidates = f"""SELECT flow_id FROM flow_runs WHERE {_MAY_HAVE_EXPIRED}
         UNION ALL SELECT parent_flow_id FROM task_runs WHERE {task_may_expire}"""
-    expired = f"flow_id IN ({candidates}) AND {_EXPIRED.format(kept=task_is_kept)}"
+    expired = f"flow_id IN ({candidates}) AND {_expired(task_is_kept)}"
     return int(await tx.value(f"SELECT count(*) FROM flow_runs WHERE {expired}", **_limits(tx)))
 
 
@@ -67,5 +70,5 @@ async def note_pruned_tasks(tx: Tx, flow_ids: list[str]) -> None:
 
 
 async def prune(tx: Tx) -> int:
-    batch = f"SELECT seq FROM flow_runs WHERE {_MAY_HAVE_EXPIRED} AND {_EXPIRED.format(kept='TRUE')} LIMIT {BATCH}"
+    batch = f"SELECT seq FROM flow_runs WHERE {_MAY_HAVE_EXPIRED} AND {_expired()} LIMIT {BATCH}"
     return len(await tx.rows(f"DELETE FROM flow_runs WHERE seq IN ({batch}) RETURNING 1", **_limits(tx)))

@@ -9,7 +9,7 @@ from ledger.database import Ledger
 from ledger.delivery import inbound, outbox, system_events
 from ledger.delivery.messages import UNSENT
 from ledger.flows.records import LIVE
-from ledger.maintenance import flow_sweep as flow_upkeep
+from ledger.maintenance import flow_sweep
 from ledger.tasks import leases
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED
@@ -20,8 +20,8 @@ _BATCH = leases.BATCH
 _PRUNED_AT_ONCE = 25  # Each task takes rows of many tables and indexes with it.
 
 _UNSTAMPED = f"cleanup_after IS NULL AND NOT {ACTIVE}"
-_STILL_OWED = f"""EXISTS (
-    SELECT 1 FROM notices WHERE task_id = task_runs.task_id AND created_at > :owed_since AND (
+_STILL_UNSENT = f"""EXISTS (
+    SELECT 1 FROM notices WHERE task_id = task_runs.task_id AND created_at > :enqueued_since AND (
         state <> 'delivered' OR EXISTS (
             SELECT 1 FROM message_notices JOIN messages ON messages.id = message_id
             WHERE notice_id = notices.id AND messages.{UNSENT})))"""
@@ -31,8 +31,9 @@ _STILL_NAMED = "EXISTS (SELECT 1 FROM task_runs AS later WHERE later.task_id = t
 _STILL_IN_A_FLOW = f"""EXISTS (SELECT 1 FROM flow_runs AS own WHERE own.flow_id = task_runs.parent_flow_id
     AND own.sync_mode = 'managed' AND (own.{LIVE} OR (own.plan_json IS NOT NULL AND own.ended_at > :ended_before)))"""
 _STILL_STOPPING = "EXISTS (SELECT 1 FROM task_launches WHERE task_id = task_runs.task_id AND state = 'claimed')"
-_EXPIRED = f"""cleanup_after <= :now AND NOT task_runs.{ACTIVE}
-    AND NOT ({_STILL_OWED} OR {_STILL_NAMED} OR {_STILL_IN_A_FLOW} OR {_STILL_STOPPING})"""
+_UNNEEDED = (
+    f"NOT task_runs.{ACTIVE} AND NOT ({_STILL_UNSENT} OR {_STILL_NAMED} OR {_STILL_IN_A_FLOW} OR {_STILL_STOPPING})"
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Swept:
 
 
 def _limits(tx: Tx) -> dict[str, int]:
-    return {"owed_since": tx.now - tx.timing.keep_undelivered, "ended_before": tx.now - tx.timing.keep}
+    return {"enqueued_since": tx.now - tx.timing.keep_undelivered, "ended_before": tx.now - tx.timing.keep}
 
 
 def _stamp(tx: Tx) -> str:
@@ -55,26 +56,26 @@ def _stamp(tx: Tx) -> str:
 
 
 async def preview(tx: Tx) -> Swept:
-    expiring = _EXPIRED.replace("cleanup_after", f"coalesce(cleanup_after, {_stamp(tx)})")
+    expiring = f"coalesce(cleanup_after, {_stamp(tx)}) <= :now AND {_UNNEEDED}"
     may_expire = "(cleanup_after <= :now OR cleanup_after IS NULL)"  # Unlike `expiring`, it has an index.
     return Swept(
         await leases.count_overdue(tx),
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {_UNSTAMPED}"),
         await tx.value(f"SELECT count(*) FROM task_runs WHERE {may_expire} AND {expiring}", **_limits(tx)),
-        await flow_upkeep.count_unsettled(tx),
-        await flow_upkeep.count_expired(tx, may_expire, f"NOT coalesce({expiring}, FALSE)"),
+        await flow_sweep.count_unsettled(tx),
+        await flow_sweep.count_expired(tx, may_expire, f"NOT coalesce({expiring}, FALSE)"),
         await agent_sessions.count_expired(tx),
     )
 
 
 async def sweep(ledger: Ledger) -> Swept:
     reconciled = await in_batches(ledger, leases.end_overdue)
-    flows_reconciled = await in_batches(ledger, flow_upkeep.settle)
+    flows_reconciled = await in_batches(ledger, flow_sweep.settle)
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
     await file_transfers.clear_abandoned(ledger)
     pruned = await in_batches(ledger, _prune_tasks, _PRUNED_AT_ONCE)
-    flows_pruned = await in_batches(ledger, flow_upkeep.prune)
+    flows_pruned = await in_batches(ledger, flow_sweep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
     await ledger.store.release_space()
@@ -95,7 +96,7 @@ async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]], 
         if done < size:
             return total
         # Small checkpoints hold up the next writer for less time than a large one.
-        await ledger.store.checkpoint(truncate=False)
+        await ledger.checkpoint(truncate=False)
 
 
 async def _stamp_cleanup(tx: Tx) -> int:
@@ -104,9 +105,9 @@ async def _stamp_cleanup(tx: Tx) -> int:
 
 
 async def _prune_tasks(tx: Tx) -> int:
-    batch = f"SELECT seq FROM task_runs WHERE {_EXPIRED} LIMIT {_PRUNED_AT_ONCE}"
+    batch = f"SELECT seq FROM task_runs WHERE cleanup_after <= :now AND {_UNNEEDED} LIMIT {_PRUNED_AT_ONCE}"
     flow_ids = await tx.column(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING parent_flow_id", **_limits(tx))
-    await flow_upkeep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
+    await flow_sweep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
     return len(flow_ids)
 
 
@@ -119,7 +120,7 @@ async def _prune_rest(tx: Tx) -> None:
     await inbound.forget_old(tx)
     await tx.run(
         """DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
-           AND (state = 'delivered' OR created_at < :owed_since)""",
+           AND (state = 'delivered' OR created_at < :enqueued_since)""",
         before=tx.now - tx.timing.keep,
         **_limits(tx),
     )
@@ -128,7 +129,7 @@ async def _prune_rest(tx: Tx) -> None:
 async def _settle_imported(tx: Tx) -> None:
     """Imported rows owe nobody anything, and their times are put in order."""
     await tx.run(f"UPDATE task_runs SET delivery_status = 'not_applicable' WHERE {UNDELIVERED} AND imported")
-    await flow_upkeep.put_times_in_order(tx)
+    await flow_sweep.put_times_in_order(tx)
     for task in await tasks.select(tx, tasks.TIMES_DISAGREE):
         started_at = task.started_at and max(task.started_at, task.created_at)
         ended_at = (

@@ -1,4 +1,4 @@
-"""Logs and attachments, kept in the database in chunks. `transfers` moves them in and out."""
+"""Logs and attachments, kept in the database in chunks. `file_transfers` moves them in and out."""
 
 import hashlib
 import re
@@ -12,12 +12,11 @@ from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
+from taskbell_client.file_names import LOG as LOG
+from taskbell_client.file_names import MAX_FILE_BYTES as MAX_FILE_BYTES
+from taskbell_client.file_names import MAX_FILES as MAX_FILES
+from taskbell_client.file_names import PIPED as PIPED
 
-LOG = "log"
-# What a flow step printed for later steps. No name from outside can have a slash, so it is never shown.
-PIPED = "/stdout"
-MAX_FILE_BYTES = 50 * 1024 * 1024
-MAX_FILES = 50
 CHUNK_BYTES = 1024 * 1024
 CHUNKS_PER_COMMIT = 4
 ABANDONED_AFTER = 5 * MINUTE

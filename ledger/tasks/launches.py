@@ -4,7 +4,8 @@ import random
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
-from ledger.timing import SECOND, backoff
+from ledger.timing import SECOND
+from taskbell_client.backoff import backoff
 
 _PROMPT_KEYS = ("agent", "text", "schema", "also_in")
 
@@ -19,7 +20,7 @@ class Retry:
 
     def pause_after(self, attempt: int) -> int:
         pause = backoff(self.delay, attempt - 1, self.longest_delay) if self.exponential else self.delay
-        return round(pause * random.uniform(0.9, 1.1)) if self.jitter else pause
+        return round(pause * random.uniform(0.9, 1.1) if self.jitter else pause)
 
 
 @dataclass(frozen=True, kw_only=True)

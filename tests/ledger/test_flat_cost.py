@@ -18,8 +18,7 @@ from ledger.agents import briefing, recovery, turns
 from ledger.delivery import clock_jumps, outbox, stats
 from ledger.directory import direct_session
 from ledger.flows.lookup import idle_on_board
-from ledger.maintenance import audit, people_sync
-from ledger.maintenance import sweep as maintenance
+from ledger.maintenance import audit, people_sync, sweep
 from ledger.store import copy_to_postgres
 from ledger.store.postgres import PostgresStore
 from ledger.tasks import attempts, leases, listing, lookup
@@ -50,10 +49,10 @@ async def start_up(ledger):
     await ledger.write(recovery.end_cut_off, "node")
 
 
-async def sweep(ledger):
-    await ledger.write(maintenance.settle_deliveries)
+async def full_sweep(ledger):
+    await ledger.write(sweep.settle_deliveries)
     await ledger.write(leases.end_on_gone_nodes)
-    await maintenance.sweep(ledger)
+    await sweep.sweep(ledger)
 
 
 def reading(operation, *args):
@@ -63,7 +62,7 @@ def reading(operation, *args):
 OPERATIONS = {
     "lifecycle": lifecycle,
     "start-up": start_up,
-    "sweep": sweep,
+    "sweep": full_sweep,
     "timers": reading(scheduler._next_due_at),
     "board": reading(listing.board, MINE),
     "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
@@ -88,7 +87,7 @@ OPERATIONS = {
     "list of a new session": reading(listing.active_first, Filter(session="agent:main:slack:channel:C9"), 50),
     "lookup by session": reading(lookup.find, MINE),
     "lookup by session, to change": reading(partial(lookup.find, to_change=True), "agent:main:telegram:group:-1007"),
-    "preview of a sweep": reading(maintenance.preview),
+    "preview of a sweep": reading(sweep.preview),
     "audit": reading(audit.summary),
     "findings": reading(audit.findings),
     "whether an agent started it": reading(briefing.was_started_by_agent, "bcdfgh"),

@@ -46,7 +46,7 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
 
 
 def started(verb: str, subject: Subject, remark: str = "") -> Reply:
-    buttons = (cards.details_button(subject.ref), cards.task_button("Cancel", "ask-cancel", subject.ref, danger=True))
+    buttons = (cards.details_button(subject.ref), cards.cancel_button(subject.ref))
     return Reply(Card(text=f"{verb} {named(subject)}.{remark}", buttons=buttons))
 
 

@@ -36,7 +36,9 @@ async def show(tx: Tx, request: Request) -> Reply:
     subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
     if isinstance(subject, Flow):
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
-    return Reply(cards.details(subject, await files.attachments(tx, subject.task_id), tx.people, tx.now))
+    is_own_dm = request.actor.place.is_direct and subject.requested_by == request.actor.person_id
+    attachments = await files.attachments(tx, subject.task_id)
+    return Reply(cards.details(subject, attachments, tx.people, tx.now, with_command=is_own_dm))
 
 
 async def log(tx: Tx, request: Request) -> Answer:

@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import yaml
@@ -90,7 +91,7 @@ def read_text(path: Path) -> str:
 
 def parse(text: str) -> Node:
     try:
-        return _build(text)
+        documents = [node for node in _Builder(text).nodes(depth=1) if node.value is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         written = "".join(text.split("\n")[line - 1 : line])
@@ -104,48 +105,45 @@ def parse(text: str) -> Node:
         raise StepFileError(
             text.encode()[: error.position].count(b"\n") + 1, f"This is not valid YAML: {error.reason}."
         ) from None
-
-
-def _build(text: str) -> Node:
-    """From events and without recursion, so neither nesting nor aliases can run away."""
-    top = Node(1, [])
-    open_nodes: list[tuple[Node, str | None, bool]] = [(top, None, False)]
-    anchors: dict[str | None, Node] = {}
-    size = 0
-    for event in yaml.parse(text, yaml.CSafeLoader):
-        line = event.start_mark.line + 1 if event.start_mark else 1
-        if isinstance(event, yaml.NodeEvent) and getattr(event, "tag", None):
-            raise StepFileError(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((Node(line, []), event.anchor, isinstance(event, yaml.MappingStartEvent)))
-            if len(open_nodes) > _MAX_DEPTH:
-                raise StepFileError(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
-            continue
-        if isinstance(event, yaml.CollectionEndEvent):
-            node, anchor, is_mapping = open_nodes.pop()
-            anchors[anchor] = node = _as_mapping(node) if is_mapping else node
-        elif isinstance(event, yaml.ScalarEvent):
-            is_nothing = not event.style and event.value in _NOTHING
-            # A block scalar's text starts on the line after its | or >.
-            node = Node(line + (event.style in ("|", ">")), None if is_nothing else event.value, len(event.value) + 1)
-            node.is_quoted, anchors[event.anchor] = bool(event.style), node
-            size += node.size
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise StepFileError(line, f"There is no anchor &{event.anchor} before this line.")
-            node = anchors[event.anchor]
-            size += node.size
-        else:
-            continue
-        if size > MAX_SIZE:
-            raise StepFileError(line, "With its aliases expanded, the file is larger than the limit of 1 MiB.")
-        parent = open_nodes[-1][0]
-        parent.items("").append(node)
-        parent.size += node.size
-    documents = [node for node in top.items("") if node.value is not None]
     if len(documents) != 1:
         raise StepFileError(documents[1].line if documents else 1, "The file must hold one flow, with its `steps`.")
     return documents[0]
+
+
+class _Builder:
+    """Build nodes from YAML's events. `yaml.compose` has no caps, and refuses an anchor that is defined twice."""
+
+    def __init__(self, text: str) -> None:
+        self._events = yaml.parse(text, yaml.CSafeLoader)
+        self._anchors: dict[str | None, Node] = {}
+        self._size = 0
+
+    def nodes(self, depth: int) -> list[Node]:
+        """Read to the end of the open list or mapping, or else of the file."""
+        inside = takewhile(lambda event: not isinstance(event, yaml.CollectionEndEvent), self._events)
+        return [self._node(event, depth) for event in inside if isinstance(event, yaml.NodeEvent)]
+
+    def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        if getattr(event, "tag", None):
+            raise StepFileError(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            if depth >= _MAX_DEPTH:
+                raise StepFileError(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
+            parts = self.nodes(depth + 1)
+            node = Node(line, parts, 1 + sum(part.size for part in parts))
+            self._anchors[event.anchor] = _as_mapping(node) if isinstance(event, yaml.MappingStartEvent) else node
+            return self._anchors[event.anchor]
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in _NOTHING else event.value
+            first_line = line + (event.style in ("|", ">"))  # A block's text starts below its | or >.
+            self._anchors[event.anchor] = Node(first_line, value, len(event.value) + 1, is_quoted=bool(event.style))
+        elif event.anchor not in self._anchors:
+            raise StepFileError(line, f"There is no anchor &{event.anchor} before this line.")
+        self._size += self._anchors[event.anchor].size
+        if self._size > MAX_SIZE:
+            raise StepFileError(line, "With its aliases expanded, the file is larger than the limit of 1 MiB.")
+        return self._anchors[event.anchor]
 
 
 def _as_mapping(pairs: Node) -> Node:
