@@ -13,6 +13,6 @@ class SettingsError(Exception):
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence to append, with its leading space, or nothing when no choice is near."""
+    """Return a sentence to append, with its leading space, or nothing when no choice is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     return "".join(f" Did you mean {by_lower[near]}?" for near in get_close_matches(word.lower(), by_lower, 1, cutoff))

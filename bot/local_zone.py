@@ -13,7 +13,7 @@ _DAY = 24 * _HOUR
 
 
 def local_zone_name() -> str | None:
-    """None if no name is known to give the same times, as with `TZ=CET-1CEST,M3.5.0,M10.5.0/3` or a misspelt zone."""
+    """Return the zone's name. None if no name gives the same times, as with a POSIX rule in `TZ` or a misspelt zone."""
     written = os.environ.get("TZ", "").removeprefix(":")
     if _zone(written):
         return written

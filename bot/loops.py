@@ -1,4 +1,4 @@
-"""Keep background loops alive, and their complaints brief."""
+"""Keep background loops running, and log their failures without flooding."""
 
 import asyncio
 import logging
@@ -52,7 +52,7 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
 async def persist(
     ledger: Ledger, operation: Callable[Concatenate[Tx, P], Awaitable[object]], /, *args: P.args, **kw: P.kwargs
 ) -> None:
-    """Hold on to an outcome until the ledger takes it. Forgetting it would turn a certainty into a doubt."""
+    """Repeat a write until the ledger takes it, so that a known outcome is not lost in an outage."""
     while True:
         try:
             await ledger.write(operation, *args, **kw)

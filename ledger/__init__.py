@@ -1,1 +1,1 @@
-"""What is true about background work. Knows no network and no chat platform."""
+"""The durable record of background work. It knows no network and no chat platform."""

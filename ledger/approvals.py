@@ -47,7 +47,7 @@ class Approvers:
     self_approve: bool = True
 
     def among(self, people: People, requester: str) -> list[str]:
-        """Looked up each time, so someone who has been removed can no longer decide."""
+        """Return who may decide. It is looked up each time, so someone who has been removed no longer can."""
         operators = [people.owner, *(person.id for person in people.persons if person.operator)]
         names = dict.fromkeys([requester, *operators] if self.names is None else self.names)
         return [
@@ -147,7 +147,7 @@ async def select(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
 
 
 async def find(tx: Tx, ref: str) -> Approval | None:
-    """By its own id, or the latest of the flow or task with that id."""
+    """Find an approval by its own id, or the latest one of the flow or task with that id."""
     latest = "approval_id = :ref OR flow_id = :ref OR task_id = :ref ORDER BY decision IS NULL DESC, created_at DESC"
     return next(iter(await select(tx, f"{latest} LIMIT 1", ref=ref)), None)
 
@@ -161,13 +161,13 @@ async def of_tasks(tx: Tx, task_ids: Sequence[str]) -> list[Approval]:
 
 
 async def of_chat(tx: Tx, session_key: str) -> list[Approval]:
-    """The permissions that an agent asked for in its latest answers to a chat."""
+    """Return the permissions that an agent asked for in its latest answers to a chat."""
     turns = "SELECT id FROM agent_turns WHERE kind = 'chat' AND requester_session_key = :key ORDER BY id DESC LIMIT 100"
     return await _latest(tx, f"turn_id IS NOT NULL AND turn_id IN ({turns})", key=session_key)
 
 
 async def _latest(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
-    """The newest, in the order in which they were asked."""
+    """Return the newest approvals, in the order in which they were asked."""
     return (await select(tx, f"{condition} ORDER BY created_at DESC LIMIT {_LISTED}", **params))[::-1]
 
 
@@ -216,7 +216,7 @@ async def ask(
     names = names if asks_all else names[:1]
     asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {tx.people.name_of(subject.requested_by)}. "
     remark = f"{asker}It expires in {spell_duration(timeout_ms)}."
-    facts = NoticePayload(
+    payload = NoticePayload(
         question.title,
         approval.approval_id,
         None,
@@ -234,7 +234,7 @@ async def ask(
         await notices.enqueue(
             tx,
             NoticeKind.APPROVAL,
-            facts,
+            payload,
             session_key=subject.requester_session_key if is_where_it_began else direct_session(name),
             requester=name,
             origin=subject.origin if is_where_it_began else Origin(),
@@ -253,7 +253,7 @@ def may_decide(tx: Tx, approval: Approval, name: str) -> bool:
 async def decide(
     tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
 ) -> Approval:
-    """Take the option with this number, or else the first of this kind."""
+    """Record a decision: the option with this number, or else the first of this kind."""
     if not may_decide(tx, approval, name):
         allowed = map(tx.people.name_of, approval.approvers.among(tx.people, approval.requester))
         raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.title}.")
@@ -283,7 +283,7 @@ async def is_overdue(tx: Tx, approval: Approval) -> bool:
 
 
 def _last_chance(tx: Tx, approval: Approval) -> int:
-    """When to stop waiting for delivery: a chat is tried for `retry_for`, and then another place may take it."""
+    """Return when to stop waiting for delivery. A chat is tried for `retry_for`, and then another may take over."""
     return approval.created_at + tx.timing.retry_for + approval.timeout
 
 
@@ -302,7 +302,7 @@ async def task_ended(tx: Tx, task: Task) -> Task:
 
 
 async def withdraw(tx: Tx, link: Mapping[str, object]) -> None:
-    """The task or flow has ended."""
+    """Withdraw the open questions of a task, flow or turn that has ended."""
     ((column, ref),) = link.items()
     for approval in await select(tx, f"{column} = :ref AND decision IS NULL", ref=ref):
         await _settle(tx, approval, WITHDRAWN)

@@ -17,7 +17,7 @@ def _wall() -> int:
 
 
 def _uptime() -> int:
-    """Milliseconds that never jump, and that go on while the machine sleeps."""
+    """Return milliseconds that never jump, and that go on while the machine sleeps."""
     if sys.platform == "linux":
         return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000
@@ -80,7 +80,7 @@ class SteadyClock:
             draft.replace(self._file)
 
     def _reason_to_doubt(self, uptime: int, offset: int) -> _Reading | None:
-        """A recent reading that disagrees."""
+        """Return a recent reading that disagrees with the system clock, if there is one."""
         latest = self._believed if self._believed and self._believed.is_recent(uptime) else self._published()
         return latest if latest and latest.is_recent(uptime) and not _are_close(latest.offset, offset) else None
 

@@ -16,7 +16,7 @@ class TooLarge(Invalid):
 
 
 class NotFound(LedgerError):
-    """Nothing of that name is within the caller's reach."""
+    """Nothing of that name is within the caller's scope."""
 
 
 class Forbidden(LedgerError):

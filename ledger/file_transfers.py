@@ -53,13 +53,13 @@ async def clear_abandoned(ledger: Ledger) -> None:
 
 @asynccontextmanager
 async def opened(ledger: Ledger, task_id: str, name: str) -> AsyncIterator[IO[bytes]]:
-    """`temporary_copy`, closed on leaving."""
+    """Open a `temporary_copy`, and close it afterwards."""
     with await temporary_copy(ledger, task_id, name) as copy:
         yield copy
 
 
 async def temporary_copy(ledger: Ledger, task_id: str, name: str) -> IO[bytes]:
-    """A log or an attachment, at its start, for the caller to close. Raises `NotFound` if there is none."""
+    """Copy a log or an attachment to a file that the caller closes. Raise `NotFound` if there is none."""
     while True:
         file = await ledger.read(files.require, task_id, name)
         try:
@@ -78,14 +78,14 @@ async def copy_to(tx: Tx, file: StoredFile, target: IO[bytes]) -> None:
 
 
 def temporary_file() -> IO[bytes]:
-    """A file with no name, so that a crash leaves nothing behind."""
+    """Open a file with no name, so that a crash leaves nothing behind."""
     with temporary_space():
         return tempfile.TemporaryFile()
 
 
 @contextmanager
 def filled() -> Iterator[IO[bytes]]:
-    """A temporary file to write. It is then left open at its start, or closed if the writing fails."""
+    """Open a temporary file to write. It is then left open at its start, or closed if the writing fails."""
     file = temporary_file()
     try:
         yield file
@@ -135,7 +135,7 @@ def _digest(source: IO[bytes], size: int) -> str:
 
 
 def _read(source: IO[bytes], first: int, size: int) -> list[bytes]:
-    """The chunks of one commit. What a file has gained since it was measured is left out."""
+    """Read the chunks of one commit. What a file has gained since it was measured is left out."""
     starts = range(source.seek(first * CHUNK_BYTES), size, CHUNK_BYTES)[:CHUNKS_PER_COMMIT]
     chunks = [source.read(min(CHUNK_BYTES, size - start)) for start in starts]
     if starts[0] + sum(map(len, chunks)) < min(starts[-1] + CHUNK_BYTES, size):

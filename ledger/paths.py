@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def typed_path(written: str | Path) -> Path:
-    """With `~` expanded. Unlike `Path.expanduser`, this leaves an unknown user's name as it is, as a shell does."""
+    """Expand `~` in a path. Unlike `Path.expanduser`, this leaves an unknown user's name as it is, as a shell does."""
     return Path(os.path.expanduser(written))  # noqa: PTH111

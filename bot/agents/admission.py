@@ -1,4 +1,4 @@
-"""Whether a turn that has waited may still begin, and how long it then has."""
+"""Check that a turn which has waited may still begin, and work out its timeout."""
 
 from bot.agents import tools
 from bot.agents.process import AgentFailure
@@ -12,7 +12,7 @@ from ledger.transaction import Tx
 
 
 async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSession) -> int | None:
-    """Gives the turn's timeout. Whoever asked in chat may have lost their access since."""
+    """Return the turn's timeout, or raise if the person who asked in chat has lost access since."""
     agent, caller = agent_named(settings, session.agent), await tools.caller_in(tx, settings, turn.session_key)
     is_from_chat = caller.task.asked_in_chat if caller.task else turn.kind is TurnKind.CHAT
     if is_from_chat and not caller.actor.is_allowed(agent.allow):
@@ -21,6 +21,6 @@ async def admit(tx: Tx, settings: SettingsProvider, turn: Turn, session: AgentSe
         return attempt.launch.timeout
     if turn.kind is TurnKind.CHAT:
         return agent.timeout or None
-    # Nobody is watching a heartbeat, and people's messages wait behind it.
+    # A heartbeat gets a short timeout, since people's messages wait behind it.
     has_events = await turns.has_notices(tx, turn)
     return tx.timing.relay if has_events else agent.timeout or tx.timing.agent_quiet

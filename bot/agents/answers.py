@@ -1,4 +1,4 @@
-"""Hold an agent's answer to the JSON that a flow asked for."""
+"""Check an agent's answer against the JSON Schema that a flow asked for."""
 
 import json
 import re
@@ -13,7 +13,7 @@ def request_for(schema: Any) -> str:
 
 
 async def as_json(answer: str, schema: Any) -> str:
-    """Raises ValueError, with what is wrong."""
+    """Return the answer as valid JSON, or raise `ValueError` with what is wrong."""
     try:
         return await bounded.call(_checked, answer, schema)
     except bounded.TooCostly:

@@ -22,7 +22,7 @@ class TooCostly(Exception):
 
 
 async def call(function: Callable[..., str], *arguments: Any) -> str:
-    """The arguments must be JSON. A `ValueError` of the function's is raised here, with its text."""
+    """Call a function with JSON arguments in a limited process. Its `ValueError` is raised again here."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__, function.__module__, function.__name__),
         stdin=subprocess.PIPE,

@@ -18,7 +18,7 @@ def paths_of(call: dict[str, Any]) -> str:
 
 
 async def details_of(call: dict[str, Any]) -> str:
-    """Its input, what the agent says of it, and a diff of each file. Agents differ in which of these they give."""
+    """Describe a tool call by its input, the agent's description and a diff of each file, as far as they are given."""
     edits = [(edit.path, edit.old_text, edit.new_text) for edit in _edits(call)]
     given = _described(call.get("raw_input"), [text for edit in edits for text in edit if text])
     said = [

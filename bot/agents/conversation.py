@@ -39,7 +39,7 @@ _STOPPED_SHORT = {
 
 
 class Conversation:
-    """It is also the SDK's `Client`, which offers the agent neither files nor terminals."""
+    """An agent process and its session. As the SDK's `Client`, it offers the agent neither files nor terminals."""
 
     def __init__(self, settings: SettingsProvider, ledger: Ledger, session: AgentSession) -> None:
         self._settings = settings
@@ -69,23 +69,26 @@ class Conversation:
         return self._tools is not None and not self._tools.were_taken
 
     async def open(self) -> None:
-        name, key, patience = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
+        name, key, time_limit = self._session.agent, self._session.session_key, self._settings.rules.timing.agent_start
         if left_over := self._session.process_mark:
             await asyncio.to_thread(orphans.stop, marks(left_over), self._settings.rules.timing.kill_after)
             tool_socket.remove_folder(left_over)
         await self._ledger.write(sessions.update, key, process_mark=self.mark, closed_at=None)
         self._process = await AgentProcess.start(self._settings, name, self.agent, self.mark)
         self._connection = ClientSideConnection(cast(acp.Client, self), self._process)
-        greeting = await self._call(self._connection.initialize(protocol_version=acp.PROTOCOL_VERSION), patience)
+        greeting = await self._call(self._connection.initialize(protocol_version=acp.PROTOCOL_VERSION), time_limit)
         if greeting.protocol_version != acp.PROTOCOL_VERSION:
             raise AgentFailure(
                 f"The agent {name} speaks version {greeting.protocol_version} of ACP, not {acp.PROTOCOL_VERSION}."
             )
-        if choice := modes.choose(name, self.agent.mode, await self._load_or_begin(greeting, patience)):
-            await self._call(self._change_mode(choice), patience)
+        if choice := modes.choose(name, self.agent.mode, await self._load_or_begin(greeting, time_limit)):
+            await self._call(self._change_mode(choice), time_limit)
 
     async def prompt(self, text: str, transcript: Transcript, permit: Permit) -> None:
-        """Cancelling this cancels the turn by the protocol, and gives the agent a moment to stop by itself."""
+        """Send a prompt.
+
+        If this is cancelled, it cancels the turn by the protocol and gives the agent a moment to stop.
+        """
         self._turn = transcript, permit
         answering = asyncio.ensure_future(
             self._connection.prompt(session_id=self._acp_id, prompt=[schema.TextContentBlock(type="text", text=text)])
@@ -132,7 +135,7 @@ class Conversation:
         return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
 
     async def _load_or_begin(
-        self, greeting: schema.InitializeResponse, patience: int
+        self, greeting: schema.InitializeResponse, time_limit: int
     ) -> schema.NewSessionResponse | schema.LoadSessionResponse:
         key, earlier = self._session.session_key, self._session.acp_session_id
         place: dict[str, Any] = {
@@ -142,15 +145,15 @@ class Conversation:
         if self._session.agent == MAIN:
             self._tools = tool_socket.ToolSocket(tool_server.build(self._settings, self._ledger, key), self.mark)
             # The second goes into `_meta`. With it Codex waits for the tools, even on a busy machine.
-            place |= {"mcp_servers": [await self._tools.open()], "mcpStartupAwaitTimeoutMs": patience // 4}
+            place |= {"mcp_servers": [await self._tools.open()], "mcpStartupAwaitTimeoutMs": time_limit // 4}
         if earlier and greeting.agent_capabilities and greeting.agent_capabilities.load_session:
             with suppress(acp.RequestError):
                 loading = self._connection.load_session(session_id=earlier, **place)
-                loaded = await self._call(loading, patience, may_refuse=True)
+                loaded = await self._call(loading, time_limit, may_refuse=True)
                 self._acp_id = earlier
                 return loaded
         self.has_lost_history = earlier is not None
-        begun = await self._call(self._connection.new_session(**place), patience)
+        begun = await self._call(self._connection.new_session(**place), time_limit)
         self._acp_id = begun.session_id
         await self._ledger.write(sessions.update, key, acp_session_id=self._acp_id)
         return begun
@@ -161,19 +164,19 @@ class Conversation:
         else:
             await self._connection.set_session_mode(self._acp_id, choice.mode)
 
-    async def _call(self, request: Awaitable[T], patience: int, *, may_refuse: bool = False) -> T:
-        """Wait for as long as the agent shows signs of life, or a person has a question of its to answer."""
+    async def _call(self, request: Awaitable[T], time_limit: int, *, may_refuse: bool = False) -> T:
+        """Await a request for as long as the agent is active, or is waiting for a person's answer."""
         process, name = self._process, self._session.agent
         assert process is not None
         process.heard_at, answering = time.monotonic(), asyncio.ensure_future(request)
         try:
             while not (await asyncio.wait([answering], timeout=0.25))[0]:
                 quiet = 0 if self._questions else time.monotonic() - process.heard_at
-                if process.stray_line and quiet > min(_GARBAGE_SECONDS, patience / SECOND):
+                if process.stray_line and quiet > min(_GARBAGE_SECONDS, time_limit / SECOND):
                     raise process.garbage_failure()
-                if quiet > patience / SECOND:
+                if quiet > time_limit / SECOND:
                     raise AgentFailure(
-                        f"The agent {name} hung: it sent nothing for {spell_duration(patience)}.", is_timeout=True
+                        f"The agent {name} hung: it sent nothing for {spell_duration(time_limit)}.", is_timeout=True
                     )
                 if not process.is_alive:
                     raise ConnectionError

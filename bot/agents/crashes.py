@@ -17,7 +17,7 @@ def cause_in(printed: str) -> str:
 
 
 def without_stack(printed: str) -> str:
-    """Where the text has a stack, only the last error and the lines that follow that stack."""
+    """Remove a stack trace, keeping the last error and the lines after the trace."""
     if not _has_stack(printed):
         return printed
     lines = [line.strip() for line in _lines(printed) if not _AROUND_A_STACK.match(line)]

@@ -7,7 +7,7 @@ Edit = tuple[str, str | None, str]  # A path, its old text unless it is a new fi
 
 
 def unified(edits: Sequence[Edit]) -> str:
-    """Its time can grow with the cube of the number of lines."""
+    """Return a unified diff. Its time can grow with the cube of the number of lines."""
     lines: list[str] = []
     for path, old, new in edits:
         hunks = list(difflib.unified_diff(_lines(old), _lines(new), lineterm=""))[2:]
@@ -16,7 +16,7 @@ def unified(edits: Sequence[Edit]) -> str:
 
 
 def whole(edits: Sequence[Edit]) -> str:
-    """Each old line as removed, and each new line as added."""
+    """Return a diff that removes every old line and adds every new one."""
     lines: list[str] = []
     for path, old, new in edits:
         lines += _heading(path, old) + [f"-{line}" for line in _lines(old)] + [f"+{line}" for line in _lines(new)]

@@ -28,7 +28,7 @@ class AgentLoader:
     async def run(self) -> None:
         while True:
             self._woken.clear()
-            # With no agent in the settings, work that was waiting for one still needs its failure.
+            # With no agent in the settings, the runner must still fail the work that was waiting for one.
             if self._runner is None and (self._settings.current.agents or await self._ledger.read(_has_work)):
                 module = await asyncio.to_thread(importlib.import_module, "bot.agents.runner")
                 self._runner = module.AgentRunner(self._settings, self._ledger)

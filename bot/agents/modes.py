@@ -19,7 +19,7 @@ class Choice:
 def choose(
     name: str, wanted: str | None, session: schema.NewSessionResponse | schema.LoadSessionResponse
 ) -> Choice | None:
-    """The mode to change to: the wanted one, or else the one that asks. None if there is nothing to change."""
+    """Return the mode to change to: the wanted one, or else one that asks permission. None if no change is needed."""
     offered, current, option = _offer(session)
     if wanted and wanted not in offered:
         there_are = f"Its modes are {', '.join(offered)}." if offered else "It offers no modes."

@@ -1,4 +1,4 @@
-"""An agent's request for permission, as an approval in its requester's chat."""
+"""Turn an agent's request for permission into an approval in its requester's chat."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -44,7 +44,7 @@ class Permissions:
         self._one_at_a_time = asyncio.Lock()
 
     async def __call__(self, call: dict[str, Any], offered: list[schema.PermissionOption]) -> str | None:
-        """The id of the option that was chosen. None when the turn is over, or there is no way to say no."""
+        """Ask, and return the chosen option's id. None if the turn is over, or no option refuses."""
         by_kind = {option.kind: option.option_id for option in reversed(offered)}
         if call.get("kind", "other") in self._agent.auto_allow and "allow_once" in by_kind:
             return by_kind["allow_once"]

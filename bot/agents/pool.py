@@ -23,11 +23,14 @@ class Conversations:
         self._ledger = ledger
         self._idle: dict[str, Conversation] = {}
         self._marks: set[str] = set()
-        self.told_of_no_tools: set[str] = set()  # The chats that have heard so since the service started.
+        self.warned_of_no_tools: set[str] = set()  # The chats that have been warned since the service started.
 
     @asynccontextmanager
     async def of(self, session: AgentSession) -> AsyncIterator[Conversation]:
-        """Unless the session stays open and all went well, every process of the agent is gone when this ends."""
+        """Lend a session's conversation.
+
+        Afterwards its processes are stopped, unless it stays open and nothing failed.
+        """
         key = session.session_key
         conversation = self._idle.pop(key, None)
         if conversation and not (conversation.is_usable and conversation.mark == session.process_mark):

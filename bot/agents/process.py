@@ -30,7 +30,7 @@ _NEVER_PASSED = (*TOKEN_VARIABLES, "TASKBELL_TOKEN")
 
 
 class AgentFailure(Exception):
-    """Its text names the cause, for the person who asked."""
+    """An agent failed. The message names the cause, for the person who asked."""
 
     def __init__(self, cause: str, *, is_timeout: bool = False) -> None:
         super().__init__(cause)
@@ -51,7 +51,7 @@ def folder_of(settings: SettingsProvider, name: str, agent: AgentSettings) -> Pa
 
 
 class AgentProcess:
-    """It is the SDK's `Transport`, written here so that output which is no message can be named as the cause."""
+    """An agent's process, as the SDK's `Transport`. Unlike the SDK's own, it can report output that is no message."""
 
     def __init__(
         self, name: str, process: asyncio.subprocess.Process, lifeline: int, mark: str, kill_after: int
@@ -119,7 +119,7 @@ class AgentProcess:
         await self._process.stdin.drain()
 
     async def receive(self) -> dict[str, Any] | None:
-        """A few stray lines are passed over, since some agents print a banner."""
+        """Return the next message. A few other lines are skipped, since some agents print a banner."""
         assert self._process.stdout is not None
         for _ in range(_MAX_STRAY_LINES):
             try:
@@ -139,7 +139,7 @@ class AgentProcess:
         return None
 
     async def close(self) -> None:
-        """Returns once every process of the agent is gone."""
+        """Stop the agent, and return once all its processes are gone."""
         if self._lifeline is not None:
             os.close(self._lifeline)
             self._lifeline = None

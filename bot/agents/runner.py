@@ -1,4 +1,4 @@
-"""Begin each turn whose time has come."""
+"""Start the agents' turns and tasks that are ready."""
 
 import asyncio
 import socket
@@ -53,7 +53,7 @@ class AgentRunner:
         await self.conversations.close_all()
 
     async def _until_answered(self, claim: Callable[[Tx], Awaitable[T]]) -> T:
-        """A claim may be saved though its answer is lost. Each is safe to repeat, and then finds what it saved."""
+        """Repeat a claim until the ledger answers. If an answer was lost, the repeat finds what was saved."""
         while True:
             try:
                 return await self._ledger.write(claim)

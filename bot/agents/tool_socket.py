@@ -42,7 +42,7 @@ class ToolSocket:
         self._connections: set[asyncio.Task[None]] = set()
 
     async def open(self) -> schema.McpServerStdio:
-        """Listen, and give the command by which an agent connects."""
+        """Listen, and return the command by which an agent connects."""
         _folder(self._mark).mkdir(mode=0o700)
         path = str(_folder(self._mark) / "tools")
         self._listener = await asyncio.start_unix_server(self._accept, path, limit=_MAX_MESSAGE_BYTES)
@@ -92,7 +92,7 @@ class _Lines:
         self._writer = writer
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        with suppress(ConnectionError, ValueError):  # The latter is for a line that is too long.
+        with suppress(ConnectionError, ValueError):  # `ValueError` is for a line that is too long.
             async for line in self._reader:
                 yield line.decode(errors="replace")
 

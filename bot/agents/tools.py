@@ -50,14 +50,14 @@ class Caller:
 
     @property
     def scope(self) -> Scope:
-        """Never wider than the chat, even for an operator, since what an agent reads may be steering it."""
+        """The chat's own work, even for an operator, since text that an agent reads may be instructing it."""
         return Scope.of_chat(self.turn.requester_session_key)
 
     def new_task(self, text: str, **details: Any) -> NewTask:
-        """In a group the agent words the result. Under a task, that task takes the result, and tells its own."""
+        """Describe a task for this turn. Its result goes to the parent task if any, or in a group to the agent."""
         turn = self.turn
         is_shared = not self.actor.place.is_direct
-        tells = ResultRecipient.PARENT if self.task else ResultRecipient.AGENT if is_shared else None
+        recipient = ResultRecipient.PARENT if self.task else ResultRecipient.AGENT if is_shared else None
         who = Requester(
             origin=turn.origin,
             session_key=turn.requester_session_key,
@@ -67,7 +67,9 @@ class Caller:
             asked_in_chat=True,
             also_in=turn.also_in,
         )
-        return NewTask(text, who, notify_policy=NotifyPolicy.DONE_ONLY, parent=self.task, **{"tells": tells, **details})
+        return NewTask(
+            text, who, notify_policy=NotifyPolicy.DONE_ONLY, parent=self.task, **{"tells": recipient, **details}
+        )
 
 
 async def caller_in(tx: Tx, settings: SettingsProvider, session_key: str) -> Caller:
@@ -141,7 +143,7 @@ async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
 async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
     turn = caller.turn
     given = await results_for_turn(tx, turn.id, turn.requester_session_key)
-    # The files of the results that this turn was given, or that still wait, follow those results in any case, once.
+    # These files are sent with their results anyway, so they must not be attached a second time.
     on_their_way = {
         (file.task_id, file.name)
         for event in given
@@ -220,7 +222,7 @@ async def _brief(tx: Tx, subject: Task | Flow) -> Json:
 
 
 async def _accepted(tx: Tx, subject: Task | Flow) -> Json:
-    """Record that an agent started this, and give the tool's answer."""
+    """Record that an agent started this, and return the tool's answer."""
     await briefing.mark_started_by_agent(tx, subject)
     note = "It runs in the background, and its result is pushed. Do not poll for it."
     return await _brief(tx, subject) | {"note": note}

@@ -48,14 +48,14 @@ class Transcript:
             self._show(now, 100 * (len(update.entries) - len(left)) // len(update.entries))
 
     def call(self, update: schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate) -> dict[str, Any]:
-        """All that has been said of a tool call, since an update may leave out what has not changed."""
+        """Return all that is known of a tool call. An update may leave out what has not changed."""
         known = self._calls.setdefault(update.tool_call_id, {})
         known |= {name: value for name in _OF_A_CALL if (value := getattr(update, name))}
         return known
 
     @property
     def is_all_clear(self) -> bool:
-        """A short remark that ends on the token as its verdict. Posting it would ring the owner at every tick."""
+        """Whether the answer is a short remark that ends with the all-clear token, and so should not be posted."""
         return bool(_REMARK_AND_VERDICT.fullmatch(self.exact))
 
     @property
@@ -65,7 +65,7 @@ class Transcript:
 
     @property
     def answer(self) -> str:
-        """The last visible text: what came before a tool call was only a remark on the way."""
+        """The last visible text. Text from before a tool call is left out."""
         return visible(self._text)
 
     def _show(self, text: str, percent: int | None) -> None:

@@ -1,4 +1,4 @@
-"""See one turn through, from its prompt to its one outcome."""
+"""Run one turn of an agent, from its prompt to its outcome."""
 
 import asyncio
 import time
@@ -63,7 +63,7 @@ class TurnRun:
             while not work.done():
                 with suppress(Unavailable):
                     if reason := await self._reason_to_stop():
-                        # Before the agent is told, so that a question of its own is answered as cancelled.
+                        # Do this before stopping the agent, so that its open question is answered as cancelled.
                         await self._ledger.write(recovery.withdraw_questions, self._turn)
                         await _stopped(work)
                         await persist(self._ledger, self._end, reason)
@@ -106,9 +106,9 @@ class TurnRun:
             return answer
 
     async def _warn_once(self) -> None:
-        told, chat = self._conversations.told_of_no_tools, self._turn.requester_session_key
-        if self._warning and chat not in told:
-            told.add(chat)
+        warned, chat = self._conversations.warned_of_no_tools, self._turn.requester_session_key
+        if self._warning and chat not in warned:
+            warned.add(chat)
             await self._ledger.write(turns.say, self._turn, self._warning)
 
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
@@ -164,22 +164,22 @@ class TaskRun(TurnRun):
             answers.request_for(launch.schema) if launch.pipes == "json" else "",
         ]
         answer = await super()._talk(conversation, "\n\n".join(filter(None, parts)))
-        heard: set[str] = set()
-        while ended := await self._descendants_once_ended(heard):
-            heard |= {task.task_id for task in ended}
-            told = briefing.quoted(
+        reported: set[str] = set()
+        while ended := await self._descendants_once_ended(reported):
+            reported |= {task.task_id for task in ended}
+            results = briefing.quoted(
                 [
                     {"id": t.task_id, "title": t.title, "status": t.status, "text": t.error or t.terminal_summary}
                     for t in ended
                 ]
             )
-            answer = await super()._talk(conversation, f"{_CHILDREN_ENDED}\n{told}")
+            answer = await super()._talk(conversation, f"{_CHILDREN_ENDED}\n{results}")
         exact = self._transcript.exact if answer else None
         self._piped = await self._as_json(conversation) if launch.pipes == "json" else exact
         return f"{answer}\n\n{_NO_HISTORY}" if answer and conversation.has_lost_history and not launch.pipes else answer
 
     async def _as_json(self, conversation: Conversation) -> str | None:
-        """The agent gets one chance to put it right."""
+        """Return the answer as JSON. The agent gets one chance to correct it."""
         schema = self._prompt.schema
         try:
             return await answers.as_json(self._transcript.exact, schema)
@@ -191,22 +191,22 @@ class TaskRun(TurnRun):
             self._unusable = f"The agent's answer cannot be used: {error}."
             return None
 
-    async def _descendants_once_ended(self, heard: set[str]) -> list[Task]:
-        async def unheard(tx: Tx) -> list[Task]:
+    async def _descendants_once_ended(self, reported: set[str]) -> list[Task]:
+        async def unreported(tx: Tx) -> list[Task]:
             children = await related.reporting_to(tx, self._attempt.task_id)
-            return [child for child in children if child.task_id not in heard]
+            return [child for child in children if child.task_id not in reported]
 
-        if not any(child.is_live for child in await self._ledger.read(unheard)):
-            return await self._ledger.read(unheard)
+        if not any(child.is_live for child in await self._ledger.read(unreported)):
+            return await self._ledger.read(unreported)
         self._transcript.progress = replace(self._transcript.progress, text="Waiting for the tasks that it started")
-        # It gives up its place meanwhile, or its children could queue behind it for ever.
+        # Release the pool slot meanwhile, or its children could queue behind it for ever.
         await persist(self._ledger, attempts.release_slot, self._attempt.task_id)
-        while any(child.is_live for child in await self._ledger.read(unheard)) or not await self._ledger.read(
+        while any(child.is_live for child in await self._ledger.read(unreported)) or not await self._ledger.read(
             attempts.has_free_slot, self._attempt
         ):
             await self._next_change()
         await persist(self._ledger, attempts.retake_slot, self._attempt.task_id)
-        return await self._ledger.read(unheard)
+        return await self._ledger.read(unreported)
 
     async def _reason_to_stop(self) -> Outcome | None:
         if not (await self._ledger.read(tasks.get, self._attempt.task_id)).is_live:

@@ -1,1 +1,1 @@
-"""Chat commands, who may use them, and the cards that answer them."""
+"""Receive chat messages, and answer commands and buttons."""

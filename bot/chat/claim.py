@@ -30,7 +30,7 @@ class Claim:
     def is_open(self) -> bool:
         return self._settings.rules.people.owner == UNCLAIMED
 
-    async def attempt(self, inbound: Inbound, words: Sequence[str]) -> bool:
+    async def redeem(self, inbound: Inbound, words: Sequence[str]) -> bool:
         typed = "".join(filter(str.isalnum, "".join(words))).upper()
         async with self._one_at_a_time:
             if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):

@@ -1,4 +1,4 @@
-"""Where everything that people send comes in: who it is from, whether it is fresh, and what it asks for."""
+"""Handle each inbound message: identify its sender, drop repeats and stale ones, and run its command."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class Dispatcher:
         self._settings = settings
         self._ledger = ledger
         self._claim = claim
-        self._strangers_told_at: dict[str, int] = {}
+        self._strangers_answered_at: dict[str, int] = {}
         self._arrivals: set[asyncio.Task[bool]] = set()
 
     async def handle(self, adapter: Adapter, inbound: Inbound) -> Reply | None:
@@ -75,7 +75,7 @@ class Dispatcher:
             return await self._hear(actor, inbound, is_stale) if actor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
         name = name.lower().rstrip(".")
-        if name == "claim" and not (is_stale or inbound.is_anonymous) and await self._claim.attempt(inbound, words):
+        if name == "claim" and not (is_stale or inbound.is_anonymous) and await self._claim.redeem(inbound, words):
             return say(f"You are now the owner. Try it: taskbell run --to {inbound.sender} -- echo hello")
         if actor is None:
             return self._refuse_stranger(inbound, tried_to_claim=name == "claim")
@@ -125,7 +125,7 @@ class Dispatcher:
         return await self._ledger.write_first(write)
 
     async def _unless_refused(self, inbound: Inbound, acting: Awaitable[T]) -> T | Reply | None:
-        """A refusal undoes the whole write, so the arrival is then recorded by itself."""
+        """Turn a refusal into a reply. The write was rolled back, so the arrival is recorded separately."""
         try:
             return await acting
         except LedgerError as error:
@@ -154,11 +154,11 @@ class Dispatcher:
 
     def _refuse_stranger(self, inbound: Inbound, *, tried_to_claim: bool) -> Reply | None:
         now, every = self._ledger.clock(), self._ledger.rules().timing.stranger_reply_every
-        self._strangers_told_at = {who: at for who, at in self._strangers_told_at.items() if now - at < every}
+        self._strangers_answered_at = {who: at for who, at in self._strangers_answered_at.items() if now - at < every}
         who = inbound.sender.chat
-        if who in self._strangers_told_at:
+        if who in self._strangers_answered_at:
             return None
-        self._strangers_told_at[who] = now
+        self._strangers_answered_at[who] = now
         if inbound.is_anonymous:
             return say(_ANONYMOUS)
         if not self._claim.is_open:

@@ -29,7 +29,7 @@ _PAGE = 200
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, help="At most this many: 50 in the table, all in JSON.")]
-To = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to tell the result. By default, your DM.")]
+To = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Where to send the result. By default, your DM.")]
 Channel = Annotated[str | None, typer.Option(metavar="PLATFORM", help="The platform, if --to leaves it out.")]
 For = Annotated[str | None, typer.Option("--for", metavar="PERSON", help="The requester. By default, the owner.")]
 Arguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for a parameter.")]
@@ -65,7 +65,7 @@ def duration(text: str | None, option: str) -> int | None:
 
 
 def origin(channel: str | None, to: str | None) -> Origin:
-    """`--channel slack --to channel:C1` is `--to slack:channel:C1`, and `--channel` alone leaves the rest open."""
+    """Parse `--channel` and `--to`. `--channel slack --to channel:C1` is the same as `--to slack:channel:C1`."""
     if channel is None:
         return Origin() if to is None else parsed(Origin.parse, to, "--to")
     place, _, account = (to or "").partition("@")
@@ -125,7 +125,7 @@ async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -
 
 
 async def obstacle(tx: Tx, what: str, *origins: Origin | None) -> str | None:
-    """What, as things stand, would hold something up or keep its notices from these places."""
+    """Describe what would delay the work, or keep its notices from these places. None if nothing would."""
     service = await views.running_service(tx)
     if service is None:
         return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"

@@ -1,4 +1,4 @@
-"""What Tab offers beyond commands and options. A problem gives no offers, since an error would garble the line."""
+"""Complete ids for the shell. On any problem nothing is offered, since an error would garble the line."""
 
 import asyncio
 from contextlib import suppress

@@ -48,10 +48,10 @@ def save(
     clear_args: Annotated[bool, typer.Option("--clear-args", help="For edit: drop the earlier --arg values.")] = False,
     timeout: Annotated[str | None, _text("D", "Stop a run after this long.")] = None,
     grace: Annotated[str | None, _text("D", "How late a run may start after downtime. By default, 1h.")] = None,
-    announce: Annotated[bool | None, typer.Option(help="Tell each success too. Failures are always told.")] = None,
+    announce: Annotated[bool | None, typer.Option(help="Notify of each success too. Failures are always sent.")] = None,
     channel: Channel = None,
     to: To = None,
-    failure_to: Annotated[str | None, _text("ADDRESS", "Where to tell failures instead. '' clears it.")] = None,
+    failure_to: Annotated[str | None, _text("ADDRESS", "Where to send failures instead. '' clears it.")] = None,
     person: For = None,
     as_json: AsJson = False,
 ) -> None:
@@ -197,13 +197,13 @@ def run(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def enable(lookup: Lookup, as_json: AsJson = False) -> None:
-    """Switch a job on. Slots from while it was off are not made up."""
+    """Switch a job on. Runs that were due while it was off are not made up."""
     _switch(lookup, True, as_json)
 
 
 @app.command()
 def disable(lookup: Lookup, as_json: AsJson = False) -> None:
-    """Switch a job off. A run that is going goes on."""
+    """Switch a job off. A run that has started is left to finish."""
     _switch(lookup, False, as_json)
 
 

@@ -129,8 +129,8 @@ def run(
         return
 
     async def submit(tx: Tx) -> Flow:
-        asking = Requester(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
-        return await engine.start(tx, replace(plan, node=tx.node), asking)
+        requester = Requester(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
+        return await engine.start(tx, replace(plan, node=tx.node), requester)
 
     async def start(ledger: Ledger) -> Flow:
         flow = await ledger.write(submit)
@@ -141,10 +141,10 @@ def run(
         if as_json:
             print_json(await ledger.read(views.flow_in_full, flow))
         elif wait:
-            told = flow.blocked_summary or flow.error or flow.summary
+            shown = flow.blocked_summary or flow.error or flow.summary
             print(
                 f"{flow.flow_id} ({flow.title}) {flow_cards.state(flow, ledger.clock())}."
-                + (f"\n{told}" if told else "")
+                + (f"\n{shown}" if shown else "")
             )
         else:
             print(f"Started the flow {flow.flow_id} ({flow.title}).")
@@ -179,7 +179,7 @@ def retry_flow(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def signal(lookup: Lookup, event: str, as_json: AsJson = False) -> None:
-    """Tell a flow that an event has happened."""
+    """Send a flow the event that it waits for."""
 
     async def change(tx: Tx) -> Flow:
         return await actions.signal(tx, await find_to_change(tx, COMMAND_LINE, lookup, lookups.find), event)
@@ -195,7 +195,7 @@ def approve(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> 
 
 @app.command()
 def reject(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> None:
-    """Refuse it, which cancels the flow."""
+    """Reject the approval that a flow waits for, which cancels the flow."""
     _decide(lookup, person, "reject", as_json)
 
 
@@ -228,13 +228,13 @@ async def _changed(tx: Tx, flow: Flow, as_json: bool) -> str:
 
 
 async def _follow(ledger: Ledger, flow: Flow) -> Flow:
-    told = None
+    shown = None
     async with aclosing(follow.readings(ledger, partial(records.get, flow_id=flow.flow_id))) as states:
         async for flow in states:
             if not flow.is_live or flow.status is FlowStatus.BLOCKED:
                 break
-            if (flow.current_step, flow.status) != told:
-                told = flow.current_step, flow.status
+            if (flow.current_step, flow.status) != shown:
+                shown = flow.current_step, flow.status
                 question = flow.wait.get("approvalId")
                 hint = f". Decide with: taskbell tasks flow approve {question}" if question else ""
                 warn(f"{flow_cards.entry(flow, ledger.clock()).note or flow.status}{hint}")

@@ -26,10 +26,10 @@ def rows_that_fit(in_a_pipe: int) -> int:
 
 
 async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncGenerator[T]:
-    """Now and after each change. It waits out an outage, which a script would otherwise take for the work's failure."""
+    """Yield a reading now and after each change. An outage is waited out, so that it does not look like a failure."""
     yield await ledger.read(read)
     is_out = False
-    # Set when the service started the command that runs us. Were all its commands to wait like this, none would end.
+    # If the service started us, free our command slot. Otherwise waiting commands could fill every slot.
     own_task = os.environ.get("TASKBELL_TASK_ID") if "TASKBELL_ATTEMPT" in os.environ else None
     while True:
         try:
@@ -48,7 +48,7 @@ async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncG
 
 
 async def redraw_on_change(ledger: Ledger, read: Callable[[Tx], Awaitable[T]], draw: Callable[[T], None]) -> None:
-    """At a terminal each drawing replaces the last. In a pipe they follow each other."""
+    """Draw now and after each change. At a terminal each drawing replaces the last; in a pipe it follows it."""
     drawn = None
     async with aclosing(readings(ledger, read)) as states:
         async for latest in states:

@@ -11,7 +11,7 @@ _UNBOUNDED = 10_000
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Only the last column gives way on a narrow screen, and in a pipe nothing is cut."""
+    """Print a table. Only the last column shrinks on a narrow screen, and in a pipe nothing is cut."""
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _UNBOUNDED)
     cells = [[Text(cell) for cell in row] for row in rows]
     widths = [max([len(name), *(row[index].cell_len for row in cells)]) for index, name in enumerate(columns)]

@@ -47,15 +47,15 @@ def list_tasks(
     session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session's.")] = None,
     since: Annotated[str | None, typer.Option(metavar="D", help="Only those made in the last D, such as 2h.")] = None,
     limit: common.Limit = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the table up to date, until Ctrl-C.")] = False,
+    keep_drawing: Annotated[bool, typer.Option("--watch", help="Keep the table up to date, until Ctrl-C.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List tasks, newest first."""
     if context.invoked_subcommand:
-        if any((runtime, status, session, since, limit, watch, as_json)):
+        if any((runtime, status, session, since, limit, keep_drawing, as_json)):
             raise typer.BadParameter(f"Put the options after `{context.invoked_subcommand}`.")
         return
-    if watch and as_json:
+    if keep_drawing and as_json:
         raise typer.BadParameter("It draws a table, so leave out --json.", param_hint="--watch")
     age = common.duration(since, "--since")
 
@@ -74,8 +74,8 @@ def list_tasks(
         await common.stream_json(ledger, {"runtime": runtime, "status": status}, "tasks", page, task_json, limit)
 
     async def table(tx: Tx) -> Table:
-        most = limit or (follow.rows_that_fit(_TABLE_ROWS) if watch else _TABLE_ROWS)
-        found = await (listing.active_first if watch else listing.page)(tx, wanted(tx.now), most)
+        most = limit or (follow.rows_that_fit(_TABLE_ROWS) if keep_drawing else _TABLE_ROWS)
+        found = await (listing.active_first if keep_drawing else listing.page)(tx, wanted(tx.now), most)
         total = await listing.count(tx, wanted(tx.now)) if len(found) == most else len(found)
         return (
             [_row(tx, task) for task in found],
@@ -88,7 +88,7 @@ def list_tasks(
 
     if as_json:
         with_ledger(stream)
-    elif watch:
+    elif keep_drawing:
         with suppress(KeyboardInterrupt):
             with_ledger(lambda ledger: follow.redraw_on_change(ledger, table, draw))
     else:
@@ -121,7 +121,7 @@ def cancel_task(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> None:
-    """Change what a task tells: its end, every change, or nothing."""
+    """Change when a task notifies: at its end, at every change, or never."""
     _change(
         lambda tx: set_policy(tx, COMMAND_LINE, lookup, policy, lookups.find),
         as_json,
@@ -131,7 +131,7 @@ def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> Non
 
 @app.command("retry")
 def retry_task(lookup: Lookup, as_json: AsJson = False) -> None:
-    """Start again a task that the service started. A flow's step is retried by its flow going on."""
+    """Retry a task that the service started. For a flow's step, the flow resumes from that step."""
     from bot.operations.retry import retry
 
     settings = common.settings()
@@ -185,7 +185,7 @@ def log(
 
 
 def _print_log_as_json(task: Task, log: IO[bytes]) -> None:
-    """As `print_json` would, without the whole log in memory."""
+    """Print what `print_json` would, without holding the whole log in memory."""
     before, _, after = json.dumps({"taskId": task.task_id, "status": task.status, "log": ""}, indent=2).rpartition('"')
     print(before, end="")
     for text in codecs.iterdecode(iter(partial(log.read, files.CHUNK_BYTES), b""), "utf-8"):

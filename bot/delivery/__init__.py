@@ -1,1 +1,1 @@
-"""Getting notices from the ledger to the platforms."""
+"""Send notices from the ledger to the platforms."""

@@ -1,4 +1,4 @@
-"""Keep answers to commands within the pace and the holds of their chats. They do not go through the outbox."""
+"""Apply each chat's rate limits to answers to commands, which do not go through the outbox."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -30,7 +30,7 @@ class Answers:
 
     @asynccontextmanager
     async def paced(self, place: Address, *, uploading: bool = False) -> AsyncIterator[None]:
-        """Guard one attempt at an answer. A chat's answers leave in order, but none waits for an upload."""
+        """Wait for a slot to send one answer. A chat's answers leave in order, but none waits for an upload."""
         chat = self._chats.setdefault(place.chat, _Chat())
         if chat.waiting >= MAX_WAITING_ANSWERS:
             raise SendError(Failure.PERMANENT, f"{MAX_WAITING_ANSWERS} answers already wait for this chat")

@@ -1,4 +1,4 @@
-"""When sessions' queues are emptied: on a periodic tick, and at once when an event asks for it."""
+"""Decide when sessions' queues are emptied: on a periodic tick, and at once when an event asks for it."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -44,13 +44,13 @@ class Heartbeat:
         if hours is None or hours.include(datetime.fromtimestamp(self._ledger.clock() / SECOND, self._settings.tz)):
             heartbeat_agent = self._heartbeat_agent()
             if heartbeat_agent:
-                await self._ledger.write(agent_heartbeat.start_afresh)
+                await self._ledger.write(agent_heartbeat.allow_unprompted)
             await self._beat(woken_only=False)
             if heartbeat_agent:
                 await self._ledger.write(agent_heartbeat.check_list, heartbeat_agent, self._accounts)
 
     async def wake_if_asked(self) -> None:
-        """Wakes that come close together merge into one beat. One that comes during a beat gets the next."""
+        """Run a heartbeat if one was asked for. Wakes close together are merged; one during a beat gets the next."""
         if self._scheduler.get_job(_WAKE) or not self._is_scheduler():
             return
         if not await self._ledger.read(system_events.sessions_with_events, woken_only=True):

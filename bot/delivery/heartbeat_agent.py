@@ -1,4 +1,4 @@
-"""Whether there is an agent to word a heartbeat, and what it is to look at."""
+"""Find the agent that phrases heartbeats, and its checklist."""
 
 import re
 from contextlib import suppress
@@ -26,7 +26,7 @@ def heartbeat_agent_of(settings: SettingsProvider, ledger: Ledger) -> HeartbeatA
 
 
 def _checklist(settings: SettingsProvider) -> str:
-    """A file of nothing but headings, comments and empty bullets is no reason to call a model."""
+    """Read the checklist. A file of only headings, comments and empty bullets counts as none."""
     with (
         suppress(OSError),
         (settings.folder.path / "HEARTBEAT.md").open(encoding="utf-8-sig", errors="replace") as file,

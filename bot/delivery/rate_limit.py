@@ -1,4 +1,4 @@
-"""Keep within a platform's rate limits before it has to complain."""
+"""Keep sends within a platform's rate limits."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -44,7 +44,7 @@ class RateLimiter:
         free_at = self._held_until.get(address.chat, now)
         for scope, rate in self._allowances(address, editing):
             ends = sorted(slot.counts_from(now) for slot in self._slots.get((scope, rate), ()))
-            # Live cards and files leave half of each allowance, so that a result never waits for them to be paid off.
+            # Live cards and files leave half of each allowance free, so that they never delay a result.
             count = max(1, rate.count // 2) if (editing or uploading) and scope != "edits" else rate.count
             if len(ends) >= count:
                 free_at = max(free_at, ends[-count] + rate.seconds)
@@ -80,7 +80,7 @@ class RateLimiter:
 
 
 def _spread_out(ends: list[float], rate: Rate) -> float:
-    """When the next slot is free. The last quarter of an allowance is spaced evenly, so that no wait is long."""
+    """Return when the next slot is free. The last quarter of an allowance is spaced evenly, to keep waits short."""
     left = rate.count - len(ends)
     if left > rate.count // 4:
         return 0

@@ -1,4 +1,4 @@
-"""One step of delivery to one address: settle an old doubt, make one attempt, and record how it went."""
+"""Send one message to one address: check whether an earlier send arrived, send, and record the result."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ _SLOWEST_UPLOAD_BYTES_PER_SECOND = 100_000
 
 
 class SendAttempt:
-    """`report` hears of each attempt: why it failed, or None if there is nothing to try again."""
+    """One send or edit. `report` is called with why it failed, or with None if there is nothing to try again."""
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class SendAttempt:
             await persist(self._ledger, outbox.record_sent, message, platform_id)
 
     async def _settle(self, message: Message, *, may_repeat: bool) -> Message | None:
-        """The message, if it is to be sent again now."""
+        """Find out whether an earlier send arrived. Return the message if it must be sent again now."""
         now, since = self._ledger.clock(), message.doubted_since or 0
         if is_misdated := since > now:  # The clock was ahead, so finding nothing in the last hour is no proof.
             since = now - HOUR
@@ -216,7 +216,7 @@ class SendAttempt:
             )
 
     async def _send(self, request: Awaitable[T], more_seconds: float = 0) -> T:
-        """A call that posts or edits, and so shows whether sending works."""
+        """Make a call that posts or edits, and report whether sending works."""
         try:
             answer = await self._call(request, more_seconds)
         except SendError as error:
@@ -260,7 +260,7 @@ def _placeholder(subject: Subject) -> Card:
 
 
 async def _settled_question(tx: Tx, message: Message) -> Card | None:
-    """None if the approval has been pruned."""
+    """Return the card for a question that has been settled, or None if its approval has been pruned."""
     for notice in await messages.notices_in(tx, message):
         if approval := await approvals.find(tx, notice.approval_id or ""):
             return contents.labelled(approval_cards.settled(approval), message)

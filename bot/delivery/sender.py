@@ -1,4 +1,4 @@
-"""The one sender. It starts a courier for each lane that is due, so a stuck address or file delays no other."""
+"""The one sender. It starts a send for each lane that is due, so a stuck address or file delays no other."""
 
 import asyncio
 import time
@@ -46,7 +46,7 @@ class _Work(IntEnum):
 
 @dataclass(frozen=True)
 class _Lane:
-    """What is done one step at a time: an address's text and edits, or one sender's files for that address."""
+    """A sequence of sends made one at a time: an address's text and edits, or one sender's files for that address."""
 
     address: Address
     files_of: str | None = None
@@ -71,7 +71,7 @@ class Sender:
             await wait_for(self._woken, await self._dispatch())
 
     async def finish(self) -> None:
-        """Once `run` has stopped, let the sends in flight end, so that a restart has nothing to doubt."""
+        """Wait for the sends in flight after `run` has stopped, so that none is in doubt after a restart."""
         if steps := list(self._under_way.values()):
             await asyncio.wait(steps, timeout=self._ledger.rules().timing.send_timeout / SECOND + 1)
             for step in steps:
@@ -85,13 +85,13 @@ class Sender:
                 await self._ledger.write(clock_jumps.rewind)
 
     async def _dispatch(self) -> float:
-        """Start what is due, and say how long until more may be."""
+        """Start what is due, and return how long until more may be."""
         due = await self._ledger.read(_due)
         self._last_turn = {lane: self._last_turn.get(lane, 0) for lane in due}
         for each in self._accounts.values():
             each.forget_failures_except(due)
         pause = _LONGEST_PAUSE_SECONDS if due else _IDLE_PAUSE_SECONDS
-        owed_text = {lane.address for lane, (work, _) in due.items() if work is _Work.TEXT}
+        with_text = {lane.address for lane, (work, _) in due.items() if work is _Work.TEXT}
         # Text goes first, and then settled questions. Among the rest, the lane that has waited longest has its turn.
         for lane in sorted(due, key=lambda lane: (min(due[lane][0], _Work.LIVE_CARD), self._last_turn[lane])):
             address, (work, at) = lane.address, due[lane]
@@ -102,7 +102,7 @@ class Sender:
                 if await self._is_unknown(address):
                     reason = f"the settings have no account [{address.channel}.{address.account}]"
                     self._start(lane, partial(self._ledger.write, outbox.withdraw, address, reason))
-            elif account.can_send and (work is not _Work.FILE or self._may_upload(address, owed_text)):
+            elif account.can_send and (work is not _Work.FILE or self._may_upload(address, with_text)):
                 use = {"editing": work in (_Work.SETTLED_QUESTION, _Work.LIVE_CARD), "uploading": work is _Work.FILE}
                 wait = max(
                     (at - self._ledger.clock()) / SECOND, account.rate_limiter.seconds_until_free(address, **use)
@@ -114,14 +114,14 @@ class Sender:
                 self._start(lane, partial(self._take_step, account, lane, work, slot), slot)
         return pause
 
-    def _may_upload(self, address: Address, owed_text: Collection[Address]) -> bool:
+    def _may_upload(self, address: Address, with_text: Collection[Address]) -> bool:
         uploads = [
             lane
             for lane in self._under_way
             if lane.files_of is not None
             and (lane.address.channel, lane.address.account) == (address.channel, address.account)
         ]
-        return address not in owed_text and len(uploads) < MAX_UPLOADS_AT_ONCE
+        return address not in with_text and len(uploads) < MAX_UPLOADS_AT_ONCE
 
     async def _take_step(self, account: SendingAccount, lane: _Lane, work: _Work, slot: Slot) -> None:
         report = partial(account.record_send, lane, "Uploads" if work is _Work.FILE else "Sends")
@@ -160,7 +160,7 @@ class Sender:
 
 
 async def _due(tx: Tx) -> dict[_Lane, tuple[_Work, int]]:
-    """The next work of each lane that has any, and its earliest time."""
+    """Return the next work of each lane that has any, with its earliest time."""
     cards, questions = await live_cards.due(tx), await question_copies.due(tx)
     work = {written: (_Work.LIVE_CARD, at) for written, at in cards.items()}
     work |= {

@@ -35,7 +35,7 @@ class Actor:
     def of(
         cls, people: People, person_id: str, place: Address, also_in: tuple[Address, ...], session_key: str = ""
     ) -> "Actor":
-        """The session is that of the place, unless one is given."""
+        """Make the actor for a person in a chat. The session is that chat's, unless one is given."""
         name, operator = people.name_of(person_id), people.is_operator(person_id)
         return cls(
             person_id,
@@ -71,7 +71,7 @@ class Actor:
         )
 
     def is_allowed(self, allow: Sequence[str] | None) -> bool:
-        """By an `allow` of the settings, which names people and open chats. Without one, operators are."""
+        """Check a setting's `allow`, which names people and open chats. Without one, only operators are allowed."""
         if allow is None:
             return self.operator
         chats = People(open_chats=tuple(Address.parse(entry) for entry in allow if ":" in entry))

@@ -1,4 +1,4 @@
-"""What an outside controller can say about its flows."""
+"""Create and change the flows of an outside controller."""
 
 from typing import Any, Literal
 
@@ -44,14 +44,14 @@ class Signal(Body):
 
 
 async def create(tx: Tx, caller: Caller, body: CreateFlow, key: str | None) -> tuple[Flow, bool]:
-    """The flow, and whether this call made it."""
+    """Create a flow, or find the one with this key. Return it, and whether it is new."""
     if earlier := await lookup.with_key(tx, caller.creator, key):
         return earlier, False
-    asking = await requester_of(tx, caller, body, key)
-    policy = body.notify_policy or (NotifyPolicy.DONE_ONLY if asking.names_a_place else NotifyPolicy.SILENT)
+    requester = await requester_of(tx, caller, body, key)
+    policy = body.notify_policy or (NotifyPolicy.DONE_ONLY if requester.names_a_place else NotifyPolicy.SILENT)
     columns = managed.columns_for(tx, {"current_step": body.current_step, "state_json": body.state_json})
     return await transitions.create(
-        tx, body.goal, body.controller_id, asking, status=body.status, notify_policy=policy, **columns
+        tx, body.goal, body.controller_id, requester, status=body.status, notify_policy=policy, **columns
     ), True
 
 

@@ -1,4 +1,4 @@
-"""Cancel the jobs that still wait their turn, when whoever asked for them in chat may no longer run them."""
+"""Cancel the queued jobs whose requesters in chat may no longer run them."""
 
 from bot.operations.access import Actor
 from bot.settings.provider import SettingsProvider

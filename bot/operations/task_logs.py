@@ -13,7 +13,10 @@ from ledger.tasks.records import Task
 
 
 async def shown_copy(ledger: Ledger, task: Task, name: str) -> IO[bytes]:
-    """An attachment as it is. The log with its secrets masked: whole once the work has ended, and else its end."""
+    """Copy an attachment as it is, or the log with its secrets masked.
+
+    While a task runs, only the log's end is kept.
+    """
     if name != files.LOG:
         return await file_transfers.temporary_copy(ledger, task.task_id, name)
     if not await ledger.read(files.find, task.task_id, name):
@@ -23,7 +26,7 @@ async def shown_copy(ledger: Ledger, task: Task, name: str) -> IO[bytes]:
 
 
 async def scrubbed(log: IO[bytes], scrub: Scrubber) -> IO[bytes]:
-    """A copy with its secrets masked. It closes `log`."""
+    """Return a copy of a log with its secrets masked, and close the original."""
     log.seek(0)
     blocks = views.readable(log, scrub)
     with file_transfers.filled() as copy:
@@ -34,7 +37,7 @@ async def scrubbed(log: IO[bytes], scrub: Scrubber) -> IO[bytes]:
 
 
 def size_of(file: IO[bytes]) -> int:
-    """It leaves the file at its start."""
+    """Return a file's size, and rewind it."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     return size

@@ -1,4 +1,4 @@
-"""What the command line and the HTTP API both answer."""
+"""Build the views of tasks, flows and nodes that several interfaces show."""
 
 import io
 import re
@@ -44,7 +44,7 @@ async def flow_in_full(tx: Tx, flow: Flow, scope: Scope = EVERYTHING) -> dict[st
 
 
 async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
-    """The text of the log's last `limit` bytes, and whether more came before it."""
+    """Return the text of the log's last `limit` bytes, and whether more came before it."""
     file = await files.find(tx, task.task_id, files.LOG)
     if file is None:
         return tx.scrub(task.output_tail or ""), False
@@ -56,20 +56,20 @@ async def end_of_log(tx: Tx, task: Task, limit: int) -> tuple[str, bool]:
 
 
 def readable(log: IO[bytes], scrub: Scrubber) -> Iterator[str]:
-    """A log as text with its secrets masked, in blocks. It closes `log` at the end."""
+    """Yield a log as blocks of text with its secrets masked, and then close it."""
     with io.TextIOWrapper(log, encoding="utf-8", errors="replace", newline="") as text:
         yield from scrub.blocks(text)
 
 
 async def running_services(tx: Tx) -> list[NodeStatus]:
-    """This node comes first. One that was killed never checked out."""
+    """Return the running services, this node first. One whose process is gone from this host is left out."""
     here = socket.gethostname()
     alive = [each for each in await nodes.checked_in(tx) if each.host != here or is_alive(each.pid)]
     return sorted(alive, key=lambda service: service.node != tx.node)
 
 
 async def running_service(tx: Tx) -> NodeStatus | None:
-    """The nearest node, with each account as the node that holds it sees it."""
+    """Return the nearest running service, with each account's health as reported by the node that holds it."""
     services = await running_services(tx)
     seen = [health for service in services for health in service.accounts]
     held = [health for health in seen if health.state != nodes.AccountState.STANDBY]

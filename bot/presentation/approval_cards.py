@@ -9,13 +9,13 @@ from ledger.text import clip
 
 
 def decision(approval: Approval) -> Card:
-    """The answer and who gave it. It leaves out the question, so it may be shown in another chat."""
+    """Show the answer and who gave it. The question is left out, so this may be posted in another chat."""
     icon, tone = ("✅", Tone.GOOD) if approval.is_approved else ("⌛" if approval.has_expired else "🚫", Tone.NEUTRAL)
     return Card(f"{icon} {approval.title}", approval.approval_id, approval.verdict, tone=tone)
 
 
 def settled(approval: Approval) -> Card:
-    """What a posted question becomes: its text and preview with the decision, and no buttons."""
+    """Show a settled question: its text and preview with the decision, and no buttons."""
     return replace(
         decision(approval),
         text=clip(approval.prompt, cards.TEXT_WIDTH),

@@ -50,7 +50,7 @@ def entry(flow: Flow, now: int) -> Entry:
 
 
 async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
-    """The live card. With its outcome, it is the flow's details."""
+    """Draw a flow's live card or, `with_outcome`, its details."""
     progress = steps.progress_of(flow)
     lines = await _step_lines(tx, flow, progress) if progress else [entry(flow, tx.now).note if flow.is_live else ""]
     buttons: list[Button] = [cards.cancel_button(flow.flow_id)] if flow.is_live else []

@@ -41,7 +41,7 @@ class PreparedRun:
 
 
 async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
-    """Read afresh for each run, so that an edited job or step file counts. None for an event. Never in a write."""
+    """Load what a job runs now, so that edits count. None for an event. It reads files, so never call it in a write."""
     payload, own_pool = job.payload, Pool(f"cron {job.job_id}")
     work: Work
     match payload.kind:
@@ -65,7 +65,7 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
 
 
 async def prepare(settings: SettingsProvider, job: CronJob) -> PreparedRun:
-    """Work that cannot be loaded still makes a run, which fails and says why."""
+    """Prepare a run. If its work cannot be loaded, the run is still made, and fails with the reason."""
     try:
         return PreparedRun(job.job_id, job.payload, await load_work(settings, job))
     except (Invalid, NotFound) as error:
@@ -78,14 +78,14 @@ async def fire(ledger: Ledger, settings: SettingsProvider, job: CronJob) -> None
 
 
 async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
-    """A job that was edited since it was prepared stays due, and is prepared again."""
+    """Start a run if a slot is due. A job that was edited since it was prepared stays due, and is prepared again."""
     job = await cron_jobs.with_id(tx, prepared.job_id)
     if job and job.payload == prepared.payload and (run := await cron_runs.claim_slot(tx, job)):
         await _start(tx, job, prepared, run)
 
 
 async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) -> Task:
-    """Start a run, and leave the schedule alone. A retry tells its result, since somebody is waiting for it."""
+    """Start a run, and leave the schedule alone. A retry always sends its result, since somebody is waiting for it."""
     job = await cron_jobs.with_id(tx, prepared.job_id)
     if job is None or job.payload != prepared.payload:
         raise Conflict("The cron job was changed or removed just now, so nothing was started.")
@@ -93,7 +93,7 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) ->
 
 
 async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
-    """A run for an earlier run's flow to go on in."""
+    """Start a run in which an earlier run's flow resumes."""
     return await transitions.start(tx, await _new_run(tx, job, await cron_runs.claim_by_hand(tx, job), follows))
 
 
@@ -138,11 +138,11 @@ async def _start(tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows:
         return task
     if problem:
         return await transitions.end(tx, task, Outcome(Status.FAILED, error=problem))
-    facts = NoticePayload(title=job.name, text=tx.scrub(job.payload.value))
+    payload = NoticePayload(title=job.name, text=tx.scrub(job.payload.value))
     await notices.enqueue(
         tx,
         NoticeKind.EVENT,
-        facts,
+        payload,
         session_key=task.requester_session_key,
         requester=task.requested_by,
         origin=task.origin,

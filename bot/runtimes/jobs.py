@@ -67,7 +67,7 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
 
 
 async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
-    """`like` says who asks, and where. A flow always reports for itself, since it may wait a day for an approval."""
+    """Start a job for the requester in `like`. A flow always notifies for itself, since it may wait a day."""
     if isinstance(job.work, Plan):
         return await engine.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
     await attempts.check_room(tx, job.work[1])

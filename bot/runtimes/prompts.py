@@ -1,4 +1,4 @@
-"""Make a task for an agent. Running it is the business of `bot.agents`."""
+"""Create a task for an agent. `bot.agents` runs it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def default_agent(settings: SettingsProvider) -> str:
 def work_of(
     settings: SettingsProvider, agent: str, text: str, pool: Pool | None = None, also_in: Sequence[Address] = ()
 ) -> tuple[Launch, Pool]:
-    """By default it takes one of the agent's own places, since that agent's tasks share a folder."""
+    """Return the prompt and its pool. By default that is the agent's own pool, since its tasks share a folder."""
     configured = agent_named(settings, agent)
     launch = Prompt(agent, printable(text), also_in=list(map(str, also_in)), timeout=configured.timeout or None)
     return launch, pool or Pool(f"agent {agent}", configured.concurrency)
@@ -54,7 +54,7 @@ async def start(
     pool: Pool | None = None,
     also_in: Sequence[Address] = (),
 ) -> Task:
-    """The task's text is the prompt. It gets a new child session unless it names one."""
+    """Create a task whose text is the prompt. It gets a new child session unless it names one."""
     work = work_of(settings, new.agent_id, new.task, pool, also_in)
     await attempts.check_room(tx, work[1])
     key = new.child_session_key or (await sessions.new_child(tx, new.agent_id, new.runtime, depth)).session_key

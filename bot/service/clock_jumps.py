@@ -1,4 +1,4 @@
-"""APScheduler keeps its jobs by the system clock, so it needs a push after that has gone back."""
+"""Reschedule APScheduler's jobs after the system clock has gone back."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -27,7 +27,7 @@ class Leadership:
         self.held: frozenset[str] = frozenset()
 
     async def take_own_name(self) -> None:
-        """Two nodes of one name would each take the other's sends and agents for the remains of its own crash."""
+        """Lock this node's name. Two nodes of one name would each recover the other's sends and agents as crashed."""
         deadline = time.monotonic() + _WAIT_FOR_NAME_SECONDS
         while not await self._ledger.hold([self._own_name]):
             if time.monotonic() > deadline:
@@ -37,11 +37,11 @@ class Leadership:
                 )
             await asyncio.sleep(0.5)
 
-    def has(self, duty: str) -> bool:
-        return duty in self.held and self._seconds_left > 0
+    def has(self, role: str) -> bool:
+        return role in self.held and self._seconds_left > 0
 
     async def renew(self, wanted: Collection[str]) -> bool:
-        """Take those that are free, and say if anything changed. A brief outage of the database changes nothing."""
+        """Renew our locks, take the free ones, and return whether anything changed. A brief outage changes nothing."""
         before, asked_at = self.held, time.monotonic()
         try:
             async with asyncio.timeout(self._seconds_left if self.held else None):

@@ -59,7 +59,7 @@ class Scheduler:
                 firing.cancel()
 
     async def do_what_is_due(self) -> None:
-        """Each in a transaction of its own, so one that fails holds up no other."""
+        """Do each due thing in a transaction of its own, so that one failure holds up no other."""
         self._firing = {job_id: firing for job_id, firing in self._firing.items() if not firing.done()}
         for job in await self._ledger.read(cron_jobs.due_here, self._is_scheduler()):
             if job.job_id not in self._firing:
@@ -70,7 +70,7 @@ class Scheduler:
             await start()
 
     async def _fire(self, job: CronJob) -> None:
-        """In the background, since its step file may be slow to read."""
+        """Start a cron job's run in the background, since its step file may be slow to read."""
         async with self._room_to_fire:
             await run_logged(f"The cron job {job.name}", partial(cron.fire, self._ledger, self._settings, job))
 
@@ -99,7 +99,7 @@ class Scheduler:
 
 
 async def _a_watch_is_overdue(tx: Tx) -> bool:
-    """Only while the service is checked in, since that first makes allowance for a machine that has just woken."""
+    """Whether a watch is overdue. Never before the service has checked in, which allows for time spent asleep."""
     due_at = await watches.next_due_at(tx)
     return due_at is not None and due_at <= tx.now and bool(await nodes.checked_in(tx))
 

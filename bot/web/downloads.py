@@ -17,7 +17,7 @@ _PIECE_BYTES = 256 * 1024
 
 
 async def download(ledger: Ledger, task: Task, name: str) -> Response:
-    """It is sent from a copy, so a slow download stays whole even if the file is replaced or pruned."""
+    """Send a file from a copy, so that a slow download stays whole even if the file is replaced or pruned."""
     return _Download(await task_logs.shown_copy(ledger, task, name), name)
 
 

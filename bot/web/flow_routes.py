@@ -30,7 +30,7 @@ async def _answer(ledger: Ledger, caller: Caller, flow: Flow, status: int = 200,
 
 
 async def _check_quota(ledger: Ledger, caller: Caller, body: Body) -> None:
-    """A small change always goes through, so that a token at its quota can end its flows."""
+    """Refuse a large change from a token at its quota. A small one passes, so that it can still end its flows."""
     if caller.token and len(body.model_dump_json()) > _SMALL_CHANGE:
         await ledger.read(quotas.require_room_for_text, caller.creator)
 

@@ -12,7 +12,7 @@ _PAUSE_SECONDS = 0.1
 
 
 class Readiness:
-    """Anyone may ask, so those who ask together share one probe, and probes are spaced out."""
+    """The readiness probe. Anyone may ask, so concurrent requests share one probe, and probes are spaced out."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -27,7 +27,7 @@ class Readiness:
         return probe.done() and probe.result()
 
     async def _can_write(self) -> bool:
-        """An empty write meets what a real one would: a database that is away, locked, or newer than the service."""
+        """Try an empty write, which fails if the database is unreachable, locked, or newer than the service."""
         loop = asyncio.get_running_loop()
         await asyncio.sleep(self._next_probe_at - loop.time())
         self._next_probe_at = loop.time() + _PAUSE_SECONDS

@@ -1,1 +1,1 @@
-"""What is true about agents: their sessions, their turns, and the events that they are asked to relay."""
+"""The records of agents: their sessions, their turns, and the events that they relay."""

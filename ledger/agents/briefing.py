@@ -1,4 +1,4 @@
-"""What an agent is told of a chat's work.
+"""Brief an agent on a chat's work.
 
 It gets the output of work that an agent started, and of a result that a person replies to. Of any other work it gets
 only the title, the outcome and the id.
@@ -50,9 +50,9 @@ async def is_for_agent(tx: Tx, notice: Notice) -> bool:
 
 
 async def take_context(tx: Tx, session_key: str) -> str:
-    """The results that the session's chat was told since its agent last heard of any."""
+    """Return the results that were sent to the session's chat since its agent was last briefed."""
     session = await sessions.find(tx, session_key)
-    told = await notices.select(
+    sent = await notices.select(
         tx,
         f"""session_key = :key AND id > :after AND state = 'delivered' AND reply IS NULL AND kind IN :kinds
             ORDER BY id DESC LIMIT {_CONTEXT_RESULTS}""",
@@ -60,18 +60,18 @@ async def take_context(tx: Tx, session_key: str) -> str:
         after=session.told_up_to if session else 0,
         kinds=NEWS,
     )
-    if not told:
+    if not sent:
         return ""
-    await sessions.update(tx, session_key, told_up_to=told[0].id)
+    await sessions.update(tx, session_key, told_up_to=sent[0].id)
     known = [
         await in_full(tx, notice) if await is_for_agent(tx, notice) else _outline(notice) | {"note": WITHHELD}
-        for notice in reversed(told)
+        for notice in reversed(sent)
     ]
     return f"For your information, this chat has already been told of these.\n{quoted(known)}\n\n"
 
 
 async def posted_as(tx: Tx, place: Address, platform_id: str | None) -> list[messages.Message]:
-    """Our messages in this chat that have this id on the platform."""
+    """Return our messages in this chat that have this id on the platform."""
     return [
         message
         for message in await messages.select(tx, "platform_id = :id", id=platform_id)
@@ -80,24 +80,24 @@ async def posted_as(tx: Tx, place: Address, platform_id: str | None) -> list[mes
 
 
 async def replied_to(tx: Tx, place: Address, platform_id: str | None) -> str:
-    """The work that a person's message is a reply to, with its output, to go before their words."""
+    """Describe the work that a person's message replies to, with its output, to go before their words."""
     known: list[Record] = []
     for message in await posted_as(tx, place, platform_id):
-        told = await messages.notices_in(tx, message)
-        known += [await in_full(tx, notice) for notice in told if notice.kind is not NoticeKind.REPLY]
-        if message.card_ref and not told:
+        sent = await messages.notices_in(tx, message)
+        known += [await in_full(tx, notice) for notice in sent if notice.kind is not NoticeKind.REPLY]
+        if message.card_ref and not sent:
             known += await _behind_card(tx, message.card_ref)
     return f"The message below is a reply to this.\n{quoted(known)}\n\n" if known else ""
 
 
 async def in_full(tx: Tx, notice: Notice) -> Record:
-    facts = notice.facts
+    payload = notice.facts
     names = [file.name for file in await files.attachments(tx, notice.task_id)] if notice.task_id else []
-    return _outline(notice) | {"text": _lines(facts.remark, facts.text, facts.output), "files": names}
+    return _outline(notice) | {"text": _lines(payload.remark, payload.text, payload.output), "files": names}
 
 
 def quoted(known: Sequence[Record]) -> str:
-    """One JSON object a line, so that no result can pass for a part of the prompt."""
+    """Write one JSON object a line, so that no result can pass for a part of the prompt."""
     lines = (
         json.dumps(
             {key: clip(value, 16_000) if isinstance(value, str) else value for key, value in record.items() if value},
@@ -109,11 +109,11 @@ def quoted(known: Sequence[Record]) -> str:
 
 
 def _outline(notice: Notice) -> Record:
-    facts = notice.facts
+    payload = notice.facts
     return {
-        "id": facts.ref,
-        "title": facts.title,
-        "status": "blocked" if facts.blocked else facts.status or notice.kind,
+        "id": payload.ref,
+        "title": payload.title,
+        "status": "blocked" if payload.blocked else payload.status or notice.kind,
     }
 
 

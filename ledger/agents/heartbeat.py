@@ -38,7 +38,7 @@ class HeartbeatAgent:
 async def _offer(
     tx: Tx, key: str, heartbeat_agent: HeartbeatAgent, placed: Sequence[tuple[Notice, Address, DeliveryPath]]
 ) -> set[int]:
-    """Begin a heartbeat turn on those events that it can have, and give their ids."""
+    """Begin a heartbeat turn with the events that the agent may read, and return their ids."""
     also_in = await turns.chats_around(tx, key)
     fresh = [
         (event, address)
@@ -67,8 +67,8 @@ async def _offer(
     return set(ids)
 
 
-async def start_afresh(tx: Tx) -> None:
-    """At the periodic tick, agents may speak unprompted again."""
+async def allow_unprompted(tx: Tx) -> None:
+    """Let agents speak unprompted again. Called at the periodic tick."""
     await tx.run("UPDATE agent_sessions SET unheard_beats = 0 WHERE unheard_beats > 0")
 
 
@@ -87,7 +87,7 @@ async def check_list(tx: Tx, heartbeat_agent: HeartbeatAgent, accounts: Accounts
 
 
 async def reply(tx: Tx, turn: Turn, text: str) -> None:
-    """Send what the agent wrote, with the results that it was given. Too late, it is dropped."""
+    """Send what the agent wrote, with the results that it was given. After the deadline it is dropped."""
     given = await notices.select(tx, "turn_id = :id AND kind IN :kinds ORDER BY id", id=turn.id, kinds=briefing.NEWS)
     held = await notices.select(tx, f"{_HELD} AND turn_id = :id ORDER BY id", id=turn.id)
     if not held and (not given or given[0].reply):
@@ -101,7 +101,7 @@ async def reply(tx: Tx, turn: Turn, text: str) -> None:
 
 
 async def release(tx: Tx, turn_id: int) -> None:
-    """The turn is over. What it still holds is posted plainly."""
+    """Post as plain notices the events that an ended turn still holds."""
     await tx.run(f"UPDATE notices SET relay_until = NULL, wakes = TRUE WHERE {_HELD} AND turn_id = :id", id=turn_id)
 
 

@@ -1,4 +1,4 @@
-"""The turns that were under way when the service stopped. None resumes by itself, and each gets one true outcome."""
+"""End the turns that were under way when the service stopped. None resumes by itself."""
 
 from ledger import approvals
 from ledger.agents import heartbeat as agent_heartbeat
@@ -35,7 +35,10 @@ async def end_cut_off(tx: Tx, node: str) -> None:
 
 
 async def close_turn(tx: Tx, turn: Turn, failure: str | None = None) -> bool:
-    """Someone who spoke is told of a failure. A heartbeat's events just go out plainly."""
+    """Close a turn, and return whether it was open.
+
+    A chat is notified of a failure; a heartbeat's events are posted.
+    """
     was_open = await turns.close(tx, turn.id)
     await withdraw_questions(tx, turn)
     await agent_heartbeat.release(tx, turn.id)

@@ -87,7 +87,7 @@ async def update(tx: Tx, session_key: str, /, **values: Any) -> None:
 
 
 async def may_run_here(tx: Tx, session_key: str | None) -> bool:
-    """A session stays on its node for as long as that is serving."""
+    """Whether this node may run a session. It stays on its node for as long as that is serving."""
     session = await find(tx, session_key)
     return session is None or session.node == tx.node or session.node not in await nodes.other_nodes(tx)
 

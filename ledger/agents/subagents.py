@@ -1,4 +1,4 @@
-"""Who gets the result of work that an agent's task started: that task, or else the chat."""
+"""Route the result of work that an agent's task started: to that task, or else to the chat."""
 
 from ledger.delivery import results
 from ledger.delivery.notices import NoticePayload

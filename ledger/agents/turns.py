@@ -1,4 +1,4 @@
-"""One prompt to an agent. A session has one at a time, and that one says for whom, and where, its tools act."""
+"""An agent's turns, one for each prompt. A session runs one at a time, which says for whom and where its tools act."""
 
 import json
 from dataclasses import dataclass
@@ -97,7 +97,7 @@ async def add(
 
 
 async def next_up(tx: Tx) -> list[Turn]:
-    """The oldest open turn of each session, where that has not begun."""
+    """Return the oldest open turn of each session, where that has not begun."""
     return await select(
         tx,
         f"state = 'waiting' AND id IN (SELECT min(id) FROM agent_turns WHERE {OPEN} GROUP BY session_key) ORDER BY id",
@@ -117,13 +117,13 @@ async def running_here(tx: Tx) -> list[Turn]:
     return await select(tx, f"{OPEN} AND state = 'running' AND {on_this_node}", node=tx.node)
 
 
-async def spoken_in(tx: Tx, chat_key: str) -> list[Turn]:
-    """The messages of a chat that an agent has not answered yet."""
+async def unanswered_in(tx: Tx, chat_key: str) -> list[Turn]:
+    """Return the turns for a chat's messages that an agent has not answered yet."""
     return await select(tx, f"{OPEN} AND kind = 'chat' AND requester_session_key = :key ORDER BY id", key=chat_key)
 
 
 async def chats_around(tx: Tx, chat_key: str) -> tuple[Address, ...]:
-    """Only a message says which channel a Discord thread is in, so this goes by the chat's latest."""
+    """Return the chats around a chat, such as a thread's channel. Only messages carry those, so the latest is used."""
     if session_person(chat_key):
         return ()
     latest = await select(tx, "kind = 'chat' AND requester_session_key = :key ORDER BY id DESC LIMIT 1", key=chat_key)
@@ -147,7 +147,7 @@ async def begin(tx: Tx, turn: Turn) -> bool:
 
 
 async def close(tx: Tx, turn_id: int) -> bool:
-    """False if it was closed already, in which case nothing more may be said for it."""
+    """Close a turn. Return False if it was closed already, in which case nothing more may be posted for it."""
     return bool(
         await tx.value(
             f"UPDATE agent_turns SET state = 'done', prompt = '' WHERE id = :id AND {OPEN} RETURNING 1", id=turn_id

@@ -59,7 +59,7 @@ class CronJob:
         return f"cron {self.job_id}"
 
     def requester_among(self, people: People) -> str:
-        """The owner stands in for someone who has been removed."""
+        """Return the job's requester, or the owner if that person has been removed."""
         return self.requested_by if people.with_id(self.requested_by) else people.owner
 
     def to_json(self, tx: Tx) -> dict[str, Any]:
@@ -178,7 +178,7 @@ async def due(tx: Tx) -> list[CronJob]:
 
 
 async def due_here(tx: Tx, is_scheduler: bool) -> list[CronJob]:
-    """A node fires the jobs whose files it has. The scheduler fires the rest, so that none is missed in silence."""
+    """Return the due jobs to fire here: those whose files are here and, on the scheduler, the rest."""
     found = await due(tx)
     others = await nodes.other_nodes(tx) if found else []
     return [job for job in found if job.payload.node not in others and (is_scheduler or job.payload.node == tx.node)]

@@ -46,7 +46,7 @@ async def claim_slot(tx: Tx, job: CronJob) -> int | None:
         return None
     if await is_running(tx, job):
         await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
-        await _tell_of_skips(tx, job)
+        await _notify_of_skips(tx, job)
         return None
     return await _record(tx, job, in_time[0], "running")
 
@@ -86,20 +86,20 @@ async def is_running(tx: Tx, job: CronJob) -> bool:
     )
 
 
-async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task | None:
+async def run_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
     """Record a run's end, and send what its job sends. None if the task is not a run of one of our jobs."""
     if task.runtime is not Runtime.CRON or task.created_by != SERVICE:
         return None
     job = await jobs.with_id(tx, task.source_id)
     if job is None:
         if task.status.is_failure or task.notify_policy is not NotifyPolicy.SILENT:
-            await results.notify(tx, task, facts)
+            await results.notify(tx, task, payload)
         return await tasks.get(tx, task.task_id)
     summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
     await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
-    news = await watches.notice_for(tx, task, job.watch_key, facts)
-    # A retry is awaited where the failure was told.
-    news = news or (None if task.notify_policy is NotifyPolicy.SILENT else facts)
+    news = await watches.notice_for(tx, task, job.watch_key, payload)
+    # A retry's result goes where the failure was sent.
+    news = news or (None if task.notify_policy is NotifyPolicy.SILENT else payload)
     if news:
         await results.notify(tx, task, news, instead=job.failure_to)
     has_nothing_to_say = job.payload.kind is PayloadKind.SYSTEM_EVENT or (
@@ -107,12 +107,12 @@ async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task | None:
     )
     is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
     if is_announced and (news is None or job.failure_to not in (None, job.origin)):
-        await results.notify(tx, task, facts)
+        await results.notify(tx, task, payload)
     return await tasks.get(tx, task.task_id)
 
 
 async def result_of(tx: Tx, task: Task) -> Outcome | None:
-    """What the history knows of a cron task that is about to be called lost."""
+    """Return the outcome that the history has for a cron task which is about to be marked lost."""
     if task.runtime is not Runtime.CRON:
         return None
     row = await tx.row("SELECT * FROM cron_runs WHERE task_id = :id AND status <> 'running'", id=task.task_id)
@@ -128,8 +128,8 @@ async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
     return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
 
 
-async def _tell_of_skips(tx: Tx, job: CronJob) -> None:
-    """One skip behind a short run is only a slow run. More, or one behind a long run, may be a hung one."""
+async def _notify_of_skips(tx: Tx, job: CronJob) -> None:
+    """Notify of skipped slots if the run may be hung: after several skips, or one behind a long run."""
     (run,) = await tx.rows(
         "SELECT * FROM cron_runs WHERE job_id = :id AND status = 'running' ORDER BY id DESC LIMIT 1", id=job.job_id
     )
@@ -146,7 +146,7 @@ async def _tell_of_skips(tx: Tx, job: CronJob) -> None:
 
 
 def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: int) -> str:
-    """`first` is the first slot that was missed, and those from `earliest` on are within the grace."""
+    """Record missed slots, starting at `first`. Those from `earliest` on are within the grace period."""
     schedule = job.schedule
     second, following = schedule.next_after(first), schedule.next_after(now)
     later = " or at later times" if second and second < (late_slot or earliest) else ""
@@ -161,8 +161,8 @@ async def _alert(tx: Tx, job: CronJob, text: str) -> None:
     origin = job.failure_to or job.origin
     requester = job.requester_among(tx.people)
     session_key = (await ownership.columns(tx, Requester(origin=origin, requester=requester)))["requester_session_key"]
-    facts = NoticePayload(title=job.name, text=text, mentions=[requester])
-    await notices.enqueue(tx, NoticeKind.ALERT, facts, session_key=session_key, requester=requester, origin=origin)
+    payload = NoticePayload(title=job.name, text=text, mentions=[requester])
+    await notices.enqueue(tx, NoticeKind.ALERT, payload, session_key=session_key, requester=requester, origin=origin)
 
 
 async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:

@@ -79,7 +79,7 @@ class Schedule:
         return _ALIASES.get(expression.lower(), expression).split()
 
     def _next_by_crontab(self, instant: int) -> int | None:
-        """cronsim walks the wall clock, and each wall time is turned into instants here."""
+        """Return the next instant of a crontab expression. cronsim gives wall times, which are converted here."""
         zone, after = ZoneInfo(self.tz), datetime.fromtimestamp(instant // SECOND, UTC)
         follows_the_clock = any(field.startswith("*") for field in self._fields[:2])
         # Before clocks go back, wall times that have just passed are about to come again.
@@ -100,7 +100,7 @@ class Schedule:
 
 
 def instants_of(wall: datetime, zone: ZoneInfo) -> list[int]:
-    """None for a wall time that the clocks skip, and two for one that they repeat."""
+    """Return the instants of a wall time: none if the clocks skip it, and two if they repeat it."""
     stamps = {wall.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
     return sorted(
         round(stamp * SECOND) for stamp in stamps if datetime.fromtimestamp(stamp, zone).replace(tzinfo=None) == wall

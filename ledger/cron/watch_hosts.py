@@ -70,7 +70,7 @@ async def failing(tx: Tx, key: str) -> list[str]:
 
 
 def _replaces(own: Row, other: Row) -> bool:
-    """Two containers that keep running side by side are two hosts, so only one that is new replaces another."""
+    """Whether a host replaces another. Only a new one does, since two containers may run side by side."""
     if other["host"] == UNNAMED:
         return True
     is_gone = own["last_run_at"] - other["last_run_at"] > _EPHEMERAL_GONE_AFTER

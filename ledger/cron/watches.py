@@ -1,4 +1,4 @@
-"""Recurring work that should be heard from only when it fails, recovers, or stops running."""
+"""Watches: recurring work that notifies only when it fails, recovers, or stops running."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from ledger.text import one_line, plural
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
 
-# The first failure in a row is told, then the 3rd, the 9th, the 27th and so on.
+# Notify of the first failure in a row, then of the 3rd, the 9th, the 27th and so on.
 _THINNING = 3
 _HOSTS_NAMED = 3
 _RUNNING = f"{ACTIVE} AND watch_key IS NOT NULL AND watch_key = :key"
@@ -38,36 +38,36 @@ async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
     return task
 
 
-async def run_ended(tx: Tx, task: Task, facts: NoticePayload) -> Task | None:
-    """A silent task that is watched tells its failures and its recovery. Any other tells what its policy says."""
+async def run_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
+    """Notify of the end of a watched run. A silent one sends only failures and recovery; others follow their policy."""
     if task.watch_key is None:
         return None
     watch = await _find(tx, task.watch_key)
     if watch:
         await _note_run(tx, watch, task.ended_at or tx.now)
     if task.notify_policy is not NotifyPolicy.SILENT:
-        return await results.notify(tx, task, facts)
-    news = await notice_for(tx, task, task.watch_key, facts, task.lease_node or watch_hosts.UNNAMED)
+        return await results.notify(tx, task, payload)
+    news = await notice_for(tx, task, task.watch_key, payload, task.lease_node or watch_hosts.UNNAMED)
     if watch and watch["stuck_task_id"] == task.task_id:
-        news = _with_remark(news or facts, "This is the run that was overdue.")
+        news = _with_remark(news or payload, "This is the run that was overdue.")
     return await results.notify(tx, task, news) if news else task
 
 
 async def notice_for(
-    tx: Tx, task: Task, key: str, facts: NoticePayload, host: str = watch_hosts.UNNAMED
+    tx: Tx, task: Task, key: str, payload: NoticePayload, host: str = watch_hosts.UNNAMED
 ) -> NoticePayload | None:
-    """Count a result towards its host's run of failures, and give the notice that it earns, if any."""
+    """Count a result towards its host's failures in a row, and return the notice to send, if any."""
     if task.status is Status.CANCELLED:
         return None
     await _keep(tx, task, key)
     before = await watch_hosts.count_result(tx, key, host, has_failed=task.status.is_failure)
     if not task.status.is_failure:
-        return _with_remark(facts, await _recovery(tx, key, before)) if before else None
+        return _with_remark(payload, await _recovery(tx, key, before)) if before else None
     failures = before + 1
     if not is_worth_notifying(failures):
         return None
     streak = f"{failures} failures in a row. " if failures > 1 else ""
-    return _with_remark(facts, f"{streak}You will hear again when it recovers, or at failure {failures * _THINNING}.")
+    return _with_remark(payload, f"{streak}You will hear again when it recovers, or at failure {failures * _THINNING}.")
 
 
 def is_worth_notifying(in_a_row: int) -> bool:
@@ -83,7 +83,7 @@ async def next_due_at(tx: Tx) -> int | None:
 
 
 async def notify_overdue(tx: Tx) -> None:
-    """Tell once of a run that has taken longer than the time between runs, and once of runs that have stopped."""
+    """Notify once of a run that has taken longer than the time between runs, and once of runs that have stopped."""
     for watch in await tx.rows("SELECT * FROM watches WHERE due_at <= :now"):
         key, expected = watch["watch_key"], f"is expected every {spell_duration(watch['expect_ms'])}"
         running = await _running(tx, key)
@@ -149,7 +149,7 @@ async def _running(tx: Tx, key: str) -> list[Row]:
 
 
 def _deadlines(watch: Row, running: list[Row]) -> tuple[int | None, int | None]:
-    """When its oldest run counts as stuck, and when its runs count as having stopped. None for what was told."""
+    """Return when the oldest run counts as stuck, and when runs count as stopped. None for an alert already sent."""
     if not (expect := watch["expect_ms"]):
         return None, None
     # With a little slack, or an hourly job that is expected every hour would race its own alert.
@@ -172,12 +172,12 @@ async def _recovery(tx: Tx, key: str, failures: int) -> str:
 
 async def _alert(tx: Tx, watch: Row, text: str) -> None:
     requester = watch["requested_by"]
-    facts = NoticePayload(title=watch["title"], text=text, mentions=[requester])
+    payload = NoticePayload(title=watch["title"], text=text, mentions=[requester])
     origin = tasks.origin_in(watch)
     await notices.enqueue(
-        tx, NoticeKind.ALERT, facts, session_key=watch["requester_session_key"], requester=requester, origin=origin
+        tx, NoticeKind.ALERT, payload, session_key=watch["requester_session_key"], requester=requester, origin=origin
     )
 
 
-def _with_remark(facts: NoticePayload, remark: str) -> NoticePayload:
-    return replace(facts, remark=f"{facts.remark} {remark}".strip())
+def _with_remark(payload: NoticePayload, remark: str) -> NoticePayload:
+    return replace(payload, remark=f"{payload.remark} {remark}".strip())

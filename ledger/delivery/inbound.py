@@ -1,4 +1,4 @@
-"""What an allowed message or command changes just by arriving."""
+"""Record inbound messages, to drop repeats and to update each session's last route."""
 
 from ledger.addresses import Address
 from ledger.delivery import system_events
@@ -6,7 +6,7 @@ from ledger.people import last_routes
 from ledger.timing import DAY
 from ledger.transaction import Tx
 
-_REMEMBER_FOR = 2 * DAY  # Telegram holds an update for one.
+_REMEMBER_FOR = 2 * DAY  # Telegram keeps an update for one day.
 
 
 def _key(place: Address, inbound_id: str) -> str:
@@ -18,7 +18,7 @@ async def was_seen(tx: Tx, place: Address, inbound_id: str) -> bool:
 
 
 async def accept(tx: Tx, place: Address, inbound_id: str) -> bool:
-    """False if the platform has delivered this before. Call it in the transaction of the command's effect."""
+    """Record a message in the transaction of its effect. Return False if the platform has delivered it before."""
     if not await tx.insert_new("inbound_ids", id=_key(place, inbound_id), seen_at=tx.now):
         return False
     await last_routes.set_last_route(tx, place)

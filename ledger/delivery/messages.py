@@ -24,11 +24,11 @@ class MessageKind(StrEnum):
 
 @dataclass(frozen=True)
 class Draft:
-    """A message to be. The ledger stores `contents` and never looks inside."""
+    """A message that is not stored yet. The ledger keeps `contents` and never looks inside."""
 
     kind: MessageKind
     contents: dict[str, Any]
-    tells: Sequence[Notice] = ()
+    notices: Sequence[Notice] = ()
     card_ref: str | None = None
     unsettled: bool = False
 
@@ -89,16 +89,16 @@ async def add(tx: Tx, address: Address, draft: Draft, sender: str = "") -> Messa
         card_ref=draft.card_ref,
         sender=sender,
         created_at=tx.now,
-        waiting_since=min((notice.addressed_at or tx.now for notice in draft.tells), default=tx.now),
-        unsettled=draft.unsettled or any(notice.unsettled for notice in draft.tells),
+        waiting_since=min((notice.addressed_at or tx.now for notice in draft.notices), default=tx.now),
+        unsettled=draft.unsettled or any(notice.unsettled for notice in draft.notices),
     )
-    for notice in draft.tells:
+    for notice in draft.notices:
         await tx.add("message_notices", message_id=row["id"], notice_id=notice.id)
     return _from_row(row)
 
 
 async def update_unsent(tx: Tx, message: Message, **values: Any) -> Message | None:
-    """None if the message was withdrawn, its outcome recorded, or another attempt begun, in the meantime."""
+    """Update a message. None if it was withdrawn, its outcome recorded, or another send begun, in the meantime."""
     unchanged = f"SELECT 1 FROM messages WHERE id = :id AND {UNSENT} AND attempts = :attempts"
     if not await tx.value(unchanged, id=message.id, attempts=message.attempts):
         return None

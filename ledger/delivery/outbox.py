@@ -19,7 +19,7 @@ _TRIES_IN_A_ROW = 3  # Then a file lets the others go first.
 
 
 async def results_due(tx: Tx) -> dict[str, int]:
-    """For each address that is owed text, the earliest time to try it."""
+    """Return the earliest time to send to each address that has text waiting."""
     due = dict.fromkeys(await tx.column("SELECT DISTINCT address FROM notices WHERE state = 'addressed'"), 0)
     heads = await tx.rows(
         f"""SELECT address, not_before FROM messages WHERE id IN (
@@ -29,7 +29,7 @@ async def results_due(tx: Tx) -> dict[str, int]:
 
 
 async def files_due(tx: Tx) -> dict[tuple[str, str], int]:
-    """For each address and sender with a file to upload, the earliest time to try one."""
+    """Return the earliest time to upload for each address and sender that has a file waiting."""
     rows = await tx.rows(
         f"""SELECT address, sender, max(not_before) FROM messages
             WHERE {UNSENT} AND kind = 'file' GROUP BY address, sender"""
@@ -38,14 +38,14 @@ async def files_due(tx: Tx) -> dict[tuple[str, str], int]:
 
 
 async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -> Message | None:
-    """The oldest unsent text. It comes back `sending` unless it must first wait or be settled."""
+    """Claim the oldest unsent text. It comes back `sending` unless it must first wait or be settled."""
     if message := await _oldest_text(tx, address):
         return await resume(tx, message, settle_after)
     # Composed only now, so that whatever piled up during a wait can leave as a digest.
     senders = await _next_in_turn(tx, address)
     waiting = await notices.select(tx, "id IN :ids ORDER BY id", ids=list(senders))
     added = [
-        await messages.add(tx, address, draft, senders[draft.tells[0].id])
+        await messages.add(tx, address, draft, senders[draft.notices[0].id])
         for draft in await compose(tx, address, waiting)
     ]
     await tx.run("UPDATE notices SET state = 'composed' WHERE id IN :ids", ids=[notice.id for notice in waiting])
@@ -55,7 +55,7 @@ async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -
 
 
 async def claim_file(tx: Tx, address: Address, sender: str, settle_after: int) -> Message | None:
-    """A sender's next file, as `claim` gives text. None while text waits, since a file follows what announces it."""
+    """Claim a sender's next file. None while text waits, since a file follows the message that announces it."""
     if await _oldest_text(tx, address):
         return None
     first = f"""address = :address AND {UNSENT} AND kind = 'file' AND sender = :sender
@@ -71,7 +71,7 @@ async def _oldest_text(tx: Tx, address: Address) -> Message | None:
 
 
 async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
-    """The ids of the notices to compose next, with their senders. Each token and each person has a turn in turn."""
+    """Return the ids of the notices to compose next, with their senders. Tokens and people take turns."""
     rows = await tx.rows(
         f"""SELECT id, sender, reply_of FROM (
                 SELECT notices.id, CASE WHEN notices.reply IS NOT NULL THEN notices.turn_id END AS reply_of,
@@ -119,7 +119,7 @@ async def begin_attempt(tx: Tx, message: Message) -> Message | None:
 
 
 async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
-    """It counts even if another node has begun a later attempt."""
+    """Record that a message was posted, even if another node has begun to send it again."""
     (latest,) = await messages.select(tx, "id = :id", id=message.id) or [message]
     if not await messages.update_unsent(tx, latest, state="sent", platform_id=platform_id, doubted_since=None):
         return
@@ -135,7 +135,7 @@ async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
 
 
 async def record_not_sent(tx: Tx, message: Message, reason: str, retry_in: int, *, doubt_remains: bool) -> None:
-    """This attempt certainly posted nothing, though an earlier one may have."""
+    """Record that this send certainly posted nothing, though an earlier one may have."""
     doubted_since = message.doubted_since if doubt_remains else None
     await _defer(tx, message, retry_in, doubted_since=doubted_since)
     await notices.note(tx, await messages.notices_in(tx, message), "send_failed", f"{message.address}: {reason}")
@@ -153,12 +153,12 @@ async def _defer(tx: Tx, message: Message, wait: int, **values: object) -> Messa
 
 
 async def record_absent(tx: Tx, message: Message) -> Message | None:
-    """Reading back showed that no attempt was posted."""
+    """Record that reading back found no copy of the message."""
     return await messages.update_unsent(tx, message, doubted_since=None)
 
 
 async def record_unsettled(tx: Tx, message: Message) -> Message | None:
-    """Nothing can tell whether an attempt was posted."""
+    """Record that there is no way to know whether the message was posted."""
     await _label(tx, message)
     return await messages.update_unsent(tx, message, doubted_since=None)
 
@@ -166,31 +166,31 @@ async def record_unsettled(tx: Tx, message: Message) -> Message | None:
 async def _label(tx: Tx, message: Message) -> None:
     await tx.update("messages", {"id": message.id}, unsettled=True)
     if message.kind is MessageKind.TEXT:
-        told = [notice.id for notice in await messages.notices_in(tx, message)]
-        await tx.run("UPDATE notices SET unsettled = TRUE WHERE id IN :ids", ids=told)
+        carried = [notice.id for notice in await messages.notices_in(tx, message)]
+        await tx.run("UPDATE notices SET unsettled = TRUE WHERE id IN :ids", ids=carried)
 
 
-async def give_up(tx: Tx, message: Message, reason: str, setback: FailureKind, *, doubt_remains: bool) -> None:
-    """Stop trying a message's address. What it told goes to the sessions' queues, and takes its files along."""
+async def give_up(tx: Tx, message: Message, reason: str, failure: FailureKind, *, doubt_remains: bool) -> None:
+    """Stop trying a message's address. Its notices go to their sessions' queues, and take their files along."""
     if doubt_remains:
         await record_unsettled(tx, message)
     if not (dropped := await messages.update_unsent(tx, message, state="dropped")):
         return
-    told = await messages.notices_in(tx, message)
+    carried = await messages.notices_in(tx, message)
     if message.card_ref:
         await live_cards.abandon(tx, message.card_ref)
     elif message.kind is MessageKind.FILE:
-        await notices.note(tx, told, "file_refused", f"{message.address}: {reason}")
+        await notices.note(tx, carried, "file_refused", f"{message.address}: {reason}")
     elif dropped.is_outdated:
         await question_copies.discard(tx, message)
     else:
-        await messages.drop_unsent_about(tx, [notice.id for notice in told])
-        for notice in told:
-            await notices.queue(tx, notice, f"{message.address}: {reason}", setback)
+        await messages.drop_unsent_about(tx, [notice.id for notice in carried])
+        for notice in carried:
+            await notices.queue(tx, notice, f"{message.address}: {reason}", failure)
 
 
 async def replace_file(tx: Tx, message: Message, reason: str, instead: Draft) -> None:
-    """A file was refused for good, so tell the chat where to get it."""
+    """Replace a file that was refused for good with a message that says where to get it."""
     if await messages.update_unsent(tx, message, doubted_since=None):
         await give_up(tx, message, reason, FailureKind.REFUSED, doubt_remains=False)
         await messages.add(tx, message.address, instead)

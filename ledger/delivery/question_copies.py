@@ -20,7 +20,7 @@ async def mark_shown(tx: Tx, approval_id: str) -> None:
 
 
 async def mark_settled(tx: Tx, approval_id: str) -> None:
-    """Have each copy edited that may be in a chat. One that certainly is not will never be sent."""
+    """Mark for editing each copy that may be in a chat. One that certainly is not will never be sent."""
     for message in await messages.select(
         tx,
         """id IN (SELECT message_id FROM message_notices
@@ -37,14 +37,14 @@ async def mark_settled(tx: Tx, approval_id: str) -> None:
 
 async def discard(tx: Tx, message: Message) -> None:
     """Forget an unsent copy of a settled question, with its files."""
-    told = [notice.id for notice in await messages.notices_in(tx, message)]
-    await messages.drop_unsent_about(tx, told)
+    carried = [notice.id for notice in await messages.notices_in(tx, message)]
+    await messages.drop_unsent_about(tx, carried)
     await tx.update("messages", {"id": message.id}, edit_due_at=None)
-    await tx.run("DELETE FROM notices WHERE id IN :ids", ids=told)
+    await tx.run("DELETE FROM notices WHERE id IN :ids", ids=carried)
 
 
 async def due(tx: Tx) -> dict[str, int]:
-    """For each address with a copy to edit, the earliest time to do so."""
+    """Return the earliest time to edit for each address that has a copy to edit."""
     rows = await tx.rows(f"SELECT address, min(edit_due_at) FROM messages WHERE {_TO_EDIT} GROUP BY address")
     return {row[0]: row[1] for row in rows}
 
@@ -59,7 +59,7 @@ async def postpone(tx: Tx, message: Message, wait: int) -> None:
 
 
 async def finish(tx: Tx, message: Message) -> None:
-    """The copy was edited, or never can be."""
+    """Record that a copy was edited, or never can be."""
     await tx.update("messages", {"id": message.id}, edit_due_at=None)
 
 

@@ -17,12 +17,12 @@ class Queue:
 
 
 async def queues(tx: Tx) -> dict[str, Queue]:
-    """Notices on their way to an address, notices that wait in a session, and the sends that are not yet accepted."""
-    owed = "notices WHERE state <> 'delivered'"  # Spelled as in the partial index.
+    """Measure three queues: notices bound for an address, notices that wait in a session, and unaccepted sends."""
+    undelivered = "notices WHERE state <> 'delivered'"  # Spelled as in the partial index.
     found = {}
     for name, waiting in (
-        ("notices", f"{owed} AND state <> 'queued'"),
-        ("system_events", f"{owed} AND state = 'queued'"),
+        ("notices", f"{undelivered} AND state <> 'queued'"),
+        ("system_events", f"{undelivered} AND state = 'queued'"),
         ("messages", f"messages WHERE {UNSENT}"),
     ):
         (row,) = await tx.rows(f"SELECT count(*), min(created_at) FROM {waiting}")
@@ -31,7 +31,7 @@ async def queues(tx: Tx) -> dict[str, Queue]:
 
 
 async def recent_delays(tx: Tx) -> list[int]:
-    """From a task's result being owed to a platform accepting it, for the last hour's deliveries. Shortest first."""
+    """Return the last hour's delays from enqueuing a result to a platform accepting it, shortest first."""
     rows = await tx.rows(
         f"""SELECT created_at, (
                 SELECT min(at) FROM task_events AS event
@@ -44,7 +44,7 @@ async def recent_delays(tx: Tx) -> list[int]:
 
 
 async def undecided_approvals(tx: Tx, limit: int) -> list[str]:
-    """Their ids, the most urgent first."""
+    """Return the ids of the open approvals, the most urgent first."""
     return await tx.column(
         """SELECT approval_id FROM approvals WHERE decision IS NULL AND deadline_at > :now
            ORDER BY deadline_at, approval_id LIMIT :limit""",

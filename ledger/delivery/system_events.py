@@ -15,7 +15,7 @@ from ledger.transaction import Tx
 
 class EventTaker(Protocol):
     async def offer(self, tx: Tx, key: str, placed: Sequence[tuple[Notice, Address, DeliveryPath]]) -> set[int]:
-        """Take some of a session's events, to put them into words, and give their ids."""
+        """Offer a session's events to its agent, and return the ids of those that it takes."""
 
 
 async def add(tx: Tx, text: str, session_key: str | None = None, *, wakes: bool = True) -> str:
@@ -69,7 +69,7 @@ async def beat(tx: Tx, session_key: str, accounts: Accounts, heartbeat_agent: Ev
 
 
 async def release(tx: Tx, session_key: str) -> None:
-    """A session has spoken, so try again whatever waits in it, or for its person."""
+    """Try again whatever waits in a session, or for its person, now that a message has come from it."""
     await tx.run("UPDATE agent_sessions SET unheard_beats = 0 WHERE session_key = :key", key=session_key)
     await tx.run(
         """UPDATE notices SET wakes = TRUE, tried = NULL
@@ -80,12 +80,12 @@ async def release(tx: Tx, session_key: str) -> None:
 
 
 async def wake_stranded(tx: Tx) -> None:
-    """The people or accounts have changed, so events that had nowhere to go may have somewhere now."""
+    """Wake the events that had nowhere to go, after the people or accounts have changed."""
     await tx.run("UPDATE notices SET wakes = TRUE WHERE state = 'queued' AND stranded")
 
 
 async def fail_overdue(tx: Tx) -> None:
-    """Results that found no path stay queued, but their tasks say so."""
+    """Mark as failed the delivery of results that have found no path in time. They stay queued."""
     overdue = await notices.select(
         tx,
         f"""state <> 'delivered' AND {notices.IS_RESULT} AND queued_at < :before AND EXISTS (

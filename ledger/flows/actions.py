@@ -1,4 +1,4 @@
-"""What people and the clock do to a flow, whoever drives it."""
+"""Signal, approve and wake flows, whichever controller drives them."""
 
 from typing import Any
 
@@ -22,8 +22,8 @@ async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
 
 
 async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
-    """Only its own id names a later question, since whoever types the flow's may mean the one before."""
-    approval = await _reach_approval(tx, typed, name, scope)
+    """Find the approval to decide. A flow's later question needs its own id, lest the earlier one was meant."""
+    approval = await _visible_approval(tx, typed, name, scope)
     is_exact = typed.strip().lower() == approval.approval_id
     if not (is_exact or approval.decision) and await approvals.has_earlier(tx, approval):
         raise Conflict(
@@ -33,8 +33,8 @@ async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval
     return approval
 
 
-async def _reach_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
-    """An approver reaches an approval from anywhere. Others learn of it only where they can see what it is for."""
+async def _visible_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
+    """Find an approval that this person may see: an approver from anywhere, others only within their scope."""
     approval = await approvals.find(tx, tx.scrub(typed).strip().lower())
     if approval and approvals.may_decide(tx, approval, name):
         return approval

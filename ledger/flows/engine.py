@@ -32,7 +32,7 @@ _PREVIEW_WIDTH = 64 * 1024
 
 
 def check_approvers(plan: Plan, people: People, requester: str) -> None:
-    """`plan` is as it was read, and `requester` is an id."""
+    """Refuse a plan with an approval that nobody could give. `plan` has names, as read; `requester` is an id."""
     for step in plan.with_approver_ids(people).steps:
         if step.gate and not step.skipped and not step.gate.approvers.among(people, requester):
             raise Invalid(
@@ -40,16 +40,18 @@ def check_approvers(plan: Plan, people: People, requester: str) -> None:
             )
 
 
-async def start(tx: Tx, plan: Plan, asking: Requester, *, for_run: Task | None = None, shows_card: bool = True) -> Flow:
-    """`for_run` is a cron run, which then ends with the flow and tells its result."""
-    check_approvers(plan, tx.people, asking.requester or (for_run.requested_by if for_run else tx.people.owner))
+async def start(
+    tx: Tx, plan: Plan, requester: Requester, *, for_run: Task | None = None, shows_card: bool = True
+) -> Flow:
+    """Start a step file's flow. `for_run` is a cron run, which then ends with the flow and sends its result."""
+    check_approvers(plan, tx.people, requester.requester or (for_run.requested_by if for_run else tx.people.owner))
     if plan.pool and await _count_in(tx, plan.pool, "'queued'") >= attempts.MAX_WAITING:
         raise Conflict(f"{attempts.MAX_WAITING} runs of it are already waiting, so no more are taken.")
     flow = await transitions.create(
         tx,
         tx.scrub.including(plan.secrets)(plan.name),
         STEP_CONTROLLER,
-        asking,
+        requester,
         for_run,
         status=FlowStatus.QUEUED,
         notify_policy=NotifyPolicy.STATE_CHANGES if shows_card else NotifyPolicy.SILENT,
@@ -113,7 +115,7 @@ async def _count_in(tx: Tx, pool: Pool, statuses: str, before: int = 2**62) -> i
 
 
 class _Move:
-    """Each `_pass` method gives the flow as it then stands, or None when the way is clear."""
+    """One advance of a flow. Each `_pass` method returns the flow if it must stop there, or None to go on."""
 
     def __init__(self, tx: Tx, flow: Flow, plan: Plan) -> None:
         self._tx = tx
@@ -208,7 +210,7 @@ class _Move:
         return task
 
     async def _note(self, task_id: str, approval: Approval) -> None:
-        """A flow has no timeline, so its decisions go on those of the tasks that they concern."""
+        """Record a decision on a task's timeline, since a flow has none."""
         detail = f"{approval.title}: {approval.verdict}\n{approval.prompt}".strip()
         await timeline.record(self._tx, task_id, "answered" if approval.chosen else "unanswered", detail)
 
@@ -219,9 +221,9 @@ class _Move:
         approval = await approvals.find(tx, record["approvalId"]) if "approvalId" in record else None
         if approval is None:
             question = await self._question(step, gate)
-            patience = gate.timeout or tx.timing.approval_timeout
-            patience = max(0, min(patience, self._state.get("deadlineAt", tx.now + patience) - tx.now))
-            approval = await approvals.ask(tx, self._flow, question, gate.approvers, patience)
+            time_limit = gate.timeout or tx.timing.approval_timeout
+            time_limit = max(0, min(time_limit, self._state.get("deadlineAt", tx.now + time_limit) - tx.now))
+            approval = await approvals.ask(tx, self._flow, question, gate.approvers, time_limit)
             record["approvalId"] = approval.approval_id
         if approval.decision is None and self._is_out_of_time:
             return await self._hold(step, FlowStatus.WAITING)

@@ -21,7 +21,7 @@ def secrets_in(values: Mapping[str, str]) -> list[str]:
 
 
 def shown(values: Mapping[str, str]) -> dict[str, str]:
-    """The values, with the secret ones masked. A password is masked even if it is too plain to look for in output."""
+    """Return the values with the secret ones masked. A password is masked even if it is too plain to find in output."""
     secrets = set(secret_values(values))
     return {
         name: MASK if value and (value in secrets or kind_of(name) is SecretKind.PASSWORD) else value
@@ -30,14 +30,14 @@ def shown(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def literal(text: str) -> str:
-    """The template that gives exactly this text."""
+    """Return the template that expands to exactly this text."""
     return text.replace("$", "$$")
 
 
 def expanded(
     templates: Iterable[Sequence[str]], variables: Mapping[str, str], *, strict: bool = True
 ) -> dict[str, str]:
-    """`variables` with each template's value, in order. Unless `strict`, one that cannot be filled in is left out."""
+    """Return `variables` with each template expanded, in order. Unless `strict`, one that cannot be is left out."""
     result, total = dict(variables), 0
     for name, template in templates:
         try:

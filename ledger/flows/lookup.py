@@ -1,4 +1,4 @@
-"""Find and list flows, among those within someone's reach."""
+"""Find and list flows, within a caller's scope."""
 
 from contextlib import suppress
 from typing import Any
@@ -20,7 +20,10 @@ _OWNED = "board_key = :board AND :key IN (board_key, owner_key)"
 
 
 async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: bool = False) -> Flow:
-    """Take an id, its start, an approval's id or an owner's session key. A change never guesses among live flows."""
+    """Find a flow by id, its start, an approval's id or an owner's session key.
+
+    A change never guesses among several.
+    """
     lookup = printable(lookup).strip()
     key = tx.people.stored_key(lookup)
     params = {**scope.params, "typed": lookup, "lower": lookup.lower(), "after": lookup.lower() + "~", "key": key}
@@ -87,7 +90,7 @@ async def task_counts(tx: Tx, flow: Flow) -> Counts:
 
 
 async def idle_on_board(tx: Tx, key: str) -> list[Flow]:
-    """The session's live flows that no active task stands for."""
+    """Return the session's live flows that have no active task on the board."""
     condition = f"{_OWNED} AND {LIVE} AND sync_mode = 'managed' AND NOT {HAS_ACTIVE_TASK} {NEWEST_FIRST} LIMIT 100"
     return await records.select(tx, condition, key=key, board=board_key(key))
 

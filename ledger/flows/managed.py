@@ -20,7 +20,7 @@ class Stale(Conflict):
 
 
 def columns_for(tx: Tx, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Only what is named changes, and None clears it."""
+    """Turn a patch into column values. Only what is named changes, and None clears it."""
     columns = {}
     if "current_step" in changes:
         columns["current_step"] = one_line(tx.scrub(changes["current_step"] or ""), 200) or None
@@ -92,7 +92,7 @@ async def _patch(tx: Tx, flow: Flow, expected_revision: int, changes: Mapping[st
 
 
 async def settle_wait(tx: Tx, flow: Flow) -> Flow:
-    """A wait is over when its `event` has been signalled, or its `until` has come."""
+    """End a flow's wait if its `event` has been signalled, or its `until` has come."""
     wait = flow.wait if flow.status is FlowStatus.WAITING else {}
     until = wait["until"] if type(wait.get("until")) is int else None
     signals = transitions.with_signal_taken(flow, wait.get("event"))

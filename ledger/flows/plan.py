@@ -52,7 +52,10 @@ class Plan:
     node: str = ""  # Where it was entered, if its steps must run there.
 
     def secrets_of(self, steps: Iterable[Step], outer: Mapping[str, str]) -> Iterator[str]:
-        """The secrets among the variables that the flow gives these steps, where the service's own are `outer`."""
+        """Yield the secrets among the variables that the flow gives these steps.
+
+        `outer` is the service's environment.
+        """
         shared = environment.expanded(self.env_templates, {**outer, **self.env}, strict=False)
         yield from _secrets_among(shared, self.env, self.env_templates)
         for launch in (step.launch for step in steps if isinstance(step.launch, Command)):
@@ -60,7 +63,7 @@ class Plan:
             yield from _secrets_among(own, launch.env, launch.env_templates)
 
     def with_approver_ids(self, people: People) -> "Plan":
-        """A file gives names. A stored plan has ids, so that it outlasts a change of name."""
+        """Replace approvers' names with their ids, so that a stored plan outlasts a change of name."""
 
         def identified(step: Step) -> Step:
             if step.gate is None or step.gate.approvers.names is None:

@@ -51,7 +51,7 @@ class SyncMode(StrEnum):
 
 @dataclass(frozen=True)
 class Flow:
-    """Its JSON stays text until it is asked for, so a flow whose JSON is damaged can still be listed and cancelled."""
+    """A flow. Its JSON stays text until it is asked for, so one with damaged JSON can still be listed and cancelled."""
 
     seq: int
     flow_id: str
@@ -119,7 +119,7 @@ class Flow:
 
     @property
     def plan(self) -> Plan | None:
-        """None if an outside controller drives the flow, or if its JSON is damaged."""
+        """The stored step file. None if an outside controller drives the flow, or if its JSON is damaged."""
         return Plan.from_json(self.plan_json) if self.plan_json and self.is_readable else None
 
     @property
@@ -214,7 +214,7 @@ async def insert(tx: Tx, **values: Any) -> Flow:
 
 
 async def update(tx: Tx, flow: Flow, **values: Any) -> Flow:
-    """Every write raises the revision."""
+    """Write a flow's columns, and raise its revision."""
     values = {"revision": flow.revision + 1, "updated_at": tx.now, **values}
     row = await tx.update("flow_runs", {"seq": flow.seq, "revision": flow.revision}, **values)
     assert row is not None, "the flow was written since it was read"

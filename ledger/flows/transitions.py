@@ -1,4 +1,4 @@
-"""Every change of a flow's status, with the notice that it owes."""
+"""Change a flow's status, and enqueue the notice that goes with it."""
 
 import json
 from dataclasses import replace
@@ -21,13 +21,13 @@ MAX_SIGNALS = 100
 
 
 async def create(
-    tx: Tx, goal: str, controller_id: str, asking: Requester, parent: Task | None = None, **values: Any
+    tx: Tx, goal: str, controller_id: str, requester: Requester, parent: Task | None = None, **values: Any
 ) -> Flow:
     if len(goal.encode(errors="replace")) > MAX_TASK_BYTES:
         raise TooLarge("A flow's goal is limited to 256 KiB.")
     if not (goal := tx.scrub(goal).strip()):
         raise Invalid("A flow needs a goal.")
-    whose = await ownership.columns(tx, asking, parent)
+    whose = await ownership.columns(tx, requester, parent)
     flow = await records.insert(
         tx, **whose, sync_mode=SyncMode.MANAGED, goal=goal, controller_id=controller_id, **values
     )
@@ -36,7 +36,7 @@ async def create(
 
 
 async def change(tx: Tx, flow: Flow, **values: Any) -> Flow:
-    """A write that leaves the flow live."""
+    """Update a flow, and mark its live card as outdated."""
     flow = await records.update(tx, flow, **values)
     await live_cards.mark_outdated(tx, flow)
     return flow
@@ -79,11 +79,11 @@ async def stop_tasks(tx: Tx, flow: Flow, outcome: Outcome) -> None:
 
 
 async def add_signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
-    """Kept until the flow waits for it, so a signal that comes early is not lost."""
+    """Store a signal until the flow waits for it, so that an early one is not lost."""
     if flow.sync_mode is SyncMode.TASK_MIRRORED or not flow.is_live:
         why = "only mirrors a task" if flow.is_live else f"has ended ({flow.status})"
         raise Conflict(f"Flow {flow.flow_id} {why}, so it takes no signal.")
-    at = max([tx.now, *(signal["at"] + 1 for signal in flow.signals)])  # It tells two like signals apart.
+    at = max([tx.now, *(signal["at"] + 1 for signal in flow.signals)])  # A unique time distinguishes equal signals.
     signals = [*flow.signals, {"event": event, "at": at} | ({} if payload is None else {"payload": payload})]
     if len(untaken_signals(flow)) >= MAX_SIGNALS:
         raise TooLarge(f"Flow {flow.flow_id} already has {MAX_SIGNALS} signals that it has not waited for.")
@@ -95,7 +95,7 @@ def untaken_signals(flow: Flow) -> list[dict[str, Any]]:
 
 
 def with_signal_taken(flow: Flow, event: object) -> str | None:
-    """The flow's signals with the oldest untaken one of this name marked as taken. None if there is none."""
+    """Return the flow's signals as JSON, with the oldest untaken one of this name taken. None if there is none."""
     signals = untaken_signals(flow)
     for signal in signals:
         if signal["event"] == event:
@@ -115,13 +115,13 @@ def checked_json(value: Any, what: str) -> str | None:
 
 
 async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
-    """The flow has stopped, for good or until it is retried."""
+    """Notify that a flow has ended or is blocked, end its cron run, and wake the flows that queue behind it."""
     if flow.pool:
         await tx.run(
             f"UPDATE flow_runs SET wake_at = :now WHERE {LIVE} AND status = 'queued' AND pool = :pool", pool=flow.pool
         )
     for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
-        # Nobody chose an expiry, so for a cron job it is a failure to tell.
+        # Nobody chose to let a question expire, so for a cron job that is a failure.
         question = await approvals.find(tx, flow.flow_id)
         has_expired = question is not None and question.has_expired
         run_outcome = replace(outcome, status=Status.TIMED_OUT) if has_expired else outcome
@@ -135,7 +135,7 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
         output = printed or output
     else:
         text, output = "\n".join(filter(None, (text, output))), None
-    facts = NoticePayload(
+    payload = NoticePayload(
         title=flow.title,
         ref=flow.flow_id,
         status=outcome.status,
@@ -149,7 +149,7 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
     await notices.enqueue(
         tx,
         NoticeKind.FLOW_RESULT,
-        facts,
+        payload,
         session_key=flow.requester_session_key,
         requester=flow.requested_by,
         origin=flow.origin,

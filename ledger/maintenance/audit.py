@@ -173,7 +173,7 @@ class Summary:
         }
 
     def to_json_by_kind(self) -> dict[str, Any]:
-        """The tasks' figures, with those of flows and of both beside them."""
+        """Return the tasks' figures, with those of flows and of both beside them."""
         return self.to_json(Of.TASK) | {"taskFlows": self.to_json(Of.FLOW), "combined": self.to_json()}
 
 
@@ -207,7 +207,7 @@ async def summary(tx: Tx) -> Summary:
 async def findings(
     tx: Tx, severity: Severity | None = None, code: str | None = None, limit: int | None = None
 ) -> list[Finding]:
-    """Errors first, then the oldest."""
+    """Return what looks wrong: errors first, then the oldest."""
     limits, found = await _limits(tx), []
     for check in (check for check in _CHECKS if _is_wanted(check, severity, code)):
         oldest = f"""SELECT *, {_LAST_ACTIVE[check.of]} AS active_at FROM {_TABLES[check.of]}

@@ -21,9 +21,10 @@ _GAP_BEFORE_FIRST_START = 30 * DAY
 
 
 async def follow_clock(tx: Tx, *, was_ahead: bool = False) -> None:
-    """For each check-in, before it is recorded. `was_ahead` says that this process saw the clock jump and return.
+    """Correct future instants before a check-in is recorded.
 
-    The ledger shows the same when the clock goes back into a recent gap between check-ins: that time never passed.
+    `was_ahead` says that this process saw the clock jump and return. The ledger shows the same when the clock goes back
+    into a recent gap between check-ins: that time never passed.
     """
     seen_at = await tx.value("SELECT max(seen_at) FROM services") or tx.now - _GAP_BEFORE_FIRST_START
     if abs(tx.now - seen_at) <= _SKEW and not was_ahead:
@@ -54,7 +55,7 @@ async def _end_delays(tx: Tx, future: int) -> None:
 
 
 async def _rewind(tx: Tx, future: int) -> None:
-    """Nothing has happened in the future, so such an instant becomes the present, and its timers move with it."""
+    """Move each event that is dated in the future to the present, and its timers with it."""
     for flow in await records.select(tx, f"{LIVE} AND updated_at > :future AND wake_at IS NOT NULL", future=future):
         if plan := flow.plan:
             await _restart_timers(tx, flow, plan)
@@ -75,7 +76,7 @@ async def _rewind(tx: Tx, future: int) -> None:
 
 
 async def _restart_timers(tx: Tx, flow: Flow, plan: Plan) -> None:
-    """No timer of a step file has longer to go than its whole duration. The flow is woken to act on that."""
+    """Cut each timer of a step file to its whole duration, and wake the flow."""
     state = flow.state
     if "deadlineAt" in state and plan.timeout:
         state["deadlineAt"] = min(state["deadlineAt"], tx.now + plan.timeout)

@@ -39,7 +39,7 @@ async def count_unsettled(tx: Tx) -> int:
 
 
 async def count_expired(tx: Tx, task_may_expire: str, task_is_kept: str) -> int:
-    """As it will be once the tasks have been pruned."""
+    """Count the flows that will have expired once the tasks have been pruned."""
     candidates = f"""SELECT flow_id FROM flow_runs WHERE {_MAY_HAVE_EXPIRED}
         UNION ALL SELECT parent_flow_id FROM task_runs WHERE {task_may_expire}"""
     expired = f"flow_id IN ({candidates}) AND {_expired(task_is_kept)}"

@@ -10,7 +10,7 @@ from ledger.transaction import Tx
 
 
 async def record(tx: Tx, old: Address, new: Address) -> None:
-    """A group has no topics before it moves, so its own session is the only one to carry over."""
+    """Move a group's session to its new address. It had no topics before the move, so it has only that session."""
     old, new = old.without_thread(), new.without_thread()
     await tx.upsert("chat_moves", "old_to", old_to=old.to, new_to=new.to)
     await tx.update("sessions", {"last_channel": old.channel, "last_to": old.to}, last_to=new.to)

@@ -42,7 +42,7 @@ class Tally:
 
 
 async def import_from(ledger: Ledger, path: Path) -> tuple[Tally, Tally]:
-    """What became of the tasks, and of the flows."""
+    """Import a folder or database, and return the tallies of tasks and of flows."""
     task_tally, flow_tally, has_tables = Tally(), Tally(), False
     for database in _databases_in(path):
         with _private_copy(database) as source:
@@ -79,7 +79,7 @@ def _databases_in(path: Path) -> list[Path]:
 
 @contextmanager
 def _private_copy(database: Path) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection writes beside a WAL database, so read a copy, with the commits still in its log."""
+    """Copy a database with its log. Even a read-only connection would write beside a WAL database."""
     with tempfile.TemporaryDirectory() as folder:
         for suffix in ("", "-wal", "-journal"):
             if (part := Path(f"{database.resolve()}{suffix}")).exists():
@@ -172,7 +172,7 @@ def _instant(value: Any) -> int | None:
 
 
 def _origin(stored: str | None) -> Origin:
-    """An origin on a platform that we do not have is kept as it was written. Nothing is ever sent to it."""
+    """Parse an origin. One on a platform that we do not have is kept as it was written, and nothing is sent to it."""
     try:
         parts = [_text(json.loads(stored or "{}").get(name)) for name in ("channel", "to", "accountId", "threadId")]
     except (ValueError, AttributeError):

@@ -24,7 +24,7 @@ _NAMING_A_SESSION = (
 
 
 async def sync(tx: Tx) -> None:
-    """Only for a process that has the latest settings, since what it forgets does not come back."""
+    """Apply the settings' people to stored work. Call it only with the latest settings, since removals are final."""
     removed = await identities.record_changes(tx)
     await tx.run("DELETE FROM agent_sessions WHERE session_key IN :keys", keys=list(map(direct_session, removed)))
     known = {row["chat"]: row["person"] for row in await tx.rows("SELECT * FROM known_ids")}
@@ -56,7 +56,7 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
 
 
 async def _learn_ids(tx: Tx, added: dict[str, str]) -> None:
-    """Give people what was sent to their new ids while those were strangers'."""
+    """Give people what was sent to their new ids before those were added."""
     await tx.insert_all_new("known_ids", [{"chat": chat, "person": person} for chat, person in added.items()])
     holders = {place_session(Address.parse(chat)): person for chat, person in added.items()}
     in_use = " UNION ".join(f"SELECT {key} FROM {table} WHERE {key} IN :keys" for table, key in _NAMING_A_SESSION)

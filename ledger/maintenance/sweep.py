@@ -83,7 +83,7 @@ async def sweep(ledger: Ledger) -> Swept:
 
 
 async def settle_deliveries(tx: Tx) -> None:
-    """For the service alone, once it has checked in: time in which nothing could send must not count."""
+    """Give up on overdue deliveries. Only the service calls it, after checking in, so that downtime does not count."""
     await outbox.give_up_overdue(tx)
     await system_events.fail_overdue(tx)
 
@@ -127,7 +127,7 @@ async def _prune_rest(tx: Tx) -> None:
 
 
 async def _settle_imported(tx: Tx) -> None:
-    """Imported rows owe nobody anything, and their times are put in order."""
+    """Mark imported tasks as needing no delivery, and put inconsistent times in order."""
     await tx.run(f"UPDATE task_runs SET delivery_status = 'not_applicable' WHERE {UNDELIVERED} AND imported")
     await flow_sweep.put_times_in_order(tx)
     for task in await tasks.select(tx, tasks.TIMES_DISAGREE):

@@ -1,8 +1,8 @@
-"""Work that the service starts itself: what to run, when it may start, and which attempt it is on.
+"""Queue and claim the attempts at work that the service starts itself.
 
-An attempt begins when its holder claims it, so offering it twice is harmless. It keeps its place in its pool until
-its holder says that it is over, even after a cancel, so two attempts never overlap. A command also needs one of its
-node's `limits.commands` places. An agent's task needs none, so that it cannot wait for a place that it holds itself.
+An attempt begins when its holder claims it, so offering it twice is harmless. It keeps its place in its pool until its
+holder says that it is over, even after a cancel, so two attempts never overlap. A command also needs one of its node's
+`limits.commands` places. An agent's task needs none, so that it cannot wait for a place that it holds itself.
 """
 
 import json
@@ -97,7 +97,10 @@ async def of(tx: Tx, task_id: str) -> Attempt | None:
 
 
 async def ready(tx: Tx) -> list[Attempt]:
-    """What may start here now. Where commands compete for places, the pool with the fewest running goes first."""
+    """Return what may start here now.
+
+    Where commands compete for places, the pool with the fewest running goes first.
+    """
     may_start = f"""SELECT * FROM task_launches WHERE {_OPEN} AND state = 'waiting' AND not_before <= :now
         AND {_MAY_RUN_HERE} AND {_HAS_ROOM}"""
     rows = await tx.rows(f"{may_start} AND uncapped ORDER BY position", node=tx.node)
@@ -166,7 +169,7 @@ async def next_retry_at(tx: Tx) -> int | None:
 
 
 async def claim(tx: Tx, task_id: str, number: int, host: str, holder: str | None = None) -> Attempt | None:
-    """None if it is someone else's, or no longer wanted. A `holder` unique to its caller makes it safe to repeat."""
+    """Claim an attempt. None if it is taken or no longer wanted. With a unique `holder` it is safe to repeat."""
     held = holder and await tasks.select(tx, "task_id = :id AND lease_holder = :holder", id=task_id, holder=holder)
     if held:
         if not held[0].status.is_active:  # Nothing has started, so its place is free at once.
@@ -202,7 +205,7 @@ async def claim(tx: Tx, task_id: str, number: int, host: str, holder: str | None
 
 
 async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bool:
-    """Its processes are gone. True if this is the task's outcome, and not a repeat or the cue for another attempt."""
+    """Record that an attempt's processes are gone. Return True if the task ends with it, and is not tried again."""
     attempt = await of(tx, task.task_id)
     if attempt is None or attempt.number != number or attempt.state == "waiting":
         return False
@@ -228,7 +231,7 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
 
 
 async def task_ended(tx: Tx, task: Task) -> Task:
-    """Start nothing more for it."""
+    """Drop the waiting attempt of a task that has ended."""
     if task.launched:
         await tx.update("task_launches", {**task.link, "state": "waiting"}, state="over")
     return task
@@ -245,12 +248,12 @@ async def earlier_attempt(tx: Tx, task: Task) -> str:
 
 
 async def stalled(tx: Tx) -> list[tuple[Task, int]]:
-    """This node's attempts whose holders have stopped reporting, with their numbers. It must stop their processes."""
+    """Return this node's attempts whose holders have stopped reporting. The caller must stop their processes."""
     return await _silent(tx, [tx.node])
 
 
 async def on_gone_nodes(tx: Tx) -> list[tuple[Task, int]]:
-    """Attempts that a node took with it, and work that only it could start."""
+    """Return the attempts of nodes that are gone, and the waiting work that only they could start."""
     gone = await nodes.gone_nodes(tx)
     rows = await tx.rows(
         f"""{_WITH_TASKS} AND state = 'waiting' AND pinned AND node IN :gone AND not_before < :since""",

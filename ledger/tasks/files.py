@@ -75,7 +75,7 @@ async def write_chunks(tx: Tx, staged: StoredFile, first: int, chunks: Sequence[
 
 
 async def publish(tx: Tx, staged: StoredFile, name: str) -> tuple[StoredFile, StoredFile | None]:
-    """Give a staged file its name. Also returns the file that had the name, now hidden and ready for `discard`."""
+    """Give a staged file its name. Also return the file that had the name, now hidden and ready for `discard`."""
     await check_limits(tx, staged.task_id, name, staged.size)
     if earlier := await named(tx, staged.task_id, name):
         earlier = replace(earlier, name=_hidden_name())
@@ -104,7 +104,7 @@ async def discard(tx: Tx, hidden: StoredFile) -> bool:
 
 
 async def take_abandoned(tx: Tx) -> list[StoredFile]:
-    """The hidden files that a crash left. Each is renamed, so that a writer that only froze cannot publish it."""
+    """Claim the hidden files that a crash left. Each is renamed, so that a writer that only froze cannot publish it."""
     rows = await tx.rows(
         "UPDATE task_files SET name = :prefix || id WHERE hidden_at < :before RETURNING *",
         prefix=_hidden_name(),
@@ -141,12 +141,12 @@ async def chunk(tx: Tx, file: StoredFile, position: int) -> bytes:
 
 
 async def contents(tx: Tx, file: StoredFile) -> bytes:
-    """The whole of a file that is known to be small."""
+    """Read the whole of a file that is known to be small."""
     return b"".join([await chunk(tx, file, position) for position in range(file.chunks)])
 
 
 async def named(tx: Tx, task_id: str, name: str) -> StoredFile | None:
-    """As `find`, but it also finds piped output."""
+    """Find a file by name. Unlike `find`, this also finds piped output."""
     row = await tx.row("SELECT * FROM task_files WHERE task_id = :id AND name = :name", id=task_id, name=name)
     return _from_row(row) if row else None
 
@@ -156,7 +156,7 @@ async def piped(tx: Tx, task_id: str) -> StoredFile | None:
 
 
 async def of(tx: Tx, task_id: str) -> list[StoredFile]:
-    """The files that may be shown."""
+    """Return the task's files that may be shown."""
     rows = await tx.rows("SELECT * FROM task_files WHERE task_id = :id ORDER BY id", id=task_id)
     return [_from_row(row) for row in rows if not row["name"].startswith("/")]
 

@@ -13,7 +13,7 @@ BATCH = 200
 _SUPERVISOR_HEAD_START = 15 * SECOND
 
 _TIMED_OUT = f"deadline_at + CASE WHEN pid IS NULL THEN 0 ELSE {_SUPERVISOR_HEAD_START} END <= :now"
-# A lease is judged by the last moment at which a service was there to hear its renewal.
+# A lease is judged by the last moment at which a service was running to receive its renewal.
 # The service's own work is stopped first, and only then called lost.
 _LEASE_GONE = """lease_expires_at <= :heard_until AND NOT launched
     AND (runtime <> 'subagent' OR child_session_key IS NOT NULL OR lease_expires_at <= :unspawned_until)"""
@@ -31,7 +31,7 @@ async def _limits(tx: Tx) -> dict[str, int]:
 
 
 async def set_lease(tx: Tx, task: Task, duration: int, host: str | None) -> Task:
-    """For work that nobody holds while it lies in another engine's queue. A duration of 0 gives the lease up."""
+    """Set a task's lease. A duration of 0 gives it up, for work that waits in another engine's queue."""
     if task.launched or not task.status.is_active or (task.lease_ms, task.lease_node) == (duration, host):
         return task
     if duration:
@@ -47,7 +47,7 @@ async def count_overdue(tx: Tx) -> int:
 
 
 async def end_overdue(tx: Tx) -> int:
-    """End one batch, and say how many it held."""
+    """End one batch of overdue tasks, and return its size."""
     overdue = await tasks.select(tx, f"{_OVERDUE} LIMIT {BATCH}", **await _limits(tx))
     for task in overdue:
         # Read again, since an earlier timeout in this batch may have cancelled it.
@@ -57,7 +57,7 @@ async def end_overdue(tx: Tx) -> int:
 
 
 async def end_attempt(tx: Tx, task: Task, number: int, outcome: Outcome, at: int | None = None) -> Task:
-    """Take the end of one attempt at the service's own work, which may be followed by another."""
+    """Record the end of an attempt at the service's own work, which either ends the task or queues another."""
     if outcome.status is Status.LOST:
         outcome = await _known_outcome(tx, task) or outcome
     if await attempts.attempt_ended(tx, task, number, outcome):
@@ -68,7 +68,7 @@ async def end_attempt(tx: Tx, task: Task, number: int, outcome: Outcome, at: int
 
 
 async def end_on_gone_nodes(tx: Tx) -> None:
-    """Nobody can stop the processes of such an attempt, so no other follows it by itself."""
+    """End the attempts of nodes that are gone. Nobody can stop their processes, so they are not retried."""
     for task, number in await attempts.on_gone_nodes(tx):
         attempt = await attempts.of(tx, task.task_id)
         assert attempt is not None

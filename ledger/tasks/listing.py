@@ -60,7 +60,7 @@ class Counts:
 
     @classmethod
     def of(cls, groups: Iterable[tuple[str, str, int]]) -> "Counts":
-        """Each group is a status, a runtime and a number of tasks."""
+        """Add up groups, each a status, a runtime and a number of tasks."""
         counts = cls(dict.fromkeys(Status, 0), dict.fromkeys(Runtime, 0))
         for status, runtime, number in groups:
             counts.by_status[Status(status)] += number
@@ -138,12 +138,12 @@ def _containing(text: str) -> str:
 
 
 async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
-    """Newest first. `after` is the creation time and `seq` of the last task of the page before."""
+    """Return one page, newest first. `after` is the creation time and `seq` of the last task of the page before."""
     return await _page_by(tx, "created_at", wanted, limit, after)
 
 
 async def last_ended(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
-    """As `page`, of the tasks that have ended and by when they did."""
+    """Return one page of ended tasks, sorted by when they ended."""
     return await _page_by(tx, "ended_at", wanted, limit, after)
 
 
@@ -161,14 +161,14 @@ async def _page_by(tx: Tx, by: Time, wanted: Filter, limit: int, after: tuple[in
 
 
 async def end_of_nth_last(tx: Tx, number: int) -> int | None:
-    """When the task ended that has `number` later ones, if there are so many."""
+    """Return when the task ended that has `number` later ones, if there are so many."""
     ends = "SELECT ended_at FROM task_runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET :number"
     at: int | None = await tx.value(ends, number=number)
     return at
 
 
 async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:
-    """The active tasks, and then those that ended last."""
+    """Return the active tasks, and then those that ended last."""
     if wanted.status:
         return await (page if wanted.status.is_active else last_ended)(tx, wanted, limit)
     active = await page(tx, replace(wanted, among=tuple(status for status in Status if status.is_active)), limit)
@@ -190,7 +190,7 @@ async def count(tx: Tx, wanted: Filter) -> int:
 
 
 async def groups(tx: Tx) -> list[tuple[str, str, int]]:
-    """How many tasks there are of each status and runtime."""
+    """Count the tasks of each status and runtime."""
     rows = await tx.rows("SELECT status, runtime, tasks FROM task_counts WHERE tasks > 0")
     return [(row[0], row[1], row[2]) for row in rows]
 
@@ -200,19 +200,19 @@ async def counts(tx: Tx) -> Counts:
 
 
 async def agent_counts(tx: Tx, session_key: str) -> AgentCounts:
-    """The tasks, in any session, of the agent that a key of the form `agent:ID:…` names."""
+    """Count the tasks, in any session, of the agent that a key of the form `agent:ID:…` names."""
     agent_id = session_key.split(":")[1]
     row = await tx.row("SELECT active, total FROM agent_counts WHERE agent_id = :id", id=agent_id)
     return AgentCounts(agent_id, *row or ())
 
 
 async def board(tx: Tx, session_key: str) -> Board:
-    """Active tasks first, then those that ended lately, each newest first."""
+    """Return a session's board: active tasks first, then those that ended lately, each newest first."""
     return await _board(tx, session_key, tx.timing.board_recent, failures_first=False)
 
 
 async def snapshot(tx: Tx, session_key: str) -> Board:
-    """What matters this minute: active tasks, or with none of those, the failures that have just happened."""
+    """Return a session's status: its active tasks or, with none of those, the failures that have just happened."""
     return await _board(tx, session_key, tx.timing.status_recent, failures_first=True)
 
 

@@ -21,7 +21,7 @@ IN_SESSION_BY: dict[Time, tuple[str, ...]] = {
 
 
 async def of_any(tx: Tx, parts: Iterable[str], condition: str, by: Time, limit: int, /, **params: Any) -> list[Task]:
-    """Each part is read alone: given an OR, the database would fetch every match and sort them all."""
+    """Return the newest tasks that match any part. Each is read alone, since an OR would fetch and sort every match."""
     found: dict[int, Task] = {}
     for part in parts:
         query = f"{part} AND {condition} ORDER BY {by} DESC, seq DESC LIMIT :limit"

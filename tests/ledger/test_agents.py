@@ -65,7 +65,7 @@ async def test_heartbeat_turns_are_limited_by_the_minute_and_by_silence(ledger):
 
     assert await turns_in(6, SECOND) == [True] * 5 + [False]
     assert await turns_in(6, MINUTE) == [True] * 5 + [False]
-    await ledger.write(agent_heartbeat.start_afresh)
+    await ledger.write(agent_heartbeat.allow_unprompted)
     assert await turns_in(11, MINUTE) == [True] * 10 + [False]
     await ledger.speak("telegram:111")
     assert await turns_in(1, MINUTE) == [True]

@@ -1,4 +1,4 @@
-"""Hand what people say to agents: `/tasks ask`, replies to results, and conversation."""
+"""Pass what people say to agents: `/tasks ask`, replies to results, and conversation."""
 
 import re
 
@@ -46,7 +46,7 @@ async def release(tx: Tx, request: Request) -> Reply:
 
 async def stop(tx: Tx, request: Request) -> Reply:
     actor = request.actor
-    waiting = await turns.spoken_in(tx, actor.session_key)
+    waiting = await turns.unanswered_in(tx, actor.session_key)
     own = [turn for turn in waiting if actor.operator or turn.requested_by == actor.person_id]
     for turn in own:
         await recovery.close_turn(tx, turn)
@@ -56,7 +56,7 @@ async def stop(tx: Tx, request: Request) -> Reply:
 
 
 async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
-    """An ordinary message. It is for an agent if it answers that agent's result, or is in its thread, or is to us."""
+    """Pass an ordinary message to an agent, if it replies to its result, is in its thread, or addresses the bot."""
     text = printable(inbound.text).strip()
     answered = await _answered_task(tx, inbound) or await _last_asked_in_thread(tx, actor)
     session = await (
@@ -105,11 +105,16 @@ async def _last_asked_in_thread(tx: Tx, actor: Actor) -> Task | None:
 
 
 async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
-    """The agent's task whose lone result this message is a reply to."""
+    """Return the agent's task whose result this message replies to, if that was posted alone."""
     for message in await briefing.posted_as(tx, inbound.place, inbound.reply_to):
-        told = await messages.notices_in(tx, message)
-        if message.kind is messages.MessageKind.TEXT and len(told) == 1 and told[0].facts.status and not told[0].reply:
-            for task in await related.with_ids(tx, [told[0].task_id]):
+        carried = await messages.notices_in(tx, message)
+        if (
+            message.kind is messages.MessageKind.TEXT
+            and len(carried) == 1
+            and carried[0].facts.status
+            and not carried[0].reply
+        ):
+            for task in await related.with_ids(tx, [carried[0].task_id]):
                 if task.runtime is Runtime.ACP and task.launched:
                     return task
     return None

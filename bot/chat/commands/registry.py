@@ -70,7 +70,7 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "retry": PreparedAction(run.retry, "ID", "start it again"),
     "approve": Action(partial(control.answer_question, kind="approve"), "ID", "let it go on", writes=True),
     "reject": Action(partial(control.answer_question, kind="reject"), "ID", "refuse to", writes=True),
-    "notify": Action(control.notify, "ID POLICY", "change what it tells you", writes=True),
+    "notify": Action(control.notify, "ID POLICY", "change when it notifies you", writes=True),
     "log": Action(show.log, "ID", "its log, sent to you alone"),
     "here": Action(show.here, summary="this chat's address"),
     "help": Action(_help, summary="this list"),

@@ -1,4 +1,4 @@
-"""What an action is given, and what it answers."""
+"""The types that chat commands receive and return."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from ledger.transaction import Tx
 @dataclass(frozen=True)
 class Request:
     actor: Actor
-    words: Sequence[str]  # Fit to be shown.
-    exact: str  # The same, as it was typed.
+    words: Sequence[str]  # With secrets masked.
+    exact: str  # The words as they were typed.
     pressed: bool
     settings: SettingsProvider
 
@@ -27,7 +27,7 @@ class Request:
 
 @dataclass(frozen=True)
 class LogWanted:
-    """The answer goes to the visitor's DM, which takes the network, and so happens outside the ledger."""
+    """A request to send a log to the actor's DM. That needs the network, so it is done outside the transaction."""
 
     task: Task
 
@@ -48,7 +48,7 @@ Operation = Callable[[Tx], Awaitable[Answer]]
 
 @dataclass(frozen=True)
 class PreparedAction:
-    """An action that reads a file or checks a pattern. It does that first, and gives the operation to write."""
+    """An action that first reads a file or checks a pattern, and then returns the operation to write."""
 
     prepare: Callable[[Ledger, Request], Awaitable[Operation]]
     arguments: str

@@ -1,4 +1,4 @@
-"""The actions that start work. Chat never supplies a command: only a job's name, and values for its parameters."""
+"""The commands that start work. Chat never supplies a shell command: only a job's name and its parameters."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The actions that change nothing."""
+"""The commands that only show things."""
 
 from adapters.contract import Card, Entry, Reply
 from bot.chat.commands.request import Answer, LogWanted, Request, say
@@ -15,9 +15,9 @@ from ledger.transaction import Tx
 
 async def _board_reply(tx: Tx, request: Request, found: Board, title: str, refresh: str, text: str = "") -> Reply:
     flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.actor.session_key)]
-    if spoken := await turns.spoken_in(tx, request.actor.session_key):
-        text = f"{text}\nThe agent is answering {plural(len(spoken), 'message')}. /tasks stop ends that.".strip()
-    is_empty = not (found.shown or flows or spoken)
+    if unanswered := await turns.unanswered_in(tx, request.actor.session_key):
+        text = f"{text}\nThe agent is answering {plural(len(unanswered), 'message')}. /tasks stop ends that.".strip()
+    is_empty = not (found.shown or flows or unanswered)
     everywhere = await listing.agent_counts(tx, request.actor.session_key) if is_empty else None
     return Reply(
         cards.board(found, flows, everywhere, tx.now, title=title, refresh=refresh, text=text), request.pressed
@@ -42,7 +42,7 @@ async def show(tx: Tx, request: Request) -> Reply:
 
 
 async def log(tx: Tx, request: Request) -> Answer:
-    """A flow's log is that of its latest task."""
+    """Ask for a task's log to be sent. For a flow, that is the log of its latest task."""
     subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
     request.actor.access.require_control(subject, "read its log")
     found = await records.tasks_of(tx, subject) if isinstance(subject, Flow) else [subject]

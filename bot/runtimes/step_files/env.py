@@ -23,7 +23,7 @@ _PART = re.compile(
 
 
 def template_of(text: str, line: int, argument_names: Collection[str]) -> str:
-    """A password may hold a dollar sign, so `$word` within a value stays as it is unless that variable is set."""
+    """Turn a value into a template. `$word` stays as it is unless that variable is set, as it may be in a password."""
 
     def translated(found: re.Match[str]) -> str:
         name, default, bare = found["name"], found["default"], found["bare"]
@@ -44,7 +44,7 @@ def template_of(text: str, line: int, argument_names: Collection[str]) -> str:
 
 
 def secrets_of(plan: Plan, line: int) -> list[str]:
-    """They are limited, because each of their lines is looked for in all that the flow shows."""
+    """Return a plan's secrets, up to a limit: each of their lines is searched for in all that the flow shows."""
     secrets: set[str] = set()
     size = lines = 0
     for secret in plan.secrets_of(plan.steps, {}):

@@ -1,4 +1,4 @@
-"""Read a step file off the event loop, and give up on one that does not come."""
+"""Read a step file off the event loop, with a timeout."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""A step file is checked whole, with its arguments, before any step runs."""
+"""Check a whole step file with its arguments, before any step runs."""
 
 import json
 import re
@@ -47,7 +47,7 @@ _STEP_KEYS = (
 
 
 def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, agents: Collection[str] = ()) -> Plan:
-    """Steps run in `cwd` unless the file says otherwise. This blocks: the service calls `loading.load_plan`."""
+    """Read a step file, whose steps run in `cwd` by default. This blocks: the service calls `loading.load_plan`."""
     try:
         return _Reader(path, people, cwd, agents).read(tree.parse(tree.read_text(path)), given)
     except RecursionError:
@@ -131,7 +131,10 @@ class _Reader:
         )
 
     def _prompt(self, agent: Node, keys: dict[str, Node]) -> Prompt:
-        """`agent` is a name where there is a `prompt`, and otherwise the prompt for the main agent."""
+        """Read an agent's step.
+
+        With a `prompt`, `agent` is a name; without one, it is the prompt for the main agent.
+        """
         name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
         if name not in self._agents:
             raise StepFileError(
@@ -178,7 +181,10 @@ class _Reader:
         return replace(step, input_step=source.id)
 
     def _holds(self, condition: Node) -> bool:
-        """Known before anything runs, because a flow goes past an approval only if it was given."""
+        """Evaluate a condition.
+
+        That can be done before anything runs, since a flow passes only approvals that are given.
+        """
         found = REFERENCE.search(condition.text("A condition"))
         if found is None and (written := self._filled(condition, "A condition").strip().lower()) in values.FLAGS:
             return values.FLAGS[written]

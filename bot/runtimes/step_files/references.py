@@ -13,7 +13,10 @@ _WORD = re.compile(r"(?<![\w$])\w+")
 
 
 def refuse_in(text: str, line: int, earlier: Collection[str], all_ids: Collection[str]) -> None:
-    """Lobster pastes a step's result into text. Left alone, a shell would take the reference for an empty variable."""
+    """Refuse a reference in text.
+
+    Lobster would paste a step's result there, but a shell would see an empty variable.
+    """
     words = set(_WORD.findall(text))
     for found in REFERENCE.finditer(text):
         name, field = found.groups()

@@ -95,7 +95,7 @@ def _line_end(script: str, position: int) -> int:
 
 
 def _heredoc(script: str, start: int, opening: re.Match[str], values: Mapping[str, str], depth: int) -> tuple[str, str]:
-    """A here-document's text with its closing line, as written and filled in."""
+    """Return a here-document's text with its closing line, both as written and filled in."""
     word = opening[2] or opening[3] or opening[5] or ""
     indent = r"\t*+" if opening[1] else ""
     closing = re.compile(rf"^{indent}{re.escape(word)}$\n?", re.MULTILINE).search(script, start)

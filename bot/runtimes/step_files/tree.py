@@ -35,7 +35,7 @@ class Node:
     is_quoted: bool = False
 
     def as_json(self) -> object:
-        """For a JSON Schema, where an unquoted number or boolean is one."""
+        """Convert to JSON for a schema. Here an unquoted number or boolean keeps its type."""
         if isinstance(self.value, dict):
             return {key: node.as_json() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -61,7 +61,7 @@ class Node:
         return self.value
 
     def mapping(self, what: str, keys: Collection[str] | None = None) -> "dict[str, Node]":
-        """With `keys`, any other is a mistake, and one that is left empty counts as absent."""
+        """Return a mapping's entries. With `keys`, any other key is an error, and an empty one counts as absent."""
         if not isinstance(self.value, dict):
             raise StepFileError(self.line, f"{what} must be a mapping, written as `key: value`.")
         if keys is None:
@@ -74,7 +74,7 @@ class Node:
 
 
 def read_text(path: Path) -> str:
-    """Only from a regular file, since a pipe or a device may never end."""
+    """Read a regular file. A pipe or a device is refused, since it may never end."""
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):

@@ -89,7 +89,7 @@ def _count_values(node: Node) -> int:
 
 
 def refuse_empty(node: Node, keys: dict[str, Node], guards: tuple[str, ...]) -> None:
-    """Taking an empty guard for an absent one would let more through than was meant."""
+    """Refuse an empty guard. Treating it as absent would allow more than was meant."""
     for key in guards:
         if key in node.key_lines and (key not in keys or keys[key].value == []):
             raise StepFileError(node.key_lines[key], f"`{key}` is empty. Give it a value, or leave it out.")

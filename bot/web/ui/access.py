@@ -38,7 +38,7 @@ async def require_session(request: Request, ledger: TheLedger) -> None:
 
 
 def _is_from_our_own_page(request: Request) -> bool:
-    # The browser's own word holds even where a proxy rewrites Host, but it gives that only over TLS and on loopback.
+    # Sec-Fetch-Site is right even where a proxy rewrites Host, but browsers send it only over TLS and on loopback.
     if site := request.headers.get("sec-fetch-site"):
         return site == "same-origin"
     hosts = {request.headers.get(name) for name in ("host", "x-forwarded-host")} - {None, ""}
@@ -62,7 +62,7 @@ async def require_intent(request: Request, _: Annotated[None, Depends(require_se
 
 @router.get("/sign-in")
 async def offer_sign_in(request: Request, code: str = "") -> Response:
-    """Changes nothing, so a link previewer gains nothing. In a browser the page posts the code by itself."""
+    """Show a page that posts the code. The GET changes nothing, so a link previewer cannot use the code up."""
     if not code:
         raise SignedOut("You are not signed in.")
     return render(request, "sign_in.html", code=code)
@@ -72,7 +72,7 @@ async def offer_sign_in(request: Request, code: str = "") -> Response:
 async def sign_in(request: Request, ledger: TheLedger, form: OwnForm) -> Response:
     answer = RedirectResponse(HOME, 303)
     if secret := await ledger.write(sign_ins.redeem, form.get("code", "")):
-        await ledger.write(sign_ins.sign_out, session_secret(request))  # Else it would outlive the next Sign out.
+        await ledger.write(sign_ins.sign_out, session_secret(request))  # It must not outlive the new one.
         answer.set_cookie(
             request.app.state.cookie_name,
             secret,

@@ -1,4 +1,4 @@
-"""What the buttons do. Each is the operation that chat and the command line use, done as the owner."""
+"""The routes for the page's buttons. Each calls the shared operation, as the owner."""
 
 from typing import Annotated, Literal
 
@@ -25,7 +25,7 @@ def is_from_script(request: Request) -> bool:
 
 
 def _answer(request: Request, subject: Subject | None, message: str) -> Response:
-    """The page's script stays where it is and shows the message. A plain form goes on to the subject's page."""
+    """Answer the page's script with the message, or redirect a plain form to the subject's page."""
     if is_from_script(request):
         return JSONResponse({"message": message})
     return RedirectResponse(page_of(subject) if subject else HOME, 303)

@@ -100,7 +100,7 @@ async def home() -> Response:
 
 @_router.get("/events")
 async def events(request: Request) -> Response:
-    """An event says only that something changed. The page then asks for itself again, so it can miss nothing."""
+    """Stream an event for each change. It carries no data: the page reloads itself, so it can miss nothing."""
     state = request.app.state
 
     async def stream() -> AsyncIterator[str]:

@@ -1,4 +1,4 @@
-"""Tell any number of open pages that the ledger has changed, by watching it once."""
+"""Notify any number of open pages that the ledger has changed, through one listener."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -11,13 +11,13 @@ _MERGE_SECONDS = 0.25
 
 
 class Changes:
-    """A store's changes go to one consumer, so `ledger` is a connection of its own. It opens with the first page."""
+    """The listener. A ledger's changes go to one consumer, so it has its own, which connects with the first page."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._followers: set[asyncio.Event] = set()
         self._is_followed = asyncio.Event()
-        self._watcher: asyncio.Task[None] | None = None
+        self._listener: asyncio.Task[None] | None = None
         self._is_closed = False
 
     async def follow(self) -> AsyncGenerator[None]:
@@ -27,7 +27,9 @@ class Changes:
         self._is_followed.set()
         try:
             while not self._is_closed:
-                self._watcher = self._watcher or asyncio.create_task(keep_running("Updating pages", self._watch, 0.5))
+                self._listener = self._listener or asyncio.create_task(
+                    keep_running("Updating pages", self._listen, 0.5)
+                )
                 yield
                 await changed.wait()
                 changed.clear()
@@ -39,12 +41,12 @@ class Changes:
     async def close(self) -> None:
         self._is_closed = True
         self._wake_followers()
-        if self._watcher:
-            self._watcher.cancel()
-            await asyncio.wait([self._watcher])
+        if self._listener:
+            self._listener.cancel()
+            await asyncio.wait([self._listener])
         await self._ledger.close()
 
-    async def _watch(self) -> None:
+    async def _listen(self) -> None:
         await self._is_followed.wait()
         async with aclosing(self._ledger.changes()) as commits:
             async for _ in commits:

@@ -49,6 +49,6 @@ async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
 
 
 async def _questions_of(tx: Tx, flow: Flow, own: list[Task]) -> list[questions.Question]:
-    """Its own approvals, and the permissions that its agents asked for."""
+    """Return the flow's approvals, and the permissions that its agents asked for."""
     permissions = await approvals.of_tasks(tx, [task.task_id for task in own])
     return await questions.of(tx, [*await approvals.of_flow(tx, flow.flow_id), *permissions])

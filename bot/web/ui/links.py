@@ -7,7 +7,7 @@ SIGN_IN = "/ui/sign-in"
 
 
 def link(*segments: str, **query: object) -> str:
-    """Parameters with no value are left out."""
+    """Build a page's URL, leaving out parameters with no value."""
     path = "/".join(quote(segment, safe=":") for segment in segments)
     given = urlencode({name: value for name, value in query.items() if value})
     return f"/ui/{path}" + (f"?{given}" if given else "")

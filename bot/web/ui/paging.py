@@ -15,7 +15,7 @@ Listed = TypeVar("Listed", Task, Flow)
 
 @dataclass(frozen=True)
 class Page(Generic[Listed]):
-    """Give it up to `ONE_MORE` rows. The last then shows that there is another page."""
+    """One page of a list. Give it up to `ONE_MORE` rows: the extra one shows that there is another page."""
 
     found: list[Listed]
     is_by_end: bool = False

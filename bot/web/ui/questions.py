@@ -18,7 +18,7 @@ class Question:
 
 
 async def of(tx: Tx, found: Iterable[Approval]) -> list[Question]:
-    """One whose time is up is left out until the service settles it."""
+    """Describe approvals for a page. An overdue one is left out until the service settles it."""
     return [
         Question(approval, approval.approvers.among(tx.people, approval.requester))
         for approval in found

@@ -94,7 +94,7 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
 async def _lists(
     tx: Tx, wanted: listing.Filter, status: str = "", after: tuple[int, int] | None = None
 ) -> dict[str, Page[Task]]:
-    """The tasks of one choice of status, or else the active and the ended side by side."""
+    """Return the tasks of one choice of status, or else both the active and the ended."""
     if status:
         return {status: await _page(tx, wanted, status, after)}
     active, ended = [await _page(tx, wanted, choice, after) for choice in ("active", "ended")]
@@ -103,7 +103,7 @@ async def _lists(
 
 
 async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, int] | None) -> Page[Task]:
-    """Ended tasks go by their end, or else a long one would drop out of sight just as it ends."""
+    """Read one page. Ended tasks are sorted by their end, so that a long one is at the top when it ends."""
     among = _STATUS_CHOICES[choice]
     is_by_end = not any(status.is_active for status in among)
     read = listing.last_ended if is_by_end else listing.page
