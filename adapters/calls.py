@@ -1,4 +1,4 @@
-"""One call to a platform: bounded in time, and ending in a result or a sorted `SendError`."""
+"""Limit the time of each call to a platform, and turn its failure into a classified `SendError`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,7 +9,7 @@ from adapters.contract import ChatMoved, CheckResult, Failure, SendError
 
 T = TypeVar("T")
 
-# Opening a DM and then connecting must both fail before the sender's 10 s, after which it assumes the worst.
+# Opening a DM and then connecting must both fail before the sender's 10 s, after which a send counts as unknown.
 CONNECT_SECONDS = 4
 PREPARE_SECONDS = 5
 CALL_SECONDS = 20
@@ -20,14 +20,14 @@ _LONGEST_REPLY_WAIT = 60
 
 
 class TokenRefused(SendError):
-    """Transient, because a result must wait for the mended token. The text says where to get one."""
+    """The platform refused the token. It is transient, so that results wait for a new one. The text is the fix."""
 
     def __init__(self, fix: str) -> None:
         super().__init__(Failure.TRANSIENT, fix)
 
 
-class Attempts:
-    """Makes the calls of one token, and sorts their errors with the platform's `classify`."""
+class CallGuard:
+    """Guards the calls made with one token, and converts their errors with the platform's `classify`."""
 
     def __init__(self, classify: Callable[[Exception], SendError], token: str) -> None:
         self._classify = classify
@@ -51,7 +51,7 @@ class Attempts:
             raise error from None  # The cause may quote the token.
 
     @asynccontextmanager
-    async def asking(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
+    async def not_posting(self, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
         """Guard a call that shows nothing, and so never leaves a doubt about what was posted."""
         try:
             async with self.posting(seconds):

@@ -1,4 +1,4 @@
-"""One run of an account: its tasks, its health as the host hears it, and the pauses between reconnections."""
+"""One run of an account: its tasks, the health that it reports, and the pauses between reconnections."""
 
 import asyncio
 import logging
@@ -6,26 +6,28 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from adapters.calls import Attempts, TokenRefused, with_retries
+from adapters.calls import CallGuard, TokenRefused, with_retries
 from adapters.contract import ConnectError, Failure, Host, SendError
 from ledger.addresses import Address
+from ledger.timing import SECOND, backoff
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 ACK_SECONDS = 1.5  # Half of what Slack and Discord allow, since the network takes its share.
-_PAUSES = (0.25, 1, 2, 4, 5)
+_FIRST_PAUSE = SECOND // 4
+_LONGEST_PAUSE = 5 * SECOND
 _STEADY_SECONDS = 30
 _LONGEST_HOLD_SECONDS = 3600
 _LONGEST_REDELIVERY_SECONDS = 2 * 24 * 3600
 
 
 class Connection:
-    def __init__(self, name: str, host: Host, attempts: Attempts) -> None:
+    def __init__(self, name: str, host: Host, guard: CallGuard) -> None:
         self.name = name
         self.host = host
-        self._attempts = attempts
+        self._guard = guard
         self._tasks: set[asyncio.Task[Any]] = set()
         self._receiving_since: float | None = None
         self._trouble: str | None = None
@@ -38,7 +40,7 @@ class Connection:
     async def serve(self, main: Coroutine[Any, Any, None]) -> None:
         """Run `main` until it fails or any call finds the token refused, then end every task."""
         refusals: asyncio.Queue[TokenRefused] = asyncio.Queue()
-        self._attempts.on_refusal = refusals.put_nowait
+        self._guard.on_refusal = refusals.put_nowait
         serving, refused = asyncio.create_task(main), asyncio.create_task(refusals.get())
         try:
             await asyncio.wait([serving, refused], return_when=asyncio.FIRST_COMPLETED)
@@ -48,7 +50,7 @@ class Connection:
         except SendError as error:
             raise ConnectError(str(error), needs_fix=isinstance(error, TokenRefused)) from None
         finally:
-            self._attempts.on_refusal = None
+            self._guard.on_refusal = None
             self._tasks |= {serving, refused}
             while unfinished := list(self._tasks):
                 for task in unfinished:
@@ -57,7 +59,7 @@ class Connection:
                 self._tasks.difference_update(unfinished)
 
     def start(self, work: Coroutine[Any, Any, T], purpose: str = "answer a command") -> asyncio.Task[T]:
-        """Run `work` beside the receiving loop. Its failure costs a line in the log, and nothing else."""
+        """Run `work` beside the receiving loop. If it fails, that is only logged."""
         task = asyncio.create_task(work, name=purpose)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
@@ -79,7 +81,7 @@ class Connection:
         await with_retries(attempt, _LONGEST_HOLD_SECONDS)
 
     async def answer_unless_refused(self, place: Address, post: Callable[[], Awaitable[object]]) -> bool:
-        """Answer. False means refused for good, so that another way to answer cannot duplicate it."""
+        """Post an answer. False means that it was refused for good, so posting it another way is no duplicate."""
         try:
             await self.answer(place, post)
         except SendError as error:
@@ -107,10 +109,11 @@ class Connection:
         if self._receiving_since is not None and time.monotonic() - self._receiving_since > _STEADY_SECONDS:
             self._failures = 0
         self._receiving_since = None
+        seconds = backoff(_FIRST_PAUSE, self._failures, _LONGEST_PAUSE) / SECOND
         self._failures += 1
-        await asyncio.sleep(max(at_least, _PAUSES[min(self._failures, len(_PAUSES)) - 1]))
+        await asyncio.sleep(max(at_least, seconds))
 
 
 def time_in_id(seconds: float) -> int | None:
-    """Epoch milliseconds from a time that is part of an id. One older than any redelivery is only a number."""
+    """Convert the time in an id to epoch milliseconds. None if it is too old to be a message's real time."""
     return int(seconds * 1000) if time.time() - seconds < _LONGEST_REDELIVERY_SECONDS else None

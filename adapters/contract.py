@@ -1,4 +1,4 @@
-"""What the application and a chat platform agree on: cards out, inbound events in, and classified errors."""
+"""The interface between the application and an adapter: cards out, inbound events in, and classified errors."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from typing import IO, Protocol, runtime_checkable
 from ledger.addresses import Address
 
 # What the application promises about a card, in UTF-16 units before any escaping.
-MAX_TITLE = 100
 MAX_CARD_TEXT = 3200
 MAX_ENTRIES = 20
 MAX_ENTRIES_WITH_BUTTONS = 5
@@ -87,7 +86,7 @@ class Inbound:
     place: Address
     sender: Address
     command: str | None  # What followed `/tasks`, or a button's command. None for an ordinary message.
-    sent_at: int | None = None  # Epoch milliseconds, where the platform tells.
+    sent_at: int | None = None  # Epoch milliseconds, if the platform gives it.
     pressed: bool = False
     parent: Address | None = None  # The channel of a Discord thread.
     text: str = ""  # An ordinary message's words, without a mention of the bot.
@@ -135,7 +134,7 @@ class ChatMoved(SendError):
 
 
 class ConnectError(Exception):
-    """An account cannot connect. With `needs_fix`, only the operator can mend it, and the text says how."""
+    """An account cannot connect. With `needs_fix`, only the operator can fix it, and the text says how."""
 
     def __init__(self, reason: str, *, needs_fix: bool = False) -> None:
         super().__init__(reason)
@@ -165,7 +164,7 @@ class PlatformLimits:
 
 @dataclass(frozen=True)
 class CheckResult:
-    """One thing that `Adapter.check` looked at. It is in order when there is no `fix`."""
+    """One finding of `Adapter.check` or `taskbell doctor`. It is a problem only if it has a `fix`."""
 
     finding: str
     fix: str | None = None
@@ -218,7 +217,7 @@ class Adapter(Protocol):
     async def find(self, address: Address, key: str, since: int) -> str | None:
         """Read back what was sent with `key` at or after `since` (epoch milliseconds, by our clock).
 
-        None means that it is certainly not there. A permanent error means that the platform will not tell.
+        None means that it is certainly not there. A permanent error means that the platform cannot be read back.
         """
 
     async def check(self) -> Sequence[CheckResult]:

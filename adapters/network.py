@@ -52,13 +52,13 @@ class UploadBody(aiohttp.Payload):
 
 
 def proxy_for(url: str) -> str | None:
-    """The environment's proxy. Slack's SDK disregards NO_PROXY, and discord.py reads none of the variables."""
+    """Find the environment's proxy. Slack's SDK disregards NO_PROXY, and discord.py reads none of the variables."""
     parts = urlsplit(url)
     return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme.replace("ws", "http"))
 
 
 def network_error(platform: str, error: Exception) -> SendError:
-    """Only the error's type is told, because its text may quote a URL that is a secret."""
+    """Classify a network error. Only its type is shown, because its text may quote a URL that is a secret."""
     if isinstance(error, _NEVER_LEFT):
         return SendError(Failure.TRANSIENT, f"cannot reach {platform} ({why_unreachable(error)})")
     return SendError(Failure.UNKNOWN, f"no answer from {platform} ({type(error).__name__})")

@@ -11,5 +11,5 @@ def long_before(posted_seconds: float, since: int) -> bool:
     return posted_seconds < since / 1000 - _CLOCK_SKEW_SECONDS
 
 
-def will_not_tell(reason: str) -> SendError:
+def cannot_read_back(reason: str) -> SendError:
     return SendError(Failure.PERMANENT, f"cannot read back: {reason}")

@@ -1,4 +1,4 @@
-"""Who is known, and which session a place belongs to.
+"""Look up people, and the session that a place belongs to.
 
 The ledger refers to a person by an id that never changes. Names are only for what people type and read.
 """
@@ -110,7 +110,7 @@ class People:
         return _DIRECT + (name if self._id_written_as(name) == person_id else _BY_ID + person_id)
 
     def _id_written_as(self, name: str) -> str:
-        """A name means its present holder, or else the last one. One that is only somebody's id means nobody."""
+        """Find the id of a name's present holder, or else its last. A name that is only an id matches nobody."""
         if person := self._holder_of(name):
             return person.id
         if name.startswith(_BY_ID):

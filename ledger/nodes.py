@@ -98,7 +98,7 @@ async def other_nodes(tx: Tx) -> list[str]:
 
 
 async def accounts_elsewhere(tx: Tx, state: str | None = None) -> set[tuple[str, str]]:
-    """The channel and name of each account that another node has, in that state or in any."""
+    """List the channel and name of each account that another node has, in that state or in any."""
     return {
         (health.channel, health.account)
         for service in await checked_in(tx)
@@ -108,7 +108,7 @@ async def accounts_elsewhere(tx: Tx, state: str | None = None) -> set[tuple[str,
 
 
 async def gone_nodes(tx: Tx) -> list[str]:
-    """Those that have been away for so long, while another was serving, that their work is given up."""
+    """List the nodes that have been away so long, while another was serving, that their work counts as lost."""
     return await tx.column(
         "SELECT node FROM services WHERE seen_at < (SELECT max(seen_at) FROM services) - :lost_after",
         lost_after=max(tx.timing.lost_after, ABSENT_AFTER),
@@ -116,7 +116,7 @@ async def gone_nodes(tx: Tx) -> list[str]:
 
 
 async def pin_to(tx: Tx, node: str) -> str:
-    """Work that was entered on a node stays there. From a machine that has never served, any node may take it."""
+    """Give the node that must run work entered on `node`: itself, or "" (any) if it has never served."""
     return node if await tx.value("SELECT 1 FROM services WHERE node = :node", node=node) else ""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import discord
 
-from adapters.calls import Attempts, failed_check_result
+from adapters.calls import CallGuard, failed_check_result
 from adapters.connection import Connection
 from adapters.contract import Card, CheckResult, Failure, Host, PlatformLimits, Rate, SendError, Upload
 from adapters.discord.client import ENDPOINT_FINDING, ENDPOINT_FIX, ListeningClient, QuietClient
@@ -46,13 +46,13 @@ class DiscordAdapter:
         self._message_content = message_content
         self._token = token.strip()
         self._api_url = api_url.rstrip("/")
-        self._attempts = Attempts(classify, self._token)
-        self._gateway = Gateway(gateway_url, self._attempts)
+        self._guard = CallGuard(classify, self._token)
+        self._gateway = Gateway(gateway_url, self._guard)
         self._signed_in_rest: Rest | None = None
 
     async def run(self, host: Host) -> None:
-        link = Connection(f"discord.{self._account}", host, self._attempts)
-        await link.serve(self._receive(link))
+        connection = Connection(f"discord.{self._account}", host, self._guard)
+        await connection.serve(self._receive(connection))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
         return await self._rest.post(address, card, key)
@@ -68,7 +68,7 @@ class DiscordAdapter:
 
     async def check(self) -> Sequence[CheckResult]:
         try:
-            async with QuietClient(self._api_url) as client, self._attempts.asking():
+            async with QuietClient(self._api_url) as client, self._guard.not_posting():
                 await client.login(self._token)
         except SendError as error:
             return [failed_check_result("bot token", error)]
@@ -77,7 +77,7 @@ class DiscordAdapter:
 
     async def invite_link(self) -> str:
         """The link that adds the bot to a server, with the least permissions that work."""
-        async with QuietClient(self._api_url) as client, self._attempts.asking():
+        async with QuietClient(self._api_url) as client, self._guard.not_posting():
             await client.login(self._token)
         return discord.utils.oauth_url(client.application_id or 0, permissions=_PERMISSIONS)
 
@@ -87,12 +87,14 @@ class DiscordAdapter:
             raise SendError(Failure.TRANSIENT, "not connected to Discord")
         return self._signed_in_rest
 
-    async def _receive(self, link: Connection) -> None:
-        async with ListeningClient(self._api_url, self._account, link, self._attempts, self._message_content) as client:
-            async with self._attempts.asking():
+    async def _receive(self, connection: Connection) -> None:
+        async with ListeningClient(
+            self._api_url, self._account, connection, self._guard, self._message_content
+        ) as client:
+            async with self._guard.not_posting():
                 await client.login(self._token)
             self._signed_in_rest = client.rest
             try:
-                await self._gateway.stay_connected(client, link)
+                await self._gateway.stay_connected(client, connection)
             finally:
                 self._signed_in_rest = None

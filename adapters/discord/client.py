@@ -7,7 +7,7 @@ from functools import partial
 
 import discord
 
-from adapters.calls import PREPARE_SECONDS, Attempts
+from adapters.calls import PREPARE_SECONDS, CallGuard
 from adapters.connection import Connection
 from adapters.contract import SendError
 from adapters.discord import commands
@@ -45,52 +45,54 @@ class QuietClient(discord.Client):
 
 
 class ListeningClient(QuietClient):
-    def __init__(self, api_url: str, account: str, link: Connection, attempts: Attempts, message_content: bool) -> None:
+    def __init__(
+        self, api_url: str, account: str, connection: Connection, guard: CallGuard, message_content: bool
+    ) -> None:
         super().__init__(api_url, message_content)
         self._account = account
-        self._link = link
-        self._attempts = attempts
+        self._connection = connection
+        self._guard = guard
         self._fetched_channels: dict[int, object] = {}
         self._registering: asyncio.Task[None] | None = None
-        self.rest = Rest(self, attempts)
+        self.rest = Rest(self, guard)
 
     async def setup_hook(self) -> None:
         if self.has_endpoint:
-            log.warning("%s: %s. %s", self._link.name, ENDPOINT_FINDING, ENDPOINT_FIX)
-        self._registering = self._link.start(commands.register(self, self._attempts), "register the slash commands")
+            log.warning("%s: %s. %s", self._connection.name, ENDPOINT_FINDING, ENDPOINT_FIX)
+        self._registering = self._connection.start(commands.register(self, self._guard), "register the slash commands")
         await asyncio.wait([self._registering], timeout=PREPARE_SECONDS)
 
     async def close(self) -> None:
-        # Or it would go on over a closed session, and blame Discord.
+        # Otherwise it would use a closed session, and log that as an error from Discord.
         if self._registering:
             self._registering.cancel()
         await super().close()
 
     async def on_connect(self) -> None:
-        self._link.receiving(f"@{self.user.name}" if self.user else self._link.name)
+        self._connection.receiving(f"@{self.user.name}" if self.user else self._connection.name)
 
     on_resumed = on_connect
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if not interaction.user.bot:
-            self._link.start(Answer(interaction, self._account, self._link, self._attempts).give())
+            self._connection.start(Answer(interaction, self._account, self._connection, self._guard).give())
 
     async def on_message(self, message: discord.Message) -> None:
         if not (message.author.bot or message.webhook_id or message.is_system()):
-            self._link.start(self._answer_message(message))
+            self._connection.start(self._answer_message(message))
 
     async def _answer_message(self, message: discord.Message) -> None:
         inbound = read_message(
             message, self._account, await self._whole_channel(message), self.user.id if self.user else 0
         )
-        if reply := await self._link.host.handle(inbound):
-            await self._link.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
+        if reply := await self._connection.host.handle(inbound):
+            await self._connection.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
 
     async def _whole_channel(self, message: discord.Message) -> object:
-        """A thread that was archived is missing from the cache, and only Discord knows its parent."""
+        """Look up a thread's channel. An archived thread is not in the cache, so Discord is asked."""
         channel = message.channel
         if isinstance(channel, discord.PartialMessageable) and channel.id not in self._fetched_channels:
             with suppress(SendError):
-                async with self._attempts.asking(PREPARE_SECONDS):
+                async with self._guard.not_posting(PREPARE_SECONDS):
                     self._fetched_channels[channel.id] = await self.fetch_channel(channel.id)
         return self._fetched_channels.get(channel.id, channel)

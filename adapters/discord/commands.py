@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import discord
 from discord.http import Route
 
-from adapters.calls import Attempts
+from adapters.calls import CallGuard
 from adapters.contract import Failure, SendError, Suggestion
 from adapters.discord.render import Json
 from adapters.layout import clip
@@ -33,10 +33,10 @@ _COMMANDS: list[Json] = [
 ]
 
 
-async def register(client: discord.Client, attempts: Attempts) -> None:
+async def register(client: discord.Client, guard: CallGuard) -> None:
     while True:
         try:
-            async with attempts.asking():
+            async with guard.not_posting():
                 application = client.application_id or 0
                 # The call replaces the whole set, so the application's other commands go back in.
                 await client.http.bulk_upsert_global_commands(application, await _others(client) + _COMMANDS)
@@ -76,7 +76,7 @@ def text_so_far(data: Json) -> str:
 
 
 def choices(data: Json, suggestions: Sequence[Suggestion]) -> list[Json]:
-    """A choice replaces its whole option, so it repeats the words before the one that it completes."""
+    """Turn suggestions into choices. Each replaces its whole option, so it repeats the earlier words."""
     earlier, space, _ = _option(data, _focused(data)).lstrip().rpartition(" ")
     offered = [
         {"name": clip(f"{earlier}{space}{suggestion.label}", _MAX_CHOICE), "value": value}

@@ -1,4 +1,4 @@
-"""Sorts Discord's errors by whether the message was posted, and keeps the SDK from repeating a request."""
+"""Classify Discord's errors by whether the message was posted, and keep the SDK from repeating a request."""
 
 import json
 from contextlib import suppress
@@ -53,7 +53,7 @@ def classify(error: Exception) -> SendError:
 
 
 def single_attempts() -> aiohttp.TraceConfig:
-    """discord.py sleeps and repeats after a 429, a 5xx or a reset, and has no switch for that.
+    """Keep discord.py from repeating a request after a 429, a 5xx or a reset. It has no switch for that.
 
     A repeat would hide that an earlier try may have been posted, so these hooks raise before the SDK sees the answer.
     """

@@ -1,4 +1,4 @@
-"""Keeps the gateway connected.
+"""Keep the gateway connected.
 
 `Client.connect` will not do: it dies if its first try fails, backs off for minutes, and identifies without limit.
 """
@@ -13,7 +13,7 @@ from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from discord.http import Route
 from yarl import URL
 
-from adapters.calls import CALL_SECONDS, Attempts, TokenRefused
+from adapters.calls import CALL_SECONDS, CallGuard, TokenRefused
 from adapters.connection import Connection
 from adapters.contract import ConnectError, Failure, SendError
 from adapters.discord.errors import TOKEN_FIX, classify
@@ -27,7 +27,7 @@ _IDENTIFY_SECONDS = 100
 
 
 class IdentifyBudget:
-    """Discord resets the token after 1000 new sessions in a day. This allows a burst, and then 864 a day."""
+    """Limits new sessions to a burst and then 864 a day, since Discord resets the token after 1000."""
 
     def __init__(self) -> None:
         self._repaid_at = 0.0
@@ -40,14 +40,14 @@ class IdentifyBudget:
 
 
 class Gateway:
-    """Outlives each run of its account, and so does the budget."""
+    """One account's gateway connection. It is kept between runs, so that its budget is too."""
 
-    def __init__(self, url: str | None, attempts: Attempts) -> None:
+    def __init__(self, url: str | None, guard: CallGuard) -> None:
         self._url = url
-        self._attempts = attempts
+        self._guard = guard
         self._budget = IdentifyBudget()
 
-    async def stay_connected(self, client: discord.Client, link: Connection) -> None:
+    async def stay_connected(self, client: discord.Client, connection: Connection) -> None:
         session: DiscordWebSocket | None = None
         failed_tries = 0
         while True:
@@ -69,8 +69,8 @@ class Gateway:
             if session is None:
                 error.retry_after = max(error.retry_after or 0, self._budget.seconds_until_next())
             # Discord asks for a reconnection every few hours. That is trouble only if the next try fails.
-            is_routine = link.is_receiving and not error.retry_after and not isinstance(error, TokenRefused)
-            await (link.pause() if is_routine else link.lost(error))
+            is_routine = connection.is_receiving and not error.retry_after and not isinstance(error, TokenRefused)
+            await (connection.pause() if is_routine else connection.lost(error))
 
     async def _open(
         self, client: discord.Client, session: DiscordWebSocket | None, *, at_resume_url: bool
@@ -86,7 +86,7 @@ class Gateway:
         return socket
 
     async def _ask_for_url(self, client: discord.Client) -> str:
-        async with self._attempts.asking():
+        async with self._guard.not_posting():
             return str((await client.http.request(Route("GET", "/gateway")))["url"])
 
 

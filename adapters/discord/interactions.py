@@ -7,7 +7,7 @@ import discord
 from discord import InteractionResponseType as Response
 from discord.http import Route
 
-from adapters.calls import Attempts, with_retries
+from adapters.calls import CallGuard, with_retries
 from adapters.connection import ACK_SECONDS, Connection
 from adapters.contract import Inbound
 from adapters.discord import commands, render
@@ -21,13 +21,15 @@ _ORIGINAL = _FOLLOW_UP + "/messages/@original"
 
 
 class Answer:
-    """The bot's side of one interaction. Buttons are read from their ids, so there are no views to outlive."""
+    """The bot's side of one interaction. Buttons are read from their ids, so they work after a restart."""
 
-    def __init__(self, interaction: discord.Interaction, account: str, link: Connection, attempts: Attempts) -> None:
+    def __init__(
+        self, interaction: discord.Interaction, account: str, connection: Connection, guard: CallGuard
+    ) -> None:
         self._interaction = interaction
         self._account = account
-        self._link = link
-        self._attempts = attempts
+        self._connection = connection
+        self._guard = guard
 
     async def give(self) -> None:
         data: Json = dict(self._interaction.data or {})
@@ -42,14 +44,14 @@ class Answer:
 
     async def _suggest(self, data: Json) -> None:
         inbound = read_interaction(self._interaction, self._account, commands.text_so_far(data))
-        suggesting = self._link.start(self._link.host.suggest(inbound), "suggest completions")
+        suggesting = self._connection.start(self._connection.host.suggest(inbound), "suggest completions")
         await asyncio.wait([suggesting], timeout=ACK_SECONDS)
         suggestions = suggesting.result() if suggesting.done() else []
         await self._callback(Response.autocomplete_result, {"choices": commands.choices(data, suggestions)})
 
     async def _reply(self, inbound: Inbound) -> None:
         audience = {} if inbound.place.is_direct else {"flags": _EPHEMERAL}
-        handling = self._link.start(self._link.host.handle(inbound))
+        handling = self._connection.start(self._connection.host.handle(inbound))
         await asyncio.wait([handling], timeout=ACK_SECONDS)
         if handling.done() and (reply := handling.result()):
             if inbound.pressed and reply.replaces_pressed:
@@ -63,7 +65,7 @@ class Answer:
             elif reply:
                 await self._call("POST", _FOLLOW_UP, json=render.message(reply.card) | audience)
         else:
-            # Discord shows an error for a command with no response, so even silence starts with one.
+            # Discord shows an error for a command with no response, so one is sent even when there is no answer.
             await self._callback(Response.deferred_channel_message, audience)
             if reply := await handling:
                 await self._call("PATCH", _ORIGINAL, json=render.message(reply.card))
@@ -79,7 +81,7 @@ class Answer:
         route = Route(method, path, metadata=None, webhook_token=interaction.token, **ids)
 
         async def attempt() -> None:
-            async with self._attempts.posting():
+            async with self._guard.posting():
                 await interaction.client.http.request(route, **body)
 
         await with_retries(attempt)

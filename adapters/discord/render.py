@@ -42,7 +42,7 @@ _MARKUP = re.compile(
 
 
 def message(card: Card, key: str | None = None) -> Json:
-    """Every field is present, so that as an edit it also clears what the earlier card had."""
+    """Render a card. Every field is present, so that an edit clears what the earlier card had."""
     return {
         "content": _mention_line(card) if card.mentions else "",
         "embeds": [fitted(card, lambda card: _embed(card, marker(key) if key else ""), _fits)],
@@ -84,7 +84,7 @@ def _fits(embed: Json) -> bool:
 
 
 def _mention_line(card: Card) -> str:
-    """An embed cannot ping. This line then is the push text, and a link in it would get a preview."""
+    """Write the line that pings, which an embed cannot do. It is the push text, and must hold no link."""
     line = re.sub(r"://|\.gg/|/invite/", rf"\g<0>{INVISIBLE}", headline(card))
     return " ".join([*(f"<@{user}>" for user in card.mentions), _escaped(line)]).strip()
 

@@ -8,13 +8,13 @@ from typing import Any, cast
 import discord
 from discord.http import Route
 
-from adapters.calls import CALL_SECONDS, PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
+from adapters.calls import CALL_SECONDS, PREPARE_SECONDS, UPLOAD_SECONDS, CallGuard
 from adapters.contract import Card, Upload
 from adapters.discord import render
 from adapters.discord.errors import UNKNOWN_MESSAGE
 from adapters.discord.render import Json
 from adapters.network import UploadBody
-from adapters.readback import MAX_PAGES, long_before, will_not_tell
+from adapters.readback import MAX_PAGES, cannot_read_back, long_before
 from ledger.addresses import Address
 
 _MESSAGES = "/channels/{channel_id}/messages"
@@ -23,9 +23,9 @@ _DELETED = "0"
 
 
 class Rest:
-    def __init__(self, client: discord.Client, attempts: Attempts) -> None:
+    def __init__(self, client: discord.Client, guard: CallGuard) -> None:
         self._client = client
-        self._attempts = attempts
+        self._guard = guard
         self._dm_channels: dict[str, str] = {}
 
     async def post(self, address: Address, card: Card, key: str | None = None) -> str:
@@ -44,17 +44,17 @@ class Rest:
 
     async def edit(self, address: Address, message_id: str, card: Card) -> None:
         channel = await self._channel(address)
-        async with self._attempts.posting():
+        async with self._guard.posting():
             route = Route("PATCH", _MESSAGES + "/{message_id}", channel_id=channel, message_id=message_id)
             await self._client.http.request(route, json=render.message(card))
 
     async def find(self, address: Address, key: str, since: int) -> str | None:
         channel, before = await self._channel(address), None
         for _ in range(MAX_PAGES):
-            async with self._attempts.asking():
+            async with self._guard.not_posting():
                 page = await self._client.http.logs_from(channel, _PAGE, before=before)
             if not page and before is None:
-                raise will_not_tell("the history is empty, as it is without the permission Read Message History")
+                raise cannot_read_back("the history is empty, as it is without the permission Read Message History")
             for message in page:
                 if self._is_marked(dict(message), key):
                     return str(message["id"])
@@ -63,7 +63,7 @@ class Rest:
             before = min(int(message["id"]) for message in page)
             if long_before(discord.utils.snowflake_time(before).timestamp(), since):
                 return None
-        raise will_not_tell("too much was posted since")
+        raise cannot_read_back("too much was posted since")
 
     def _is_marked(self, message: Json, key: str) -> bool:
         footers = ((embed.get("footer") or {}).get("text", "") for embed in message.get("embeds") or [])
@@ -72,7 +72,7 @@ class Rest:
 
     async def _create(self, address: Address, seconds: float, queue: str | None = None, **body: Any) -> str:
         route = Route("POST", _MESSAGES, channel_id=await self._channel(address), metadata=queue)
-        async with self._attempts.posting(seconds):
+        async with self._guard.posting(seconds):
             try:
                 message = await self._client.http.request(route, **body)
             except discord.HTTPException as error:
@@ -85,7 +85,7 @@ class Rest:
         if not address.is_direct:
             return address.platform_id
         if address.to not in self._dm_channels:
-            async with self._attempts.asking(PREPARE_SECONDS):
+            async with self._guard.not_posting(PREPARE_SECONDS):
                 opened = await self._client.http.start_private_message(address.platform_id)
                 self._dm_channels[address.to] = str(opened["id"])
         return self._dm_channels[address.to]

@@ -45,8 +45,8 @@ class SlackAdapter:
         self._socket_mode = SocketMode(app_token.strip(), api_url)
 
     async def run(self, host: Host) -> None:
-        link = Connection(f"slack.{self._account}", host, self._web.attempts)
-        await link.serve(self._receive(link))
+        connection = Connection(f"slack.{self._account}", host, self._web.guard)
+        await connection.serve(self._receive(connection))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
         return await self._web.post(address, card, key)
@@ -63,10 +63,10 @@ class SlackAdapter:
     async def check(self) -> Sequence[CheckResult]:
         return [*await self._check_bot_token(), await self._check_app_token()]
 
-    async def _receive(self, link: Connection) -> None:
+    async def _receive(self, connection: Connection) -> None:
         bot = await self._web.identify()
-        listeners = Listeners(link, self._web, Reader(self._account, bot.user_id, self._command))
-        await self._socket_mode.listen(link, f"@{bot.name}", listeners.dispatch)
+        listeners = Listeners(connection, self._web, Reader(self._account, bot.user_id, self._command))
+        await self._socket_mode.listen(connection, f"@{bot.name}", listeners.dispatch)
 
     async def _check_bot_token(self) -> list[CheckResult]:
         try:

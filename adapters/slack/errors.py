@@ -1,4 +1,4 @@
-"""Sorts Slack's errors by whether the message was posted."""
+"""Classify Slack's errors by whether the message was posted."""
 
 from collections.abc import Mapping
 
@@ -53,10 +53,10 @@ def classify(error: Exception) -> SendError:
 
 
 def classify_for_app_token(error: Exception) -> SendError:
-    """The app token has one use, so its missing scope is as bad as a wrong token."""
-    sorted_error = classify(error)
-    is_refused = isinstance(sorted_error, TokenRefused) or "missing_scope" in str(sorted_error)
-    return TokenRefused(_APP_TOKEN_FIX) if is_refused else sorted_error
+    """Classify an error of the app token. It has one use, so a missing scope counts as a refused token."""
+    classified = classify(error)
+    is_refused = isinstance(classified, TokenRefused) or "missing_scope" in str(classified)
+    return TokenRefused(_APP_TOKEN_FIX) if is_refused else classified
 
 
 def _refusal(status: int, code: str, headers: Mapping[str, str]) -> SendError:

@@ -17,13 +17,13 @@ from adapters.slack.web import Web
 
 
 async def _already_authorized() -> AuthorizeResult:
-    """The token was tried at sign-in. Left alone, Bolt would try it while the first command waits."""
+    """Skip Bolt's check of the token, which would delay the first command. It was checked at sign-in."""
     return AuthorizeResult(enterprise_id=None, team_id=None)
 
 
 class Listeners:
-    def __init__(self, link: Connection, web: Web, reader: Reader) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, web: Web, reader: Reader) -> None:
+        self._connection = connection
         self._web = web
         self._reader = reader
         self._app = AsyncApp(
@@ -54,28 +54,30 @@ class Listeners:
         await self._begin(self._answer_message(body), ack)
 
     async def _begin(self, answering: Coroutine[Any, Any, None], ack: AsyncAck) -> None:
-        await asyncio.wait([self._link.start(answering)], timeout=ACK_SECONDS)
+        await asyncio.wait([self._connection.start(answering)], timeout=ACK_SECONDS)
         await ack()
 
     async def _answer_slash_command(self, body: Json, envelope_id: str) -> None:
         inbound = self._reader.slash_command(body, envelope_id)
-        if reply := await self._link.host.handle(inbound):
+        if reply := await self._connection.host.handle(inbound):
             respond = partial(self._web.respond, body["response_url"], None, reply.card, replace=False)
-            await self._link.answer(inbound.place, respond)
+            await self._connection.answer(inbound.place, respond)
 
     async def _answer_press(self, body: Json, envelope_id: str) -> None:
         inbound = self._reader.press(body, envelope_id)
-        reply, thread = await self._link.host.handle(inbound), inbound.place.thread
+        reply, thread = await self._connection.host.handle(inbound), inbound.place.thread
         if reply is None:
             return
         if thread and not reply.replaces_pressed:
             # Only this method is documented to put an ephemeral message in a thread, but it needs membership.
-            whisper = partial(self._web.whisper, pressed_channel(body), thread, inbound.sender.platform_id, reply.card)
-            if await self._link.answer_unless_refused(inbound.place, whisper):
+            ephemeral = partial(
+                self._web.post_ephemeral, pressed_channel(body), thread, inbound.sender.platform_id, reply.card
+            )
+            if await self._connection.answer_unless_refused(inbound.place, ephemeral):
                 return
         respond = partial(self._web.respond, body["response_url"], thread, reply.card, replace=reply.replaces_pressed)
-        await self._link.answer(inbound.place, respond)
+        await self._connection.answer(inbound.place, respond)
 
     async def _answer_message(self, body: Json) -> None:
-        if (inbound := self._reader.message(body)) and (reply := await self._link.host.handle(inbound)):
-            await self._link.answer(inbound.place, partial(self._web.post, inbound.place, reply.card))
+        if (inbound := self._reader.message(body)) and (reply := await self._connection.host.handle(inbound)):
+            await self._connection.answer(inbound.place, partial(self._web.post, inbound.place, reply.card))

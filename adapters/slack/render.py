@@ -35,14 +35,14 @@ def message(card: Card, thread: str | None) -> Json:
 
 
 def caption(text: str) -> str:
-    """A file's comment is always mrkdwn, so one that could form markup is set as code."""
+    """Render a file's comment. That is always mrkdwn, so text that could form markup is set as code."""
     text = clip(text, _MAX_CAPTION)
     escaped = html.escape(text, quote=False)
     return f"```{escaped.replace('`', f'{INVISIBLE}`{INVISIBLE}')}```" if _MRKDWN.search(text) else escaped
 
 
 def read_button(value: str) -> tuple[str | None, str]:
-    """The thread and the command. A press on an ephemeral message does not reliably name its thread."""
+    """Encode the thread and the command. A press on an ephemeral message does not reliably name its thread."""
     thread, _, command = value.partition("|")
     return thread or None, command
 
@@ -89,7 +89,7 @@ def _plain_text(text: str) -> Json:
 
 
 def _inert(text: str) -> str:
-    """These elements are literal. A ping of the whole channel is still too costly to rest on that alone."""
+    """Break up pings. Text elements are literal already, so this is a second safeguard."""
     return _CONTROL_SEQUENCE.sub(f"<{INVISIBLE}", text)
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import aiohttp
 
-from adapters.calls import Attempts
+from adapters.calls import CallGuard
 from adapters.connection import Connection
 from adapters.contract import Failure, SendError
 from adapters.network import FreshConnector, proxy_for
@@ -22,19 +22,19 @@ class SocketMode:
     def __init__(self, app_token: str, api_url: str) -> None:
         self._token = app_token
         self._api_url = api_url
-        self._attempts = Attempts(classify_for_app_token, app_token)
+        self._guard = CallGuard(classify_for_app_token, app_token)
 
     async def new_url(self) -> str:
-        """Asking is harmless: Slack shares out payloads only among the sockets that connect."""
-        async with self._attempts.asking(), web_client(self._token, self._api_url) as client:
+        """Ask for a socket URL. That is harmless: Slack shares out payloads only among the sockets that connect."""
+        async with self._guard.not_posting(), web_client(self._token, self._api_url) as client:
             return str((await client.apps_connections_open(app_token=self._token))["url"])
 
-    async def listen(self, link: Connection, bot_name: str, dispatch: Dispatch) -> None:
+    async def listen(self, connection: Connection, bot_name: str, dispatch: Dispatch) -> None:
         async with aiohttp.ClientSession(connector=FreshConnector()) as session:
             while True:
                 try:
                     url = await self.new_url()
-                    async with self._attempts.asking():
+                    async with self._guard.not_posting():
                         socket = await session.ws_connect(
                             url,
                             proxy=proxy_for(url),
@@ -42,15 +42,17 @@ class SocketMode:
                             timeout=aiohttp.ClientWSTimeout(ws_close=0.5),
                         )
                     async with socket:
-                        link.receiving(bot_name)
-                        await _read_until_refresh(socket, link, dispatch)
+                        connection.receiving(bot_name)
+                        await _read_until_refresh(socket, connection, dispatch)
                 except SendError as error:
-                    await link.lost(error)
+                    await connection.lost(error)
                 else:
-                    await link.pause()
+                    await connection.pause()
 
 
-async def _read_until_refresh(socket: aiohttp.ClientWebSocketResponse, link: Connection, dispatch: Dispatch) -> None:
+async def _read_until_refresh(
+    socket: aiohttp.ClientWebSocketResponse, connection: Connection, dispatch: Dispatch
+) -> None:
     async def acknowledge_after_dispatch(envelope: Json) -> None:
         await dispatch(envelope)
         # Also what nobody listens for, or Slack would send it three more times. It does so if this fails.
@@ -64,7 +66,7 @@ async def _read_until_refresh(socket: aiohttp.ClientWebSocketResponse, link: Con
         if frame.get("type") == "disconnect":
             return
         if "envelope_id" in frame:
-            link.start(acknowledge_after_dispatch(frame), "read what Slack sent")
+            connection.start(acknowledge_after_dispatch(frame), "read what Slack sent")
     raise SendError(Failure.TRANSIENT, "the connection to Slack was lost")
 
 

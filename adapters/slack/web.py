@@ -8,10 +8,10 @@ from typing import Any
 import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts
+from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, CallGuard
 from adapters.contract import Card, Upload
 from adapters.network import FreshConnector, UploadBody, proxy_for
-from adapters.readback import MAX_PAGES, long_before, will_not_tell
+from adapters.readback import MAX_PAGES, cannot_read_back, long_before
 from adapters.slack import render
 from adapters.slack.errors import classify
 from adapters.slack.render import Json
@@ -43,17 +43,17 @@ class Web:
         self._token = token
         self._api_url = api_url
         self._dm_channels: dict[str, str] = {}
-        self.attempts = Attempts(classify, token)
+        self.guard = CallGuard(classify, token)
 
     async def identify(self) -> Identity:
-        async with self.attempts.asking(), web_client(self._token, self._api_url) as client:
+        async with self.guard.not_posting(), web_client(self._token, self._api_url) as client:
             answer = await client.auth_test()
         listed = answer.headers.get("x-oauth-scopes")
         scopes = None if listed is None else {scope.strip() for scope in listed.split(",")}
         return Identity(answer["user_id"], answer.get("user") or answer["user_id"], scopes)
 
     async def post(self, address: Address, card: Card, key: str | None = None) -> str:
-        async with self.attempts.posting(), web_client(self._token, self._api_url) as client:
+        async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             answer = await client.chat_postMessage(
                 channel=self._dm_channels.get(address.to, address.platform_id),
                 thread_ts=address.thread,
@@ -68,11 +68,11 @@ class Web:
 
     async def update(self, address: Address, message_id: str, card: Card) -> None:
         channel, _, ts = message_id.partition(":")
-        async with self.attempts.posting(), web_client(self._token, self._api_url) as client:
+        async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_update(channel=channel, ts=ts, **render.message(card, address.thread), **_AS_WRITTEN)
 
-    async def whisper(self, channel: str, thread: str, user: str, card: Card) -> None:
-        async with self.attempts.posting(), web_client(self._token, self._api_url) as client:
+    async def post_ephemeral(self, channel: str, thread: str, user: str, card: Card) -> None:
+        async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_postEphemeral(
                 channel=channel, thread_ts=thread, user=user, **render.message(card, thread), **_AS_WRITTEN
             )
@@ -82,17 +82,17 @@ class Web:
         body = render.message(card, thread) | _AS_PLAIN_TEXT | {"replace_original": replace}
         if not replace:
             body |= {"response_type": "ephemeral"} | ({"thread_ts": thread} if thread else {})
-        async with self.attempts.posting():
+        async with self.guard.posting():
             await _post_to(response_url, json=body)
 
     async def upload(self, address: Address, upload: Upload) -> str:
         channel = await self._channel(address)
         async with web_client(self._token, self._api_url) as client:
             # Only the last of the three calls shows the file.
-            async with self.attempts.asking(UPLOAD_SECONDS):
+            async with self.guard.not_posting(UPLOAD_SECONDS):
                 slot = await client.files_getUploadURLExternal(filename=upload.name, length=upload.size)
                 await _post_to(slot["upload_url"], data=UploadBody(upload))
-            async with self.attempts.posting():
+            async with self.guard.posting():
                 await client.files_completeUploadExternal(
                     files=[{"id": slot["file_id"], "title": upload.name}],
                     channel_id=channel,
@@ -104,7 +104,7 @@ class Web:
     async def find(self, address: Address, key: str, since: int) -> str | None:
         channel, cursor = await self._channel(address), None
         for _ in range(MAX_PAGES):
-            async with self.attempts.asking(), web_client(self._token, self._api_url) as client:
+            async with self.guard.not_posting(), web_client(self._token, self._api_url) as client:
                 # No `oldest`: by a clock that is far ahead, it would hide the very message.
                 query: Json = {"channel": channel, "cursor": cursor, "limit": 200, "include_all_metadata": True}
                 if address.thread:
@@ -122,14 +122,14 @@ class Web:
                 return None
             if not cursor:
                 break
-        raise will_not_tell("too much was posted since")
+        raise cannot_read_back("too much was posted since")
 
     async def _channel(self, address: Address) -> str:
-        """A user's id is enough to post, but files and history need the DM's own."""
+        """Find the channel's id. A user's id is enough to post, but files and history need the DM's own."""
         if not address.is_direct:
             return address.platform_id
         if address.to not in self._dm_channels:
-            async with self.attempts.asking(PREPARE_SECONDS), web_client(self._token, self._api_url) as client:
+            async with self.guard.not_posting(PREPARE_SECONDS), web_client(self._token, self._api_url) as client:
                 answer = await client.conversations_open(users=address.platform_id)
                 self._dm_channels[address.to] = answer["channel"]["id"]
         return self._dm_channels[address.to]

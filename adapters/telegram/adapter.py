@@ -9,10 +9,10 @@ from telegram import Bot, CallbackQuery, InputFile, LinkPreviewOptions, Message,
 from telegram.constants import ParseMode
 from telegram.error import BadRequest
 
-from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, Attempts, TokenRefused, failed_check_result
+from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, CallGuard, TokenRefused, failed_check_result
 from adapters.connection import Connection
 from adapters.contract import Card, CheckResult, Failure, Host, PlatformLimits, Rate, SendError, Upload
-from adapters.readback import will_not_tell
+from adapters.readback import cannot_read_back
 from adapters.telegram import render
 from adapters.telegram.errors import classify
 from adapters.telegram.inbound import MENU, read_message, read_move, read_press
@@ -37,18 +37,18 @@ class TelegramAdapter:
         self._account = account
         self._token = token.strip()
         self._api_url = api_url.rstrip("/")
-        self._attempts = Attempts(classify, self._token)
+        self._guard = CallGuard(classify, self._token)
         self._running_bot: Bot | None = None
 
     async def run(self, host: Host) -> None:
-        link = Connection(f"telegram.{self._account}", host, self._attempts)
-        await link.serve(self._receive(link))
+        connection = Connection(f"telegram.{self._account}", host, self._guard)
+        await connection.serve(self._receive(connection))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
         return await self._post(address, card, silently=False)
 
     async def edit(self, address: Address, message_id: str, card: Card) -> None:
-        async with self._attempts.posting():
+        async with self._guard.posting():
             try:
                 await self._bot.edit_message_text(
                     render.card_html(card),
@@ -63,7 +63,7 @@ class TelegramAdapter:
                     raise
 
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
-        async with self._attempts.posting(UPLOAD_SECONDS):
+        async with self._guard.posting(UPLOAD_SECONDS):
             message = await self._bot.send_document(
                 int(address.to),
                 InputFile(upload.rewound(), upload.name, read_file_handle=False),
@@ -76,11 +76,11 @@ class TelegramAdapter:
             return str(message.message_id)
 
     async def find(self, address: Address, key: str, since: int) -> str | None:
-        raise will_not_tell("Telegram shows a bot no history")
+        raise cannot_read_back("Telegram shows a bot no history")
 
     async def check(self) -> Sequence[CheckResult]:
         try:
-            async with self._signed_in() as bot, self._attempts.asking():
+            async with self._signed_in() as bot, self._guard.not_posting():
                 webhook = await bot.get_webhook_info()
         except SendError as error:
             return [failed_check_result("bot token", error)]
@@ -102,71 +102,71 @@ class TelegramAdapter:
     async def _signed_in(self) -> AsyncIterator[Bot]:
         request = new_request()
         try:
-            async with self._attempts.asking():
+            async with self._guard.not_posting():
                 bot = Bot(self._token, f"{self._api_url}/bot", request=request, get_updates_request=request)
                 await bot.initialize()
             yield bot
         finally:
             await request.shutdown()
 
-    async def _receive(self, link: Connection) -> None:
+    async def _receive(self, connection: Connection) -> None:
         async with self._signed_in() as bot:
             self._running_bot = bot
             try:
-                await asyncio.wait([link.start(self._optionally(bot.delete_webhook), "remove the webhook")])
-                link.start(self._optionally(partial(bot.set_my_commands, MENU)), "set the command menu")
-                await poll(bot, link, self._attempts, partial(self._handle, link))
+                await asyncio.wait([connection.start(self._optionally(bot.delete_webhook), "remove the webhook")])
+                connection.start(self._optionally(partial(bot.set_my_commands, MENU)), "set the command menu")
+                await poll(bot, connection, self._guard, partial(self._handle, connection))
             finally:
                 self._running_bot = None
 
     async def _optionally(self, call: Callable[[], Awaitable[bool]]) -> None:
-        """A missing method and a malformed token are both a 404, so here that must not end the run."""
+        """Make a call that the server may lack. Its 404 looks like a refused token, and must not end the run."""
         try:
-            async with Attempts(classify, self._token).asking(PREPARE_SECONDS):
+            async with CallGuard(classify, self._token).not_posting(PREPARE_SECONDS):
                 await call()
         except TokenRefused:
             raise SendError(Failure.PERMANENT, "the server does not offer that") from None
 
-    async def _handle(self, link: Connection, update: Update) -> None:
+    async def _handle(self, connection: Connection, update: Update) -> None:
         if update.message:
-            await self._answer_message(link, update.message)
+            await self._answer_message(connection, update.message)
         elif update.callback_query:
-            await self._answer_press(link, update.callback_query)
+            await self._answer_press(connection, update.callback_query)
 
-    async def _answer_message(self, link: Connection, message: Message) -> None:
+    async def _answer_message(self, connection: Connection, message: Message) -> None:
         if move := read_move(message, self._account):
-            await link.host.chat_moved(*move)
+            await connection.host.chat_moved(*move)
         elif (inbound := read_message(message, self._account, self._bot.username)) and (
-            reply := await link.host.handle(inbound)
+            reply := await connection.host.handle(inbound)
         ):
-            await self._reply(link, inbound.place, reply.card)
+            await self._reply(connection, inbound.place, reply.card)
 
-    async def _answer_press(self, link: Connection, press: CallbackQuery) -> None:
+    async def _answer_press(self, connection: Connection, press: CallbackQuery) -> None:
         inbound = read_press(press, self._account)
-        reply = await link.host.handle(inbound) if inbound else None
+        reply = await connection.host.handle(inbound) if inbound else None
         toast = render.toast(reply.card) if reply and not reply.replaces_pressed else None
         acknowledged = await self._acknowledge(press, toast)
         if not (inbound and reply and press.message) or (toast and acknowledged):
             return
         replace = partial(self.edit, inbound.place, str(press.message.message_id), reply.card)
-        if not (reply.replaces_pressed and await link.answer_unless_refused(inbound.place, replace)):
-            await self._reply(link, inbound.place, reply.card)
+        if not (reply.replaces_pressed and await connection.answer_unless_refused(inbound.place, replace)):
+            await self._reply(connection, inbound.place, reply.card)
 
     async def _acknowledge(self, press: CallbackQuery, toast: str | None) -> bool:
         """Stop the button's spinner. Telegram refuses when the answer comes late."""
         try:
-            async with self._attempts.asking():
+            async with self._guard.not_posting():
                 await press.answer(toast)
         except SendError:
             return False
         return True
 
-    async def _reply(self, link: Connection, place: Address, card: Card) -> None:
+    async def _reply(self, connection: Connection, place: Address, card: Card) -> None:
         # Whoever asked is looking at the chat, so only results ring.
-        await link.answer(place, partial(self._post, place, card, silently=True))
+        await connection.answer(place, partial(self._post, place, card, silently=True))
 
     async def _post(self, address: Address, card: Card, *, silently: bool) -> str:
-        async with self._attempts.posting():
+        async with self._guard.posting():
             message = await self._bot.send_message(
                 int(address.to),
                 render.card_html(card),

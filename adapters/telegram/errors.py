@@ -1,4 +1,4 @@
-"""Sorts python-telegram-bot's errors by whether the message was posted."""
+"""Classify python-telegram-bot's errors by whether the message was posted."""
 
 from datetime import timedelta
 

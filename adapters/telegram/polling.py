@@ -8,7 +8,7 @@ from typing import Any
 
 from telegram import Bot, Update
 
-from adapters.calls import CONNECT_SECONDS, Attempts
+from adapters.calls import CONNECT_SECONDS, CallGuard
 from adapters.connection import Connection
 from adapters.contract import SendError
 
@@ -26,15 +26,15 @@ class _Handling:
 
 
 async def poll(
-    bot: Bot, link: Connection, attempts: Attempts, handle: Callable[[Update], Coroutine[Any, Any, None]]
+    bot: Bot, connection: Connection, guard: CallGuard, handle: Callable[[Update], Coroutine[Any, Any, None]]
 ) -> None:
     unconfirmed: dict[int, _Handling] = {}
     offset: int | None = None
     while True:
-        # A first answer at once proves the link.
-        asked, hold = time.monotonic(), _POLL_SECONDS if link.is_receiving else 0
+        # The first poll returns at once, so that the account is soon known to be connected.
+        asked, hold = time.monotonic(), _POLL_SECONDS if connection.is_receiving else 0
         try:
-            async with attempts.asking():
+            async with guard.not_posting():
                 updates = await bot.get_updates(
                     offset,
                     limit=_BATCH,
@@ -43,12 +43,12 @@ async def poll(
                     allowed_updates=[Update.MESSAGE, Update.CALLBACK_QUERY],  # Else an earlier program's list holds.
                 )
         except SendError as error:
-            await link.lost(error)
+            await connection.lost(error)
             continue
-        link.receiving(f"@{bot.username}")
+        connection.receiving(f"@{bot.username}")
         for update in updates:
             if update.update_id not in unconfirmed:
-                unconfirmed[update.update_id] = _Handling(link.start(handle(update)))
+                unconfirmed[update.update_id] = _Handling(connection.start(handle(update)))
         if unconfirmed:
             # Telegram answers at once while anything is unconfirmed, so these waits also pace the loop.
             await asyncio.wait([handling.task for handling in unconfirmed.values()], timeout=_BUSY_POLL_SECONDS)
@@ -61,7 +61,7 @@ async def poll(
 
 
 def _first_to_keep(unconfirmed: dict[int, _Handling], *, batch_is_full: bool) -> int:
-    """A full batch hides all later updates, so a command that is stuck at its head is confirmed unfinished."""
+    """Choose the next offset. A full batch hides later updates, so then a stuck command is skipped."""
     stuck_before = time.monotonic() - _BLOCKING_SECONDS
     unfinished = (
         number

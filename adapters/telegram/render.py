@@ -51,7 +51,7 @@ _Prose = Callable[[str, str], str]
 
 
 def _within_entity_limit(render: Callable[[_Prose], str]) -> str:
-    """Telegram ignores formatting past its limit, which would bring the tappable words back to life."""
+    """Write a card's HTML within Telegram's limit on formatting, past which words become tappable again."""
     markup = render(_set_in_code)
     return markup if markup.count("</") <= _MAX_ENTITIES else render(_broken_up)
 
@@ -72,7 +72,7 @@ def _tagged(text: str, tag: str) -> str:
 
 
 def _set_in_code(text: str, tag: str) -> str:
-    """Keeps every character, so a command in a help text can still be copied. Code cannot nest in other tags."""
+    """Set tappable words as code, which keeps them fit to copy. Code cannot nest in other tags."""
     pieces, position = [], 0
     for match in _TAPPABLE.finditer(text):
         if match["live"]:

@@ -25,7 +25,7 @@ def new_request() -> HTTPXRequest:
 
 
 async def _read_files_in_a_thread(request: httpx.Request) -> None:
-    """httpx would read an upload's file on the event loop."""
+    """Read an upload's file in a thread. httpx would read it on the event loop."""
     is_upload = request.headers.get("Content-Type", "").startswith("multipart/")
     if is_upload and isinstance(request.stream, httpx.SyncByteStream):
         request.stream = _ThreadedStream(request.stream)

@@ -47,7 +47,7 @@ def add(
     people = settings.rules.people
     print(f"{name} ({_role(name, people)}): {', '.join(map(str, people.require(name).ids))}")
     if before.persons and before.owner != people.owner:
-        _say_what_is_left_to(before.owner, people)
+        _print_former_owners_role(before.owner, people)
 
 
 @app.command("list")
@@ -85,7 +85,7 @@ def rm(name: Name, ids: Ids = None) -> None:
 
 @contextmanager
 def _recorded(settings: SettingsProvider) -> Iterator[None]:
-    """Show the ledger both sides of an edit, so that it follows a person through several with the service down."""
+    """Sync the ledger's people before and after an edit, so that it follows each even with no service running."""
 
     def record() -> None:
         with suppress(Unavailable):  # An outage must not keep anyone from being removed.
@@ -97,7 +97,7 @@ def _recorded(settings: SettingsProvider) -> Iterator[None]:
     record()
 
 
-def _say_what_is_left_to(old_owner: str, people: People) -> None:
+def _print_former_owners_role(old_owner: str, people: People) -> None:
     if people.is_operator(old_owner):
         print(f"{old_owner} is no longer the owner, but is still an operator.")
     else:
@@ -114,7 +114,7 @@ def _role(name: str, people: People) -> str:
 
 
 def as_listed(name: str, people: People) -> str:
-    """So that `Ana` does not become a second person beside `ana`."""
+    """Spell a name as the settings do, so that `Ana` does not become a second person beside `ana`."""
     try:
         return people.require(name.strip()).name
     except Invalid:

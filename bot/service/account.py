@@ -1,4 +1,4 @@
-"""The bot accounts: each kept connected by itself, so that one dead platform stops no other."""
+"""Keep one bot account connected, and track its health. One account's failure stops no other."""
 
 import asyncio
 import logging
@@ -71,7 +71,7 @@ class Account:
         return self.health.state in (AccountState.CONNECTED, AccountState.SENDS_FAILING, AccountState.NOT_RECEIVING)
 
     def record_send(self, lane: Hashable, what: str, failure: str | None) -> None:
-        """A lane counts as failing until one of its own sends works, so another chat's success hides nothing."""
+        """Record a send's outcome. A lane is failing until one of its own sends works, whatever other chats do."""
         if failure:
             now, earlier = self._ledger.clock(), self._send_failures.get(lane)
             reason = one_line(self._ledger.rules().scrub(failure), _REASON_WIDTH)
@@ -81,7 +81,7 @@ class Account:
             self._publish_health()
 
     def forget_failures_except(self, lanes: Collection[Hashable]) -> None:
-        """Only these lanes still have something to send."""
+        """Forget the failures of lanes that have nothing left to send."""
         for lane in [lane for lane in self._send_failures if lane not in lanes]:
             self.record_send(lane, "", None)
 
@@ -90,24 +90,24 @@ class Account:
             try:
                 await self.adapter.run(self)
             except ConnectError as error:
-                self._become(AccountState.BROKEN if error.needs_fix else AccountState.DOWN, str(error))
+                self._set_state(AccountState.BROKEN if error.needs_fix else AccountState.DOWN, str(error))
             except Exception as error:
                 log_failure(f"The {self.health.channel} connection", error)
-                self._become(AccountState.DOWN, f"it failed with {type(error).__name__}")
+                self._set_state(AccountState.DOWN, f"it failed with {type(error).__name__}")
             self._refusals = self._refusals + 1 if self.health.state == AccountState.BROKEN else 0
-            # One refusal may have come from a proxy, so only a second in a row is believed.
+            # One refusal may have come from a proxy, so the long pause starts only after a second.
             await asyncio.sleep(_RETRY_WHEN_BROKEN_SECONDS if self._refusals > 1 else _RETRY_SECONDS)
 
     def stand_by(self, is_standing_by: bool) -> None:
         if is_standing_by or self.health.state == AccountState.STANDBY:
-            self._become(AccountState.STANDBY if is_standing_by else AccountState.CONNECTING, "")
+            self._set_state(AccountState.STANDBY if is_standing_by else AccountState.CONNECTING, "")
 
     def ready(self, bot_name: str) -> None:
         self._refusals = 0
-        self._become(AccountState.CONNECTED, bot_name)
+        self._set_state(AccountState.CONNECTED, bot_name)
 
     def trouble(self, reason: str) -> None:
-        self._become(AccountState.NOT_RECEIVING, reason)
+        self._set_state(AccountState.NOT_RECEIVING, reason)
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         return await self._dispatcher.handle(PacedAdapter(self.adapter, self._answers), inbound)
@@ -124,7 +124,7 @@ class Account:
         except Unavailable as error:
             log_failure("Following a group", error)  # The next send to the old id learns of the move again.
 
-    def _become(self, state: AccountState, detail: str) -> None:
+    def _set_state(self, state: AccountState, detail: str) -> None:
         is_failing = state in (AccountState.NOT_RECEIVING, AccountState.DOWN, AccountState.BROKEN)
         self._failing_since = (self._failing_since or time.monotonic()) if is_failing else None
         self._connection = replace(self._connection, state=state, detail=self._ledger.rules().scrub(detail))

@@ -38,15 +38,15 @@ class Accounts:
         self._changed = changed
         self._tables: Mapping[AccountKey, object] = {}
         self._tokenless: set[AccountKey] = set()
-        self._passed_on: set[AccountKey] = set()
+        self._handed_over: set[AccountKey] = set()
         self._connections: dict[AccountKey, asyncio.Task[None]] = {}
-        # One dictionary for good, since the sender and the heartbeat hold it.
+        # Never replaced, since the sender and the heartbeat keep a reference to it.
         self.accounts: dict[AccountKey, Account] = (
             {CONSOLE_KEY: self._new_account(*CONSOLE_KEY, console)} if console else {}
         )
 
     async def apply_settings(self) -> bool:
-        """Drop the accounts that have gone or changed, and add the new ones, unconnected. Says if there were any."""
+        """Drop the accounts that have gone or changed, and add the new ones, unconnected. True if any did."""
         current = self._settings.current
         tables = current.accounts
         if tables == self._tables:
@@ -70,34 +70,34 @@ class Accounts:
 
     @property
     def wanted(self) -> list[str]:
-        """The duties to take or keep."""
-        return [duty for duty, key in self._duties.items() if key not in self._passed_on]
+        """The names of the account locks that this node should take or keep."""
+        return [lock for lock, key in self._locks.items() if key not in self._handed_over]
 
     async def hand_over_stuck(self) -> None:
-        """Until the next call. The fault may be this node's own: its network, or its copy of a token."""
+        """Offer failing accounts to a standby node until the next call: the fault may be this node's own."""
         stuck = {key for key in self._connections if self.accounts[key].has_failed_for(_STUCK_AFTER_SECONDS)}
-        self._passed_on = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, AccountState.STANDBY)
+        self._handed_over = stuck and stuck & await self._ledger.read(nodes.accounts_elsewhere, AccountState.STANDBY)
 
     @property
-    def _duties(self) -> dict[str, AccountKey]:
-        """One for each account that has its tokens here."""
+    def _locks(self) -> dict[str, AccountKey]:
+        """The name of a lock for each account that has its tokens here."""
         return {"@".join(key): key for key in self.accounts if key not in self._tokenless}
 
     async def connect(self, held: Collection[str]) -> None:
         """Connect the accounts that this node holds, and leave the rest to the nodes that do."""
         lost = {}
-        for duty, key in self._duties.items():
+        for lock, key in self._locks.items():
             account = self.accounts[key]
-            if duty in held and key not in self._connections:
+            if lock in held and key not in self._connections:
                 account.stand_by(False)
                 self._connections[key] = asyncio.create_task(keep_running(f"The {key[0]} account", account.run))
-            elif duty not in held:
+            elif lock not in held:
                 account.stand_by(True)
                 if key in self._connections:
                     lost[account] = self._connections.pop(key)
         await asyncio.gather(*map(stop, lost.values()))
         for account in lost:
-            account.stand_by(True)  # Its last moments may have reported something else.
+            account.stand_by(True)  # It may have reported another state while it stopped.
 
     async def disconnect(self) -> None:
         await asyncio.gather(*map(stop, self._connections.values()))

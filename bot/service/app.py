@@ -22,12 +22,12 @@ from bot.delivery.sender import Sender
 from bot.errors import CommandError, SettingsError
 from bot.loops import keep_running, run_logged, stop, wait_for
 from bot.operations import revocation, views
-from bot.service import sweep as upkeep
 from bot.service.accounts import CONSOLE_KEY, Accounts
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
 from bot.service.launcher import Launcher
 from bot.service.leadership import SCHEDULER, Leadership
 from bot.service.scheduler import Scheduler
+from bot.service.sweep import sweep as run_sweep
 from bot.settings.provider import SettingsProvider
 from bot.web.app import Server, create_app, listen
 from ledger import nodes
@@ -43,15 +43,15 @@ from ledger.transaction import Tx
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
-_PASS_ON_SECONDS = 3  # Time enough for another node to take the account.
+_HAND_OVER_SECONDS = 3  # Time enough for another node to take the account.
 
 
 class Service:
     def __init__(self, settings: SettingsProvider, console: Adapter | None = None) -> None:
         self._settings = settings
         self.ledger = settings.open_ledger()
-        self._duties = Leadership(self.ledger)
-        is_scheduler = self._is_scheduler = partial(self._duties.has, SCHEDULER)
+        self._leadership = Leadership(self.ledger)
+        is_scheduler = self._is_scheduler = partial(self._leadership.has, SCHEDULER)
         self._claim = Claim(settings, self.ledger)
         dispatcher = Dispatcher(settings, self.ledger, self._claim)
         self._bots = Accounts(settings, self.ledger, dispatcher, self._account_changed, console)
@@ -83,7 +83,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Everything stops in the reverse of the order in which it starts."""
+        """Start the service. On leaving, its parts stop in the reverse order."""
         async with AsyncExitStack() as stack:
             stack.enter_context(self._settings.folder.served())
             listener = stack.enter_context(listen(self._settings.current.http))
@@ -92,7 +92,7 @@ class Service:
             self._settings.reload()  # The token is a secret to mask.
             await stack.enter_async_context(self.ledger)
             await self._bots.apply_settings()
-            await self._duties.take_own_name()
+            await self._leadership.take_own_name()
             await self.ledger.write(self._join)
             stack.push_async_callback(run_logged, "Closing the ledger", self._leave)
             logger.info("Taskbell is serving %s, with its API at %s", self._settings.folder.path, self._url)
@@ -104,14 +104,14 @@ class Service:
             stack.push_async_callback(self._bots.disconnect)
             await self._renew_locks()
             keep("Holding locks", self._renew_locks, _POLL_SECONDS)
-            keep("Passing on accounts", self._bots.hand_over_stuck, _PASS_ON_SECONDS)
+            keep("Handing over accounts", self._bots.hand_over_stuck, _HAND_OVER_SECONDS)
             stack.push_async_callback(self._sender.finish)
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
             keep("Checking in", self._stay_checked_in)
             keep("Watching deadlines", self._end_overdue, _POLL_SECONDS)
             keep("Watching the settings", self._follow_settings, _POLL_SECONDS)
-            keep("The clockwork", self._due_work.run)
+            keep("The scheduler", self._due_work.run)
             keep("Watching supervisors", self._launcher.rescue_stalled)
             stack.push_async_callback(run_logged, "Stopping the agents", self._agents.stop)
             keep("The agents", self._agents.run)
@@ -165,9 +165,9 @@ class Service:
         await downtime.check_in(tx, service)
 
     async def _renew_locks(self) -> None:
-        if await self._duties.renew([SCHEDULER, *self._bots.wanted]):
+        if await self._leadership.renew([SCHEDULER, *self._bots.wanted]):
             self._account_changed()
-        await self._bots.connect(self._duties.held)
+        await self._bots.connect(self._leadership.held)
 
     async def _join(self, tx: Tx) -> None:
         others = [other for other in await views.running_services(tx) if other.node != tx.node]
@@ -219,7 +219,7 @@ class Service:
 
     async def _end_overdue(self) -> None:
         async def end_overdue(tx: Tx) -> int:
-            await self._check_in(tx)  # First, so that a machine that has just woken holds its sleep against nobody.
+            await self._check_in(tx)  # First, so that time in which the machine slept ends no lease.
             return await leases.end_overdue(tx)
 
         if self._is_scheduler() and await self.ledger.read(leases.count_overdue) > 0:
@@ -235,7 +235,7 @@ class Service:
 
         if self._is_scheduler():
             await self.ledger.write(settle)
-            await upkeep.sweep(self._settings, self.ledger)
+            await run_sweep(self._settings, self.ledger)
 
 
 def _url_of(listener: socket.socket) -> str:

@@ -57,7 +57,7 @@ def from_options(written: Iterable[str]) -> dict[str, str]:
 
 
 def checked(given: Mapping[str, str], defaults: Mapping[str, str | None], owner: str) -> dict[str, str]:
-    """Every declared name with its value. One with no default must be given."""
+    """Give every declared name its value. One with no default must be given."""
     by_variable = {variable_for(name): name for name in defaults}
     values = dict(defaults)
     for typed, value in given.items():

@@ -46,7 +46,7 @@ class Parameter(Table):
         raise Invalid(f"{name} must be one of {', '.join(self.shown_choices(name)) or 'its choices'}.")
 
     def shown_choices(self, name: str) -> tuple[str, ...]:
-        """None of them, if they are secrets."""
+        """List the choices, or none if any is a secret."""
         return self.choices if all(shown({name: each})[name] == each for each in self.choices) else ()
 
 
@@ -79,6 +79,6 @@ class JobSettings(Table):
         return self
 
     def values_from(self, given: dict[str, str], job_name: str) -> dict[str, str]:
-        """Every parameter's checked value. Patterns take time, so the service calls this in a thread."""
+        """Check every parameter's value. Patterns take time, so the service calls this in a thread."""
         values = arguments.checked(given, {name: each.default for name, each in self.params.items()}, job_name)
         return {name: self.params[name].accepted(name, value) for name, value in values.items()}

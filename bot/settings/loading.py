@@ -56,7 +56,7 @@ def own_tokens(settings: Settings) -> Iterator[str]:
 
 
 def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[str]:
-    """What must never be shown: the configured secrets, and variables whose names say that they are secret."""
+    """List what to mask: the configured secrets, and variables whose names say that they are secret."""
     yield from settings.secrets
     yield from own_tokens(settings)
     yield from masking.secret_values(environment)

@@ -26,7 +26,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def _written_out_length(pattern: str) -> int:
-    """`regex` compiles `x{1000}` to a thousand copies of x, and its timeout does not cover that."""
+    """Count the length with repeats expanded, as `regex` compiles them. Its timeout does not cover that."""
     groups, last = [0], 0
     for token in _TOKEN.finditer(pattern):
         if token[1]:

@@ -18,17 +18,17 @@ from ledger.transaction import Rules
 
 class SettingsProvider:
     def __init__(self, folder: StateFolder, text: str | None = None) -> None:
-        """`text` stands in for the file until that changes."""
+        """Read the settings. `text`, if given, is used in place of the file until that changes."""
         self.folder = folder
         self._node: str | None = None
         self.reload(text)
 
     def reload(self, text: str | None = None) -> None:
-        """Raises `SettingsError`, and then the earlier settings stay in force."""
+        """Read the settings again. On a `SettingsError`, the earlier ones stay in force."""
         self._loaded = self._last_look = self._file_version()
         text = loading.read_text(self.folder.settings) if text is None else text
         current = loading.parse(text, self.folder.settings)
-        if self._node is None:  # Settled at the start, as the database is.
+        if self._node is None:  # Fixed at the start, as the database is.
             self._node = f"{socket.gethostname()}:{self.folder.path.resolve()}" if current.database else ""
         scrub = Scrubber([*loading.secrets_in(current, os.environ), self.folder.stored_token() or ""])
         timing, limits = Timing(**dict(current.timing)), Limits(**dict(current.limits))
@@ -38,7 +38,7 @@ class SettingsProvider:
 
     @property
     def digest(self) -> str:
-        """Of the settings that the nodes of one ledger must share."""
+        """A hash of the settings that the nodes of one ledger must share."""
         shared = [repr(self.rules.people)] + [
             f"{name} {dict(table)}"
             for tables in (self.current.jobs, self.current.agents, self.current.media)

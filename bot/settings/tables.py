@@ -1,4 +1,4 @@
-"""What every table of the settings is made from."""
+"""The base class and the field types of the settings' tables."""
 
 import re
 from typing import Annotated, Any
@@ -11,11 +11,11 @@ from bot.errors import did_you_mean
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 
 
-def matching(pattern: str, complaint: str) -> AfterValidator:
-    # The value stays out of the complaint, since it may be a secret.
+def matching(pattern: str, message: str) -> AfterValidator:
+    # The value stays out of the message, since it may be a secret.
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(complaint)
+            raise ValueError(message)
         return text
 
     return AfterValidator(check)

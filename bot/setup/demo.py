@@ -53,7 +53,7 @@ steps:
 _BACKUP = "echo 'Saved snapshot 4f2a: 1.2 GiB'"
 
 
-async def run_demo(told_to_stop: asyncio.Event) -> None:
+async def run_demo(stop_requested: asyncio.Event) -> None:
     with tempfile.TemporaryDirectory(prefix="taskbell-demo-") as scratch:
         # The user's own tokens and service must play no part in this.
         for variable in (*TOKEN_VARIABLES, "TASKBELL_URL", "TASKBELL_TOKEN", "TASKBELL_TASK_ID"):
@@ -67,7 +67,7 @@ async def run_demo(told_to_stop: asyncio.Event) -> None:
         service = Service(settings, console)
         async with service.running():
             tour = _Tour(service.ledger, console, folder)
-            showing, stopping = asyncio.create_task(tour.show()), asyncio.create_task(told_to_stop.wait())
+            showing, stopping = asyncio.create_task(tour.show()), asyncio.create_task(stop_requested.wait())
             await asyncio.wait([showing, stopping], return_when=asyncio.FIRST_COMPLETED)
             showing.cancel()
             stopping.cancel()
@@ -101,7 +101,7 @@ class _Tour:
         await self._type("/tasks")
         self._narrate("When work ends, the result goes to where it was asked for:")
         for label in ("Build the site", "Run the tests"):
-            self._let_go(label)
+            self._release(label)
             await self._until(label, _is_delivered)
         self._narrate("Cancel stops a command and all that it started:")
         await self._type(f"/tasks cancel {migration.task_id}")
@@ -126,7 +126,7 @@ class _Tour:
 
     async def end_commands(self) -> None:
         for label, process in self._commands.items():
-            self._let_go(label)
+            self._release(label)
             await process.wait()
 
     async def _show_a_flow(self) -> None:
@@ -134,12 +134,12 @@ class _Tour:
         self._screen.print("$ taskbell tasks flow run release.yaml --to console\n", style="cyan")
         (path := self._folder.path / "release.yaml").write_text(_RELEASE)
         plan = read_plan(path, {}, self._ledger.rules().people, self._folder.path)
-        asking = Requester(origin=Origin.parse("console"), created_by=SERVICE)
-        flow = await self._ledger.write(engine.start, plan, asking)
-        await self._until_told(flow, NoticeKind.APPROVAL)
+        requester = Requester(origin=Origin.parse("console"), created_by=SERVICE)
+        flow = await self._ledger.write(engine.start, plan, requester)
+        await self._until_notified(flow, NoticeKind.APPROVAL)
         flow = await self._ledger.read(records.get, flow.flow_id)
         await self._type(f"/tasks approve {flow.wait['approvalId']}")
-        await self._until_told(flow, NoticeKind.FLOW_RESULT)
+        await self._until_notified(flow, NoticeKind.FLOW_RESULT)
 
     async def _start(self, label: str, script: str, *options: str) -> None:
         arguments = ["run", *options, "--label", label, "--"]
@@ -152,7 +152,7 @@ class _Tour:
             start_new_session=True,
         )
 
-    def _let_go(self, label: str) -> None:
+    def _release(self, label: str) -> None:
         if stdin := self._commands[label].stdin:
             stdin.close()
 
@@ -169,7 +169,7 @@ class _Tour:
 
         return await self._wait_for(label, matching)
 
-    async def _until_told(self, flow: Flow, kind: NoticeKind) -> None:
+    async def _until_notified(self, flow: Flow, kind: NoticeKind) -> None:
         told = "flow_id = :id AND kind = :kind AND state = 'delivered'"
         await self._wait_for(flow.title, lambda tx: notices.select(tx, told, id=flow.flow_id, kind=kind))
 

@@ -1,4 +1,4 @@
-"""What `taskbell doctor` looks at. It posts nothing, and may run beside the service."""
+"""The checks of `taskbell doctor`. They post nothing, and may run beside the service."""
 
 import asyncio
 import shlex
@@ -102,7 +102,7 @@ async def _accounts(settings: SettingsProvider) -> list[CheckResult]:
 
 async def _ledger(ledger: Ledger) -> list[CheckResult]:
     async def take_the_write_lock(tx: Tx) -> None:
-        await tx.run("SELECT 1")
+        pass
 
     try:
         await ledger.write(take_the_write_lock)

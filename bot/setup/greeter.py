@@ -78,7 +78,7 @@ class Greeter:
             self._passed_over.add(inbound.sender)
             print(f"\n! {inbound.sender} is in the settings already, so it gets no code.", flush=True)
         if is_backlog or not self._wants_a_user or is_known:
-            # It is for the service, and Telegram keeps what is never handled.
+            # Never finish handling it, so that the platform can deliver it again to the service.
             await asyncio.Future()
         if not inbound.place.is_direct:
             return None if inbound.command is None else Reply(Card(text="To set me up, send me a direct message."))

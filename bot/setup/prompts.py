@@ -35,7 +35,7 @@ def secret(question: str) -> str:
 
 
 async def line(question: str) -> str:
-    """The loop goes on meanwhile. A thread in `input` would outlast a Ctrl-C."""
+    """Read a line without blocking the event loop. A thread in `input` would outlast a Ctrl-C."""
     print(f"{question}: ", end="", flush=True)
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(0, typed.set)

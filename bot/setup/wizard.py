@@ -121,7 +121,7 @@ class Introduction:
             self._ask_to_replace()
 
     def _ask_to_replace(self) -> None:
-        """Adding it in silence would leave results going to the old id, or give one person's id to another."""
+        """Ask before replacing an id. Only adding it could leave results going to the old one, or to someone else."""
         name, old = shlex.quote(self._name), " ".join(map(str, self._replaced))
         clash = f"{self._name} already has the id {old}."
         if not (prompts.is_interactive() and prompts.confirm(f"{clash} Replace it with {self._user}?")):

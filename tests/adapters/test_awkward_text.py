@@ -8,7 +8,6 @@ from adapters.contract import (
     MAX_COMMAND_BYTES,
     MAX_ENTRIES,
     MAX_ENTRIES_WITH_BUTTONS,
-    MAX_TITLE,
     Button,
     Card,
     Entry,
@@ -16,6 +15,7 @@ from adapters.contract import (
 )
 from adapters.layout import INVISIBLE, clip, width
 
+LONG_TITLE = 100
 AWKWARD = [
     "*bold* **bolder** _slanted_ __lined__ ~gone~ ~~gone~~ ||hidden||",
     "`code` and ```a fence``` and a last `",
@@ -74,12 +74,12 @@ async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(harness):
         return clip(pattern * units, units)
 
     for pattern in ("x", "*", "&", "<@1>", "`", "\\", '"\n', "😀", "/a @bc ", ":a:"):
-        title, ref, footer = fill(pattern, MAX_TITLE), "k3x9ab", "may be a repeat"
-        room = MAX_CARD_TEXT - MAX_TITLE - len(ref + footer)
+        title, ref, footer = fill(pattern, LONG_TITLE), "k3x9ab", "may be a repeat"
+        room = MAX_CARD_TEXT - LONG_TITLE - len(ref + footer)
         buttons = tuple(Button(f"Button {number}", "c" * MAX_COMMAND_BYTES) for number in range(4))
 
         def entries(count, buttons=(), room=room, pattern=pattern):
-            title, note = fill(pattern, MAX_TITLE), fill(pattern, room // count - MAX_TITLE - 7)
+            title, note = fill(pattern, LONG_TITLE), fill(pattern, room // count - LONG_TITLE - 7)
             return tuple(Entry(title, f"task{number:02}", "x", note, buttons) for number in range(count))
 
         for parts in (

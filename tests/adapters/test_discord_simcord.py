@@ -5,7 +5,7 @@ import io
 import discord
 import simcord
 
-from adapters.calls import Attempts
+from adapters.calls import CallGuard
 from adapters.connection import Connection
 from adapters.contract import Card, Failure, Reply, Suggestion, Upload
 from adapters.discord.client import ListeningClient
@@ -15,9 +15,9 @@ from tests.adapters.harness import BOARD, NOTICE, RecordingHost, failure_of
 
 
 def new_client(host):
-    attempts = Attempts(classify, "")
+    guard = CallGuard(classify, "")
     return ListeningClient(
-        "https://discord.example/api/v10", "default", Connection("discord", host, attempts), attempts, False
+        "https://discord.example/api/v10", "default", Connection("discord", host, guard), guard, False
     )
 
 
@@ -103,7 +103,7 @@ async def test_a_message_is_sent_found_and_edited_and_a_file_follows(world):
 
 
 @simulated
-async def test_history_without_the_permission_will_not_tell(world):
+async def test_history_without_the_permission_cannot_read_back(world):
     denied = {world.guild.default_role: discord.PermissionOverwrite(read_message_history=False)}
     address = Address("discord", f"channel:{world.guild.create_text_channel('blind', overwrites=denied).id}")
     await world.rest.post(address, NOTICE, "key")

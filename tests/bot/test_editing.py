@@ -65,3 +65,33 @@ def test_comments_stay_above_their_tables_and_line_ends_stay_as_they_are(file, l
     editing.set_person(file, "me", [], operator=True)
     assert [part for part in (*parts, script) if part not in file.read_text()] == []
     assert file.read_bytes() == file.read_text().replace("\n", line_end).encode()
+
+
+def test_a_new_table_goes_after_its_kind_and_before_the_next_tables_comments(file):
+    file.write_text(f'owner = "me"\n\n{STYLES[0]}\n{REST}')
+    editing.set_person(file, "ana", [ANA])
+    assert file.read_text() == f'owner = "me"\n\n{STYLES[0]}\n[people.ana]\nids = ["telegram:222"]\n\n{REST}'
+
+
+def test_lines_of_a_string_that_look_like_headers_and_comments_are_left_alone(file):
+    script = "[jobs.write]\ncommand = '''\n# A table.\n[people.ana]\n# The end.'''\n"
+    file.write_text(f'owner = "me"\n{script}[people.ana]\nids = ["telegram:222"]\n{STYLES[0]}')
+    editing.remove_person(file, "ana")
+    assert file.read_text() == f'owner = "me"\n{script}{STYLES[0]}'
+
+
+def test_a_person_leaves_the_allow_of_a_job_whose_parameters_come_first(file):
+    job = "[jobs.a.params.env]\nchoices = ['x']\n[jobs.a]\ncommand = 'true'\nallow = ['ana', 'me']\n"
+    file.write_text(f'owner = "me"\n{STYLES[0]}[people.ana]\n{job}')
+    assert editing.remove_person(file, "ana") == ["jobs.a"]
+    assert tomllib.loads(file.read_text())["jobs"]["a"]["allow"] == ["me"]
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["", "# Only a comment", "[slack]", "slack = {}", "[slack.work]", "[slack.work]\nbot_token = 'old'\n[http]\n"],
+)
+def test_an_account_is_added_or_changed(file, before):
+    file.write_text(before)
+    editing.set_account(file, "slack", "work", {"bot_token": "new"})
+    assert tomllib.loads(file.read_text())["slack"] == {"work": {"bot_token": "new"}}
