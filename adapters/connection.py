@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 from adapters.calls import CallGuard, TokenRefused, with_retries
 from adapters.contract import ConnectError, Failure, Host, SendError
 from ledger.addresses import Address
-from ledger.timing import SECOND, backoff
+from taskbell_client.backoff import backoff
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 ACK_SECONDS = 1.5  # Half of what Slack and Discord allow, since the network takes its share.
-_FIRST_PAUSE = SECOND // 4
-_LONGEST_PAUSE = 5 * SECOND
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 5
 _STEADY_SECONDS = 30
 _LONGEST_HOLD_SECONDS = 3600
 _LONGEST_REDELIVERY_SECONDS = 2 * 24 * 3600
@@ -109,7 +109,7 @@ class Connection:
         if self._receiving_since is not None and time.monotonic() - self._receiving_since > _STEADY_SECONDS:
             self._failures = 0
         self._receiving_since = None
-        seconds = backoff(_FIRST_PAUSE, self._failures, _LONGEST_PAUSE) / SECOND
+        seconds = backoff(_FIRST_PAUSE_SECONDS, self._failures, _LONGEST_PAUSE_SECONDS)
         self._failures += 1
         await asyncio.sleep(max(at_least, seconds))
 

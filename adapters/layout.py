@@ -1,10 +1,11 @@
-"""What the renderers share: measuring text, making a card fit, and laying out its buttons."""
+"""What the renderers share: making a card fit, and laying out its buttons."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
 from adapters.contract import MAX_CARD_TEXT, Button, Card
+from taskbell_client.text import clip_middle
 
 T = TypeVar("T")
 
@@ -12,20 +13,6 @@ INVISIBLE = "\u200b"  # Breaks up what a platform would otherwise recognise.
 URL = r"\bhttps?://[A-Za-z0-9-]+\.[A-Za-z0-9_./?=&%#:~+@-]+"
 EMOJI_CODE = r":(?=(?:[\w+-]*[A-Za-z][\w+-]*|[+-]1|100|1234):)"  # The opening colon. 12:30:45 has none.
 _SHORTEST_CUT = 16
-
-
-def width(text: str) -> int:
-    """UTF-16 units, which no platform's own count exceeds."""
-    return len(text.encode("utf-16-le", "replace")) // 2
-
-
-def clip(text: str, limit: int) -> str:
-    """Cut from the middle, since the end of a text often holds its point. Lone surrogates become `?`."""
-    units = text.encode("utf-16-le", "replace")
-    if len(units) <= 2 * limit:
-        return units.decode("utf-16-le")
-    kept = (limit - 1) // 2 * 2  # Bytes at each end.
-    return f"{units[:kept].decode('utf-16-le', 'ignore')}…{units[-kept:].decode('utf-16-le', 'ignore')}"
 
 
 def dotted(*parts: str) -> str:
@@ -39,7 +26,7 @@ def stacked(*parts: str, gap: str = "\n") -> str:
 def headline(card: Card) -> str:
     """The one line that a push notification shows."""
     parts = (card.title or card.text or card.output, card.ref, card.facts, card.footer)
-    return dotted(*(clip(" ".join(part.split()), 120) for part in parts))
+    return dotted(*(clip_middle(" ".join(part.split()), 120) for part in parts))
 
 
 def fitted(card: Card, render: Callable[[Card], T], fits: Callable[[T], bool]) -> T:
@@ -54,7 +41,7 @@ def fitted(card: Card, render: Callable[[Card], T], fits: Callable[[T], bool]) -
 
 def _clipped(card: Card, limit: int) -> Card:
     def cut(text: str) -> str:
-        return clip(text, limit) if text.strip() else ""
+        return clip_middle(text, limit) if text.strip() else ""
 
     entries = tuple(
         replace(entry, title=cut(entry.title), ref=cut(entry.ref), facts=cut(entry.facts), note=cut(entry.note))

@@ -22,9 +22,6 @@ class AccountState(StrEnum):
     BROKEN = "broken"
 
 
-STANDBY = AccountState.STANDBY
-
-
 @dataclass(frozen=True)
 class AccountHealth:
     channel: str

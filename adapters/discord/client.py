@@ -50,7 +50,7 @@ class ListeningClient(QuietClient):
     ) -> None:
         super().__init__(api_url, message_content)
         self._account = account
-        self._connection = connection
+        self._account_connection = connection
         self._guard = guard
         self._fetched_channels: dict[int, object] = {}
         self._registering: asyncio.Task[None] | None = None
@@ -58,8 +58,10 @@ class ListeningClient(QuietClient):
 
     async def setup_hook(self) -> None:
         if self.has_endpoint:
-            log.warning("%s: %s. %s", self._connection.name, ENDPOINT_FINDING, ENDPOINT_FIX)
-        self._registering = self._connection.start(commands.register(self, self._guard), "register the slash commands")
+            log.warning("%s: %s. %s", self._account_connection.name, ENDPOINT_FINDING, ENDPOINT_FIX)
+        self._registering = self._account_connection.start(
+            commands.register(self, self._guard), "register the slash commands"
+        )
         await asyncio.wait([self._registering], timeout=PREPARE_SECONDS)
 
     async def close(self) -> None:
@@ -69,24 +71,26 @@ class ListeningClient(QuietClient):
         await super().close()
 
     async def on_connect(self) -> None:
-        self._connection.receiving(f"@{self.user.name}" if self.user else self._connection.name)
+        self._account_connection.receiving(f"@{self.user.name}" if self.user else self._account_connection.name)
 
     on_resumed = on_connect
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         if not interaction.user.bot:
-            self._connection.start(Answer(interaction, self._account, self._connection, self._guard).give())
+            self._account_connection.start(
+                Answer(interaction, self._account, self._account_connection, self._guard).give()
+            )
 
     async def on_message(self, message: discord.Message) -> None:
         if not (message.author.bot or message.webhook_id or message.is_system()):
-            self._connection.start(self._answer_message(message))
+            self._account_connection.start(self._answer_message(message))
 
     async def _answer_message(self, message: discord.Message) -> None:
         inbound = read_message(
             message, self._account, await self._whole_channel(message), self.user.id if self.user else 0
         )
-        if reply := await self._connection.host.handle(inbound):
-            await self._connection.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
+        if reply := await self._account_connection.host.handle(inbound):
+            await self._account_connection.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
 
     async def _whole_channel(self, message: discord.Message) -> object:
         """Look up a thread's channel. An archived thread is not in the cache, so Discord is asked."""

@@ -10,7 +10,7 @@ from discord.http import Route
 from adapters.calls import CallGuard
 from adapters.contract import Failure, SendError, Suggestion
 from adapters.discord.render import Json
-from adapters.layout import clip
+from taskbell_client.text import clip_middle
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ def choices(data: Json, suggestions: Sequence[Suggestion]) -> list[Json]:
     """Turn suggestions into choices. Each replaces its whole option, so it repeats the earlier words."""
     earlier, space, _ = _option(data, _focused(data)).lstrip().rpartition(" ")
     offered = [
-        {"name": clip(f"{earlier}{space}{suggestion.label}", _MAX_CHOICE), "value": value}
+        {"name": clip_middle(f"{earlier}{space}{suggestion.label}", _MAX_CHOICE), "value": value}
         for suggestion in suggestions
         if len(value := f"{earlier}{space}{suggestion.value}") <= _MAX_CHOICE
     ]

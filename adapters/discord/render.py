@@ -5,19 +5,8 @@ import re
 from typing import Any
 
 from adapters.contract import Button, Card, Tone
-from adapters.layout import (
-    EMOJI_CODE,
-    INVISIBLE,
-    URL,
-    button_groups,
-    clip,
-    dotted,
-    fitted,
-    headline,
-    rows_of,
-    stacked,
-    width,
-)
+from adapters.layout import EMOJI_CODE, INVISIBLE, URL, button_groups, dotted, fitted, headline, rows_of, stacked
+from taskbell_client.text import clip_middle, width
 
 Json = dict[str, Any]
 
@@ -119,7 +108,7 @@ def _components(card: Card) -> list[Json]:
                 {
                     "type": _BUTTON,
                     "style": _RED if button.danger else _GREY,
-                    "label": clip(button.label, 80),
+                    "label": clip_middle(button.label, 80),
                     "custom_id": f"tasks:{row_number}{column}:{button.command}",  # Ids must differ; commands may not.
                 }
                 for column, button in enumerate(row)

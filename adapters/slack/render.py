@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from adapters.contract import Button, Card, Entry
-from adapters.layout import EMOJI_CODE, INVISIBLE, clip, dotted, fitted, headline, stacked, width
+from adapters.layout import EMOJI_CODE, INVISIBLE, dotted, fitted, headline, stacked
+from taskbell_client.text import clip_middle, width
 
 Json = dict[str, Any]
 
@@ -36,7 +37,7 @@ def message(card: Card, thread: str | None) -> Json:
 
 def caption(text: str) -> str:
     """Render a file's comment. That is always mrkdwn, so text that could form markup is set as code."""
-    text = clip(text, _MAX_CAPTION)
+    text = clip_middle(text, _MAX_CAPTION)
     escaped = html.escape(text, quote=False)
     return f"```{escaped.replace('`', f'{INVISIBLE}`{INVISIBLE}')}```" if _MRKDWN.search(text) else escaped
 
@@ -98,7 +99,7 @@ def _actions(block_id: str, buttons: Sequence[Button], thread: str | None) -> Js
         {
             "type": "button",
             "action_id": f"{ACTION_PREFIX}{block_id}-{number}",
-            "text": _plain_text(clip(button.label, 60)),
+            "text": _plain_text(clip_middle(button.label, 60)),
             "value": f"{thread or ''}|{button.command}",
         }
         | ({"style": "danger"} if button.danger else {})

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
 from adapters.contract import Card
-from adapters.layout import INVISIBLE, URL, button_groups, clip, dotted, fitted, rows_of, stacked, width
+from adapters.layout import INVISIBLE, URL, button_groups, dotted, fitted, rows_of, stacked
+from taskbell_client.text import clip_middle, width
 
 PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
 _MAX_TEXT = 4096
@@ -28,13 +29,16 @@ def card_html(card: Card) -> str:
 
 
 def caption_html(caption: str) -> str:
-    caption = clip(caption, _MAX_CAPTION * 2 // 3)  # Leaves room for `_broken_up`.
+    caption = clip_middle(caption, _MAX_CAPTION * 2 // 3)  # Leaves room for `_broken_up`.
     return _within_entity_limit(lambda prose: prose(caption, ""))
 
 
 def keyboard(card: Card) -> InlineKeyboardMarkup | None:
     rows = [
-        [InlineKeyboardButton(clip(button.label, 64), callback_data=PRESS_PREFIX + button.command) for button in row]
+        [
+            InlineKeyboardButton(clip_middle(button.label, 64), callback_data=PRESS_PREFIX + button.command)
+            for button in row
+        ]
         for group in button_groups(card)
         for row in rows_of(group, _BUTTONS_IN_A_ROW)
     ]
@@ -44,7 +48,7 @@ def keyboard(card: Card) -> InlineKeyboardMarkup | None:
 def toast(card: Card) -> str | None:
     """The card's text, if that is all it has and it is short enough to flash over the chat."""
     is_short_text = card == Card(text=card.text, tone=card.tone) and 0 < width(card.text) <= _MAX_TOAST
-    return clip(card.text, _MAX_TOAST) if is_short_text else None
+    return clip_middle(card.text, _MAX_TOAST) if is_short_text else None
 
 
 _Prose = Callable[[str, str], str]

@@ -43,7 +43,7 @@ def ui(
             raise CommandError(
                 "No service is running on this ledger, so there is no page. Start one with: taskbell serve"
             )
-        site = given or _site_of(service)
+        site = given or settings.current.http.public_url or _site_of(service)
         return f"{site}{SIGN_IN}?code={await sign_ins.new_link(tx)}", tx.now + sign_ins.LINK_LASTS
 
     link, expires_at = common.with_ledger(lambda ledger: ledger.write(make_link), settings)

@@ -90,6 +90,7 @@ class Service:
             self._url = _url_of(listener)
             token = self._settings.folder.operator_token()
             self._settings.reload()  # The token is a secret to mask.
+            stack.enter_context(self._settings.folder.listening_at(self._url))
             await stack.enter_async_context(self.ledger)
             await self._bots.apply_settings()
             await self._leadership.take_own_name()
@@ -186,7 +187,7 @@ class Service:
 
     async def _leave(self) -> None:
         await self.ledger.write(nodes.check_out)
-        await self.ledger.store.checkpoint(truncate=True)
+        await self.ledger.checkpoint(truncate=True)
 
     async def _stay_checked_in(self) -> None:
         while True:
@@ -196,15 +197,14 @@ class Service:
             await self.ledger.write(self._check_in)
 
     async def _follow_changes(self) -> None:
-        async for _ in self.ledger.store.changes():
+        async for _ in self.ledger.changes():
             self._sender.wake()
             await self._due_work.wake()
             await self._heartbeat.wake_if_asked()
 
     async def _follow_settings(self) -> None:
         try:
-            if self._settings.has_settled_change():
-                await asyncio.to_thread(self._settings.reload)
+            if await asyncio.to_thread(self._settings.reload_if_changed):
                 logger.info("The settings were read again. [http], [heartbeat] and the database need a restart.")
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)

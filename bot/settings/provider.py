@@ -6,7 +6,6 @@ import socket
 from contextlib import suppress
 
 from adapters.registry import PLATFORMS
-from bot.errors import SettingsError
 from bot.settings import loading
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
@@ -47,16 +46,15 @@ class SettingsProvider:
         shared += [str(sorted(self.current.accounts_on(platform))) for platform in PLATFORMS]
         return hashlib.sha256("\n".join(shared).encode()).hexdigest()[:16]
 
-    def has_settled_change(self) -> bool:
-        """True once a changed file looks the same twice running, so that a half-saved one removes nobody."""
-        before, self._last_look = self._last_look, self._file_version()
-        return before == self._last_look != self._loaded
+    def reload_if_changed(self) -> bool:
+        """Reload once a changed file looks the same twice running, so that a half-saved one removes nobody.
 
-    def reload_if_changed(self) -> None:
-        """For processes that have no log to complain to. The service does that."""
-        if self.has_settled_change():
-            with suppress(SettingsError):
-                self.reload()
+        True if it did. A broken file raises `SettingsError`, once.
+        """
+        before, self._last_look = self._last_look, self._file_version()
+        if has_changed := before == self._last_look != self._loaded:
+            self.reload()
+        return has_changed
 
     def open_ledger(self) -> Ledger:
         # If the folder cannot be made, the ledger says so when it is first used.

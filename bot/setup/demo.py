@@ -25,7 +25,7 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.delivery import notices
+from ledger.delivery import lookup
 from ledger.delivery.notices import NoticeKind
 from ledger.flows import engine, records
 from ledger.flows.records import Flow
@@ -170,12 +170,11 @@ class _Tour:
         return await self._wait_for(label, matching)
 
     async def _until_notified(self, flow: Flow, kind: NoticeKind) -> None:
-        told = "flow_id = :id AND kind = :kind AND state = 'delivered'"
-        await self._wait_for(flow.title, lambda tx: notices.select(tx, told, id=flow.flow_id, kind=kind))
+        await self._wait_for(flow.title, lambda tx: lookup.delivered_for_flow(tx, flow.flow_id, kind))
 
     async def _wait_for(self, what: str, look: Callable[[Tx], Awaitable[list[T]]]) -> T:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_TIMEOUT_SECONDS), aclosing(self._ledger.store.changes()) as changes:
+            async with asyncio.timeout(_TIMEOUT_SECONDS), aclosing(self._ledger.changes()) as changes:
                 async for _ in changes:
                     if found := await self._ledger.read(look):
                         return found[0]

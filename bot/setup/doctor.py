@@ -106,7 +106,7 @@ async def _ledger(ledger: Ledger) -> list[CheckResult]:
 
     try:
         await ledger.write(take_the_write_lock)
-        if damage := await ledger.store.damage():
+        if damage := await ledger.damage():
             return [
                 CheckResult(f"The ledger is damaged: {damage}", "Stop the service, and restore the file from a backup.")
             ]

@@ -167,7 +167,7 @@ class Introduction:
         async with self._settings.open_ledger() as ledger:
             task_id = await ledger.write(_enqueue_test_notice, self._user)
             try:
-                async with asyncio.timeout(_DELIVERY_SECONDS), aclosing(ledger.store.changes()) as changes:
+                async with asyncio.timeout(_DELIVERY_SECONDS), aclosing(ledger.changes()) as changes:
                     while (await ledger.read(tasks.get, task_id)).delivery_status is not DeliveryStatus.DELIVERED:
                         await anext(changes)
             except TimeoutError:

@@ -13,7 +13,8 @@ from adapters.contract import (
     Entry,
     Upload,
 )
-from adapters.layout import INVISIBLE, clip, width
+from adapters.layout import INVISIBLE
+from taskbell_client.text import clip_middle, width
 
 LONG_TITLE = 100
 AWKWARD = [
@@ -71,7 +72,7 @@ async def test_ordinary_text_gains_no_hidden_characters(harness):
 
 async def test_the_largest_cards_keep_every_entry_ref_and_the_footer(harness):
     def fill(pattern, units):
-        return clip(pattern * units, units)
+        return clip_middle(pattern * units, units)
 
     for pattern in ("x", "*", "&", "<@1>", "`", "\\", '"\n', "😀", "/a @bc ", ":a:"):
         title, ref, footer = fill(pattern, LONG_TITLE), "k3x9ab", "may be a repeat"
@@ -104,6 +105,6 @@ async def test_broken_and_empty_text_is_still_sent(harness):
 
 
 def test_clipping_keeps_both_ends_and_splits_no_character():
-    assert clip("abcdefghij", 7) == "abc…hij"
-    assert clip("😀" * 10, 7) == "😀…😀"
+    assert clip_middle("abcdefghij", 7) == "abc…hij"
+    assert clip_middle("😀" * 10, 7) == "😀…😀"
     assert width("a😀") == 3

@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -98,7 +99,8 @@ def test_a_half_saved_or_broken_file_changes_nothing(tmp_path):
     for text, looks, owner in (("", 1, "me"), ("[people.", 3, "me"), ("[people.ana]", 2, "ana")):
         provider.folder.settings.write_text(text)
         for _ in range(looks):
-            provider.reload_if_changed()
+            with suppress(SettingsError):
+                provider.reload_if_changed()
         assert provider.rules.people.owner == owner
 
 
