@@ -12,7 +12,7 @@ import typer
 
 from bot.cli import completion
 from bot.durations import parse_duration
-from bot.operations import views
+from bot.operations.views import obstacle
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin
@@ -122,22 +122,6 @@ def print_fields(values: Mapping[str, Any], scrub: Callable[[str], str]) -> None
 async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -> None:
     if trouble := await ledger.read(obstacle, what, *origins):
         warn(trouble)
-
-
-async def obstacle(tx: Tx, what: str, *origins: Origin | None) -> str | None:
-    """Describe what would delay the work, or keep its notices from these places. None if nothing would."""
-    service = await views.running_service(tx)
-    if service is None:
-        return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"
-    if not service.accounts:
-        return "The service has no platform set up, so notices will wait. See: taskbell status"
-    for origin in (origin for origin in origins if origin and origin.channel):
-        names = [each.account for each in service.accounts if each.channel == origin.channel]
-        if not names:
-            return f"The service has no {origin.channel} account, so notices for it will wait. See: taskbell status"
-        if origin.account and origin.account not in names:
-            return f"The service has no account [{origin.channel}.{origin.account}], so notices will go to a DM."
-    return None
 
 
 def warn(message: str) -> None:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from bot.processes import is_alive
 from ledger import approvals, nodes
+from ledger.addresses import Origin
 from ledger.flows import records
 from ledger.flows.records import Flow
 from ledger.nodes import NodeStatus
@@ -75,3 +76,19 @@ async def running_service(tx: Tx) -> NodeStatus | None:
     held = [health for health in seen if health.state != nodes.AccountState.STANDBY]
     by_account = {(health.channel, health.account): health for health in seen + held}
     return replace(services[0], accounts=tuple(by_account.values())) if services else None
+
+
+async def obstacle(tx: Tx, what: str, *origins: Origin | None) -> str | None:
+    """Describe what would delay the work, or keep its notices from these places. None if nothing would."""
+    service = await running_service(tx)
+    if service is None:
+        return f"No service is running on this ledger, so {what} will wait. Start one with: taskbell serve"
+    if not service.accounts:
+        return "The service has no platform set up, so notices will wait. See: taskbell status"
+    for origin in (origin for origin in origins if origin and origin.channel):
+        names = [each.account for each in service.accounts if each.channel == origin.channel]
+        if not names:
+            return f"The service has no {origin.channel} account, so notices for it will wait. See: taskbell status"
+        if origin.account and origin.account not in names:
+            return f"The service has no account [{origin.channel}.{origin.account}], so notices will go to a DM."
+    return None

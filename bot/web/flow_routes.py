@@ -17,6 +17,7 @@ from ledger.flows import lookup as lookups
 from ledger.flows.managed import Stale
 from ledger.flows.records import Flow, FlowStatus
 from ledger.people import quotas
+from ledger.transaction import Tx
 
 Lookup = Annotated[str, Path(max_length=255, description="A flow id, its start, or its owner's session key.")]
 
@@ -48,15 +49,21 @@ async def create_flow(
 async def list_flows(
     ledger: TheLedger, caller: TheCaller, after: After, status: FlowStatus | None = None, limit: PageSize = 50
 ) -> Response:
-    found = await ledger.read(lookups.page, status, limit + 1, after, caller.scope)
-    page = [await ledger.read(views.flow_in_full, flow, caller.scope) for flow in found[:limit]]
-    more = next_cursor(found[-2].created_at, found[-2].seq) if len(found) > limit else {}
-    return JSONResponse({"count": len(page), "status": status, "flows": page, **more})
+    async def read(tx: Tx) -> Response:
+        found = await lookups.page(tx, status, limit + 1, after, caller.scope)
+        page = [await views.flow_in_full(tx, flow, caller.scope) for flow in found[:limit]]
+        more = next_cursor(found[-2].created_at, found[-2].seq) if len(found) > limit else {}
+        return JSONResponse({"count": len(page), "status": status, "flows": page, **more})
+
+    return await ledger.read(read)
 
 
 @router.get("/{lookup}", responses=answering(responses.Flow))
 async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    return await _answer(ledger, caller, await ledger.read(lookups.find, lookup, caller.scope))
+    async def read(tx: Tx) -> Response:
+        return JSONResponse(await views.flow_in_full(tx, await lookups.find(tx, lookup, caller.scope), caller.scope))
+
+    return await ledger.read(read)
 
 
 @router.patch("/{lookup}", responses=answering(responses.Flow))

@@ -1,5 +1,7 @@
 """The pages of flows, and of one flow."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
 from bot.web.common import After, TheLedger
@@ -8,10 +10,9 @@ from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
 from ledger import approvals
 from ledger.flows import lookup
-from ledger.flows.records import Flow, FlowStatus
+from ledger.flows.records import FlowStatus
 from ledger.flows.steps import progress_of
 from ledger.tasks import related
-from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 router = APIRouter()
@@ -33,22 +34,17 @@ async def list_flows(request: Request, ledger: TheLedger, after: After, status: 
 
 @router.get("/flows/{ref}")
 async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
-    flow = await ledger.read(lookup.find, ref)
-    steps = progress_of(flow)
-    own = await ledger.read(related.newest_in_flow, flow.flow_id, ONE_MORE)
-    step_tasks = await ledger.read(related.with_ids, [step.task_id for step in steps])
-    return render(
-        request,
-        "flow.html",
-        flow=flow,
-        steps=steps,
-        step_tasks={task.task_id: task for task in step_tasks},
-        page=Page(own),
-        questions=await ledger.read(_questions_of, flow, own),
-    )
+    return render(request, "flow.html", **await ledger.read(_about_flow, ref))
 
 
-async def _questions_of(tx: Tx, flow: Flow, own: list[Task]) -> list[questions.Question]:
-    """Return the flow's approvals, and the permissions that its agents asked for."""
+async def _about_flow(tx: Tx, ref: str) -> dict[str, Any]:
+    flow = await lookup.find(tx, ref)
+    steps, own = progress_of(flow), await related.newest_in_flow(tx, flow.flow_id, ONE_MORE)
     permissions = await approvals.of_tasks(tx, [task.task_id for task in own])
-    return await questions.of(tx, [*await approvals.of_flow(tx, flow.flow_id), *permissions])
+    return {
+        "flow": flow,
+        "steps": steps,
+        "step_tasks": {task.task_id: task for task in await related.with_ids(tx, [step.task_id for step in steps])},
+        "page": Page(own),
+        "questions": await questions.of(tx, [*await approvals.of_flow(tx, flow.flow_id), *permissions]),
+    }
