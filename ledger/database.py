@@ -1,11 +1,11 @@
 """The one way in to the ledger: run an operation as a read or as a write."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ledger import features
 from ledger.directory import People
@@ -19,6 +19,7 @@ from ledger.transaction import Rules, Tx
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Write = tuple[Callable[..., Awaitable[Any]], tuple[Any, ...]]  # An operation, and its arguments after `tx`.
 
 HELD_FOR_SECONDS = base.HELD_FOR_SECONDS
 _NO_SETTINGS = Rules()
@@ -67,6 +68,10 @@ class Ledger:
         """A write that a person is waiting for. It goes ahead of those that have not begun."""
         await self._register_people()
         return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
+
+    async def write_together(self, writes: Sequence[Write]) -> list[Any]:
+        """Make several writes in order. Returns each one's result or exception."""
+        return await asyncio.gather(*(self.write(operation, *args) for operation, args in writes), return_exceptions=True)
 
     def changes(self) -> AsyncGenerator[None]:
         """Yield soon after each commit, by this process or another."""

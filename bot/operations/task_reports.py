@@ -1,5 +1,6 @@
-"""What a reporter can say about its work. The HTTP API and `taskbell run` are two doors to these operations."""
+"""What a reporter can say about its work. The HTTP API and `taskbell run` both call these operations."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Annotated, Literal
@@ -93,7 +94,11 @@ class Placed(Body):
     requested_by: Name | None = Field(None, description="A person's name. By default the token's, or the owner.")
 
 
-class Create(Dated, Placed):
+class Start(Dated):
+    pid: int | None = Field(None, ge=1, lt=2**31, description="For a command: its result is then shown as output.")
+
+
+class Create(Start, Placed):
     task: str = Field(description="What the work is, up to 256 KiB. Its first line is the title if there is no label.")
     label: str | None = None
     runtime: Runtime = Runtime.CLI
@@ -110,10 +115,10 @@ class Create(Dated, Placed):
     timeout_seconds: Seconds | None = Field(None, description="24 hours by default, and none for work with a lease.")
     host: Name | None = Field(None, description="The machine that does the work.")
     ephemeral_host: bool = Field(False, description="The host gets a new name each run, as a CI runner does.")
-
-
-class Start(Dated):
-    pid: int | None = Field(None, ge=1, lt=2**31, description="For a command: its result is then shown as output.")
+    status: Status = Field(Status.QUEUED, description="For work that is already running, or has ended.")
+    summary: str | None = Field(None, description="With a status that has ended.")
+    error: str | None = Field(None, description="With a status that has ended.")
+    duration_ms: int = Field(0, ge=0, le=LONGEST, description="With a status that has ended: how long the work took.")
 
 
 class Advance(Dated):
@@ -132,16 +137,31 @@ class Finish(Dated):
 
 
 async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple[Task, bool]:
-    """The task, and whether this call made it."""
-    if earlier := await creation.with_key(tx, caller.creator, key):
-        return earlier, False
-    asking = await requester_of(tx, caller, body, key)
+    """Return the task, and whether this call made it. A repeat still reports its `status`."""
+    if body.status.is_active and (body.summary or body.error or body.duration_ms):
+        raise Invalid("`summary`, `error` and `durationMs` need a `status` that has ended, such as `succeeded`.")
+    if body.status is Status.QUEUED and body.pid:
+        raise Invalid("`pid` needs a `status` that has started, such as `running`.")
+    # With no age, work that took some time has just ended.
+    began_at = tx.now - max(body.age_ms, body.duration_ms)
+    earlier = await creation.with_key(tx, caller.creator, key)
+    task = earlier or await creation.create(tx, await _new_task(tx, caller, body, key, began_at))
+    if body.status is not Status.QUEUED:
+        task = await transitions.start(tx, await creation.continuation(tx, task), began_at, body.pid)
+    if not body.status.is_active:
+        outcome = Outcome(body.status, body.summary, body.error)
+        task = await _finish(tx, caller, task, outcome, began_at + body.duration_ms)
+    return task, earlier is None
+
+
+async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: int) -> NewTask:
+    requester = await requester_of(tx, caller, body, key)
     if caller.token and body.child_session_key and await agent_sessions.find(tx, body.child_session_key):
         raise Forbidden("A reporter token cannot put a task in the session of one of the service's agents.")
     lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
-    new = NewTask(
+    return NewTask(
         body.task,
-        asking,
+        requester,
         label=body.label,
         runtime=body.runtime,
         notify_policy=body.notify_policy,
@@ -157,9 +177,8 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
         expect_every=None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND),
         host=body.host,
         ephemeral_host=body.ephemeral_host,
-        at=tx.now - body.age_ms,
+        at=at,
     )
-    return await creation.create(tx, new), True
 
 
 async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Requester:
@@ -199,25 +218,37 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)
 
 
-async def keep_lease(ledger: Ledger, caller: Caller, name: str) -> None:
-    """Renew an ageing lease for a report that was refused for its rate. It still shows that the work is alive."""
-    with suppress(LedgerError):
-        task = await ledger.read(_held, caller, name)
-        if task.status.is_active and task.lease_ms and task.lease_expires_at:
-            age = ledger.clock() - (task.lease_expires_at - task.lease_ms)
-            if age > max(SECOND, task.lease_ms // 3):
-                await ledger.write(advance, caller, task.task_id, Advance.model_validate({}))
+async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) -> None:
+    """Renew the ageing leases of reports that were refused for their rate. They still show that the work is alive."""
+
+    async def ageing(tx: Tx) -> list[str]:
+        found = []
+        for name in dict.fromkeys(names):
+            with suppress(errors.NotFound, Conflict):
+                task = await _held(tx, caller, name)
+                if task.status.is_active and task.lease_ms and task.lease_expires_at:
+                    age = tx.now - (task.lease_expires_at - task.lease_ms)
+                    found += [task.task_id] if age > max(SECOND, task.lease_ms // 3) else []
+        return found
+
+    if names:
+        with suppress(LedgerError):
+            renewal = Advance.model_validate({})
+            await ledger.write_together([(advance, (caller, task_id, renewal)) for task_id in await ledger.read(ageing)])
 
 
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
-    task, at = await _held(tx, caller, name), tx.now - body.age_ms
+    return await _finish(tx, caller, await _held(tx, caller, name), outcome, tx.now - body.age_ms, body.attempt)
+
+
+async def _finish(tx: Tx, caller: Caller, task: Task, outcome: Outcome, at: int, attempt: int | None = None) -> Task:
     if not await _has_room(tx, caller):
         if task.last_report:
             return task  # A repeat, or one more result for a task that has had one.
-        outcome = Outcome(outcome.status, _shortened(tx, body.summary), _shortened(tx, body.error))
-    if task.launched and body.attempt:
-        return await leases.end_attempt(tx, task, body.attempt, outcome, at)
+        outcome = Outcome(outcome.status, _shortened(tx, outcome.summary), _shortened(tx, outcome.error))
+    if task.launched and attempt:
+        return await leases.end_attempt(tx, task, attempt, outcome, at)
     return await transitions.finish(tx, task, outcome, at)
 
 

@@ -42,6 +42,7 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
     app.state.ledger = ledger
     app.add_middleware(Guard, ledger=ledger, operator_token=operator_token)
     app.include_router(task_routes.router)
+    app.include_router(task_routes.batch_router)
     app.include_router(flow_routes.router)
     app.include_router(metrics.router)
     app.state.changes = Changes(settings.open_ledger())
@@ -66,7 +67,7 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
         return {"ok": is_ready}
 
     @app.exception_handler(LedgerError)
-    async def refused(_: Request, error: LedgerError) -> JSONResponse:
+    async def refused(_: Request, error: LedgerError) -> Response:
         return refusal(error)
 
     @app.exception_handler(RequestValidationError)

@@ -1,47 +1,28 @@
 """The shapes of the API's answers, for its OpenAPI description."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, create_model
+from pydantic.alias_generators import to_snake
 
 from bot.operations.task_reports import Body, OriginBody
 from ledger.flows.records import FlowStatus, SyncMode
-from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Runtime, Status
+from ledger.tasks import records
+from ledger.tasks.records import NotifyPolicy, Runtime, Status
 
 
-class Task(Body):
-    """Times are epoch milliseconds. A field with no value is left out."""
+def _task_fields() -> dict[str, Any]:
+    types = {name: records.Task.__annotations__[field] for name, field in records.JSON_FIELDS.items()}
+    types |= {"requestedBy": str | None, "requesterOrigin": OriginBody | None}  # As `Task.to_json` shows them.
+    return {to_snake(name): (kind, None if type(None) in get_args(kind) else ...) for name, kind in types.items()}
 
-    task_id: str
-    runtime: Runtime
-    status: Status
-    delivery_status: DeliveryStatus
-    notify_policy: NotifyPolicy
-    task: str
-    agent_id: str
-    requester_session_key: str
-    owner_key: str
-    created_at: int
-    label: str | None = None
-    requested_by: str | None = None
-    requester_origin: OriginBody | None = None
-    source_id: str | None = None
-    run_id: str | None = None
-    child_session_key: str | None = None
-    parent_task_id: str | None = None
-    parent_flow_id: str | None = None
-    continued_as: str | None = None
-    retried_as: str | None = None
-    started_at: int | None = None
-    ended_at: int | None = None
-    last_event_at: int | None = None
-    cleanup_after: int | None = None
-    progress_summary: str | None = None
-    percent: int | None = None
-    terminal_summary: str | None = None
-    error: str | None = None
-    host: str | None = None
-    pid: int | None = None
+
+if TYPE_CHECKING:
+    Task = Body
+else:
+    Task = create_model(
+        "Task", __base__=Body, __doc__="Times are epoch milliseconds. A field with no value is left out.", **_task_fields()
+    )
 
 
 class TimelineEvent(Body):
@@ -113,6 +94,16 @@ class Error(Body):
 
     error: str
     candidates: list[str] | None = None
+
+
+class BatchResult(Body):
+    status: int
+    body: Task | Error
+    retry_after: int | None = Field(None, description="With status 429, the seconds to wait before a repeat.")
+
+
+class BatchResults(Body):
+    results: list[BatchResult]
 
 
 _ERRORS: dict[int | str, str] = {

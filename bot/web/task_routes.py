@@ -1,44 +1,75 @@
-"""The task calls of the HTTP API."""
+"""The task routes of the HTTP API. The POST calls are only described here: `task_calls` answers them."""
 
 from contextlib import ExitStack
-from typing import Annotated
+from inspect import Parameter, Signature
+from typing import Annotated, Any
 
-from fastapi import Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from bot.durations import parse_duration
 from bot.operations import task_logs, task_reports, views
 from bot.operations.task_reports import Name
-from bot.web import responses
+from bot.web import responses, task_calls
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.downloads import download
 from bot.web.guard import body_of
 from bot.web.responses import answering
 from ledger import file_transfers
-from ledger.database import Ledger
 from ledger.errors import Invalid
 from ledger.tasks import files, listing
 from ledger.tasks import lookup as lookups
-from ledger.tasks.records import Runtime, Status, Task
+from ledger.tasks.records import Runtime, Status
+from ledger.transaction import Tx
 
-Lookup = Annotated[str, Path(max_length=255, description="A task id, its start, a run id or a session key.")]
+Lookup = Annotated[str, Path(max_length=task_calls.MAX_LOOKUP, description="A task id, its start, a run id or a session key.")]
 _UPLOAD_SECONDS = 60
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = guarded_router("/v1/tasks")
+batch_router = guarded_router(task_calls.BATCH_PATH)
 
 
-def _answer(ledger: Ledger, task: Task, status: int = 200) -> Response:
-    return JSONResponse(task.to_json(ledger.rules().people), status)
+def _describe_post(on: APIRouter, path: str, parameters: dict[str, Any], **details: Any) -> None:
+    """Put a call that the guard answers into the OpenAPI description."""
+
+    def endpoint() -> None:
+        raise AssertionError("The guard answers this call.")
+
+    endpoint.__signature__ = Signature([  # type: ignore[attr-defined]
+        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=None if kind is IdempotencyKey else Parameter.empty)
+        for name, kind in {"caller": TheCaller, **parameters}.items()
+        if kind
+    ])
+    on.add_api_route(path, endpoint, methods=["POST"], **details)
 
 
-@router.post("", status_code=201, responses=answering(responses.Task, 201) | answering(responses.Task))
-async def create_task(
-    ledger: TheLedger, caller: TheCaller, body: task_reports.Create, idempotency_key: IdempotencyKey = None
-) -> Response:
-    """Answers 201, or 200 with the same task when this caller has used the `Idempotency-Key` before."""
-    task, is_new = await ledger.write(task_reports.create, caller, body, idempotency_key)
-    return _answer(ledger, task, 201 if is_new else 200)
+_describe_post(
+    router,
+    "",
+    {"body": task_reports.Create, "idempotency_key": IdempotencyKey},
+    name="create_task",
+    description="Answers 201, or 200 with the same task when this caller has used the `Idempotency-Key` before.",
+    status_code=201,
+    responses=answering(responses.Task, 201) | answering(responses.Task),
+)
+for _word, _action in task_calls.ACTIONS.items():
+    _describe_post(
+        router,
+        f"/{{lookup}}/{_word}",
+        {"lookup": Lookup, "body": _action.body},
+        name=_action.name,
+        description=_action.description,
+        responses=answering(responses.Task),
+    )
+_describe_post(
+    batch_router,
+    "",
+    {"body": task_calls.Calls},
+    name="batch",
+    description="Make several task calls in order, in one commit. A refused call spoils no other.",
+    responses=answering(responses.BatchResults),
+)
 
 
 @router.get("", responses=answering(responses.TaskPage))
@@ -68,30 +99,11 @@ async def list_tasks(
 
 @router.get("/{lookup}", responses=answering(responses.TaskInFull))
 async def show_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    task = await ledger.read(lookups.find, lookup, caller.scope)
-    return JSONResponse(await ledger.read(views.task_in_full, task, with_addresses=caller.token is None))
+    async def in_full(tx: Tx) -> dict[str, Any]:
+        task = await lookups.find(tx, lookup, caller.scope)
+        return await views.task_in_full(tx, task, with_addresses=caller.token is None)
 
-
-@router.post("/{lookup}/start", responses=answering(responses.Task))
-async def start_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Start) -> Response:
-    return _answer(ledger, await ledger.write(task_reports.start, caller, lookup, body))
-
-
-@router.post("/{lookup}/progress", responses=answering(responses.Task))
-async def report_progress(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Advance) -> Response:
-    """An empty body renews the lease. If the answer's status is `cancelled` or `timed_out`, stop the work."""
-    return _answer(ledger, await ledger.write(task_reports.advance, caller, lookup, body))
-
-
-@router.post("/{lookup}/finish", responses=answering(responses.Task))
-async def finish_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: task_reports.Finish) -> Response:
-    """The first terminal status stands. A later result goes into the timeline."""
-    return _answer(ledger, await ledger.write(task_reports.finish, caller, lookup, body))
-
-
-@router.post("/{lookup}/cancel", responses=answering(responses.Task))
-async def cancel_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    return _answer(ledger, await ledger.write(task_reports.cancel, caller, lookup))
+    return JSONResponse(await ledger.read(in_full))
 
 
 @router.put("/{lookup}/files/{name}", responses=answering(responses.StoredFile), openapi_extra={"requestBody": _BYTES})

@@ -4,8 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from bot.operations.task_reports import Caller
@@ -18,9 +17,17 @@ TRANSFERS_AT_ONCE = 16
 
 @dataclass
 class _Use:
+    """One caller's use of the service. Entering it counts an open call."""
+
     paid_until: float = 0  # Each call moves this on by its share of a second.
     open_calls: int = 0
     transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TRANSFERS_AT_ONCE))
+
+    async def __aenter__(self) -> None:
+        self.open_calls += 1
+
+    async def __aexit__(self, *_: object) -> None:
+        self.open_calls -= 1
 
 
 class Throttle:
@@ -29,25 +36,23 @@ class Throttle:
         self._most_open_calls = most_connections() // 2
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
 
-    @asynccontextmanager
-    async def admit(
-        self, caller: Caller, *, moves_a_file: bool = False, is_progress: bool = False
-    ) -> AsyncIterator[None]:
-        """Refuse a token's call past its rate. A file waits for its turn, since each takes temporary space."""
+    def admit(self, caller: Caller, *, is_progress: bool = False) -> _Use:
+        """Refuse a token's request past its rate or its open calls. Enter the result while the request is open."""
         use = self._uses[caller.creator]
-        if caller.token:
-            # Progress gives way first, so that it cannot crowd out results.
-            self._count_call(use, BURST_SECONDS / 2 if is_progress else BURST_SECONDS)
-        use.open_calls += 1
-        try:
-            async with use.transfers if moves_a_file else nullcontext():
-                yield
-        finally:
-            use.open_calls -= 1
-
-    def _count_call(self, use: _Use, burst_seconds: float) -> None:
-        if use.open_calls >= self._most_open_calls:
+        if caller.token and use.open_calls >= self._most_open_calls:
             raise TooMany(f"A reporter token may have {self._most_open_calls} calls open at once.", 1)
+        self.count_call(caller, is_progress=is_progress)
+        return use
+
+    def transfers(self, caller: Caller) -> asyncio.Semaphore:
+        """A file waits for its turn, since each takes temporary space."""
+        return self._uses[caller.creator].transfers
+
+    def count_call(self, caller: Caller, *, is_progress: bool) -> None:
+        """Refuse a token's call past its rate. Progress is refused first, so that it cannot crowd out results."""
+        if not caller.token:
+            return
+        use, burst_seconds = self._uses[caller.creator], BURST_SECONDS / 2 if is_progress else BURST_SECONDS
         now, rate = time.monotonic(), self._calls_per_second()
         if (wait := use.paid_until - now - burst_seconds) >= 0:
             raise TooMany(

@@ -138,6 +138,10 @@ class Task(NamedTuple):
         return self.task_id
 
     @property
+    def noun(self) -> str:
+        return "task"
+
+    @property
     def is_live(self) -> bool:
         return self.status.is_active
 
@@ -169,41 +173,54 @@ class Task(NamedTuple):
         return max(0, (self.ended_at or now) - (self.started_at or self.created_at))
 
     def to_json(self, people: People) -> dict[str, Any]:
-        values = {
-            "taskId": self.task_id,
-            "runtime": self.runtime,
-            "sourceId": self.source_id,
-            "runId": self.run_id,
-            "agentId": self.agent_id,
-            "requestedBy": None if self.requested_by == UNCLAIMED else people.name_of(self.requested_by),
-            "requesterSessionKey": people.public_key(self.requester_session_key),
-            "ownerKey": people.public_key(self.owner_key),
-            "childSessionKey": self.child_session_key and people.public_key(self.child_session_key),
-            "parentTaskId": self.parent_task_id,
-            "parentFlowId": self.parent_flow_id,
-            "continuedAs": self.continued_as,
-            "retriedAs": self.retried_as,
-            "requesterOrigin": self.origin.to_json() or None,
-            "label": self.label,
-            "task": self.task,
-            "status": self.status,
-            "deliveryStatus": self.delivery_status,
-            "notifyPolicy": self.notify_policy,
-            "createdAt": self.created_at,
-            "startedAt": self.started_at,
-            "endedAt": self.ended_at,
-            "lastEventAt": self.last_event_at,
-            "cleanupAfter": self.cleanup_after,
-            "progressSummary": self.progress_summary,
-            "percent": self.percent,
-            "terminalSummary": self.terminal_summary,
-            "error": self.error,
-            "host": self.lease_node,
-            "pid": self.pid,
-        }
-        return {name: value for name, value in values.items() if value is not None}
+        values = {name: value for name, value in zip(JSON_FIELDS, _json_values(self), strict=True) if value is not None}
+        for name in _SESSION_KEYS:
+            if name in values:
+                values[name] = people.public_key(values[name])
+        values["requestedBy"] = people.name_of(self.requested_by)
+        values["requesterOrigin"] = self.origin.to_json()
+        if self.requested_by == UNCLAIMED:
+            del values["requestedBy"]
+        if not values["requesterOrigin"]:
+            del values["requesterOrigin"]
+        return values
 
 
+# A task's JSON, for every answer and for the API's description: each name, and the field that it shows.
+JSON_FIELDS = {
+    "taskId": "task_id",
+    "runtime": "runtime",
+    "sourceId": "source_id",
+    "runId": "run_id",
+    "agentId": "agent_id",
+    "requestedBy": "requested_by",
+    "requesterSessionKey": "requester_session_key",
+    "ownerKey": "owner_key",
+    "childSessionKey": "child_session_key",
+    "parentTaskId": "parent_task_id",
+    "parentFlowId": "parent_flow_id",
+    "continuedAs": "continued_as",
+    "retriedAs": "retried_as",
+    "requesterOrigin": "origin",
+    "label": "label",
+    "task": "task",
+    "status": "status",
+    "deliveryStatus": "delivery_status",
+    "notifyPolicy": "notify_policy",
+    "createdAt": "created_at",
+    "startedAt": "started_at",
+    "endedAt": "ended_at",
+    "lastEventAt": "last_event_at",
+    "cleanupAfter": "cleanup_after",
+    "progressSummary": "progress_summary",
+    "percent": "percent",
+    "terminalSummary": "terminal_summary",
+    "error": "error",
+    "host": "lease_node",
+    "pid": "pid",
+}
+_SESSION_KEYS = ("requesterSessionKey", "ownerKey", "childSessionKey")
+_json_values = itemgetter(*map(Task._fields.index, JSON_FIELDS.values()))
 _COLUMNS = Task._fields[:-1]
 _CHOICES = [
     (_COLUMNS.index(name), {choice.value: choice for choice in kind})
