@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.figures import Figure, Sampler, medians, timed
 from benchmarks.rig import Rig
 from benchmarks.run import SMALL_LEDGER, Run
-from bot.service import sweep as upkeep
+from bot.service import sweep as service_sweep
 from tests.support.control_ui import UiClient
 
 
@@ -43,7 +43,7 @@ async def sweep(run: Run) -> AsyncIterator[Figure]:
     samplers = []
     for rig in await run.filled():
         ledger = await run.stack.enter_async_context(rig.settings().open_ledger())
-        samplers.append(timed(partial(upkeep.sweep, rig.settings(), ledger)))
+        samplers.append(timed(partial(service_sweep.sweep, rig.settings(), ledger)))
     yield await _compare(run, "One sweep", 30, samplers)
 
 

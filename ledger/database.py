@@ -71,7 +71,9 @@ class Ledger:
 
     async def write_together(self, writes: Sequence[Write]) -> list[Any]:
         """Make several writes in order. Returns each one's result or exception."""
-        return await asyncio.gather(*(self.write(operation, *args) for operation, args in writes), return_exceptions=True)
+        return await asyncio.gather(
+            *(self.write(operation, *args) for operation, args in writes), return_exceptions=True
+        )
 
     def changes(self) -> AsyncGenerator[None]:
         """Yield soon after each commit, by this process or another."""

@@ -16,8 +16,8 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
 from ledger.errors import Invalid
-from ledger.maintenance import restore as restoring
 from ledger.maintenance.restore import Restored
+from ledger.maintenance.restore import settle as settle_restored
 from ledger.paths import typed_path
 from ledger.text import plural
 from ledger.transaction import Tx
@@ -30,7 +30,7 @@ def backup(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A new file, or a folder to put a dated one in.")],
 ) -> None:
     """Take a consistent copy of the SQLite ledger. The service may keep running."""
-    from ledger.store.backup import back_up
+    from ledger.maintenance.backup import back_up
 
     settings = common.settings()
     if settings.current.database:
@@ -72,11 +72,11 @@ def restore(
 
 
 def _restore_file(settings: SettingsProvider, backup: Path) -> Restored:
-    from ledger.store.backup import draft_from, put_in_place
+    from ledger.maintenance.backup import draft_from, put_in_place
 
     async def settle(draft: Path) -> Restored:
         async with Ledger(draft, lambda: settings.rules) as ledger:
-            return await ledger.write(restoring.settle)
+            return await ledger.write(settle_restored)
 
     target = settings.folder.database
     kept = target.with_name(f"replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.sqlite")
@@ -97,7 +97,7 @@ async def _settle_dump(ledger: Ledger) -> Restored:
     async def settle(tx: Tx) -> Restored:
         for service in await views.running_services(tx):
             raise CommandError(f"`taskbell serve` (pid {service.pid} on {service.host}) is running. Stop it first.")
-        return await restoring.settle(tx)
+        return await settle_restored(tx)
 
     return await ledger.write(settle)
 
@@ -136,7 +136,7 @@ def copy(
 async def _copy(folder: StateFolder, url: str) -> dict[str, int]:
     Ledger(url)  # It says how to install the driver, if that is missing.
     from bot.operations import views
-    from ledger.store.copy_to_postgres import copy_to_postgres
+    from ledger.maintenance.copy_to_postgres import copy_to_postgres
 
     # Opening it also brings an older ledger up to the format that the new tables will have.
     async with Ledger(_sqlite_file(folder)) as ledger:

@@ -10,6 +10,8 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.durations import LONGEST
+from bot.operations import cancel as cancelling
+from bot.operations.access import Access
 from ledger import errors, file_transfers
 from ledger.addresses import AddressError, Origin
 from ledger.agents import sessions as agent_sessions
@@ -32,6 +34,7 @@ from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 _OUTPUT_WIDTH = 8000
+_RENEW_AFTER = 10 * SECOND
 _WIDTH_PAST_QUOTA = 1000
 _HTTP_STATUSES = (
     (errors.TooLarge, 413),
@@ -70,6 +73,10 @@ class Caller:
     @property
     def description(self) -> str:
         return f"the token {self.token.name}" if self.token else "the operator"
+
+    @property
+    def access(self) -> Access:
+        return Access(self.description, self.scope)
 
 
 class Body(BaseModel):
@@ -124,6 +131,12 @@ class Create(Start, Placed):
 class Advance(Dated):
     text: str | None = None
     percent: float | None = Field(None, ge=0, le=100)
+    from_output: bool = Field(
+        False, description="`percent` was read from output. Without one, the last such is cleared."
+    )
+    seconds_left: float | None = Field(
+        None, ge=0, le=LONGEST // SECOND, description="With `fromOutput`, if it is known."
+    )
     output: str | None = Field(None, description="The end of the log so far.")
     lease_seconds: Seconds | Literal[0] | None = Field(None, description="The lease from now on. 0 gives it up.")
     host: Name | None = Field(None, description="The machine that holds that lease.")
@@ -215,7 +228,18 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     percent = None if body.percent is None else int(body.percent)
     width = _OUTPUT_WIDTH if has_room else _WIDTH_PAST_QUOTA
     output = clip_start(tx.scrub(body.output), width) if body.output else None
-    return await transitions.advance(tx, task, Progress(body.text, percent, output), tx.now - body.age_ms)
+    time_left = None if body.seconds_left is None else round(body.seconds_left * SECOND)
+    progress = Progress(body.text, percent, output, body.from_output, time_left)
+    return await transitions.advance(tx, task, progress, tx.now - body.age_ms)
+
+
+async def with_fresh_lease(tx: Tx, caller: Caller, name: str) -> Task | None:
+    """Find the task if an empty progress report need not be written, because its lease was renewed a moment ago."""
+    task = await _held(tx, caller, name)
+    if task.status.is_active and task.lease_ms and task.lease_expires_at:
+        age = tx.now - (task.lease_expires_at - task.lease_ms)
+        return task if 0 <= age < min(_RENEW_AFTER, task.lease_ms // 3) else None
+    return None
 
 
 async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) -> None:
@@ -234,7 +258,9 @@ async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) ->
     if names:
         with suppress(LedgerError):
             renewal = Advance.model_validate({})
-            await ledger.write_together([(advance, (caller, task_id, renewal)) for task_id in await ledger.read(ageing)])
+            await ledger.write_together(
+                [(advance, (caller, task_id, renewal)) for task_id in await ledger.read(ageing)]
+            )
 
 
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
@@ -253,7 +279,7 @@ async def _finish(tx: Tx, caller: Caller, task: Task, outcome: Outcome, at: int,
 
 
 async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
-    return await transitions.cancel(tx, await _held(tx, caller, name), caller.description)
+    return (await cancelling.cancel(tx, caller.access, name, lookup.find)).subject
 
 
 async def store_file(ledger: Ledger, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:

@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     Task = Body
 else:
     Task = create_model(
-        "Task", __base__=Body, __doc__="Times are epoch milliseconds. A field with no value is left out.", **_task_fields()
+        "Task",
+        __base__=Body,
+        __doc__="Times are epoch milliseconds. A field with no value is left out.",
+        **_task_fields(),
     )
 
 

@@ -58,7 +58,9 @@ _KEY = TypeAdapter[str](Name)
 
 
 class Call(Body):
-    path: str = Field(description="`/v1/tasks`, or `/v1/tasks/{lookup}/` and `start`, `progress`, `finish` or `cancel`.")
+    path: str = Field(
+        description="`/v1/tasks`, or `/v1/tasks/{lookup}/` and `start`, `progress`, `finish` or `cancel`."
+    )
     body: dict[str, Any] | None = None
     idempotency_key: Name | None = None
 
@@ -107,6 +109,10 @@ async def answer_one(ledger: Ledger, caller: Caller, target: Target, body: dict[
     except ValidationError as error:
         raise Invalid(f"idempotency-key: {describe(error.errors())}") from None
     operation, arguments = _write_for(caller, target, body, key)
+    # A runner asks each second whether it should stop, which need not cost a commit.
+    is_poll = target.action == "progress" and body.keys() <= {"ageMs"}
+    if is_poll and target.lookup and (task := await ledger.read(task_reports.with_fresh_lease, caller, target.lookup)):
+        return _answer(ledger, target, task)
     return _answer(ledger, target, await ledger.write(operation, *arguments))
 
 

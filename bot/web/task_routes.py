@@ -22,7 +22,9 @@ from ledger.tasks import lookup as lookups
 from ledger.tasks.records import Runtime, Status
 from ledger.transaction import Tx
 
-Lookup = Annotated[str, Path(max_length=task_calls.MAX_LOOKUP, description="A task id, its start, a run id or a session key.")]
+Lookup = Annotated[
+    str, Path(max_length=task_calls.MAX_LOOKUP, description="A task id, its start, a run id or a session key.")
+]
 _UPLOAD_SECONDS = 60
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
@@ -36,11 +38,18 @@ def _describe_post(on: APIRouter, path: str, parameters: dict[str, Any], **detai
     def endpoint() -> None:
         raise AssertionError("The guard answers this call.")
 
-    endpoint.__signature__ = Signature([  # type: ignore[attr-defined]
-        Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=None if kind is IdempotencyKey else Parameter.empty)
-        for name, kind in {"caller": TheCaller, **parameters}.items()
-        if kind
-    ])
+    endpoint.__signature__ = Signature(
+        [  # type: ignore[attr-defined]
+            Parameter(
+                name,
+                Parameter.KEYWORD_ONLY,
+                annotation=kind,
+                default=None if kind is IdempotencyKey else Parameter.empty,
+            )
+            for name, kind in {"caller": TheCaller, **parameters}.items()
+            if kind
+        ]
+    )
     on.add_api_route(path, endpoint, methods=["POST"], **details)
 
 

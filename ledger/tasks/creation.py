@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from ledger.errors import Conflict, Invalid, TooLarge
 from ledger.tasks import attempts, hooks, ownership, timeline, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.attempts import Launch, Pool
+from ledger.tasks.attempts import Pool
+from ledger.tasks.launches import Command, Launch
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, MAX_TASK_BYTES, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Status, Task
 from ledger.tasks.subject import Subject
@@ -101,7 +102,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
         lease_holder=lease.holder,
         lease_node=lease.node or new.host,
         pid=lease.pid,
-        is_command=bool(lease.pid or (new.launch and new.launch[0].command)),
+        is_command=bool(lease.pid or (new.launch and isinstance(new.launch[0], Command))),
         launched=new.launch is not None,
     )
     await timeline.record(tx, task.task_id, "created", at=at)

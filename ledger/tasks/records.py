@@ -116,6 +116,8 @@ class Task(NamedTuple):
     cleanup_after: int | None
     progress_summary: str | None
     percent: int | None
+    percent_from_output: bool
+    expected_end_at: int | None
     output_tail: str | None
     terminal_summary: str | None
     error: str | None

@@ -22,6 +22,8 @@ class Progress:
     text: str | None = None
     percent: int | None = None
     output: str | None = None
+    from_output: bool = False  # The percentage was read from output, so none means that the bar is over.
+    time_left: int | None = None
 
 
 async def start(tx: Tx, task: Task, at: int | None = None, pid: int | None = None) -> Task:
@@ -53,8 +55,12 @@ async def advance(tx: Tx, task: Task, progress: Progress, at: int | None = None)
     if at >= (task.progress_at or 0):
         if progress.text and (text := one_line(tx.scrub(progress.text), _PROGRESS_WIDTH)):
             shown["progress_summary"] = text
-        if progress.percent is not None:
-            shown["percent"] = progress.percent
+        if not progress.from_output:
+            if progress.percent is not None:
+                shown |= {"percent": progress.percent, "percent_from_output": False, "expected_end_at": None}
+        elif task.percent is None or task.percent_from_output:  # A percentage that the work stated itself stands.
+            end_at = None if progress.time_left is None else at + progress.time_left
+            shown |= {"percent": progress.percent, "percent_from_output": True, "expected_end_at": end_at}
     changes = shown | {"progress_at": at} if shown else {}
     if progress.output:
         changes["output_tail"] = tx.scrub(progress.output)
@@ -65,7 +71,8 @@ async def advance(tx: Tx, task: Task, progress: Progress, at: int | None = None)
         changes["lease_expires_at"] = tx.now + task.lease_ms
     before, task = task, await tasks.update(tx, task, **changes) if changes else task
     if (task.progress_summary, task.percent) != (before.progress_summary, before.percent):
-        await timeline.record(tx, task.task_id, "progress", task.progress_summary or f"{task.percent}%")
+        if detail := task.progress_summary or ("" if task.percent is None else f"{task.percent}%"):
+            await timeline.record(tx, task.task_id, "progress", detail)
         await show_change(tx, task)
     return task
 

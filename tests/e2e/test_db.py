@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 
 from ledger.errors import Conflict, Unavailable
-from ledger.store import copy_to_postgres
+from ledger.maintenance import copy_to_postgres
 from tests.support import postgres
 from tests.support.home import PEOPLE, finished
 from tests.support.manual import DOCS, block
