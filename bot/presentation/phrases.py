@@ -79,10 +79,17 @@ def progress_bar(task: Task, now: int) -> str:
 
 
 def _time_left(task: Task, now: int) -> str:
-    if not (task.percent and task.started_at and task.progress_at) or task.progress_at - task.started_at < 3 * SECOND:
-        return ""
-    left = task.started_at + (task.progress_at - task.started_at) * 100 // task.percent - now
-    return f"about {roughly(left)} left" if left >= SECOND and task.percent < 100 else ""
+    left = (_expected_end(task) or now) - now
+    return f"about {roughly(left)} left" if left >= SECOND else ""
+
+
+def _expected_end(task: Task) -> int | None:
+    if task.percent_from_output:
+        return task.expected_end_at  # Only the runner knows when the bar began, and whether it starts again.
+    if not (task.percent and task.percent < 100 and task.started_at and task.progress_at):
+        return None
+    elapsed = task.progress_at - task.started_at
+    return task.started_at + elapsed * 100 // task.percent if elapsed >= 3 * SECOND else None
 
 
 def latest_word(task: Task) -> str:
