@@ -13,7 +13,6 @@ from ledger.delivery import results
 from ledger.errors import LedgerError, Unavailable
 from ledger.tasks import files
 from ledger.tasks.files import CHUNK_BYTES, CHUNKS_PER_COMMIT, StoredFile
-from ledger.transaction import Tx
 
 # Uploads take turns, or their writes would share one long commit.
 _turns: WeakKeyDictionary[Ledger, asyncio.Lock] = WeakKeyDictionary()
@@ -25,7 +24,7 @@ async def store(ledger: Ledger, task_id: str, name: str, source: IO[bytes]) -> S
     await ledger.read(files.check_limits, task_id, name, size)
     digest = await asyncio.to_thread(_digest, source, size)
     earlier = await ledger.read(files.named, task_id, name)
-    if earlier and earlier.size == size and await ledger.read(_stored_digest, earlier) == digest:
+    if earlier and earlier.size == size and await _stored_digest(ledger, earlier) == digest:
         return earlier
     staged = await ledger.write(files.stage, task_id, name, size, digest)
     try:
@@ -35,7 +34,7 @@ async def store(ledger: Ledger, task_id: str, name: str, source: IO[bytes]) -> S
                 await ledger.write(files.write_chunks, staged, first, chunks)
                 chunks.clear()  # Or each upload that waits for its turn would keep these.
                 if first:
-                    await ledger.store.checkpoint(truncate=False)  # Also lets another process take the write lock.
+                    await ledger.checkpoint(truncate=False)  # Also lets another process take the write lock.
         stored, replaced = await ledger.write(results.publish_file, staged, name)
     except Exception:
         await _discard(ledger, staged)
@@ -64,17 +63,12 @@ async def temporary_copy(ledger: Ledger, task_id: str, name: str) -> IO[bytes]:
         file = await ledger.read(files.require, task_id, name)
         try:
             with filled() as copy:
-                await ledger.read(copy_to, file, copy)
+                for position in range(file.chunks):
+                    await write(copy, await ledger.read(files.chunk, file, position))
                 return copy
         except files.Changed:
             if await ledger.read(files.find, task_id, name) == file:
                 raise  # It was not replaced, so a part of it is missing.
-
-
-async def copy_to(tx: Tx, file: StoredFile, target: IO[bytes]) -> None:
-    """Write a stored file to `target`. Run it as a read."""
-    for position in range(file.chunks):
-        await write(target, await files.chunk(tx, file, position))
 
 
 def temporary_file() -> IO[bytes]:
@@ -117,12 +111,12 @@ async def _discard(ledger: Ledger, hidden: StoredFile) -> None:
             pass
 
 
-async def _stored_digest(tx: Tx, file: StoredFile) -> str:
+async def _stored_digest(ledger: Ledger, file: StoredFile) -> str:
     if file.digest:
         return file.digest
     digest = hashlib.sha256()
     for position in range(file.chunks):
-        await asyncio.to_thread(digest.update, await files.chunk(tx, file, position))
+        await asyncio.to_thread(digest.update, await ledger.read(files.chunk, file, position))
     return digest.hexdigest()
 
 

@@ -22,6 +22,7 @@ class Transcript:
     def __init__(self) -> None:
         self.progress = Progress()
         self._text = ""
+        self.is_cut = False  # The last text was longer than the limit.
         self._is_interrupted = False
         self._message_id: str | None = None
         self._calls: dict[str, dict[str, Any]] = {}
@@ -34,7 +35,9 @@ class Transcript:
                 self._text, self._is_interrupted, self._message_id = "", False, update.message_id
             elif is_new_message:
                 return
-            self._text += update.content.text[: _MAX_TEXT - len(self._text)]
+            room = _MAX_TEXT - len(self._text)
+            self.is_cut = len(update.content.text) > room or (self.is_cut and not room)
+            self._text += update.content.text[:room]
         elif isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
             self._is_interrupted |= isinstance(update, schema.ToolCallStart)
             # Some agents put a tool's output into the title of its last update.

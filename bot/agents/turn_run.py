@@ -174,6 +174,8 @@ class TaskRun(TurnRun):
                 ]
             )
             answer = await super()._talk(conversation, f"{_CHILDREN_ENDED}\n{results}")
+        if launch.pipes and self._transcript.is_cut:
+            raise AgentFailure("The agent's answer is over the limit of 1 MiB, so no later step can be given it whole.")
         exact = self._transcript.exact if answer else None
         self._piped = await self._as_json(conversation) if launch.pipes == "json" else exact
         return f"{answer}\n\n{_NO_HISTORY}" if answer and conversation.has_lost_history and not launch.pipes else answer

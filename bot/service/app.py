@@ -13,7 +13,6 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from adapters.contract import Adapter
 from adapters.registry import PLATFORMS
-from bot.agents.loader import AgentLoader
 from bot.chat.claim import Claim
 from bot.chat.dispatcher import Dispatcher
 from bot.delivery.heartbeat import Heartbeat
@@ -23,6 +22,7 @@ from bot.errors import CommandError, SettingsError
 from bot.loops import keep_running, run_logged, stop, wait_for
 from bot.operations import revocation, views
 from bot.service.accounts import CONSOLE_KEY, Accounts
+from bot.service.agent_loader import AgentLoader
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
 from bot.service.launcher import Launcher
 from bot.service.leadership import SCHEDULER, Leadership

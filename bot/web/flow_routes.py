@@ -6,7 +6,6 @@ from fastapi import Path, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import flow_reports, views
-from bot.operations.access import Access
 from bot.operations.cancel import cancel
 from bot.operations.task_reports import Body, Caller
 from bot.web import responses
@@ -78,7 +77,7 @@ async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body:
 
 @router.post("/{lookup}/cancel", responses=answering(responses.Flow))
 async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Response:
-    cancellation = await ledger.write(cancel, Access(caller.description, caller.scope), lookup, lookups.find)
+    cancellation = await ledger.write(cancel, caller.access, lookup, lookups.find)
     return await _answer(ledger, caller, cancellation.subject)
 
 

@@ -11,7 +11,9 @@ from ledger.errors import Invalid
 from taskbell_client.masking import MASK, secret_values
 from taskbell_client.secret_names import SecretKind, kind_of
 
-MAX_VALUE = 100_000  # The kernel takes no variable over 128 KiB.
+_MAX_CHARACTERS = 100_000
+_MAX_BYTES = 128 * 1024  # The kernel's limit on a variable, with its name, an = and a NUL.
+VALUE_LIMIT = "100,000 characters or 128 KiB"
 MAX_TOTAL = 1024 * 1024
 _PART = re.compile(r"\$\$|\$\{(\w+)(?:(:?)-([^{}]*))?\}")
 
@@ -41,14 +43,23 @@ def expanded(
     result, total = dict(variables), 0
     for name, template in templates:
         try:
-            value = _filled(name, template, result, min(MAX_VALUE, MAX_TOTAL - total))
+            value = _filled(name, template, result, MAX_TOTAL - total)
         except Invalid:
             if strict:
                 raise
             result.pop(name, None)
         else:
-            result[name], total = value, total + len(value)
+            result[name], total = value, total + _size(value)
     return result
+
+
+def fits(name: str, value: str) -> bool:
+    """Whether a command can be given this variable."""
+    return len(value) <= _MAX_CHARACTERS and _size(f"{name}={value}") < _MAX_BYTES
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 def _filled(name: str, template: str, variables: Mapping[str, str], room: int) -> str:
@@ -60,10 +71,11 @@ def _filled(name: str, template: str, variables: Mapping[str, str], room: int) -
                 f"In `env`, {name} uses the variable {used}, which is not set. "
                 "A flow's commands get the service's environment, and not your shell's."
             )
-        value = variables.get(used, default) if used else "$"
-        pieces += [template[position : found.start()], default if colon and not value else value]
+        given = variables.get(used, default) if used else "$"
+        pieces += [template[position : found.start()], default if colon and not given else given]
         position = found.end()
     pieces.append(template[position:])
-    if sum(map(len, pieces)) > room:
-        raise Invalid(f"In `env`, {name} is too long. The limits are 100,000 characters a value, and 1 MiB in all.")
-    return "".join(pieces)
+    # Measured before it is joined, since a template may repeat a long variable many times.
+    if sum(map(len, pieces)) > _MAX_CHARACTERS or not fits(name, value := "".join(pieces)) or _size(value) > room:
+        raise Invalid(f"In `env`, {name} is too long. The limits are {VALUE_LIMIT} a value, and 1 MiB in all.")
+    return value

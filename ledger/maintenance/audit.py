@@ -131,6 +131,7 @@ CODES = tuple(dict.fromkeys(check.code for check in _CHECKS))
 
 @dataclass(frozen=True)
 class Finding:
+    of: Of
     severity: Severity
     code: str
     detail: str
@@ -139,9 +140,8 @@ class Finding:
     subject: Task | Flow
 
     def to_json(self, people: People) -> dict[str, Any]:
-        is_task = isinstance(self.subject, Task)
         return {
-            "kind": Of.TASK if is_task else Of.FLOW,
+            "kind": self.of,
             "severity": self.severity,
             "code": self.code,
             "detail": self.detail,
@@ -149,7 +149,7 @@ class Finding:
             "ageMs": self.age,
             "status": self.subject.status,
             "token": self.subject.ref,
-            "task" if is_task else "flow": self.subject.to_json(people),
+            self.subject.noun: self.subject.to_json(people),
         }
 
 
@@ -214,17 +214,14 @@ async def findings(
             WHERE {check.condition} ORDER BY active_at"""
         for row in await tx.rows(oldest + (" LIMIT :limit" if limit else ""), limit=limit, **limits):
             subject = tasks.from_row(tx, row) if check.of is Of.TASK else flows.from_row(tx, row)
-            found.append(
-                Finding(
-                    check.severity, check.code, check.detail, _fix(check, subject), tx.now - row["active_at"], subject
-                )
-            )
+            fix, age = _fix(check, subject), tx.now - row["active_at"]
+            found.append(Finding(check.of, check.severity, check.code, check.detail, fix, age, subject))
     return sorted(found, key=lambda finding: (finding.severity is not Severity.ERROR, -finding.age))[:limit]
 
 
 def _fix(check: _Check, subject: Task | Flow) -> str:
-    if isinstance(subject, Task) and subject.imported and check.fix in (_CANCEL, _REDELIVER):
+    if subject.imported and check.fix in (_CANCEL, _REDELIVER):
         return _SWEEP
     if subject.can_be_retried and check.code in ("lost", "stale_blocked") and check.fix != _SWEEP:
-        return f"taskbell tasks {'' if isinstance(subject, Task) else 'flow '}retry {subject.ref}"
+        return f"taskbell tasks {'' if check.of is Of.TASK else 'flow '}retry {subject.ref}"
     return check.fix.format(ref=subject.ref)

@@ -10,7 +10,7 @@ from ledger.delivery import inbound, outbox, system_events
 from ledger.delivery.messages import UNSENT
 from ledger.flows.records import LIVE
 from ledger.maintenance import flow_sweep
-from ledger.tasks import leases
+from ledger.tasks import files, leases
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED
 from ledger.transaction import Tx
@@ -74,7 +74,7 @@ async def sweep(ledger: Ledger) -> Swept:
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
     await file_transfers.clear_abandoned(ledger)
-    pruned = await in_batches(ledger, _prune_tasks, _PRUNED_AT_ONCE)
+    pruned = await _prune_tasks(ledger)
     flows_pruned = await in_batches(ledger, flow_sweep.prune)
     await in_batches(ledger, _prune_messages)
     await ledger.write(_prune_rest)
@@ -88,12 +88,12 @@ async def settle_deliveries(tx: Tx) -> None:
     await system_events.fail_overdue(tx)
 
 
-async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]], size: int = _BATCH) -> int:
+async def in_batches(ledger: Ledger, operation: Callable[[Tx], Awaitable[int]]) -> int:
     total = 0
     while True:
         done = await ledger.write(operation)
         total += done
-        if done < size:
+        if done < _BATCH:
             return total
         # Small checkpoints hold up the next writer for less time than a large one.
         await ledger.checkpoint(truncate=False)
@@ -104,9 +104,24 @@ async def _stamp_cleanup(tx: Tx) -> int:
     return len(await tx.rows(f"UPDATE task_runs SET cleanup_after = {_stamp(tx)} WHERE seq IN ({batch}) RETURNING 1"))
 
 
-async def _prune_tasks(tx: Tx) -> int:
-    batch = f"SELECT seq FROM task_runs WHERE cleanup_after <= :now AND {_UNNEEDED} LIMIT {_PRUNED_AT_ONCE}"
-    flow_ids = await tx.column(f"DELETE FROM task_runs WHERE seq IN ({batch}) RETURNING parent_flow_id", **_limits(tx))
+async def _prune_tasks(ledger: Ledger) -> int:
+    total = 0
+    while True:
+        pruned = await ledger.write(_prune_some_tasks)
+        total += pruned or 0
+        if pruned is not None and pruned < _PRUNED_AT_ONCE:
+            return total
+        await ledger.checkpoint(truncate=False)
+
+
+async def _prune_some_tasks(tx: Tx) -> int | None:
+    """Remove a batch of expired tasks, and count them. None while their files are too large to free in one write."""
+    expired = f"SELECT task_id FROM task_runs WHERE cleanup_after <= :now AND {_UNNEEDED} LIMIT {_PRUNED_AT_ONCE}"
+    if not (task_ids := await tx.column(expired, **_limits(tx))):
+        return 0
+    if await files.shrink(tx, task_ids):
+        return None
+    flow_ids = await tx.column("DELETE FROM task_runs WHERE task_id IN :ids RETURNING parent_flow_id", ids=task_ids)
     await flow_sweep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
     return len(flow_ids)
 

@@ -103,6 +103,27 @@ async def discard(tx: Tx, hidden: StoredFile) -> bool:
     return len(gone) == CHUNKS_PER_COMMIT
 
 
+async def shrink(tx: Tx, task_ids: list[str]) -> bool:
+    """Remove a few chunks of these tasks' largest file. Return False instead if one write can free them all."""
+    rows = await tx.rows("SELECT * FROM task_files WHERE task_id IN :ids ORDER BY size DESC, id", ids=task_ids)
+    if sum(row["size"] for row in rows) <= CHUNKS_PER_COMMIT * CHUNK_BYTES:
+        return False
+    largest = replace(_from_row(rows[0]), name=_hidden_name())
+    await tx.update("task_files", {"id": largest.id}, name=largest.name, hidden_at=tx.now)
+    await discard(tx, largest)
+    return True
+
+
+async def abandon_all_but_log(tx: Tx, task_id: str) -> None:
+    """Hide a task's attachments and piped output. The next sweep removes them, a few chunks at a time."""
+    await tx.run(
+        "UPDATE task_files SET name = :prefix || id, hidden_at = 0 WHERE task_id = :id AND name <> :log",
+        prefix=_hidden_name(),
+        id=task_id,
+        log=LOG,
+    )
+
+
 async def take_abandoned(tx: Tx) -> list[StoredFile]:
     """Claim the hidden files that a crash left. Each is renamed, so that a writer that only froze cannot publish it."""
     rows = await tx.rows(

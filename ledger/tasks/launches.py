@@ -2,7 +2,7 @@
 
 import random
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from ledger.timing import SECOND
 from taskbell_client.backoff import backoff
@@ -51,7 +51,6 @@ class Prompt(_Options):
     text: str
     schema: Any = None
     also_in: list[str] = field(default_factory=list)  # The chats around its origin, which an `allow` may name.
-    command: ClassVar[tuple[()]] = ()
 
 
 Launch = Command | Prompt  # Stored with its secrets, and so never shown.

@@ -19,7 +19,7 @@ from ledger import approvals
 from ledger.addresses import Origin
 from ledger.agents import sessions, turns
 from ledger.errors import Unavailable
-from ledger.tasks import creation
+from ledger.tasks import creation, files
 from ledger.tasks.creation import NewTask
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, Runtime
@@ -217,3 +217,16 @@ async def test_a_pattern_that_never_ends_is_given_up_while_the_loop_goes_on():
 async def test_a_schema_that_cannot_be_used_is_named_as_the_cause(schema, cause):
     with pytest.raises(ValueError, match=cause):
         await answers.as_json('"a"', schema)
+
+
+@pytest.mark.parametrize(("extra", "status"), [("", "succeeded"), ("x", "failed")])
+async def test_a_step_fails_if_the_answer_that_it_pipes_on_was_cut(harness, extra, status):
+    async with harness() as agent:
+        (agent.folder / "chat.json").write_text(json.dumps([["say", "x" * 1024**2 + extra]]))
+        launch, pool = prompts.work_of(agent.settings, "main", "go")
+        work = replace(launch, pipes="text"), pool
+        task = await agent.ledger.write(creation.create, NewTask("step", Requester(origin=ME), launch=work))
+        await agent.runner.begin_what_is_ready()
+        await until(agent.ledger.notices, 60)
+    task, piped = await agent.ledger.fresh(task), await agent.ledger.read(files.piped, task.task_id)
+    assert (task.status, "limit of 1 MiB" in (task.error or ""), piped is None) == (status, bool(extra), bool(extra))

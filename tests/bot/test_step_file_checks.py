@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -143,3 +144,17 @@ def test_one_step_past_a_limit_is_refused(read, file, step, message):
 def test_too_much_typed_in_chat_is_refused(typed, message):
     with pytest.raises(Invalid, match=message):
         arguments.from_chat(typed)
+
+
+def test_a_variable_is_limited_in_bytes_as_the_kernel_limits_it(read):
+    def with_value(value):
+        return read(f"{{env: {{A: {value}}}, steps: [{{id: a, run: x}}]}}")
+
+    longest = "é" * 65_534 + "x"
+    subprocess.run(["/bin/sh", "-c", ":"], env=variables_of(with_value(longest)), check=True)
+    with pytest.raises(Invalid, match="128 KiB"):
+        with_value(longest + "x")
+    with pytest.raises(Invalid, match="128 KiB"):
+        environment.expanded([["A", "${HALF}${HALF}"]], {"HALF": "é" * 35_000})
+    with pytest.raises(Invalid, match="1 MiB in all"):
+        environment.expanded([[f"A{n}", "é" * 60_000] for n in range(9)], {})

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from bot.operations import flow_reports, task_reports
-from bot.operations.access import Access
 from bot.operations.cancel import cancel
 from bot.operations.task_reports import Advance, Caller, Create, Finish
 from ledger.errors import TooLarge
@@ -72,7 +71,7 @@ async def test_pruning_gives_back_every_byte(ledger, reporter):
         await upload(ledger, reporter, task_id, "a", size)
         await ledger.write(task_reports.advance, reporter, task_id, Advance(text="t" * size, output="o" * size))
     await ledger.write(task_reports.finish, reporter, task_id, Finish(status="succeeded", summary="s" * 7000))
-    await ledger.write(cancel, Access(reporter.description, reporter.scope), flow.flow_id, lookup.find)
+    await ledger.write(cancel, reporter.access, flow.flow_id, lookup.find)
     assert await ledger.read(quotas.used, reporter.creator) > 18_000
     ledger.skip(60 * DAY)
     await sweep.sweep(ledger)

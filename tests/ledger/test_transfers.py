@@ -10,8 +10,12 @@ import pytest
 from ledger import file_transfers
 from ledger.errors import NotFound, TooLarge, Unavailable
 from ledger.maintenance import sweep
-from ledger.tasks import files
+from ledger.tasks import attempts, files
 from ledger.tasks.files import CHUNK_BYTES, CHUNKS_PER_COMMIT
+from ledger.tasks.launches import Command, Retry
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import NotifyPolicy, Status
+from ledger.timing import DAY
 
 DATA = random.Random(1).randbytes((2 * CHUNKS_PER_COMMIT + 1) * CHUNK_BYTES + 7)
 
@@ -114,3 +118,35 @@ async def test_uploads_at_once_keep_to_the_limit_on_attachments(ledger):
     outcomes = await asyncio.gather(*stored, return_exceptions=True)
     assert [type(outcome) for outcome in outcomes if isinstance(outcome, Exception)] == [TooLarge]
     assert await ledger.read(lambda tx: tx.value("SELECT count(*) FROM task_files")) == files.MAX_FILES
+
+
+async def test_pruning_frees_a_few_chunks_a_commit_and_shows_no_part_of_a_file(ledger, monkeypatch):
+    expired = [await ledger.ended(notify_policy=NotifyPolicy.SILENT) for _ in range(6)]
+    for task, data in zip(expired, [DATA, *[DATA[:CHUNK_BYTES]] * 5], strict=True):
+        await store(ledger, task, data)
+    await store(ledger, kept := await ledger.new(timeout=30 * DAY), b"kept")
+    ledger.skip(8 * DAY)
+    counts = [await stored_chunks(ledger)]
+
+    async def look():
+        counts.append(await stored_chunks(ledger))
+        if await ledger.read(files.of, expired[0].task_id):
+            assert await fetch(ledger, expired[0]) == DATA
+
+    after_each_write(ledger, monkeypatch, look)
+    assert (await sweep.sweep(ledger)).pruned == 6
+    assert max(earlier - later for earlier, later in pairwise(counts)) == CHUNKS_PER_COMMIT
+    assert (counts[-1], await fetch(ledger, kept)) == (1, b"kept")
+
+
+async def test_a_failed_attempts_files_are_hidden_at_once_and_freed_by_the_sweep(ledger):
+    task = await ledger.new(launch=(Command(["x"], retry=Retry(2)), attempts.Pool("pool")))
+    await ledger.write(attempts.claim, task.task_id, 1, "host")
+    await store(ledger, task, DATA)
+    await store(ledger, task, b"said", files.LOG)
+    before = await stored_chunks(ledger)
+    await ledger.change(attempts.attempt_ended, task, 1, Outcome(Status.FAILED, error="It broke."))
+    assert [file.name for file in await ledger.read(files.of, task.task_id)] == [files.LOG]
+    assert await stored_chunks(ledger) == before
+    await sweep.sweep(ledger)
+    assert await stored_chunks(ledger) == 1

@@ -276,10 +276,8 @@ class _Reader:
             if not re.fullmatch(env.NAME, name):
                 raise StepFileError(value.line, f"{name!r} is not the name of an environment variable.")
             text = "" if value.value is None else self._without_references(value, name)
-            if len(text) > environment.MAX_VALUE:
-                raise StepFileError(
-                    value.line, f"{name} is longer than the limit of {environment.MAX_VALUE:,} characters."
-                )
+            if not environment.fits(name, text):
+                raise StepFileError(value.line, f"{name} is longer than the limit of {environment.VALUE_LIMIT}.")
             templates.append([name, env.template_of(text, value.line, self._values)])
         return templates
 

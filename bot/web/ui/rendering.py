@@ -10,14 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bot.presentation import flow_cards, phrases
 from bot.web.ui.links import link
 from ledger.delivery import results
-from ledger.tasks.records import Task
 from ledger.tasks.subject import Subject
 from ledger.text import clip, plural
 from ledger.timing import SECOND, spell_duration
 
 
 def page_of(subject: Subject) -> str:
-    return link("tasks" if isinstance(subject, Task) else "flows", subject.ref)
+    return link(f"{subject.noun}s", subject.ref)
 
 
 _templates = Environment(
