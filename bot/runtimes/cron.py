@@ -60,8 +60,8 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
         case PayloadKind.SYSTEM_EVENT:
             return None
     if isinstance(work, Plan):
-        return replace(work, timeout=payload.timeout or work.timeout, node=payload.node)
-    return replace(work[0], timeout=payload.timeout or work[0].timeout, node=payload.node), work[1]
+        return replace(work, timeout=payload.timeout or work.timeout, node=payload.node or work.node)
+    return replace(work[0], timeout=payload.timeout or work[0].timeout, node=payload.node or work[0].node), work[1]
 
 
 async def prepare(settings: SettingsProvider, job: CronJob) -> PreparedRun:
