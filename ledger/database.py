@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ledger import features
-from ledger.directory import People
 from ledger.errors import Unavailable
 from ledger.people import identities
 from ledger.store import base
-from ledger.store.base import Query, Store
+from ledger.store.base import Operation, Store
+from ledger.store.batch import Batch
 from ledger.store.sqlite import SqliteStore
 from ledger.timing import system_clock
 from ledger.transaction import Rules, Tx
@@ -53,27 +53,39 @@ class Ledger:
         )
 
     async def read(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
-        """Never waits for a writer. Each statement sees the latest commit."""
+        """Run an operation on one snapshot of the ledger. It never waits for a writer."""
         await self._identify_people(register=False)
-        return await operation(self._tx(self.store.read), *args, **kw)
+        return await self._read(lambda tx: operation(tx, *args, **kw), snapshot=True)
+
+    async def peek(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
+        """As `read`, but each statement sees the latest commit. On PostgreSQL that saves two round trips."""
+        await self._identify_people(register=False)
+        return await self._read(lambda tx: operation(tx, *args, **kw), snapshot=False)
 
     async def write(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
-        """All or nothing, alone among writers, and on disk when it returns. The operation awaits only `tx`."""
-        await self._register_people()
-        return await self.store.write(lambda query: operation(self._tx(query), *args, **kw))
+        """All or nothing, alone among writers, and on disk when it returns.
+
+        The operation awaits only `tx`, and changes nothing else: after a rollback it may be run again.
+        """
+        if self._settings() is not self._all_stored_for:
+            await self._register_people()
+        result: T = _only(await self.store.write([self._bound(operation, args, kw)]))
+        return result
 
     async def write_first(
         self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs
     ) -> T:
         """A write that a person is waiting for. It goes ahead of those that have not begun."""
         await self._register_people()
-        return await self.store.write(lambda query: operation(self._tx(query), *args, **kw), urgent=True)
+        result: T = _only(await self.store.write([self._bound(operation, args, kw)], urgent=True))
+        return result
 
     async def write_together(self, writes: Sequence[Write]) -> list[Any]:
-        """Make several writes in order. Returns each one's result or exception."""
-        return await asyncio.gather(
-            *(self.write(operation, *args) for operation, args in writes), return_exceptions=True
-        )
+        """Make several writes in order, in one commit. Returns each one's result or exception."""
+        if not writes:
+            return []
+        await self._register_people()
+        return await self.store.write([self._bound(operation, args, {}) for operation, args in writes])
 
     def changes(self) -> AsyncGenerator[None]:
         """Yield soon after each commit, by this process or another."""
@@ -107,27 +119,40 @@ class Ledger:
     async def _identify_people(self, *, register: bool) -> None:
         """Look up the people's ids once for each version of the settings. A write first stores those of newcomers."""
         while (settings := self._settings()) is not self._all_stored_for:
-            people, are_stored = await identities.identify(self._tx(self.store.read), settings.people)
+            people, are_stored = await self._read(partial(identities.identify, people=settings.people), snapshot=False)
             if register and not are_stored:
-                people, are_stored = await self.store.write(
-                    partial(self._store_newcomers, settings.people), urgent=True
-                )
+                storing = self._bound(identities.identify, (settings.people,), {"register": True})
+                people, are_stored = _only(await self.store.write([storing], urgent=True))
             if settings is self._settings() and settings is not self._all_stored_for:
                 self._identified = replace(settings, people=people)
                 self._all_stored_for = settings if are_stored else None
                 return
 
-    async def _store_newcomers(self, people: People, query: Query) -> tuple[People, bool]:
-        return await identities.identify(self._tx(query), people, register=True)
+    async def _read(self, operation: Callable[[Tx], Awaitable[T]], *, snapshot: bool) -> T:
+        async with self.store.reading(snapshot=snapshot) as connection:
+            batch = Batch(connection)
+            result = await operation(Tx(batch, self.clock(), self.rules()))
+            await batch.flush()  # So that a read which tried to write is refused.
+            return result
 
-    def _tx(self, query: Query) -> Tx:
-        return Tx(query, self.clock(), self.rules())
+    def _bound(self, operation: Callable[..., Awaitable[Any]], args: Sequence[Any], kw: dict[str, Any]) -> Operation:
+        expects = getattr(operation, "expects", None)
+        return Operation(
+            lambda batch: operation(Tx(batch, self.clock(), self.rules()), *args, **kw),
+            expects(*args, **kw) if expects else (),
+        )
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _only(outcomes: list[Any]) -> Any:
+    if isinstance(outcomes[0], Exception):
+        raise outcomes[0]
+    return outcomes[0]
 
 
 def _store(database: Path | str) -> Store:

@@ -1,15 +1,18 @@
 """What every operation is given: the database, the time, and who is known."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ledger.directory import People
 from ledger.limits import Limits
 from ledger.scrubbing import Scrubber
-from ledger.store.base import Query, Row
+from ledger.store.batch import Batch, Row
 from ledger.timing import Timing
+
+T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROWS_PER_INSERT = 20  # SQLite looks up named parameters one by one, so more is slower.
 
@@ -25,11 +28,38 @@ class Rules:
     node: str = ""  # Which machine and state folder this is. Empty on SQLite, where there is only one.
 
 
+def expects(keys: Callable[..., Iterable[tuple[str, Any]]]) -> Callable[[Function], Function]:
+    """Declare the keys that a write will `fetch` by, so that the writes of one commit read their rows together.
+
+    `keys` gets the operation's arguments after `tx`, and gives each key with its kind. It affects only speed.
+    """
+
+    def declare(operation: Function) -> Function:
+        vars(operation)["expects"] = keys
+        return operation
+
+    return declare
+
+
+@dataclass(frozen=True, eq=False)
+class KeyedRead(Generic[T]):
+    """A way to find at most one row of a table by a key. See `Tx.fetch`."""
+
+    table: str
+    column: str
+    kind: str  # Of the keys, as `expects` names it.
+    decode: Callable[["Tx", Row], T]
+    selected: str = "*"
+    condition: str = "TRUE"  # It may use `:among`.
+
+
 class Tx:
     """SQL takes `:name` parameters, and `IN :name` takes a list. `:now` is always there."""
 
-    def __init__(self, query: Query, now: int, rules: Rules) -> None:
-        self._query = query
+    __slots__ = ("batch", "limits", "node", "now", "people", "scrub", "timing")
+
+    def __init__(self, batch: Batch, now: int, rules: Rules) -> None:
+        self.batch = batch
         self.now = now
         self.people = rules.people
         self.timing = rules.timing
@@ -38,7 +68,23 @@ class Tx:
         self.node = rules.node
 
     async def rows(self, sql: str, /, **params: Any) -> list[Row]:
-        return await self._query(sql, {"now": self.now, **params})
+        return await self.batch.rows(sql, {"now": self.now, **params})
+
+    async def fetch(self, read: KeyedRead[T], key: str, among: str | None = None) -> T | None:
+        """Find a row in the batch's cache. A miss also reads the rows that the batch's other writes expect."""
+        owner = read, among
+        cache: dict[str, T | None] = self.batch.cache(read.table, owner)
+        if key not in cache:
+            keys = self.batch.keys_to_read(read.table, owner, read.kind, key)
+            test = f"{read.column} {'IN :keys' if len(keys) > 1 else '= :key'}"
+            sql = f"SELECT {read.selected} FROM {read.table} WHERE {test} AND {read.condition}"
+            rows = await self.batch.rows_to_cache(read.table, sql, {"key": key, "keys": keys, "among": among})
+            cache |= dict.fromkeys(keys) | {row[read.column]: read.decode(self, row) for row in rows}
+        return cache[key]
+
+    def remember(self, read: KeyedRead[T], key: str, value: T, among: str | None = None) -> None:
+        """Make `fetch` give a row that is waiting to be written."""
+        self.batch.cache(read.table, (read, among))[key] = value
 
     async def run(self, sql: str, /, **params: Any) -> None:
         await self.rows(sql, **params)
@@ -57,8 +103,8 @@ class Tx:
         return row
 
     async def add(self, table: str, /, **values: Any) -> None:
-        """Insert, at half the cost of getting the row back."""
-        await self.rows(_insert(table, *values), **values)
+        """Insert a row that need not be read back. It is sent later, with the batch's others."""
+        self.batch.add(table, values)
 
     async def insert_new(self, table: str, /, **values: Any) -> Row | None:
         """Insert, unless a unique key is taken."""

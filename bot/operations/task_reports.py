@@ -23,6 +23,7 @@ from ledger.flows.records import Flow, SyncMode
 from ledger.people import quotas, tokens
 from ledger.people.tokens import ReporterToken
 from ledger.tasks import creation, files, leases, lookup, transitions
+from ledger.tasks import records as tasks
 from ledger.tasks.creation import Lease, NewTask
 from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Scope
 from ledger.tasks.outcomes import Outcome
@@ -31,7 +32,7 @@ from ledger.tasks.records import OPERATOR, NotifyPolicy, Runtime, Status, Task
 from ledger.tasks.transitions import Progress
 from ledger.text import clip, clip_start
 from ledger.timing import SECOND
-from ledger.transaction import Tx
+from ledger.transaction import Tx, expects
 
 _OUTPUT_WIDTH = 8000
 _RENEW_AFTER = 10 * SECOND
@@ -149,6 +150,15 @@ class Finish(Dated):
     attempt: SkipJsonSchema[int | None] = None  # Only from the service's own supervisors.
 
 
+def _keys_of_new(caller: Caller, body: Create, key: str | None) -> list[tuple[str, str]]:
+    return tasks.expect_new() + ([(tasks.IDEMPOTENCY_KEY, key)] if key else [])
+
+
+def _keys_of_named(caller: Caller, name: str, body: Body | None = None) -> list[tuple[str, str]]:
+    return [(tasks.TASK_ID, name)] if name.isalnum() else []
+
+
+@expects(_keys_of_new)
 async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple[Task, bool]:
     """Return the task, and whether this call made it. A repeat still reports its `status`."""
     if body.status.is_active and (body.summary or body.error or body.duration_ms):
@@ -213,10 +223,12 @@ async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) ->
     )
 
 
+@expects(_keys_of_named)
 async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
     return await transitions.start(tx, await _held(tx, caller, name), tx.now - body.age_ms, body.pid)
 
 
+@expects(_keys_of_named)
 async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
     task = await _held(tx, caller, name)
     is_back = task.status is Status.LOST and task.last_report is None and body.lease_seconds != 0
@@ -263,6 +275,7 @@ async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) ->
             )
 
 
+@expects(_keys_of_named)
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
     return await _finish(tx, caller, await _held(tx, caller, name), outcome, tx.now - body.age_ms, body.attempt)
@@ -278,6 +291,7 @@ async def _finish(tx: Tx, caller: Caller, task: Task, outcome: Outcome, at: int,
     return await transitions.finish(tx, task, outcome, at)
 
 
+@expects(_keys_of_named)
 async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
     return (await cancelling.cancel(tx, caller.access, name, lookup.find)).subject
 

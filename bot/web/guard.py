@@ -148,7 +148,7 @@ class Guard:
             return None
         if secrets.compare_digest(secret.strip(), self._operator_token):
             return _OPERATOR
-        token = await self._ledger.read(tokens.identify, secret.strip().decode("latin-1"))
+        token = await self._ledger.peek(tokens.identify, secret.strip().decode("latin-1"))
         return Caller(token) if token else None
 
     async def _pass_on_json(self, scope: Scope, text: bytes, receive: Receive, send: Send) -> None:

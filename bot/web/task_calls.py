@@ -111,7 +111,7 @@ async def answer_one(ledger: Ledger, caller: Caller, target: Target, body: dict[
     operation, arguments = _write_for(caller, target, body, key)
     # A runner asks each second whether it should stop, which need not cost a commit.
     is_poll = target.action == "progress" and body.keys() <= {"ageMs"}
-    if is_poll and target.lookup and (task := await ledger.read(task_reports.with_fresh_lease, caller, target.lookup)):
+    if is_poll and target.lookup and (task := await ledger.peek(task_reports.with_fresh_lease, caller, target.lookup)):
         return _answer(ledger, target, task)
     return _answer(ledger, target, await ledger.write(operation, *arguments))
 

@@ -10,9 +10,11 @@ from ledger.delivery import messages, routing
 from ledger.delivery.clock_jumps import LONGEST_BACKOFF
 from ledger.delivery.messages import UNSENT, Message
 from ledger.tasks.creation import NewTask
-from ledger.tasks.records import NotifyPolicy, Task
+from ledger.tasks.records import TASK_ID, NotifyPolicy, Task
 from ledger.tasks.subject import Subject
-from ledger.transaction import Tx
+from ledger.transaction import KeyedRead, Tx
+
+_HAS_CARD = KeyedRead("task_delivery_state", "ref", TASK_ID, lambda *_: True, selected="ref")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ async def mark_outdated(tx: Tx, subject: Subject) -> None:
     wanted = subject.notify_policy is NotifyPolicy.STATE_CHANGES and subject.is_live
     if subject.imported or (subject.is_live and not wanted):
         return
-    has_card = await touch(tx, subject.ref)
+    has_card = await tx.fetch(_HAS_CARD, subject.ref) and await touch(tx, subject.ref)
     if (
         wanted
         and not has_card

@@ -2,7 +2,17 @@
 
 from ledger.addresses import Address
 from ledger.directory import session_person
-from ledger.transaction import Tx
+from ledger.store.batch import Row
+from ledger.transaction import KeyedRead, Tx
+
+
+def _route_in(_: Tx, row: Row) -> Address | None:
+    if not row["last_channel"]:
+        return None
+    return Address(row["last_channel"], row["last_to"], row["last_account_id"], row["last_thread_id"])
+
+
+_ROUTE = KeyedRead("sessions", "session_key", "session key", _route_in)
 
 
 async def set_last_route(tx: Tx, place: Address) -> None:
@@ -20,11 +30,9 @@ async def set_last_route(tx: Tx, place: Address) -> None:
 
 async def last_route(tx: Tx, session_key: str) -> Address | None:
     """Until a person has spoken, the first of their ids is their route."""
-    row = await tx.row("SELECT * FROM sessions WHERE session_key = :key", key=session_key)
-    if row and row["last_channel"]:
-        route = Address(row["last_channel"], row["last_to"], row["last_account_id"], row["last_thread_id"])
-        # The place stops being the session's as soon as its id is removed or given to someone else.
-        if tx.people.session_at(route) == session_key:
-            return route
+    route = await tx.fetch(_ROUTE, session_key)
+    # The place stops being the session's as soon as its id is removed or given to someone else.
+    if route and tx.people.session_at(route) == session_key:
+        return route
     person = tx.people.with_id(session_person(session_key))
     return person.ids[0] if person and person.ids else None

@@ -8,6 +8,7 @@ from ledger.transaction import Tx
 
 _MIB = 1024 * 1024
 _TEXT_RESERVE = 0.1
+_MOST_TEXT_IN_A_CALL = 8 * _MIB  # A body is 1 MiB at most, but masks lengthen it, and parts are stored twice.
 
 
 async def used(tx: Tx, creator: str) -> int:
@@ -16,7 +17,13 @@ async def used(tx: Tx, creator: str) -> int:
 
 
 async def has_room_for_text(tx: Tx, creator: str) -> bool:
-    return await used(tx, creator) < tx.limits.token_storage_mib * _MIB * (1 + _TEXT_RESERVE)
+    """Far from the quota, the calls of one batch share a reading, and each is taken to have stored all that it can."""
+    room = tx.batch.cache("task_files", "room for text")
+    if room.get(creator, 0) <= 0:
+        room[creator] = tx.limits.token_storage_mib * _MIB * (1 + _TEXT_RESERVE) - await used(tx, creator)
+    left: float = room[creator]
+    room[creator] = left - _MOST_TEXT_IN_A_CALL
+    return left > 0
 
 
 async def require_room_for_text(tx: Tx, creator: str) -> None:

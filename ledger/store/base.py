@@ -1,51 +1,63 @@
 """What both databases share: one writer at a time, and many writes to a commit."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 from ledger.errors import Unavailable
+from ledger.store.batch import Batch, Connection
+from ledger.store.batch import Row as Row
 
 # The newest migration. It is named here so that an up-to-date ledger opens without importing Alembic.
 REVISION = "0006"
 LOCK_WAIT_SECONDS = 5
 HELD_FOR_SECONDS = 6  # Locks that are not renewed for this long are given up.
 _WRITES_PER_COMMIT = 128
-
-T = TypeVar("T")
-
-
-class Row(Protocol):
-    def __getitem__(self, key: str | int, /) -> Any: ...
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def keys(self) -> Iterable[str]: ...
+_TURN_SECONDS = 0.0004  # How long the store may keep the event loop to itself.
 
 
-Query = Callable[[str, Mapping[str, Any]], Awaitable[list[Row]]]
-_Write = tuple[Callable[[Query], Awaitable[Any]], asyncio.Future[Any]]
+class Operation(NamedTuple):
+    run: Callable[[Batch], Awaitable[Any]]
+    expected: Iterable[tuple[str, Any]] = ()  # The kind and value of each key that it will read rows by.
+
+
+class _Request(NamedTuple):
+    operations: Sequence[Operation]
+    done: asyncio.Future[list[Any]]
+
+
+class Turns:
+    """Shares the event loop between the store's work and everything else."""
+
+    def __init__(self) -> None:
+        self._ends_at = 0.0
+
+    def is_over(self) -> bool:
+        return time.monotonic() > self._ends_at
+
+    async def wait_for_next(self) -> None:
+        await asyncio.sleep(0)
+        self._ends_at = time.monotonic() + _TURN_SECONDS
 
 
 class Store(ABC):
-    # A commit releases them all, and a rollback goes to the latest savepoint of the name.
-    _releases_savepoints = False
-
     def __init__(self) -> None:
-        self._waiting: deque[_Write] = deque()
-        self._urgent: deque[_Write] = deque()
+        self._waiting: deque[_Request] = deque()
+        self._urgent: deque[_Request] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._committed = asyncio.Event()
+        self._turns = Turns()
 
     @abstractmethod
-    async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]: ...
+    def reading(self, *, snapshot: bool) -> AbstractAsyncContextManager[Connection]:
+        """Lend a connection that cannot write. With `snapshot`, all of its statements see the same commit."""
 
     @abstractmethod
-    def _transaction(self) -> AbstractAsyncContextManager[Query]:
+    def _transaction(self) -> AbstractAsyncContextManager[Connection]:
         """Take the ledger's write lock, and commit on a clean exit."""
 
     @abstractmethod
@@ -79,57 +91,76 @@ class Store(ABC):
             await self._writer
         await self._disconnect()
 
-    async def write(self, operation: Callable[[Query], Awaitable[T]], *, urgent: bool = False) -> T:
+    def write(self, operations: Sequence[Operation], *, urgent: bool = False) -> asyncio.Future[list[Any]]:
+        """Run operations in order, in one commit. Gives each one's result or exception."""
         # Only the writer task touches the connection, so a cancelled caller cannot leave a transaction open.
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        (self._urgent if urgent else self._waiting).append((partial(_failing_if_cancelled, operation), done))
+        request = _Request(operations, asyncio.get_running_loop().create_future())
+        (self._urgent if urgent else self._waiting).append(request)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all_waiting())
-        return await done
+        return request.done
 
     async def _write_all_waiting(self) -> None:
         while queue := self._urgent or self._waiting:
-            batch = [queue.popleft() for _ in range(min(len(queue), _WRITES_PER_COMMIT))]
-            outcomes: list[Any]
+            requests: list[_Request] = []
+            size = 0
+            while queue and size < _WRITES_PER_COMMIT:
+                requests.append(queue.popleft())
+                size += len(requests[-1].operations)
             try:
-                async with self._transaction() as query:
-                    if len(batch) == 1:
-                        outcomes = [await batch[0][0](query)]
-                    else:
-                        outcomes = await self._write_each(batch, query, gives_way=queue is self._waiting)
-                self._committed.set()
+                outcomes = await self._commit(requests, is_alone=size == 1, gives_way=queue is self._waiting)
             except Exception as error:
-                outcomes = [error] * len(batch)
-            for (_, done), outcome in zip(batch, outcomes, strict=True):
-                if done.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    done.set_exception(outcome)
-                else:
-                    done.set_result(outcome)
+                if size == 1 or isinstance(error, Unavailable):
+                    outcomes = [[error] * len(request.operations) for request in requests]
+                else:  # A statement failed, and it may have carried the rows of several operations.
+                    outcomes = [[await self._commit_alone(each, done) for each in own] for own, done in requests]
+            for request, outcome in zip(requests, outcomes, strict=True):
+                if not request.done.cancelled():
+                    request.done.set_result(outcome)
 
-    async def _write_each(self, batch: list[_Write], query: Query, *, gives_way: bool) -> list[Any]:
-        """To give way to an urgent write, it moves the rest of `batch` back to the front of the queue."""
-        outcomes: list[Any] = []
-        while len(outcomes) < len(batch):
-            outcomes.append(await self._in_savepoint(batch[len(outcomes)][0], query))
-            while gives_way and self._urgent and len(batch) > len(outcomes):
-                self._waiting.appendleft(batch.pop())
+    async def _commit_alone(self, operation: Operation, done: asyncio.Future[list[Any]]) -> Any:
+        try:
+            return (await self._commit([_Request([operation], done)], is_alone=True, gives_way=False))[0][0]
+        except Exception as error:
+            return error
+
+    async def _commit(self, requests: list[_Request], *, is_alone: bool, gives_way: bool) -> list[list[Any]]:
+        """To give way to an urgent write, it moves the rest of `requests` back to the front of the queue."""
+        outcomes: list[list[Any]] = []
+        async with self._transaction() as connection:
+            batch = Batch(connection)
+            for request in requests:
+                for operation in request.operations:
+                    for kind, key in operation.expected:
+                        batch.expected[kind].append(key)
+            for request in requests:
+                outcomes.append([await self._run(operation, batch, is_alone) for operation in request.operations])
+                while gives_way and self._urgent and len(requests) > len(outcomes):
+                    self._waiting.appendleft(requests.pop())
+            await batch.flush()
+        self._committed.set()
         return outcomes
 
-    async def _in_savepoint(self, operation: Callable[[Query], Awaitable[T]], query: Query) -> T | Exception:
-        await query("SAVEPOINT one_write", {})
-        outcome: T | Exception
+    async def _run(self, operation: Operation, batch: Batch, is_alone: bool) -> Any:
+        """Return an operation's result. If it fails among others, undo it and return the exception."""
+        if not is_alone:
+            batch.begin_operation()
+            if self._turns.is_over():
+                await self._turns.wait_for_next()
         try:
-            outcome = await operation(query)
-        except Unavailable:
-            raise
+            return await operation.run(batch)
+        except asyncio.CancelledError as cancel:
+            if self._writer and self._writer.cancelling():
+                raise
+            # Others wait for the writer, so it must outlast this.
+            failure: Exception = RuntimeError("A write awaited something that was cancelled.")
+            failure.__cause__ = cancel
         except Exception as error:
-            await query("ROLLBACK TO one_write", {})
-            outcome = error
-        if self._releases_savepoints:
-            await query("RELEASE one_write", {})
-        return outcome
+            failure = error
+        if is_alone or batch.error or isinstance(failure, Unavailable):
+            raise batch.error or failure
+        await batch.undo_operation()
+        return failure
 
     async def _wait_for_commit(self, seconds: float) -> bool:
         try:
@@ -139,16 +170,6 @@ class Store(ABC):
             return False
         self._committed.clear()
         return True
-
-
-async def _failing_if_cancelled(operation: Callable[[Query], Awaitable[T]], query: Query) -> T:
-    """Run an operation. A cancellation of something that it awaits must not end the writer, which others wait for."""
-    try:
-        return await operation(query)
-    except asyncio.CancelledError as error:
-        if (writer := asyncio.current_task()) and writer.cancelling():
-            raise
-        raise RuntimeError("A write awaited something that was cancelled.") from error
 
 
 def needs_migration(stored: str | None) -> bool:

@@ -5,18 +5,18 @@ both stores, and none has to lock rows in the right order.
 """
 
 import asyncio
-import re
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Collection, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import asyncpg
 
 from ledger.errors import Unavailable
-from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, REVISION, Query, Row, Store, needs_migration
+from ledger.store.base import HELD_FOR_SECONDS, LOCK_WAIT_SECONDS, REVISION, Store, needs_migration
 from ledger.store.postgres_connection import APPLICATION, connect, explained, refuse_shared_sessions
+from ledger.store.postgres_statements import PostgresConnection
 from ledger.store.postgres_watchdog import Watchdog
 from ledger.timing import SECOND, spell_duration, system_clock
 
@@ -27,11 +27,16 @@ _CLOSE_SECONDS = 1
 _CLOCK_TOLERANCE = 10 * SECOND
 _DUTY_LOCKS = int.from_bytes(b"duty")
 _STORED_REVISION = "SELECT version_num FROM alembic_version"
-# The idle timeout frees the write lock of a process that froze while it held it.
+# This frees the locks of a process that froze while it held them.
+_IDLE_TIMEOUT = f"SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s'"
+_BEGIN_SNAPSHOT = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_IDLE_TIMEOUT}"
+# A write finds its rows by index. A plan that was cached while a table was small would go on scanning it as it grew.
 _BEGIN = f"""
     BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
     SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';
-    SET LOCAL idle_in_transaction_session_timeout = '{2 * LOCK_WAIT_SECONDS}s';
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL jit = off;
+    {_IDLE_TIMEOUT};
     SELECT pg_advisory_xact_lock({WRITE_LOCK});
     SELECT FROM alembic_version WHERE version_num > '{REVISION}'
 """
@@ -50,28 +55,38 @@ class PostgresStore(Store):
         self._url = url
         self._pool: asyncpg.Pool | None = None
         self._connecting = asyncio.Lock()
-        self._silence = Watchdog(self._connect)
+        self._watchdog = Watchdog(self._connect)
         self._holder: asyncpg.Connection | None = None
         self._held: set[str] = set()
         self._clock_was_right_at = 0
         self._write_trouble: str | None = None  # While there is any, this node gives up its locks to the others.
 
-    async def read(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
+    @asynccontextmanager
+    async def reading(self, *, snapshot: bool) -> AsyncIterator[PostgresConnection]:
         async with _borrowed(await self._connected()) as connection:
-            return await self._query(connection, sql, params)
+            try:
+                if snapshot:
+                    await self._execute(connection, _BEGIN_SNAPSHOT)
+                yield PostgresConnection(connection, self._watchdog)
+            finally:
+                if snapshot:
+                    await self._roll_back(connection)
+
+    async def _roll_back(self, connection: asyncpg.Connection) -> None:
+        with suppress(Unavailable), explained():  # The connection is gone, and an earlier error says why.
+            await self._execute(connection, "ROLLBACK")
 
     @asynccontextmanager
-    async def _transaction(self) -> AsyncIterator[Query]:
+    async def _transaction(self) -> AsyncIterator[PostgresConnection]:
         async with _borrowed(await self._connected()) as connection:
             await self._check_clock(connection)
             is_newer = await self._begin(connection) != "SELECT 0"
             try:
                 if is_newer:
                     await self._refuse_newer(connection)
-                yield partial(self._query, connection)
+                yield PostgresConnection(connection, self._watchdog)
             except Exception:
-                with suppress(Unavailable), explained():  # The connection is gone, and the first error says why.
-                    await self._execute(connection, "ROLLBACK")
+                await self._roll_back(connection)
                 raise
             try:
                 with explained():
@@ -84,7 +99,7 @@ class PostgresStore(Store):
         before = system_clock()
         if abs(before - self._clock_was_right_at) < SECOND and not self._write_trouble:
             return
-        ((theirs,),) = await self._query(connection, "SELECT (extract(epoch FROM now()) * 1000)::bigint", {})
+        theirs = await self._value(connection, "SELECT (extract(epoch FROM now()) * 1000)::bigint")
         ahead, behind = before - theirs, theirs - system_clock()  # A slow answer counts as neither.
         if (error := max(ahead, behind)) > _CLOCK_TOLERANCE:
             self._write_trouble = (
@@ -105,27 +120,25 @@ class PostgresStore(Store):
 
     async def _refuse_newer(self, connection: asyncpg.Connection) -> None:
         try:
-            needs_migration((await self._query(connection, _STORED_REVISION, {}))[0][0])
+            needs_migration(await self._value(connection, _STORED_REVISION))
         except Unavailable as error:
             self._write_trouble = str(error)
             raise
 
     async def _execute(self, connection: asyncpg.Connection, sql: str) -> str:
-        status: str = await self._silence.answer(connection, connection.execute(sql))
+        status: str = await self._watchdog.answer(connection, connection.execute(sql))
         return status
 
-    async def _query(self, connection: asyncpg.Connection, sql: str, params: Mapping[str, Any]) -> list[Row]:
-        sql, names = _translate(sql)
-        with explained():
-            request: Awaitable[list[Row]] = connection.fetch(sql, *(params[name] for name in names))
-            return await self._silence.answer(connection, request)
+    async def _value(self, connection: asyncpg.Connection, sql: str) -> Any:
+        rows = await PostgresConnection(connection, self._watchdog).rows(sql, {})
+        return rows[0][0] if rows else None
 
     async def changes(self) -> AsyncGenerator[None]:
         with explained():
             listener = await self._connect()
             try:
-                await self._silence.add(listener)
-                await self._silence.answer(listener, listener.add_listener(_CHANNEL, lambda *_: self._committed.set()))
+                await self._watchdog.add(listener)
+                await self._watchdog.answer(listener, listener.add_listener(_CHANNEL, lambda *_: self._committed.set()))
                 while True:
                     yield
                     while not await self._wait_for_commit(1):
@@ -192,9 +205,9 @@ class PostgresStore(Store):
         return await connect(self._url)
 
     async def _prepare(self, connection: asyncpg.Connection) -> None:
-        await self._silence.add(connection)
+        await self._watchdog.add(connection)
         if self._pool is None:
-            await self._silence.answer(connection, refuse_shared_sessions(connection, self._url))
+            await self._watchdog.answer(connection, refuse_shared_sessions(connection, self._url))
         await self._execute(connection, "SET default_transaction_read_only = on")  # A write says READ WRITE.
 
     async def _connected(self) -> asyncpg.Pool:
@@ -218,10 +231,10 @@ class PostgresStore(Store):
     async def _stored_revision(self, pool: asyncpg.Pool) -> str | None:
         async with _borrowed(pool) as connection:
             try:
-                rows = await self._query(connection, _STORED_REVISION, {})
+                revision: str | None = await self._value(connection, _STORED_REVISION)
             except asyncpg.UndefinedTableError:
                 return None
-        return rows[0][0] if rows else None
+        return revision
 
 
 @asynccontextmanager
@@ -237,11 +250,3 @@ async def _borrowed(pool: asyncpg.Pool) -> AsyncIterator[asyncpg.Connection]:
 
 async def _keep_session(_: asyncpg.Connection) -> None:
     """Nothing outlives a transaction, so a connection goes back to the pool without a round trip to reset it."""
-
-
-@lru_cache(maxsize=1024)
-def _translate(sql: str) -> tuple[str, list[str]]:
-    parameter = r"(?<![\w:']):([a-z_]\w*)"
-    names = list(dict.fromkeys(re.findall(parameter, sql)))
-    sql = re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql)
-    return re.sub(parameter, lambda found: f"${names.index(found[1]) + 1}", sql), names

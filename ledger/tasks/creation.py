@@ -53,10 +53,7 @@ class NewTask:
 
 async def with_key(tx: Tx, created_by: str, idempotency_key: str | None) -> Task | None:
     """The task that this caller already made with this key."""
-    if idempotency_key is None:
-        return None
-    found = await tasks.select(tx, "created_by = :by AND idempotency_key = :key", by=created_by, key=idempotency_key)
-    return next(iter(found), None)
+    return None if idempotency_key is None else await tasks.with_key(tx, created_by, idempotency_key)
 
 
 async def create(tx: Tx, new: NewTask) -> Task:

@@ -25,6 +25,7 @@ class Scope:
     condition: str = "TRUE"
     params: dict[str, Any] = field(default_factory=dict)
     own_first: bool = False  # A session key means a reporter token's work only if the session has no other.
+    creator: str | None = None  # Set where the condition tests only this.
 
     @property
     def on_tasks(self) -> str:
@@ -36,7 +37,7 @@ class Scope:
 
     @classmethod
     def of_creator(cls, creator: str) -> "Scope":
-        return cls("created_by = :reach_creator", {"reach_creator": creator})
+        return cls("created_by = :reach_creator", {"reach_creator": creator}, creator=creator)
 
     @classmethod
     def of_chat(cls, session_key: str, dm_of: str | None = None) -> "Scope":
@@ -53,6 +54,13 @@ EVERYTHING = Scope()
 OPERATOR_AS_REPORTER = Scope(own_first=True)
 
 
+async def _with_id(tx: Tx, task_id: str, scope: Scope) -> Task | None:
+    if scope.creator or scope.condition == EVERYTHING.condition:
+        task = await tx.fetch(tasks.BY_ID, task_id)
+        return task if task and scope.creator in (None, task.created_by) else None
+    return next(iter(await tasks.select(tx, f"task_id = :id AND {scope.on_tasks}", id=task_id, **scope.params)), None)
+
+
 async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: bool = False) -> Task:
     """Take an id, a run id, a session key or the start of an id. A change never guesses among active tasks.
 
@@ -62,7 +70,7 @@ async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: boo
     if not lookup:
         raise NotFound("Say which task: give its id.")
     for task_id in dict.fromkeys((lookup, lookup.lower())):
-        for task in await tasks.select(tx, f"task_id = :id AND {scope.on_tasks}", id=task_id, **scope.params):
+        if task := await _with_id(tx, task_id, scope):
             return task
     params = {**scope.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}
     params["after"] = lookup.lower() + "~"

@@ -12,7 +12,7 @@ from ledger.directory import UNCLAIMED, People
 from ledger.errors import NotFound
 from ledger.store.base import Row
 from ledger.text import one_line
-from ledger.transaction import Tx
+from ledger.transaction import KeyedRead, Tx
 
 # Spelled exactly as in the partial indexes, or SQLite will not use them.
 ACTIVE = "status IN ('queued', 'running')"
@@ -25,6 +25,8 @@ TITLE_WIDTH = 80
 OPERATOR = "operator"
 SERVICE = "service"
 MAIN = "main"  # The agent that converses, and that of any task which names none.
+# The kinds of key that an operation may expect: see `transaction.expects`.
+TASK_ID, NEW_TASK_ID, IDEMPOTENCY_KEY = "task id", "new task id", "idempotency key"
 # No look-alikes, and no vowels that could spell a word.
 _ID_LETTERS = "bcdfghjkmnpqrstvwxz"
 _ID_CHARACTERS = _ID_LETTERS + "23456789"
@@ -229,6 +231,8 @@ _CHOICES = [
     for name, kind in Task.__annotations__.items()
     if kind in (Runtime, Status, DeliveryStatus, NotifyPolicy)
 ]
+_POSITIONS = {name: position for position, name in enumerate(Task._fields)}
+_DEFAULTS = [False if kind is bool else None for kind in Task.__annotations__.values()]
 _SHOWN_TEXT = [
     _COLUMNS.index(name) for name in ("label", "task", "progress_summary", "output_tail", "terminal_summary", "error")
 ]
@@ -243,6 +247,9 @@ def origin_columns(origin: Origin) -> dict[str, str | None]:
     }
 
 
+_ORIGIN_COLUMNS = tuple(origin_columns(Origin()))
+
+
 def origin_in(row: Row) -> Origin:
     return Origin(row["origin_channel"], row["origin_to"], row["origin_account_id"], row["origin_thread_id"])
 
@@ -250,7 +257,7 @@ def origin_in(row: Row) -> Origin:
 @lru_cache
 def _picker(columns: tuple[str, ...]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     """By name, sqlite3 would search the row for each column."""
-    return itemgetter(*map(columns.index, (*_COLUMNS, *origin_columns(Origin()))))
+    return itemgetter(*map(columns.index, (*_COLUMNS, *_ORIGIN_COLUMNS)))
 
 
 def from_row(tx: Tx, row: Row) -> Task:
@@ -267,10 +274,27 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Task]:
     return [from_row(tx, row) for row in await tx.rows(f"SELECT * FROM task_runs WHERE {condition}", **params)]
 
 
+BY_ID = KeyedRead("task_runs", "task_id", TASK_ID, from_row)
+_ID_BY_KEY: KeyedRead[str] = KeyedRead(
+    "task_runs",
+    "idempotency_key",
+    IDEMPOTENCY_KEY,
+    lambda _, row: row["task_id"],
+    selected="idempotency_key, task_id",
+    condition="created_by = :among",
+)
+
+
 async def get(tx: Tx, task_id: str) -> Task:
-    for task in await select(tx, "task_id = :task_id", task_id=task_id):
+    if task := await tx.fetch(BY_ID, task_id):
         return task
     raise NotFound(f"There is no task {task_id}.")
+
+
+async def with_key(tx: Tx, created_by: str, idempotency_key: str) -> Task | None:
+    task_id = await tx.fetch(_ID_BY_KEY, idempotency_key, among=created_by)
+    task = await get(tx, task_id) if task_id else None
+    return task if task and task.idempotency_key == idempotency_key else None  # A lost task gives its key up.
 
 
 def new_id(prefix: str = "") -> str:
@@ -280,13 +304,41 @@ def new_id(prefix: str = "") -> str:
     return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in rest)
 
 
+def expect_new() -> list[tuple[str, str]]:
+    """The keys that an operation expects if it makes a task. The id is drawn now, to be checked with the batch's."""
+    task_id = new_id()
+    return [(NEW_TASK_ID, task_id), (TASK_ID, task_id)]
+
+
 async def insert(tx: Tx, **values: Any) -> Task:
-    while True:
-        if row := await tx.insert_new("task_runs", task_id=new_id(), **values):
-            return from_row(tx, row)
+    """Make a task. Its row is written with the batch's others."""
+    drawn = tx.batch.expected[NEW_TASK_ID]
+    task_id = drawn.pop() if drawn else new_id()
+    while await tx.fetch(BY_ID, task_id):
+        task_id = new_id()
+    reserved = tx.batch.cache("task_runs", "serials")
+    if not reserved.get("seq"):
+        reserved["seq"] = list(reversed(await tx.batch.next_serials("task_runs", "seq", 1 + len(drawn))))
+    values["seq"], values["task_id"] = reserved["seq"].pop(), task_id
+    origin = Origin(*map(values.get, _ORIGIN_COLUMNS))
+    task = _with([*_DEFAULTS[:-1], origin], values)
+    if task.idempotency_key is not None:
+        tx.remember(_ID_BY_KEY, task.idempotency_key, task_id, among=task.created_by)
+    tx.remember(BY_ID, task_id, task)
+    tx.batch.put("task_runs", ("seq", task.seq), values, is_new=True)
+    return task
 
 
 async def update(tx: Tx, task: Task, **values: Any) -> Task:
-    row = await tx.update("task_runs", {"seq": task.seq}, **values)
-    assert row is not None
-    return from_row(tx, row)
+    """Change a task's columns, other than its origin, and return it as it then stands."""
+    task = _with(list(await get(tx, task.task_id)), values)
+    tx.remember(BY_ID, task.task_id, task)
+    tx.batch.put("task_runs", ("seq", task.seq), values, is_new=False)
+    return task
+
+
+def _with(fields: list[Any], columns: dict[str, Any]) -> Task:
+    for name, value in columns.items():
+        if name in _POSITIONS:
+            fields[_POSITIONS[name]] = value
+    return Task._make(fields)
