@@ -15,10 +15,10 @@ from ledger.scrubbing import Scrubber
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks import timeline
-from ledger.tasks.records import Task
+from ledger.tasks.records import TASK_ID, Task
 from ledger.tasks.subject import Requested
 from ledger.timing import MINUTE, spell_duration
-from ledger.transaction import Tx
+from ledger.transaction import KeyedRead, Tx
 
 EXPIRED = "(expired)"
 NEVER_SHOWN = "(never shown)"
@@ -296,8 +296,12 @@ async def expire_if_due(tx: Tx, approval: Approval) -> Approval:
     return await _update(tx, approval, deadline_at=min(tx.now + MINUTE, _last_chance(tx, approval)))
 
 
+_HAS_UNDECIDED = KeyedRead("approvals", "task_id", TASK_ID, lambda *_: True, "task_id", condition="decision IS NULL")
+
+
 async def task_ended(tx: Tx, task: Task) -> Task:
-    await withdraw(tx, task.link)
+    if await tx.fetch(_HAS_UNDECIDED, task.task_id):
+        await withdraw(tx, task.link)
     return task
 
 

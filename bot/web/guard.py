@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import nullcontext
@@ -27,6 +28,7 @@ BODY_SECONDS = 10
 UI_ROOT = "/ui"
 _TOO_MUCH_JSON = "A JSON request is limited to 1 MiB."
 _TOO_DEEP = f"JSON is limited to {MAX_JSON_DEPTH} levels of nesting."
+_MOVES_A_FILE = re.compile("/(files/|input/|output$)")
 _OPERATOR = Caller()
 
 
@@ -128,7 +130,7 @@ class Guard:
             raise
         async with admitted:
             if method not in ("POST", "PATCH"):
-                async with self._throttle.transfers(caller) if "/files/" in path else nullcontext():
+                async with self._throttle.transfers(caller) if _MOVES_A_FILE.search(path) else nullcontext():
                     return await self._app(scope, receive, send)
             declared = int(headers.get(b"content-length", 0))
             text = await _BodyReader(receive, declared, MAX_JSON_BYTES, _TOO_MUCH_JSON, BODY_SECONDS).whole()

@@ -98,10 +98,10 @@ class Batch:
         verbs = _changing_verbs(sql)
         if verbs or self._pending:
             await self._send_pending(will_write=bool(verbs))
-        if verbs:  # A delete may cascade to any table.
-            self._caches = {
-                table: kept for table, kept in self._caches.items() if not ("DELETE" in verbs or table in sql)
-            }
+        if "DELETE" in verbs:  # It may cascade to any table.
+            self._caches.clear()
+        elif verbs:
+            self._caches = {table: kept for table, kept in self._caches.items() if table not in sql}
         return await self._checked(self._connection.rows(sql, params))
 
     async def rows_to_cache(self, table: str, sql: str, params: Mapping[str, Any]) -> list[Row]:

@@ -18,9 +18,8 @@ from ledger.agents import briefing, recovery, turns
 from ledger.delivery import clock_jumps, outbox, stats
 from ledger.directory import direct_session
 from ledger.flows.lookup import idle_on_board
-from ledger.maintenance import audit, people_sync, sweep
-from ledger.store import copy_to_postgres
-from ledger.store.postgres import PostgresStore
+from ledger.maintenance import audit, copy_to_postgres, people_sync, sweep
+from ledger.store.postgres_statements import PostgresConnection
 from ledger.tasks import attempts, leases, listing, lookup
 from ledger.tasks.listing import Filter
 from ledger.tasks.records import Status
@@ -125,6 +124,11 @@ def count_steps(patch):
             self.sql, self.steps = sql, 0
             return super().execute(sql, *params)
 
+        def executemany(self, sql, rows):
+            for row in rows:
+                cursor = self.execute(sql, row)
+            return cursor
+
         def step(self):
             self.steps += 1
             in_all[self.sql] += 1
@@ -179,20 +183,23 @@ async def test_postgres_scans_no_table_that_grows(tmp_path, monkeypatch):
     so_far = (
         "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relnamespace = 'public'::regnamespace"
     )
-    most_rows, query = Counter(), PostgresStore._query
+    most_rows, query = Counter(), PostgresConnection._ask
 
-    async def counting(store, connection, sql, params):
+    async def counting(wrapper, method, sql, *params):
+        connection = wrapper.raw
+        if method == "execute":  # A savepoint.
+            return await query(wrapper, method, sql)
         # The counts start again between transactions.
         async with nullcontext() if connection.is_in_transaction() else connection.transaction():
             before = await connection.fetchval(so_far)
-            rows = await query(store, connection, sql, params)
+            rows = await query(wrapper, method, sql, *params)
             most_rows[sql] = max(most_rows[sql], await connection.fetchval(so_far) - before)
         return rows
 
     with scratch_database() as url:
         await copy_to_postgres.copy_to_postgres(tmp_path / "ledger.sqlite", url, lambda: None)
         await meet_people(url)
-        monkeypatch.setattr(PostgresStore, "_query", counting)
+        monkeypatch.setattr(PostgresConnection, "_ask", counting)
         async with ClockedLedger(url) as ledger:
             for name, operation in OPERATIONS.items():
                 # From its sixth run, a prepared statement may get a plan that ignores its parameters.

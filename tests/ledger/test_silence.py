@@ -33,7 +33,7 @@ def impatient(ledger, monkeypatch):
 
     async def fails_soon(*calls):
         with monkeypatch.context() as patch:
-            patch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 0.1)
+            patch.setattr(postgres_watchdog, "_TIMEOUT_SECONDS", 0.1)
             patch.setattr(postgres_watchdog, "_ASKING_SECONDS", 0.5)
             async with asyncio.timeout(IN_TIME):
                 errors = await asyncio.gather(*calls, return_exceptions=True)
@@ -59,7 +59,7 @@ async def test_a_write_fails_soon_when_only_its_connection_is_dead(proxy, ledger
 
 async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(proxy, ledger, monkeypatch):
     async def then_cut(tx):
-        monkeypatch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 0.1)
+        monkeypatch.setattr(postgres_watchdog, "_TIMEOUT_SECONDS", 0.1)
         proxy.cut()
         proxy.mend()
 
@@ -68,7 +68,7 @@ async def test_a_write_that_is_cut_off_at_its_commit_says_that_it_may_be_saved(p
 
 
 async def test_a_slow_statement_is_waited_for(ledger, monkeypatch):
-    monkeypatch.setattr(postgres_watchdog, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(postgres_watchdog, "_TIMEOUT_SECONDS", 1)
     monkeypatch.setattr(postgres_watchdog, "_ASKING_SECONDS", IN_TIME)
     assert await ledger.read(lambda tx: tx.value("SELECT 7 FROM pg_sleep(1.5)")) == 7
 
