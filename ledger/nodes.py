@@ -120,4 +120,8 @@ async def pin_to(tx: Tx, node: str) -> str:
 async def serving_hosts(tx: Tx) -> list[str]:
     """List the machines that last served the ledger. Before any has, that is this one."""
     lately = f"seen_at > (SELECT max(seen_at) FROM services) - {ABSENT_AFTER}"
-    return await tx.column(f"SELECT DISTINCT host FROM services WHERE {lately}") or [socket.gethostname()]
+    known: dict[str, list[str]] = tx.batch.cache("services", "serving")
+    if not known:
+        rows = await tx.batch.rows_to_cache("services", f"SELECT DISTINCT host FROM services WHERE {lately}", {})
+        known["hosts"] = [row[0] for row in rows] or [socket.gethostname()]
+    return known["hosts"]

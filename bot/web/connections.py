@@ -8,9 +8,9 @@ from typing import Any
 
 import uvicorn
 from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from bot.loops import log_failure
+from bot.web.parsing import BoundedProtocol
 from ledger.errors import Unavailable
 
 HEADER_SECONDS = 10
@@ -42,7 +42,7 @@ class Deadline:
         self.at = min(self.at + received / _SLOWEST_BYTES_PER_SECOND, _now() + self._seconds)
 
 
-class _Connection(H11Protocol):
+class _Connection(BoundedProtocol):
     def __init__(self, server: uvicorn.Server) -> None:
         super().__init__(server.config, server.server_state, {})
         self.app = self._answer
@@ -83,14 +83,6 @@ class _Connection(H11Protocol):
         if self.was_authenticated:
             self._next_call.extend(len(data))  # A client may send all of a refused upload before it reads why.
         super().data_received(data)
-
-    def send_400_response(self, msg: str) -> None:
-        """uvicorn's own would log a traceback where a call has been answered, or is about to be."""
-        if self.cycle is None:
-            super().send_400_response(msg)
-        else:
-            self.cycle.disconnected = True
-            self.transport.close()
 
     def resume_writing(self) -> None:
         self._unread_since = _now()

@@ -11,7 +11,7 @@ from ledger.tasks.creation import NewTask, series_key
 from ledger.tasks.records import ACTIVE, NotifyPolicy, Status, Task
 from ledger.text import one_line, plural
 from ledger.timing import MINUTE, spell_duration
-from ledger.transaction import Tx
+from ledger.transaction import KeyedRead, Tx
 
 # Notify of the first failure in a row, then of the 3rd, the 9th, the 27th and so on.
 _THINNING = 3
@@ -112,8 +112,11 @@ async def rewind(tx: Tx, future: int) -> None:
         await _schedule(tx, key)
 
 
+_BY_KEY: KeyedRead[Row] = KeyedRead("watches", "watch_key", "watch key", lambda _, row: row)
+
+
 async def _find(tx: Tx, key: str) -> Row | None:
-    return await tx.row("SELECT * FROM watches WHERE watch_key = :key", key=key)
+    return await tx.fetch(_BY_KEY, key)
 
 
 async def _keep(tx: Tx, task: Task, key: str) -> None:

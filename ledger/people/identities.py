@@ -28,7 +28,8 @@ async def identify(tx: Tx, people: People, *, register: bool = False) -> tuple[P
         candidates = chain([person.name], (f"{person.name}~{number}" for number in count(2)))
         ids[person.name] = next(candidate for candidate in candidates if candidate not in records)
     if register:
-        await tx.insert_all_new("people", [_row(replace(person, ledger_id=ids[person.name])) for person in newcomers])
+        for person in newcomers:
+            await tx.add("people", **_row(replace(person, ledger_id=ids[person.name])))
     present = set(ids.values())
     identified = People(
         tuple(replace(person, ledger_id=ids[person.name]) for person in people.persons),
@@ -43,8 +44,11 @@ async def record_changes(tx: Tx) -> list[str]:
     """Store each person's present name and platform ids. Returns the ids of those who have just been removed."""
     records = await _records(tx)
     for person in tx.people.persons:
-        if records.pop(person.id, None) != _Record(person.id, person.name, _chats(person), removed=False):
-            await tx.upsert("people", "person_id", **_row(person))
+        stored = records.pop(person.id, None)
+        if stored is None:
+            await tx.add("people", **_row(person))
+        elif stored != _Record(person.id, person.name, _chats(person), removed=False):
+            await tx.update("people", {"person_id": person.id}, **_row(person))
     removed = [person_id for person_id, record in records.items() if not record.removed]
     await tx.run("UPDATE people SET removed = TRUE WHERE person_id IN :ids", ids=removed)
     return removed

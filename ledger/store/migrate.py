@@ -1,6 +1,7 @@
 """Bring a database up to date with Alembic, under a lock, because several processes may start at once."""
 
 import fcntl
+import logging
 import os
 import sqlite3
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,10 @@ from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS
 from ledger.store.sqlite import DURABLE, REBUILD
 
+_SLOW_TO_REBUILD_BYTES = 100 * 2**20
+
+logger = logging.getLogger(__name__)
+
 
 def alembic_config() -> Config:
     config = Config()
@@ -32,6 +37,10 @@ def migrate_sqlite(path: Path) -> None:
         with closing(sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None)) as database:
             database.executescript(f"{DURABLE}; PRAGMA journal_mode = WAL")
             if database.execute("PRAGMA auto_vacuum").fetchone() == (0,):
+                if (size := path.stat().st_size) > _SLOW_TO_REBUILD_BYTES:
+                    logger.warning(
+                        "Upgrading the ledger (%d MiB). This is slow, but happens once.", size >> 20
+                    )
                 with suppress(sqlite3.OperationalError):  # With no room or no turn for it now, the sweep does it later.
                     database.executescript(REBUILD)
             with create_engine("sqlite://", creator=lambda: database, poolclass=NullPool).begin() as connection:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ledger import nodes
 from ledger.errors import Conflict
 from ledger.store.base import Row
-from ledger.tasks import launches, timeline
+from ledger.tasks import files, launches, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.launches import Command, Launch, Prompt
 from ledger.tasks.outcomes import Outcome
@@ -69,7 +69,7 @@ def _from_row(row: Row) -> Attempt:
 async def check_room(tx: Tx, pool: Pool) -> None:
     if (
         await tx.value(f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND pool = :pool", pool=pool.name)
-        > MAX_WAITING
+        >= MAX_WAITING + pool.size
     ):
         raise Conflict(f"{MAX_WAITING} runs of it are already waiting, so no more are taken.")
 
@@ -217,7 +217,7 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
     pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
     again = {"not_before": tx.now + pause, "setback": setback, "uncapped": attempt.command is None}
     await tx.update("task_launches", task.link, state="waiting", **again)
-    await tx.run("DELETE FROM task_files WHERE task_id = :id AND name <> 'log'", id=task.task_id)
+    await files.abandon_all_but_log(tx, task.task_id)
     await tasks.update(
         tx,
         task,
