@@ -172,9 +172,7 @@ async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:
     if wanted.status:
         return await (page if wanted.status.is_active else last_ended)(tx, wanted, limit)
     active = await page(tx, replace(wanted, among=tuple(status for status in Status if status.is_active)), limit)
-    ended = await last_ended(tx, wanted, limit - len(active))
-    # A task that ends between the two reads is in both. Its later state wins.
-    return list({task.task_id: task for task in active + ended}.values())
+    return active + await last_ended(tx, wanted, limit - len(active))
 
 
 async def count(tx: Tx, wanted: Filter) -> int:
@@ -224,8 +222,6 @@ async def _board(tx: Tx, key: str, recent_for: int, *, failures_first: bool) -> 
     active = await tasks.select(tx, f"{is_active} {NEWEST_FIRST} LIMIT {BOARD_SIZE}", **params)
     lead = "status IN ('failed', 'timed_out', 'lost') DESC, " if failures_first and not active else ""
     recent = await tasks.select(tx, f"{is_recent} ORDER BY {lead}ended_at DESC, seq DESC LIMIT {BOARD_SIZE}", **params)
-    # A task that ends between the two reads is in both. Its later state wins.
-    shown = list({task.task_id: task for task in active + recent}.values())[:BOARD_SIZE]
     active_count = await tx.value(f"SELECT count(*) FROM task_runs WHERE {is_active}", **params)
     counting = f"SELECT count(*) FROM task_runs WHERE {is_recent}" if is_thread else _COUNT_RECENT
-    return Board(shown, active_count, int(await tx.value(counting, **params) or 0))
+    return Board((active + recent)[:BOARD_SIZE], active_count, int(await tx.value(counting, **params) or 0))

@@ -95,11 +95,7 @@ async def _lists(
     tx: Tx, wanted: listing.Filter, status: str = "", after: tuple[int, int] | None = None
 ) -> dict[str, Page[Task]]:
     """Return the tasks of one choice of status, or else both the active and the ended."""
-    if status:
-        return {status: await _page(tx, wanted, status, after)}
-    active, ended = [await _page(tx, wanted, choice, after) for choice in ("active", "ended")]
-    ended_ids = {task.task_id for task in ended.found}  # A task that ends between the two reads is in both.
-    return {"active": Page([task for task in active.found if task.task_id not in ended_ids]), "ended": ended}
+    return {choice: await _page(tx, wanted, choice, after) for choice in ([status] if status else ["active", "ended"])}
 
 
 async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, int] | None) -> Page[Task]:
