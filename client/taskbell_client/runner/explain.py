@@ -1,0 +1,360 @@
+"""Pick the lines that explain a failure from a command's whole output, in one pass and in bounded memory."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+WIDTH = 1000
+_WINDOW = 128 * 1024
+_OVERLAP = 8 * 1024  # Read again with the next window, so that a line has its neighbours wherever the cut falls.
+_SUSPECTS_AT_THE_END = 200
+_SUSPECTS_ELSEWHERE = 6
+_FINDINGS_KEPT = 100
+_FINDINGS_SHOWN = 5
+_CAUSE_WIDTH = 360
+_CONTEXT_WIDTH = 160
+_LAST_LINES = 10
+_NEAR_THE_END = 4000
+_ROUTINE = 5  # Work that printed the same error this often went on after it.
+
+GAP = "…"
+ERROR = 4  # The least rating of a line that calls itself an error.
+
+_LABELS = ("error", "exception", "fatal", "panic", "critical", "severe", "err!", "not ok")
+_FAILURES = ("fail", "abort")
+_CAUSES = (
+    *("no such", "not found", "not exist", "cannot", "can't", "could not", "couldn't", "unable to", "denied"),
+    *("refused", "rejected", "timed out", "undefined", "invalid", "missing", "no space", "out of memory"),
+    *("segmentation fault", "killed", "exceeded", "unreachable", "violat", "conflict", "unexpected"),
+)
+# Rules out a word that is part of a name (`error.c`, `test_error_page`), or that counts none (`errors=0`).
+_MEANT = r"""(?!\w{0,12}(?:[_/-]|\.\w|["']? ?[:=] ?(?:0\b|null|none|false|""|\[\])))"""
+_FRAME = (
+    r"\s+(?:at \S|from \S+:\d|File \".*\", line \d|\.\.\. \d+ (?:more|common)"
+    r"|#?\d+:? +0x[0-9a-f]+|.* called at .* line \d)"
+)
+# Each starts with a literal, which is found many times faster than a choice of words. It ends in the line to rate.
+_HINTS = (
+    *(word + _MEANT for word in (*_LABELS, *_FAILURES)),
+    *_CAUSES,
+    r"\n(?:e   |e: |[ef]\d{4} )",
+    r'"level": ?[56]0',
+    r'err(?:": ?|=)"[^"]',
+    r'\n  file "[^\n]*\n(?:    [^\n]*\n){0,6}\S',
+)
+_STACK = r"\n[ \t]+(?:at |from |[^\n ]+ called at )[^\n]*(?:\n[ \t][^\n]*){0,200}"
+
+_LABEL = (
+    r"(?<![\w./-])(?:[\w.$]*[a-z](?:Error|Exception)(?: \[\w+\])?(?::|$)"
+    r"|(?:ERROR|FATAL|CRITICAL|SEVERE|PANIC|FAIL)\b(?!=0)"
+    r"|(?i:(?:error|fatal|panic|exception)(?: ?\[?[A-Z]*\d+\]?)?[:\]]"
+    r"|panicked|caused by|segmentation fault|out of memory))"
+    r"|^E   |^\s*not ok |^FAILED |(?i:(?:level|levelname|severity)\"?[:=] ?\"?(?:err|fatal|crit|panic))"
+    r"|^[EF]\d{4} \d\d:|^E: |\"level\": ?[56]0\b"
+)
+_HARMLESS = (
+    r"(?i)^.{0,80}?(?<![\w-])(?:warn(?:ing)?|note|notice|info|debug|hint|help)(?:[:\]]| +[\[-])"
+    r"|(?:level|levelname|severity)\"?[:=] ?\"?(?:warn|info|debug|trace)|(?-i:\b(?:WARN|WARNING|INFO|DEBUG|PASSED)\b)"
+    r"|\.\.\. ok$|^\s*(?:ok|✓|✔) |\b(?:retrying|ignoring|ignored\b(?!=))"
+)
+_SOURCE_CODE = r"\s*\d* +\| |\s+(?:raise|throw|except|catch|return|def|if)\b"
+_CONSEQUENCE = (
+    r"(?i)exit(?:ed with)? (?:code|status)|\d+ exit status|\*\*\* \[|not remade|previous errors?"
+    r"|(?:more|full) (?:information|log)|complete log|re-?run |above exception|\[help \d"
+)
+# The fields of a structured line that say what went wrong, with the most telling first.
+_FIELDS = (
+    *("level", "levelname", "severity", "stderr", "error", "err", "exception", "exc_info"),
+    *("message", "msg", "event", "reason", "detail", "stack"),
+)
+_FIELD = r'(?<![\w-])"?(?:\w+[._])?(' + "|".join(_FIELDS) + r')"?(?:: ?|=)"(?!")[^"\\]*(?:\\.[^"\\]*)*"?'
+_ERROR_FIELD = r'\b(?:stderr|error|err|exception)"?(?:": ?|=)"[^"]'
+_TELLS_APART = 32
+_LINE_START = 60
+_SHORTEST_FIELD = 40
+
+
+class _Line(NamedTuple):
+    start: int
+    end: int  # Where the next line that is not blank starts.
+    text: str
+
+
+class _Finding(NamedTuple):
+    rating: int
+    line: _Line
+    context: list[_Line]  # The most telling first.
+    times: int
+
+
+def explain(blocks: Iterable[str]) -> str:
+    """The lines that best explain a failure, in their order and within `WIDTH`, with `…` for what is left out.
+
+    `blocks` is the masked output, cut anywhere.
+    """
+    findings: dict[str, _Finding] = {}
+    window = _Window("", 0)
+    for window, is_last in _windows(blocks):
+        window.search(findings, _SUSPECTS_AT_THE_END if is_last else _SUSPECTS_ELSEWHERE)
+        if len(findings) > _FINDINGS_KEPT:
+            findings = {_shape(each.line.text): each for each in _ranked(findings, window.end)[:_FINDINGS_KEPT]}
+    last = [line for line in islice(window.before(window.end), 100) if _says_something(line.text)][:_LAST_LINES]
+    ranked = _ranked(findings, window.end)
+    best = [each for each in ranked if each.rating >= ranked[0].rating - 2][:_FINDINGS_SHOWN]
+    is_clear = bool(best) and best[0].rating >= ERROR
+
+    excerpt = _Excerpt(window.end)
+    excerpt.add([each.line for each in best[:1]], _CAUSE_WIDTH)
+    excerpt.add(last[:1], _CONTEXT_WIDTH if is_clear else _CAUSE_WIDTH)
+    excerpt.add([each.line for each in best[1:2]], _CAUSE_WIDTH)
+    for each in filter(excerpt.has, best[:2]):
+        excerpt.add(each.context[:2], _CONTEXT_WIDTH)
+    excerpt.add(last[1:2], _CONTEXT_WIDTH)
+    excerpt.add([each.line for each in best[2:]], _CAUSE_WIDTH)
+    for each in filter(excerpt.has, best):
+        excerpt.add(each.context, _CONTEXT_WIDTH)
+    excerpt.add(last[: 3 if is_clear else None], _CONTEXT_WIDTH)
+    if not last:
+        excerpt.add(islice(window.before(window.end), _LAST_LINES), _CONTEXT_WIDTH)
+    return excerpt.text()
+
+
+class _Window:
+    """Whole lines of the output, which start at `offset` in it."""
+
+    def __init__(self, text: str, offset: int) -> None:
+        self._text = text
+        self._offset = offset
+        self.end = offset + len(text)
+
+    def search(self, findings: dict[str, _Finding], most: int) -> None:
+        """Add the lines that may explain a failure. Of lines that differ only in their numbers, the last is kept."""
+        for start in sorted({self._text.rfind("\n", 0, at) + 1 for at in suspects(self._text, most)}):
+            line = self._line(start)
+            line = line._replace(text=shorten(line.text, WIDTH))
+            earlier = findings.get(shape := _shape(line.text))
+            if earlier and earlier.line.start > line.start:
+                continue
+            before, after = list(islice(self.before(line.start), 7)), list(islice(self._after(line), 4))
+            # Python prints the frames before the error, and most other languages after it.
+            python_frame = _python_frame(before) if not line.text[:1].isspace() else []
+            heads_stack = bool(after and is_frame(after[0].text) and not after[0].text.lstrip().startswith("File "))
+            if rating := rate(line.text, bool(python_frame) or heads_stack):
+                context = python_frame or _continuation(line, after) + _heading(line, before)
+                context = [each._replace(text=shorten(each.text, _CONTEXT_WIDTH)) for each in context]
+                times = earlier.times + (earlier.line.start < line.start) if earlier else 1
+                if earlier and earlier.line.start == line.start and len(earlier.context) > len(context):
+                    continue
+                findings[shape] = _Finding(rating, line, context, times)
+
+    def before(self, position: int) -> Iterator[_Line]:
+        """The lines before a position in the output, nearest first."""
+        end = position - self._offset
+        while end > 0:
+            end = self._text.rfind("\n", 0, end - 1) + 1
+            yield self._line(end)
+
+    def _after(self, line: _Line) -> Iterator[_Line]:
+        while line.end < self.end:
+            line = self._line(line.end - self._offset)
+            yield line
+
+    def _line(self, start: int) -> _Line:
+        end = self._text.index("\n", start) + 1
+        return _Line(self._offset + start, self._offset + end, self._text[start:end].rstrip())
+
+
+class _Excerpt:
+    """The lines chosen so far. One that no longer fits is passed over."""
+
+    def __init__(self, end: int) -> None:
+        self._end = end
+        self._lines: dict[int, _Line] = {}
+
+    def add(self, lines: Iterable[_Line], width: int) -> None:
+        for line in lines:
+            if line.start not in self._lines:
+                # Rules and padding would take the room of words.
+                text = re.sub(r"(?<=\S)([ =_*~#-])\1{7,200}", r"\1\1\1", line.text)
+                self._lines[line.start] = line._replace(text=shorten(text, width))
+                if len(self.text().encode("utf-16-le", "replace")) > 2 * WIDTH:
+                    del self._lines[line.start]
+
+    def has(self, finding: _Finding) -> bool:
+        return finding.line.start in self._lines
+
+    def text(self) -> str:
+        shown, position = [], 0
+        for line in sorted(self._lines.values()):
+            shown += [GAP, line.text] if line.start > position else [line.text]
+            position = line.end
+        return "\n".join([*shown, GAP] if position < self._end else shown)
+
+
+def _windows(blocks: Iterable[str]) -> Iterator[tuple[_Window, bool]]:
+    """Yield the output in overlapping windows without its blank lines, each with whether it is the last."""
+    overlap, unread, offset = "", "", 0
+    for block in blocks:
+        for start in range(0, len(block), _WINDOW):
+            if len(unread) >= _WINDOW:
+                lines, newline, unread = unread.rpartition("\n")
+                if len(unread) >= _WINDOW:
+                    unread = shorten(unread[:-_OVERLAP], WIDTH) + unread[-_OVERLAP:]
+                if newline:
+                    text = overlap + _without_blank_lines(lines)
+                    yield _Window(text, offset), False
+                    cut = text.rfind("\n", 0, max(0, len(text) - _OVERLAP)) + 1
+                    overlap, offset = text[cut:], offset + cut
+            unread += block[start : start + _WINDOW]
+    yield _Window(overlap + _without_blank_lines(unread), offset), True
+
+
+def _without_blank_lines(lines: str) -> str:
+    return re.sub(r"\n\s*\n", "\n", f"\n{lines}\n")[1:]
+
+
+def _ranked(findings: dict[str, _Finding], end: int) -> list[_Finding]:
+    """The best first. Among equals the last and the first lead, since a cause is seldom between its effects."""
+
+    def worth(finding: _Finding) -> int:
+        return finding.rating + (end - finding.line.end < _NEAR_THE_END) - 2 * (finding.times >= _ROUTINE)
+
+    in_order = sorted(findings.values(), key=lambda finding: finding.line.start)
+    ranked = []
+    for level in sorted(set(map(worth, in_order)), reverse=True):
+        equals = [finding for finding in in_order if worth(finding) == level]
+        ranked += [equals.pop(), *equals]
+    return ranked
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", text)
+
+
+def _says_something(text: str) -> bool:
+    return not (is_frame(text) or is_source_code(text)) and bool(re.search(r"\w", text))
+
+
+def _indent(line: _Line) -> int:
+    return len(line.text) - len(line.text.lstrip())
+
+
+def _python_frame(before: list[_Line]) -> list[_Line]:
+    """The file and the code of the Python frame that ends just before a line, if one does."""
+    for count, line in enumerate(before):
+        if line.text.startswith('  File "'):
+            return [line, *before[:count][-1:]]
+        if _indent(line) < 4:
+            break
+    return []
+
+
+def _continuation(line: _Line, after: list[_Line]) -> list[_Line]:
+    """The lines that go on with a message: those indented under it, as far as its first frame."""
+    kept = []
+    for each in after:
+        if _indent(each) <= _indent(line) and not (each is after[0] and line.text.endswith(":")):
+            break
+        if re.search(r"\w", each.text):
+            kept.append(each)
+        if is_frame(each.text):
+            break
+    return kept
+
+
+def _heading(line: _Line, before: list[_Line]) -> list[_Line]:
+    """The line before, which often says what was being done, unless it is more of the same."""
+    return [each for each in before[:1] if _says_something(each.text) and each.text[:8] != line.text[:8]]
+
+
+def suspects(text: str, most: int) -> Iterator[int]:
+    """Yield positions in lines that are worth rating: for each hint, its first, last and rarest `most`."""
+    lowered = _lowered(text)
+    for hint in _HINTS:
+        positions = [found.end() - 1 for found in re.finditer(hint, lowered)]
+        yield from _ends(positions, most)
+        if len(positions) > 2 * most:
+            yield from _rarest(lowered, positions, most)
+    yield from _ends([found.start() - 1 for found in re.finditer(_STACK, lowered) if found.start()], most)
+
+
+def is_frame(line: str) -> bool:
+    """Whether the line is a frame of a stack trace."""
+    return bool(re.match(_FRAME, line[:400]))
+
+
+def is_source_code(line: str) -> bool:
+    """Whether the line is code that a compiler or a traceback quotes."""
+    return bool(re.match(_SOURCE_CODE, line[:400]))
+
+
+def rate(line: str, is_beside_stack: bool) -> int:
+    """How well a line explains a failure, from 0 (not at all) to 6."""
+    if is_frame(line) or is_source_code(line):
+        return 0
+    lowered = line.lower()
+    label, harmless = re.search(_LABEL, line), re.search(_HARMLESS, line)
+    if harmless and not (label and label.start() < harmless.end()):
+        return 0
+    names_cause = any(cause in lowered for cause in _CAUSES) or bool(re.search(_ERROR_FIELD, line))
+    if label or is_beside_stack:
+        if len(line) < 200 and re.search(_CONSEQUENCE, line) and not names_cause:
+            return 1
+        return ERROR + (names_cause or is_beside_stack) + lowered.startswith("caused by")
+    says_failed = re.search(rf"(?<![\w./-])(?<!\b0 )(?<!no )(?:{'|'.join(_LABELS + _FAILURES)}){_MEANT}", lowered)
+    return 2 * names_cause + bool(says_failed)
+
+
+def shorten(line: str, limit: int) -> str:
+    """Cut a line to `limit` characters, keeping its start and the parts that say what went wrong."""
+    if len(line) <= limit:
+        return line
+    fields = {found[1]: found for found in re.finditer(_FIELD, line)} if '"' in line else {}
+    if not fields:
+        return _shorten_prose(line, limit)
+    start = line[: min(_LINE_START, limit // 4, *(found.start() for found in fields.values()))]
+    room, kept = limit - len(start) - 1, []
+    for name in sorted(fields, key=_FIELDS.index):
+        if room > _SHORTEST_FIELD:
+            is_last = len(kept) == len(fields) - 1
+            field = _shorten_prose(fields[name][0], room - 1 if is_last else room * 3 // 4)
+            kept.append((fields[name].start(), field))
+            room -= len(field) + 1
+    return GAP.join([start, *(field for _, field in sorted(kept)), ""])
+
+
+def _shorten_prose(line: str, limit: int) -> str:
+    if len(line) <= limit:
+        return line
+    start, lowered = limit // 3, _lowered(line)
+    rest = limit - start - 2
+    at = max(map(lowered.rfind, _LABELS))
+    if at < start:
+        at = max(map(lowered.rfind, _CAUSES + _FAILURES))
+    at -= rest // 4
+    if 0 < at <= start:
+        return line[: limit - 1] + GAP
+    if start < at < len(line) - rest:
+        return line[:start] + GAP + line[at : at + rest] + GAP
+    return line[: limit // 2] + GAP + line[-((limit - 1) // 2) :]
+
+
+def _lowered(text: str) -> str:
+    """Lower only ASCII letters, since lowering some others changes the length."""
+    return text.encode(errors="replace").lower().decode()
+
+
+def _rarest(text: str, positions: list[int], most: int) -> list[int]:
+    """The positions that are followed by the least usual words, whatever their numbers."""
+    following = "\0".join([text[at : at + _TELLS_APART].replace("\0", "") for at in positions])
+    kinds = re.sub(r"[\d\n][^\0]*", "", following).split("\0")
+    counts, last = Counter(kinds), {kind: positions[index] for index, kind in enumerate(kinds)}
+    return [last[kind] for kind in sorted(last, key=counts.__getitem__)[:most]]
+
+
+def _ends(positions: list[int], most: int) -> list[int]:
+    return positions if len(positions) <= 2 * most else positions[:most] + positions[-most:]
