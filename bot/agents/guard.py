@@ -10,8 +10,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from bot.processes import caller_environment
-from bot.supervisor import process_tree
+from taskbell_client.runner import process_tree
+from taskbell_client.runner.processes import caller_environment
 
 CANNOT_START = 127
 

@@ -1,5 +1,7 @@
 """`taskbell tokens`: let other machines report their own work."""
 
+import shlex
+import sys
 from typing import Annotated
 
 import typer
@@ -32,12 +34,28 @@ def add(
     async def add(tx: Tx) -> str:
         return await tokens.add(tx, name, person or tx.people.name_of(tx.people.owner), addresses)
 
-    secret = with_ledger(lambda ledger: ledger.write(add))
+    settings = common.settings()
+    secret = with_ledger(lambda ledger: ledger.write(add), settings)
     if as_json:
         print_json({"name": name, "token": secret})
     else:
-        warn("On the other machine, set TASKBELL_URL, and this as TASKBELL_TOKEN. It is not shown again.")
-        print(secret)
+        print(secret, flush=True)
+        warn(_set_up_lines(settings.current.http.public_url, secret))
+
+
+def _set_up_lines(url: str | None, secret: str) -> str:
+    """The token is repeated only at a terminal, since stderr may otherwise be a log."""
+    token = secret if sys.stderr.isatty() else "THE_TOKEN"
+    lines = [
+        "The token is not shown again. On the other machine, which needs only Python 3.9 or later:\n",
+        f"  export TASKBELL_URL={shlex.quote(url or 'https://taskbell.example.com')} TASKBELL_TOKEN={token}",
+        '  curl -fsS -H "Authorization: Bearer $TASKBELL_TOKEN" -o taskbell "$TASKBELL_URL/taskbell.pyz"',
+        "  chmod +x taskbell",
+        "  ./taskbell run -- echo hello\n",
+    ]
+    if url is None:
+        lines.append("Put in the service's own URL. To have it filled in here, set `public_url` under [http].")
+    return "\n".join(lines)
 
 
 @app.command("list")

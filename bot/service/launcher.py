@@ -2,26 +2,28 @@
 
 import asyncio
 import logging
+import os
+import signal
 import subprocess
 import time
 from contextlib import suppress
 
-import psutil
-
 from bot.settings.provider import SettingsProvider
-from bot.supervisor import detached, orphans, spool_recovery
-from bot.supervisor.supervisor import MUST_STOP
+from bot.supervisor import offer, spool_recovery
 from ledger.database import Ledger
 from ledger.errors import LedgerError
+from ledger.flows import records as flows
 from ledger.tasks import attempts, creation, leases, lookup
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
 from ledger.transaction import Tx
+from taskbell_client.reporter import MUST_STOP
+from taskbell_client.runner import orphans
+from taskbell_client.runner.spool_recovery import lost_attempt
 
 logger = logging.getLogger(__name__)
 
-_SUPERVISOR = "bot.supervisor.attempt"
 _OFFER_AGAIN_SECONDS = 2
 
 
@@ -40,30 +42,37 @@ class Launcher:
                     logger.warning("The supervisor of task %s ended with code %s.", key[0], process.returncode)
         for attempt in await self._ledger.read(attempts.ready):
             key = attempt.task_id, attempt.number + 1
-            is_new = attempt.command and key not in self._offered
-            if is_new and await self._ledger.write(attempts.offer, attempt.task_id):
-                settings = self._settings
-                process = await asyncio.to_thread(
-                    detached.start, _SUPERVISOR, settings.folder, settings.text, orphans.marks(*key)
-                )
+            launch = attempt.command
+            if launch and key not in self._offered and await self._ledger.write(attempts.offer, attempt.task_id):
+                jobs, name = self._settings.current.jobs, launch.job
+                if name is None and any(job.flow and (job.alert_on or job.alert_if_quiet) for job in jobs.values()):
+                    name = await self._ledger.read(_job_of_step, attempt.task_id)
+                job = jobs.get(name or "")
+                process = await asyncio.to_thread(offer.start_supervisor, self._settings, *key, launch, job)
                 self._offered[key] = process, time.monotonic()
 
     async def rescue_stalled(self) -> None:
-        await asyncio.to_thread(spool_recovery.flush, self._settings, local_only=True)
+        await asyncio.to_thread(spool_recovery.flush, self._settings)
         await self._wake_those_that_must_stop()
         for task, number in await self._ledger.read(attempts.stalled):
             all_stopped = await asyncio.to_thread(
                 orphans.stop, orphans.marks(task.task_id, number), self._settings.rules.timing.kill_after
             )
-            outcome = Outcome(Status.LOST, error=spool_recovery.lost_attempt("stopped answering", all_stopped)["error"])
+            outcome = Outcome(Status.LOST, error=lost_attempt("stopped answering", all_stopped)["error"])
             await self._ledger.write(_end_attempt, task.task_id, number, outcome)
 
     async def _wake_those_that_must_stop(self) -> None:
         """A supervisor that was sent STOP could make no arrangement to hear of a cancel."""
-        for key, process in (await asyncio.to_thread(spool_recovery.suspended_supervisors, self._settings)).items():
-            with suppress(LedgerError, psutil.Error):
+        for key, pid in (await asyncio.to_thread(spool_recovery.suspended_supervisors, self._settings)).items():
+            with suppress(LedgerError, OSError):
                 if await self._ledger.read(_must_stop, key):
-                    process.resume()
+                    os.kill(pid, signal.SIGCONT)
+
+
+async def _job_of_step(tx: Tx, task_id: str) -> str | None:
+    flow_id = (await tasks.get(tx, task_id)).parent_flow_id
+    plan = (await flows.get(tx, flow_id)).plan if flow_id else None
+    return plan.job if plan else None
 
 
 async def _must_stop(tx: Tx, key: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from bot.settings.provider import SettingsProvider
 from bot.supervisor import spool_recovery
 from ledger.database import Ledger
-from ledger.maintenance import sweep as maintenance
+from ledger.maintenance import sweep as ledger_sweep
 from ledger.maintenance.sweep import Swept
 from taskbell_client.spool import Spool
 
@@ -29,13 +29,13 @@ class Report:
 async def preview(settings: SettingsProvider, ledger: Ledger) -> Report:
     left = [entry.run for entry in Spool(settings.folder.spool).unattended() if entry.run.service is None]
     results = sum(run.result is not None for run in left)
-    found = await ledger.read(maintenance.preview)
+    found = await ledger.read(ledger_sweep.preview)
     return Report(replace(found, reconciled=found.reconciled + len(left) - results), results)
 
 
 async def sweep(settings: SettingsProvider, ledger: Ledger, *, truncate_log: bool = False) -> Report:
     # The spool comes first, so that a result on disk wins over a lease that has run out.
-    flushed = await asyncio.to_thread(spool_recovery.flush, settings, local_only=True)
-    swept = await maintenance.sweep(ledger)
-    await ledger.store.checkpoint(truncate=truncate_log)
+    flushed = await asyncio.to_thread(spool_recovery.flush, settings)
+    swept = await ledger_sweep.sweep(ledger)
+    await ledger.checkpoint(truncate=truncate_log)
     return Report(replace(swept, reconciled=swept.reconciled + flushed.lost), flushed.sent - flushed.lost)

@@ -18,10 +18,10 @@ _PIECE_BYTES = 256 * 1024
 
 async def download(ledger: Ledger, task: Task, name: str) -> Response:
     """Send a file from a copy, so that a slow download stays whole even if the file is replaced or pruned."""
-    return _Download(await task_logs.shown_copy(ledger, task, name), name)
+    return Download(await task_logs.shown_copy(ledger, task, name), name)
 
 
-class _Download(StreamingResponse):
+class Download(StreamingResponse):
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file = file
         headers = {

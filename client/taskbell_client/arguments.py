@@ -1,5 +1,7 @@
 """A mistake in the program is raised at once. The service would refuse it for ever, with nobody looking."""
 
+from __future__ import annotations
+
 from typing import Literal, get_args
 
 from taskbell_client.transport import Json
@@ -10,7 +12,7 @@ YEAR_SECONDS = 365 * 24 * 60 * 60
 
 
 def check_wait(name: str, seconds: object) -> None:
-    if not (isinstance(seconds, int | float) and 0 <= seconds <= YEAR_SECONDS):
+    if not (isinstance(seconds, (int, float)) and 0 <= seconds <= YEAR_SECONDS):
         raise ValueError(f"{name} is in seconds, from 0 to a year.")
 
 

@@ -1,5 +1,7 @@
 """Find out why a generator is being closed. Python gives it the same `GeneratorExit` for `break` and for an error."""
 
+from __future__ import annotations
+
 import asyncio
 import dis
 import gc
@@ -72,5 +74,5 @@ def _guessed(trace: TracebackType) -> BaseException:
 
 def _is_cancelling() -> bool:
     with suppress(RuntimeError):  # No event loop is running.
-        return bool((task := asyncio.current_task()) and task.cancelling())
+        return bool((task := asyncio.current_task()) and getattr(task, "cancelling", int)())  # From Python 3.11.
     return False

@@ -1,5 +1,7 @@
 """A flow's state, and the changes to it that the service does not have yet."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -82,6 +84,6 @@ def copied(state: Mapping[str, Any]) -> Json:
 
 
 def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         return 0
     return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)

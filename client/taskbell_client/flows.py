@@ -1,5 +1,7 @@
 """A managed flow: several tasks under one goal, with state that outlives the program."""
 
+from __future__ import annotations
+
 import hashlib
 import time
 import uuid

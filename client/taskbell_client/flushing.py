@@ -1,32 +1,34 @@
 """Send the results that were left in the spool."""
 
+from __future__ import annotations
+
 import fcntl
 import os
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
-from http import HTTPStatus
 
+from taskbell_client.backoff import backoff
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import FlowReporter, Reporter
 from taskbell_client.run import Endpoint, Run, now
 from taskbell_client.spool import Spool
 from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
 
-Connect = Callable[[Endpoint | None], Transport]
+Connect = Callable[["Endpoint | None"], Transport]
 
 KEEP_TRYING_SECONDS = 24 * 60 * 60
 _LONGEST_PAUSE_SECONDS = 10
+_UNAUTHORIZED = 401
 
 
-@dataclass
 class Flushed:
-    sent: int = 0
-    lost: int = 0  # Those of `sent` whose process had died without a result.
-    waiting: int = 0
-    problems: list[str] = field(default_factory=list)
-    set_aside: list[str] = field(default_factory=list)  # A sentence for each entry that cannot be understood.
+    def __init__(self) -> None:
+        self.sent = 0
+        self.lost = 0  # Those of `sent` whose process had died without a result.
+        self.waiting = 0
+        self.problems: list[str] = []
+        self.set_aside: list[str] = []  # A sentence for each entry that cannot be understood.
 
 
 def left_alone(run: Run) -> Json:
@@ -93,8 +95,8 @@ def deliver(run: Run, connect: Connect, renewed: Endpoint | None = None) -> list
         with closing(connect(run.service)) as transport:
             return (FlowReporter if run.is_flow else Reporter)(transport, run).deliver()
     except Refused as refusal:
-        if refusal.status == HTTPStatus.UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
-            return deliver(replace(run, service=renewed), connect)
+        if refusal.status == _UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
+            return deliver(Run.from_json(run.to_json() | {"service": renewed._asdict()}), connect)
         raise
 
 
@@ -126,10 +128,10 @@ def is_being_flushed(spool: Spool) -> bool:
 
 
 def keep_trying(attempt: Callable[[], bool], since: Callable[[], float]) -> bool:
-    pause = 0.5
+    failures = 0
     while not attempt():
         if time.time() - since() > KEEP_TRYING_SECONDS:
             return False
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        time.sleep(backoff(0.5, failures, _LONGEST_PAUSE_SECONDS))
+        failures += 1
     return True

@@ -1,52 +1,30 @@
 """Report to a service over HTTP."""
 
-import http.client
+from __future__ import annotations
+
+import fcntl
 import json
 import os
 import re
-import ssl
-import tomllib
-import urllib.error
-import urllib.request
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 from urllib.parse import quote
 
-from taskbell_client.transport import Action, Json, RateLimited, Refused, Unreachable
+from taskbell_client import plain_http
+from taskbell_client.file_names import PIPED, URL_FILE
+from taskbell_client.transport import Action, Json, NoAnswer, RateLimited, Refused, Unreachable
+
+Sink = Callable[[bytes], object]
 
 _CALL_SECONDS = 8  # More than the service waits for a locked ledger, so that its own reason comes through.
-_UPLOAD_SECONDS = 60
+_FILE_SECONDS = 60
+_UNAUTHORIZED = 401
 _TOO_LARGE = 413
 _TOO_MANY = 429
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token to another address."""
-
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
-        return None
-
-
-class _Connection(http.client.HTTPConnection):
-    """A server that refuses a file answers and hangs up before it has all of it. That answer must still be read."""
-
-    def endheaders(self, *args: Any, **kwargs: Any) -> None:
-        self.connect()  # First, so that a failure to connect is not taken for such a hang-up.
-        with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-            super().endheaders(*args, **kwargs)
-
-
-class _SecureConnection(_Connection, http.client.HTTPSConnection):
-    pass
-
-
-class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-    def http_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(_Connection, request)
-
-    def https_open(self, request: urllib.request.Request) -> http.client.HTTPResponse:
-        return self.do_open(_SecureConnection, request)
+_ANSWER_KEYS = frozenset(("taskId", "flowId", "tasks", "results"))
 
 
 class HttpTransport:
@@ -57,19 +35,26 @@ class HttpTransport:
             raise ValueError("TASKBELL_URL needs TASKBELL_TOKEN, as printed by `taskbell tokens add`.")
         self._url = url.rstrip("/")
         self._token = token
-        self._opener = urllib.request.build_opener(_NoRedirects, _Handler)
+        # On macOS, a proxy may be named in the system's settings.
+        may_have_proxy = sys.platform == "darwin" or any(name.lower() == "http_proxy" for name in list(os.environ))
+        self._is_plain = url.startswith("http:") and not may_have_proxy
 
     def create(self, body: Json, key: str) -> Json:
         return self._send("POST", "/v1/tasks", body, {"Idempotency-Key": key})
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
-        return self._send("POST", f"/v1/tasks/{quote(task_id, safe='')}/{action}", body, {})
+        return self._send("POST", task_route(task_id, action), body, {})
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
-        route = f"/v1/tasks/{quote(task_id, safe='')}/files/{quote(name, safe='')}"
+        route = task_route(task_id, "output") if name == PIPED else task_route(task_id, "files", name)
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
         with path.open("rb") as file:
-            self._call("PUT", route, file, headers, _UPLOAD_SECONDS)
+            self._call("PUT", route, file, headers, _FILE_SECONDS)
+
+    def download_input(self, task_id: str, holder: str, target: IO[bytes]) -> None:
+        target.seek(0)
+        target.truncate()
+        self.download(task_route(task_id, "input", holder), target.write)
 
     def create_flow(self, body: Json, key: str) -> Json:
         return self._send("POST", "/v1/flows", body, {"Idempotency-Key": key})
@@ -77,64 +62,115 @@ class HttpTransport:
     def patch_flow(self, flow_id: str, body: Json) -> Json:
         return self._send("PATCH", f"/v1/flows/{quote(flow_id, safe='')}", body, {})
 
+    def get(self, route: str) -> Json:
+        return self._call("GET", route, b"", {}, _CALL_SECONDS)
+
+    def download(self, route: str, write: Sink) -> None:
+        """Pass a file to `write`, in pieces. An OSError of `write` is raised as it is."""
+        self._call("GET", route, b"", {}, _FILE_SECONDS, write)
+
     def close(self) -> None:
         """Each call has a connection of its own."""
 
     def _send(self, method: str, route: str, body: Json, headers: dict[str, str]) -> Json:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        return self._call(method, route, data, {"Content-Type": "application/json", **headers}, _CALL_SECONDS)
+        headers = {"Content-Type": "application/json", "Content-Length": str(len(data)), **headers}
+        return self._call(method, route, data, headers, _CALL_SECONDS)
 
-    def _call(self, method: str, route: str, data: bytes | IO[bytes], headers: dict[str, str], seconds: float) -> Json:
+    def _call(
+        self,
+        method: str,
+        route: str,
+        data: bytes | IO[bytes],
+        headers: dict[str, str],
+        seconds: float,
+        write: Sink | None = None,
+    ) -> Json:
+        if self._is_plain:
+            call = plain_http.call
+        else:
+            from taskbell_client.urllib_http import call
         headers = {"Authorization": f"Bearer {self._token}", "User-Agent": "taskbell-client", **headers}
+        is_writing = False
         try:
-            request = urllib.request.Request(self._url + route, data, headers, method=method)
-            try:
-                response = self._opener.open(request, timeout=seconds)
-            except urllib.error.HTTPError as error:
-                response = error
-            with response:
-                status, answer = response.status, _parsed(response.read())
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Unreachable(f"{self._url} cannot be reached: {getattr(error, 'reason', error)}.") from error
-        if status < 300 and ("taskId" in answer or "flowId" in answer):
+            with call(method, self._url + route, headers, data, seconds) as (status, found, pieces):
+                if write and status == 200 and found.get("content-type") == "application/octet-stream":
+                    for piece in pieces:
+                        is_writing = True
+                        write(piece)
+                        is_writing = False
+                    return {}
+                answer = _parsed(b"".join(pieces))
+        except (OSError, ValueError) as error:
+            if is_writing:
+                raise
+            raise NoAnswer(f"{self._url} cannot be reached: {getattr(error, 'reason', error)}.") from error
+        if status < 300 and not write and _ANSWER_KEYS.intersection(answer):
             return answer
         # Only the service's own word is final. Anything else may be a proxy or a login page on the way.
         reason = answer.get("error") if isinstance(answer.get("error"), str) else None
         if status == _TOO_MANY:
-            pause = response.headers.get("Retry-After", "")
-            raise RateLimited(reason or f"{self._url} takes no more calls for now.", _seconds_in(pause))
+            pause = _seconds_in(found.get("retry-after", ""))
+            raise RateLimited(reason or f"{self._url} takes no more calls for now.", pause)
         if status == _TOO_LARGE or (reason and 400 <= status < 500 and status != 408):
             raise Refused(status, reason or "It is too large for a proxy on the way.")
-        raise Unreachable(reason or f"{self._url} answered HTTP {status}, and not as Taskbell does.")
+        raise (
+            Unreachable(reason)
+            if reason
+            else NoAnswer(f"{self._url} answered HTTP {status}, and not as Taskbell does.")
+        )
 
 
 class LocalTransport(HttpTransport):
-    """The service of a state folder, as its operator. It is looked for at each call, since it may start later."""
+    """The service of a state folder. It is looked for at each call, since it may start later.
 
-    def __init__(self, folder: Path) -> None:
+    It uses TASKBELL_TOKEN, or else the folder's operator token. With `as_operator`, the folder's comes first.
+    """
+
+    def __init__(self, folder: Path, *, as_operator: bool = False) -> None:
         self._folder = folder
-        self._opener = urllib.request.build_opener(_NoRedirects, _Handler, urllib.request.ProxyHandler({}))
+        self._as_operator = as_operator
+        self._is_plain = True
 
     @staticmethod
     def is_set_up_in(folder: Path) -> bool:
         return (folder / "taskbell.toml").exists() or (folder / "serve.lock").exists()
 
-    def _call(self, method: str, route: str, data: bytes | IO[bytes], headers: dict[str, str], seconds: float) -> Json:
+    def _call(
+        self,
+        method: str,
+        route: str,
+        data: bytes | IO[bytes],
+        headers: dict[str, str],
+        seconds: float,
+        write: Sink | None = None,
+    ) -> Json:
+        if not (url := local_url(self._folder)):
+            raise NoAnswer(f"No service is running on {self._folder}.")
+        given, stored = os.environ.get("TASKBELL_TOKEN", "").strip(), ""
+        with suppress(OSError, ValueError):
+            stored = (self._folder / "operator-token").read_text(encoding="utf-8-sig").strip()
+        self._url, self._token = url, (stored or given) if self._as_operator else (given or stored)
         try:
-            # While the service is down anyone may hold its port, and must not be handed the token.
-            os.kill(int((self._folder / "serve.lock").read_text()), 0)
-            self._token = os.environ.get("TASKBELL_TOKEN", "").strip() or self._read("operator-token").strip()
-            listening = tomllib.loads(self._read("taskbell.toml")).get("http", {})
-            host, port = listening.get("host", "127.0.0.1"), listening.get("port", 8765)
-            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            self._url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise Unreachable(f"No service is running on {self._folder}.") from error
-        return super()._call(method, route, data, headers, seconds)
+            return super()._call(method, route, data, headers, seconds, write)
+        except Refused as refusal:
+            if refusal.status == _UNAUTHORIZED and self._as_operator:
+                raise NoAnswer(f"The service on {self._folder} has another operator token.") from refusal
+            raise
 
-    def _read(self, name: str) -> str:
-        path = self._folder / name
-        return path.read_text(encoding="utf-8-sig") if path.exists() else ""
+
+def local_url(folder: Path) -> str | None:
+    """The URL of the service that is running on a state folder. While it is down, anyone may hold its port."""
+    with suppress(OSError, ValueError), (folder / URL_FILE).open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read().strip().replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    return None
+
+
+def task_route(*parts: str) -> str:
+    return "/v1/tasks/" + "/".join(quote(part, safe="", errors="replace") for part in parts)
 
 
 def _seconds_in(retry_after: str) -> float:

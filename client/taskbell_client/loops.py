@@ -1,5 +1,7 @@
 """A loop as a task."""
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -15,14 +17,14 @@ T = TypeVar("T")
 
 _ERROR_WAIT_SECONDS = 2
 
-_awaiting_error: dict["_Loop", UnknownError] = {}
+_awaiting_error: dict[_Loop, UnknownError] = {}
 
 
 def track(
     items: Iterable[T], title: str, *, total: int | None = None, to: str | None = None, notify: Notify = "done_only"
 ) -> Iterator[T]:
     """Make a loop a task. An exception fails it, and a loop that is left otherwise says where it stopped."""
-    task, handled = _Loop(title, to=to, notify=notify), sys.exception()
+    task, handled = _Loop(title, to=to, notify=notify), sys.exc_info()[1]
     task._begin()  # Not `with`: a generator shares its caller's context, and would become its `current()`.
     try:
         yield from task.track(items, total)

@@ -1,5 +1,7 @@
 """From the way a block ended to its result."""
 
+from __future__ import annotations
+
 import asyncio
 import traceback
 from pathlib import Path
@@ -25,16 +27,16 @@ class Unavailable(ConnectionError):
 
 
 def result_of(error: BaseException | None) -> Json:
-    match error:
-        case None | SystemExit(code=None | 0):
-            return {"status": "succeeded"}
-        case Cancelled():
-            return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
-        case GeneratorExit():
-            return {"status": "succeeded", "summary": "It stopped early, since the loop over its generator was left."}
-        case KeyboardInterrupt() | asyncio.CancelledError():
-            return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
-    what = str(error) if isinstance(error, UnknownError) else "".join(traceback.format_exception_only(error)).strip()
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return {"status": "succeeded"}
+    if isinstance(error, Cancelled):
+        return {"status": "timed_out" if error.status == "timed_out" else "cancelled"}
+    if isinstance(error, GeneratorExit):
+        return {"status": "succeeded", "summary": "It stopped early, since the loop over its generator was left."}
+    if isinstance(error, (KeyboardInterrupt, asyncio.CancelledError)):
+        return {"status": "cancelled", "error": f"It was interrupted by {type(error).__name__}."}
+    lines = [str(error)] if isinstance(error, UnknownError) else traceback.format_exception_only(type(error), error)
+    what = "".join(lines).strip()
     where = [
         f"at {Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
         for frame in traceback.extract_tb(error.__traceback__)[-1:]

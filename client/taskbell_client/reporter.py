@@ -1,5 +1,7 @@
 """Tell a ledger about one run, from wherever its earlier reports got to."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,8 +16,10 @@ from taskbell_client.transport import Json, RateLimited, Refused, Transport, Unr
 T = TypeVar("T")
 
 ACTIVE = ("queued", "running", "lost")  # A task that was given up as lost goes on when it is heard from.
+MUST_STOP = ("cancelled", "timed_out")
 
 _LONGEST_RATE_WAIT_SECONDS = 60
+_TRUSTED_FOR_SECONDS = 5
 _MOST_NOTES = 5
 _NOTE_WIDTH = 400
 _NOTE_KEEPS_MS = 24 * 60 * 60 * 1000
@@ -33,11 +37,18 @@ class Reporter:
         self._run = run
         self._task_id: str | None = None
         self._start_told = False
+        self._seen_live_at = float("-inf")
         self.is_under_way = False  # The service is answering, and the result is still being sent.
 
     def register(self) -> Json:
         """Before the work starts, while a refusal can still stop it."""
         return self._create(self._run.request)
+
+    def start(self) -> None:
+        self._started()
+
+    def alert(self, body: Json) -> None:
+        self._transport.report(self._started(), "alert", body)
 
     def progress(self, body: Json) -> Json:
         """Also renews the lease. The answer's status tells of a cancel."""
@@ -53,7 +64,9 @@ class Reporter:
         assert self._run.result is not None and self._run.ended_at is not None
         if self._run.is_set_aside and now() - self._run.ended_at > _NOTE_KEEPS_MS:
             return []  # Its task may have ended and been pruned since, and would be made again only to time out.
-        self._task_id = None  # The key finds the task, or makes it again if it is gone.
+        if time.monotonic() - self._seen_live_at > _TRUSTED_FOR_SECONDS:
+            self._task_id = None  # The key finds the task, or makes it again if it is gone.
+        self._seen_live_at = float("-inf")
         try:
             task_id = within_rate(self._started)
             self.is_under_way = True
@@ -108,6 +121,7 @@ class Reporter:
 
     def _remember(self, task: Json) -> Json:
         self._task_id = task["taskId"]
+        self._seen_live_at = time.monotonic() if task["status"] in ("queued", "running") else float("-inf")
         return task
 
 

@@ -1,8 +1,10 @@
-"""All that must be known to tell a run's result, even to a ledger that has never heard of it."""
+"""All that must be known to report a run's result, even to a ledger that has never heard of it."""
 
+from __future__ import annotations
+
+import os
 import time
-import uuid
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from taskbell_client.transport import Json
 
@@ -16,31 +18,55 @@ def age_of(moment: int) -> Json:
     return {"ageMs": max(0, now() - moment)}
 
 
-@dataclass(frozen=True)
-class Endpoint:
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+class Endpoint(NamedTuple):
     url: str
-    token: str = field(repr=False)
+    token: str
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.url!r})"
 
 
-@dataclass
 class Run:
-    request: Json
-    service: Endpoint | None = None  # None for the ledger of the state folder that holds the spool.
-    key: str = field(default_factory=lambda: uuid.uuid4().hex)
-    task_id: str | None = None  # Set, with `attempt`, for a task that the service made and offered.
-    attempt: int | None = None
-    began_at: int = field(default_factory=now)
-    pid: int | None = None
-    ended_at: int | None = None
-    result: Json | None = None  # With no status, it is the last progress of a run that another process will go on with.
-    files: dict[str, str] = field(default_factory=dict)
-    is_flow: bool = False
-    outlives_its_process: bool = False  # A broker hands it out again, so its process's death is no result.
+    """Not a dataclass, since importing that module would take a sixth of a short command's time."""
+
+    def __init__(
+        self,
+        request: Json,
+        service: Endpoint | None = None,
+        *,
+        key: str | None = None,
+        task_id: str | None = None,
+        attempt: int | None = None,
+        ended_at: int | None = None,
+        result: Json | None = None,
+        is_flow: bool = False,
+    ) -> None:
+        self.request = request
+        self.service = service  # None for the ledger of the state folder that holds the spool.
+        self.key = key or new_key()
+        self.task_id = task_id  # Set, with `attempt`, for a task that the service made and offered.
+        self.attempt = attempt
+        self.began_at = now()
+        self.pid: int | None = None
+        self.ended_at = ended_at
+        self.result = result  # With no status, it is the last progress of a run that another process will go on with.
+        self.files: dict[str, str] = {}
+        self.is_flow = is_flow
+        self.outlives_its_process = False  # A broker hands it out again, so its process's death is no result.
 
     @property
     def is_set_aside(self) -> bool:
         return self.result is not None and "status" not in self.result
 
+    def to_json(self) -> Json:
+        return vars(self) | {"service": self.service and self.service._asdict()}
+
     @classmethod
-    def from_json(cls, values: Json) -> "Run":
-        return cls(**{**values, "service": values["service"] and Endpoint(**values["service"])})
+    def from_json(cls, values: Json) -> Run:
+        run = cls(values["request"])
+        vars(run).update(values, service=values["service"] and Endpoint(**values["service"]))
+        return run

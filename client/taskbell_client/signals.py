@@ -1,5 +1,7 @@
 """The signals that ended a flow's waits, until the program asks for them. It may have stopped waiting by then."""
 
+from __future__ import annotations
+
 from collections import defaultdict, deque
 from typing import Any
 

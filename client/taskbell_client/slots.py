@@ -1,5 +1,7 @@
 """A cap on the calls that a process has in flight. Each call to a hanging service holds a socket and a thread."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable

@@ -5,6 +5,8 @@ its full size at the start and is overwritten in place, so a disk that fills up 
 An entry that cannot be understood is set aside: its `run.json` is renamed, and nothing in its folder is deleted.
 """
 
+from __future__ import annotations
+
 import fcntl
 import json
 import os
@@ -12,9 +14,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, fields
 from pathlib import Path
-from types import UnionType
 from typing import IO
 
 from taskbell_client.problems import warn_once
@@ -24,15 +24,15 @@ from taskbell_client.transport import Json
 _RESERVED_BYTES = 128 * 1024
 _CHANGING = ("key", "pid", "ended_at", "result", "files")
 _SET_ASIDE = "run.json.bad"
-_TYPES: dict[str, type | UnionType] = {
+_TYPES: dict[str, type | tuple[type, ...]] = {
     "request": dict,
     "key": str,
-    "task_id": str | None,
-    "attempt": int | None,
+    "task_id": (str, type(None)),
+    "attempt": (int, type(None)),
     "began_at": int,
-    "pid": int | None,
-    "ended_at": int | None,
-    "result": dict | None,
+    "pid": (int, type(None)),
+    "ended_at": (int, type(None)),
+    "result": (dict, type(None)),
     "files": dict,
 }
 
@@ -46,11 +46,16 @@ class Entry:
         self.folder = folder
         self.run = run
         self._lock = lock
+        self._saved = b""
 
     def save(self) -> None:
         changing = json.dumps({name: getattr(self.run, name) for name in _CHANGING}).encode()
+        if changing == self._saved:
+            return
         with (self.folder / "end.json").open("r+b") as file:
-            _write_through(file, changing.ljust(_RESERVED_BYTES))
+            # Only a result must outlast a power cut. Without one, the run is lost whatever else is known.
+            _write(file, changing.ljust(_RESERVED_BYTES), sync=self.run.result is not None)
+        self._saved = changing
 
     def release(self) -> None:
         self._lock.close()
@@ -76,7 +81,7 @@ class Spool:
             (folder / "end.json").touch()
             entry = Entry(folder, (folder / "run.new").open("wb", buffering=0), run)
             fcntl.flock(entry._lock, fcntl.LOCK_EX)
-            _write_through(entry._lock, json.dumps(asdict(run)).encode())
+            _write(entry._lock, json.dumps(run.to_json()).encode(), sync=True)
             entry.save()
             (folder / "run.new").rename(folder / "run.json")
             for directory in (folder, self.folder):
@@ -144,7 +149,7 @@ def _read(path: Path) -> Run:
 
 
 def _checked(values: Json) -> Run:
-    if unknown := values.keys() - {field.name for field in fields(Run)}:
+    if unknown := values.keys() - Run({}).to_json().keys():
         raise _BadEntry(f"it has the unknown field {min(unknown)[:40]!r}, perhaps from a later version")
     try:
         run = Run.from_json(values)
@@ -189,11 +194,12 @@ def _describe(path: Path) -> str:
     )
 
 
-def _write_through(file: IO[bytes], data: bytes) -> None:
+def _write(file: IO[bytes], data: bytes, *, sync: bool) -> None:
     if file.write(data) != len(data):
         raise OSError("The disk is full.")
     file.flush()
-    _sync(file.fileno())
+    if sync:
+        _sync(file.fileno())
 
 
 def _sync_directory(directory: Path) -> None:

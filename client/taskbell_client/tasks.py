@@ -1,5 +1,7 @@
 """A block, a function or a loop as a task."""
 
+from __future__ import annotations
+
 import inspect
 import math
 import os
@@ -12,12 +14,12 @@ from functools import partial, wraps
 from itertools import count
 from pathlib import Path
 from types import TracebackType
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from taskbell_client.arguments import Notify, check_timeout, checked_request
 from taskbell_client.circuit_breaker import PATIENCE_SECONDS
 from taskbell_client.early_exit import reason_for
-from taskbell_client.file_names import LOG, free_name
+from taskbell_client.file_names import LOG, MAX_FILE_BYTES, free_name
 from taskbell_client.masking import clipped, masked
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import ACTIVE, Reporter, with_notes
@@ -25,13 +27,15 @@ from taskbell_client.run import Run
 from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Refused, Transport
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    from typing import ParamSpec, Self
+
+    P = ParamSpec("P")
 T = TypeVar("T")
 
 _LEASE_SECONDS = 30
-_MAX_FILE_BYTES = 50 * 1024 * 1024
 
-_entered: ContextVar[tuple["Task", ...]] = ContextVar("taskbell_tasks", default=())
+_entered: ContextVar[tuple[Task, ...]] = ContextVar("taskbell_tasks", default=())
 
 
 class Task(Tracked):
@@ -114,11 +118,11 @@ class Task(Tracked):
         source = Path(path).absolute()
         try:
             with source.open("rb") as file:
-                data = file.read(_MAX_FILE_BYTES + 1)
+                data = file.read(MAX_FILE_BYTES + 1)
         except OSError as error:
             self._leave_out(source, name, error.strerror or str(error))
             return
-        if len(data) > _MAX_FILE_BYTES:
+        if len(data) > MAX_FILE_BYTES:
             self._leave_out(source, name, "it is over 50 MiB")
             return
         kept = self._stored(data) or str(source)  # With no room for a copy, the file itself is the next best thing.
@@ -145,7 +149,7 @@ class Task(Tracked):
                 async with self._another():
                     return await function(*args, **kwargs)
 
-            return cast(Callable[P, T], awaited)
+            return cast("Callable[P, T]", awaited)
 
         @wraps(function)
         def called(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -220,8 +224,10 @@ class Task(Tracked):
 
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         if error and result["status"] == "failed":
-            text = masked("".join(traceback.format_exception(error))).encode(errors="replace")
-            if log := self._stored(text[-_MAX_FILE_BYTES:]):
+            text = masked("".join(traceback.format_exception(type(error), error, error.__traceback__))).encode(
+                errors="replace"
+            )
+            if log := self._stored(text[-MAX_FILE_BYTES:]):
                 self._run.files = {LOG: log} | {name: path for name, path in self._run.files.items() if name != LOG}
         return with_notes(result, list(self._left_out.values()))
 

@@ -1,5 +1,7 @@
 """What tasks and flows share. A thread does all the talking, so the program waits only briefly, and only by choice."""
 
+from __future__ import annotations
+
 import asyncio
 import atexit
 import os
@@ -9,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING
 
 from taskbell_client import flushing
 from taskbell_client.arguments import check_wait
@@ -23,11 +25,14 @@ from taskbell_client.slots import Slots
 from taskbell_client.spool import Entry
 from taskbell_client.transport import Json, ReportError, Transport
 
+if TYPE_CHECKING:
+    from typing import Self
+
 _REPORT_EVERY_SECONDS = 2
 _LONGEST_EXIT_WAIT_SECONDS = 60
 
-_open: set["Tracked"] = set()
-_sending: set["Tracked"] = set()
+_open: set[Tracked] = set()
+_sending: set[Tracked] = set()
 _slots = Slots()
 _patience = CircuitBreaker()
 
@@ -86,7 +91,8 @@ class Tracked(ABC):
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         awaiting, self._awaiting = self._awaiting, None
         # As with asyncio.timeout, a cancellation that someone else asked for too must go on as it is.
-        is_only_ours = self._was_interrupted and awaiting is not None and awaiting.uncancel() == 0
+        # Before Python 3.11 they are not counted.
+        is_only_ours = self._was_interrupted and awaiting is not None and getattr(awaiting, "uncancel", int)() == 0
         ours = Cancelled(self._stopped_as or "") if is_only_ours and isinstance(error, asyncio.CancelledError) else None
         if self._keep_result(ours or error):
             await asyncio.to_thread(self._see_off)

@@ -1,10 +1,12 @@
 """The calls through which work is reported, and the two ways in which they fail."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import IO, Any, Literal, Protocol
 
 Json = dict[str, Any]
-Action = Literal["start", "progress", "finish", "cancel"]
+Action = Literal["start", "progress", "finish", "cancel", "alert", "outlook", "claim"]
 
 
 class ReportError(Exception):
@@ -13,6 +15,14 @@ class ReportError(Exception):
 
 class Unreachable(ReportError):
     """The ledger did not take the report, but may later."""
+
+
+class NoAnswer(Unreachable):
+    """No service answered."""
+
+
+class BadSettings(Unreachable):
+    """No service is running, and the settings that name the ledger cannot be used."""
 
 
 class RateLimited(Unreachable):
@@ -35,6 +45,9 @@ class Transport(Protocol):
     def report(self, task_id: str, action: Action, body: Json) -> Json: ...
 
     def upload(self, task_id: str, name: str, path: Path) -> None: ...
+
+    def download_input(self, task_id: str, holder: str, target: IO[bytes]) -> None:
+        """Write what an earlier step printed for this one. `holder` is that of the step's claim."""
 
     def create_flow(self, body: Json, key: str) -> Json: ...
 

@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
-from bot.supervisor.output import BoundedFile, CapturedOutput
-from bot.supervisor.titles import default_title
 from ledger.scrubbing import Scrubber
+from taskbell_client.runner.output import BoundedFile, CapturedOutput
+from taskbell_client.runner.titles import default_title
 
 SECRET = "correct-horse-battery"
 

@@ -10,7 +10,7 @@ import uuid
 import psutil
 import pytest
 
-from bot.supervisor import orphans, spool_recovery
+from taskbell_client.runner import orphans, spool_recovery
 from tests.fakes.waiting import until
 
 FORTY = "for n in $(seq 40); do %s -c '%s sleep 50; touch later' & done; wait; touch later"

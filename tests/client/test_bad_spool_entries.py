@@ -2,14 +2,13 @@
 
 import json
 import os
-from dataclasses import asdict
 
 import pytest
 
 from taskbell_client.run import Endpoint, Run, now
 from taskbell_client.spool import Spool
 
-GOOD = asdict(Run({"task": "x"}))
+GOOD = Run({"task": "x"}).to_json()
 BAD = {
     "empty": "",
     "not an object": "[]",
@@ -31,7 +30,9 @@ def plant(spool, text):
 
 
 def leave_a_result(spool, **details):
-    Spool(spool).reserve(Run({"task": "good"}, ended_at=now(), result={"status": "succeeded"}, **details)).release()
+    run = Run({"task": "good"}, ended_at=now(), result={"status": "succeeded"})
+    vars(run).update(details)
+    Spool(spool).reserve(run).release()
 
 
 @pytest.mark.parametrize("kind", [*BAD, "folder", "fifo", "no end.json"])

@@ -13,7 +13,7 @@ import pytest
 import typer
 import yaml
 
-from bot.cli.main import build_app
+from bot.cli.app import build_app
 from tests.fakes.waiting import until
 from tests.support.home import TASKBELL, finished
 from tests.support.manual import DOCS, block

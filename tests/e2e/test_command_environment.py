@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from bot.cli import cron_options, main
+from bot.cli import app, cron_options
 from bot.errors import CommandError
 from ledger.errors import Invalid
 from ledger.timing import DAY, SECOND, system_clock
@@ -23,9 +23,6 @@ def remote(home):
     [
         "event hello",
         "cron add --name a --every 1h --command true",
-        "tasks",
-        "tasks list",
-        "tasks flow list",
         "status",
         "doctor",
         "tokens add ci",
@@ -39,7 +36,7 @@ async def test_with_a_url_a_command_for_the_local_ledger_refuses(line, remote, m
     for name, value in (remote | {"TASKBELL_STATE_DIR": str(tmp_path / "unused")}).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(CommandError, match="TASKBELL_URL names a service"):
-        main.build_app(line.split())(line.split())
+        app.build_app(line.split())(line.split())
     assert not (tmp_path / "unused").exists()
 
 

@@ -18,8 +18,8 @@ from tests.support.terminal import PROMPT, shell_at_a_terminal
 SCRIPT = "trap 'touch trapped; exit 1' TERM; echo $$ > pid; until [ -e go ]; do sleep 0.05; done; touch later"
 AS_ON_MACOS = """
 from bot.cli.main import main
-from bot.supervisor import process_tree as tree
-tree.adopt_orphans = lambda: False
+from taskbell_client.runner import process_tree
+process_tree.adopt_orphans = lambda: False
 main()
 """
 

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from bot.cli import follow
+from bot.operations import supervision
+from bot.operations.task_reports import Caller
 from bot.supervisor import attempt
 from ledger import nodes
 from ledger.addresses import Origin
@@ -30,6 +32,7 @@ from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
 from ledger.timing import MINUTE, SECOND
+from taskbell_client.run import Run
 from taskbell_client.transport import Unreachable
 from tests.support import postgres
 from tests.support.ledgers import ClockedLedger
@@ -85,17 +88,20 @@ async def test_a_supervisor_whose_claim_was_saved_unanswered_still_runs_the_atte
     task = await ledger.write(creation.create, NewTask("x", Requester(), launch=(Command(["x"]), Pool("x"))))
     loop, losses = asyncio.get_running_loop(), [Unreachable("The change may have been saved.")]
 
-    def write(*call):
-        answer = asyncio.run_coroutine_threadsafe(ledger.write(*call), loop).result()
+    def report(task_id, action, body):
+        claiming = ledger.write(supervision.claim, Caller(), task_id, supervision.Claim.model_validate(body))
+        answer = asyncio.run_coroutine_threadsafe(claiming, loop).result()
         if losses:
             raise losses.pop()
         return answer
 
     def claim():
-        return asyncio.to_thread(attempt._claim, SimpleNamespace(write=write), task.task_id, 1, MINUTE)
+        run = Run({}, task_id=task.task_id, attempt=1)
+        return asyncio.to_thread(attempt.claim, SimpleNamespace(report=report), run, MINUTE)
 
-    assert (await claim()).number == 1
-    assert await claim() is None
+    assert await claim()
+    assert (await ledger.read(attempts.of, task.task_id)).number == 1
+    assert not await claim()
 
 
 async def test_an_unanswered_claim_starts_nothing_that_was_cancelled_meanwhile(ledger):

@@ -4,6 +4,8 @@ app = Celery("shop", broker="redis://localhost")
 report_tasks(app)
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from celery import Celery

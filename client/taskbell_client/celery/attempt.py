@@ -1,5 +1,7 @@
 """One attempt at a Celery task, in the process that runs it."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +25,7 @@ _LONGEST_REPR = 10 * _SUMMARY_WIDTH
 class Attempt(Task):
     """Unlike a plain task, it may end with no result, and its end waits for nothing."""
 
-    unsent: ClassVar[set["Attempt"]] = set()
+    unsent: ClassVar[set[Attempt]] = set()
 
     def __init__(self, run: Run, patience: float, revoke: Callable[[], None]) -> None:
         super().__init__(run.request["task"], patience=patience)

@@ -1,5 +1,7 @@
 """Which task in Taskbell a message belongs to. Celery's id is not enough, since a program may use one again."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import uuid
@@ -59,7 +61,7 @@ def _replaced(headers: Mapping[str, Any]) -> Iterator[Replaced]:
 
 
 def _ids_in(canvas: object) -> Iterator[str]:
-    if isinstance(canvas, list | tuple):
+    if isinstance(canvas, (list, tuple)):
         for signature in canvas:
             yield from _ids_in(signature)
     elif isinstance(canvas, Mapping):

@@ -1,5 +1,7 @@
 """Which of Celery's tasks are reported, and as what."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime

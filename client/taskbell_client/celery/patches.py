@@ -1,5 +1,7 @@
 """Wrappers on a task's methods, for what none of Celery's signals can do."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
@@ -83,8 +85,7 @@ def _also_as_progress(task: Task, update_state: Callable[..., Any]) -> Callable[
 
 def _progress_in(state: str | None, meta: object) -> tuple[str | None, float | None]:
     """Only the counts are taken, since the rest of `meta` was not written for a chat."""
-    match meta if isinstance(meta, Mapping) else None:
-        case {"current": int() | float() as done, "total": int() | float() as total} if total > 0:
-            return f"{done} of {total}", 100 * done / total
-        case _:
-            return state, None
+    done, total = (meta.get("current"), meta.get("total")) if isinstance(meta, Mapping) else (None, None)
+    if isinstance(done, (int, float)) and isinstance(total, (int, float)) and total > 0:
+        return f"{done} of {total}", 100 * done / total
+    return state, None

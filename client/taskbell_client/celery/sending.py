@@ -1,5 +1,7 @@
 """In a program that sends tasks: show each as queued. One that is missed here appears when a worker starts it."""
 
+from __future__ import annotations
+
 import atexit
 import os
 import threading

@@ -1,5 +1,7 @@
 """In a worker: follow each attempt through Celery's signals, and stop those that are cancelled."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Mapping
@@ -93,7 +95,7 @@ class Worker:
             self._end_replaced(task.name, vars(task.request), result)
         if not (attempt := attempt_of(task)):
             return
-        request, escaping = task.request, sys.exception()
+        request, escaping = task.request, sys.exc_info()[1]
         if state == states.SUCCESS:
             attempt.sum_up(retval)
         if request.retries:
@@ -176,7 +178,7 @@ def _canvas_in(message: Any) -> Json:
 
 
 def _is_delivered_again(task: Task, error: BaseException | None) -> bool:
-    is_stopping = isinstance(error, WorkerShutdown | WorkerTerminate)
+    is_stopping = isinstance(error, (WorkerShutdown, WorkerTerminate))
     return bool(task.acks_late and (is_stopping or task.reject_on_worker_lost))
 
 

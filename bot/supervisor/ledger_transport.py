@@ -1,46 +1,36 @@
-"""Reach the ledger that a run belongs to: over HTTP, or straight in its database."""
+"""Report straight to the database, for a supervisor whose service is not running."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from pydantic import ValidationError
 
 from bot.errors import SettingsError
-from bot.operations import flow_reports, task_reports
+from bot.operations import flow_reports, supervision, task_reports
 from bot.operations.task_reports import Caller
 from bot.settings.provider import SettingsProvider
+from bot.state_folder import StateFolder
 from bot.validation import describe
 from ledger.errors import LedgerError, Unavailable
-from ledger.tasks import creation, files, lookup
-from ledger.tasks import records as tasks
+from ledger.tasks import files
 from ledger.tasks.records import Task
-from ledger.timing import SECOND
 from ledger.transaction import Tx
-from taskbell_client.flushing import Connect
-from taskbell_client.run import Endpoint
-from taskbell_client.transport import Action, Json, Refused, Transport, Unreachable
+from taskbell_client.transport import Action, BadSettings, Json, Refused, Transport, Unreachable
 
 T = TypeVar("T")
 
 _OPERATOR = Caller()
-_RENEW_AFTER = 10 * SECOND
 
 
-def connector(settings: SettingsProvider) -> Connect:
-    def connect(service: Endpoint | None) -> Transport:
-        if service is None:
-            return LedgerTransport(settings)
-        from taskbell_client.http_transport import HttpTransport
-
-        try:
-            return HttpTransport(service.url, service.token)
-        except ValueError as error:
-            raise SettingsError(str(error)) from None
-
-    return connect
+def open_transport(folder: Path, settings_text: str | None) -> Transport:
+    """Called by the client's `Connector`."""
+    try:
+        return LedgerTransport(SettingsProvider(StateFolder(folder), settings_text))
+    except SettingsError as error:
+        raise BadSettings(str(error)) from None
 
 
 class LedgerTransport:
@@ -59,8 +49,12 @@ class LedgerTransport:
         return self.write(create)
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
+        if action == "outlook":
+            return self.read(supervision.outlook, _OPERATOR, task_id)
+        if action == "claim":
+            return self.write(supervision.claim, _OPERATOR, task_id, supervision.Claim.model_validate(body))
         # A supervisor asks every second whether it was cancelled, and that must not cost a commit each time.
-        if action == "progress" and not body and (task := self.read(_if_lease_is_fresh, task_id)):
+        if action == "progress" and not body and (task := self.read(task_reports.with_fresh_lease, _OPERATOR, task_id)):
             return task.to_json(self._ledger.rules().people)
 
         async def report(tx: Tx) -> Json:
@@ -70,8 +64,15 @@ class LedgerTransport:
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
         with path.open("rb") as file:
-            if name != files.PIPED or self.read(tasks.get, task_id).is_live:
+            if name == files.PIPED:
+                self._call(supervision.store_output(self._ledger, _OPERATOR, task_id, file))
+            else:
                 self._call(task_reports.store_file(self._ledger, _OPERATOR, task_id, name, file))
+
+    def download_input(self, task_id: str, holder: str, target: IO[bytes]) -> None:
+        target.seek(0)
+        target.truncate()
+        self._call(supervision.copy_input(self._ledger, _OPERATOR, task_id, holder, target))
 
     def create_flow(self, body: Json, key: str) -> Json:
         async def create(tx: Tx) -> Json:
@@ -94,7 +95,7 @@ class LedgerTransport:
         return self._call(self._ledger.read(operation, *args))
 
     def close(self) -> None:
-        self._loop.run_until_complete(self._ledger.store.close())
+        self._loop.run_until_complete(self._ledger.close())
         self._loop.close()
 
     def _call(self, call: Awaitable[T]) -> T:
@@ -109,7 +110,7 @@ class LedgerTransport:
         except ValidationError as error:
             raise Refused(400, describe(error.errors())) from error
         finally:
-            self._loop.run_until_complete(self._ledger.store.rest())
+            self._loop.run_until_complete(self._ledger.rest())
 
 
 async def _report(tx: Tx, task_id: str, action: Action, body: Json) -> Task:
@@ -120,11 +121,8 @@ async def _report(tx: Tx, task_id: str, action: Action, body: Json) -> Task:
             return await task_reports.advance(tx, _OPERATOR, task_id, task_reports.Advance.model_validate(body))
         case "finish":
             return await task_reports.finish(tx, _OPERATOR, task_id, task_reports.Finish.model_validate(body))
+        case "alert":
+            return await supervision.alert(tx, _OPERATOR, task_id, supervision.Alert.model_validate(body))
         case "cancel":
             return await task_reports.cancel(tx, _OPERATOR, task_id)
-
-
-async def _if_lease_is_fresh(tx: Tx, task_id: str) -> Task | None:
-    task = await creation.continuation(tx, await lookup.find(tx, task_id))
-    renewed_at = (task.lease_expires_at or 0) - (task.lease_ms or 0)
-    return task if task.status.is_active and tx.now - renewed_at < _RENEW_AFTER else None
+    raise ValueError(f"{action} is not a report.")

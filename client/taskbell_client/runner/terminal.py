@@ -1,8 +1,12 @@
 """Give a command a terminal of its own that follows the user's."""
 
+from __future__ import annotations
+
+import fcntl
 import os
 import select
 import signal
+import struct
 import termios
 import threading
 import tty
@@ -12,6 +16,7 @@ from typing import Any
 STDIN, STDOUT, STDERR = 0, 1, 2
 _KEYS: dict[int, int] = {signal.SIGINT: termios.VINTR, signal.SIGQUIT: termios.VQUIT, signal.SIGTSTP: termios.VSUSP}
 _LOOK_EVERY_SECONDS = 0.1
+_UNATTENDED_SIZE = (50, 200)  # Wide, since programs cut their lines to fit.
 
 
 def foreground_group() -> int | None:
@@ -48,8 +53,19 @@ def open_like(user_terminal: int, *, with_keyboard: bool) -> tuple[int, int]:
 
 
 def copy_size(user_terminal: int, ours: int) -> None:
-    with suppress(termios.error):
-        termios.tcsetwinsize(ours, termios.tcgetwinsize(user_terminal))
+    with suppress(OSError):
+        fcntl.ioctl(ours, termios.TIOCSWINSZ, fcntl.ioctl(user_terminal, termios.TIOCGWINSZ, bytes(8)))
+
+
+def open_unattended() -> tuple[int, int]:
+    """Our end and the command's end of a terminal that nobody looks at, or of a pipe if there is none to be had."""
+    try:
+        ours, theirs = os.openpty()
+    except OSError:
+        return os.pipe()
+    tty.setraw(theirs)
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", *_UNATTENDED_SIZE, 0, 0))
+    return ours, theirs
 
 
 class Keyboard:

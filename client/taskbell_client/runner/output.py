@@ -1,5 +1,7 @@
 """Keep what a command prints: a bounded log on disk, and the latest of it in memory."""
 
+from __future__ import annotations
+
 import os
 import re
 import threading
@@ -7,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.scrubbing import Scrubber
-from ledger.tasks.files import MAX_FILE_BYTES
-from ledger.text import clip, clip_start, last_lines, width
+from taskbell_client.file_names import MAX_FILE_BYTES
 from taskbell_client.run import age_of, now
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, clip_start, last_lines, width
 from taskbell_client.transport import Json
 
 _TAIL_BYTES = 32 * 1024

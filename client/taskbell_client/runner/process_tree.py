@@ -1,17 +1,18 @@
 """Stop everything that a command started, wherever it has moved to."""
 
-import ctypes
+from __future__ import annotations
+
+import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
-import psutil
+from taskbell_client.runner import processes
+from taskbell_client.runner.processes import Process
 
-from bot.processes import is_alive
-
-Find = Callable[[], Iterable[psutil.Process]]
+Find = Callable[[dict[int, Process]], Iterable[Process]]  # Picks from the table of all processes.
 
 _SET_CHILD_SUBREAPER = 36
 _SECONDS_FOR_KILL_TO_WORK = 5
@@ -20,11 +21,16 @@ _SECONDS_TO_FREEZE = 2
 
 def adopt_orphans() -> bool:
     """Make a process whose parent exits our child, so that none can leave the tree. False where that cannot be done."""
-    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    try:
+        import ctypes
+
+        return sys.platform == "linux" and not ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    except (ImportError, OSError):  # Python can be built without ctypes, or linked statically.
+        return False
 
 
-def descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+def own_descendants(table: dict[int, Process]) -> list[Process]:
+    return processes.descendants([os.getpid()], table)
 
 
 class TreeStop:
@@ -34,10 +40,10 @@ class TreeStop:
     signal came, and start its next line. The `spared` pids are suspended with the rest, and get neither signal.
     """
 
-    def __init__(self, grace_seconds: float, spared: Collection[int], find: Find = descendants) -> None:
+    def __init__(self, grace_seconds: float, spared: Collection[int], find: Find = own_descendants) -> None:
         self._spared = spared
         self._find = find
-        self._seen: set[psutil.Process] = set()
+        self._seen: set[tuple[int, float]] = set()
         self.had_to_kill = False
         self.survivors: list[int] = []
         self._signal_all(signal.SIGTERM)
@@ -60,61 +66,60 @@ class TreeStop:
         return not self.survivors
 
     def _signal_all(self, number: int) -> None:
-        frozen: list[psutil.Process] = []
+        frozen: list[int] = []
         try:
             self._freeze(frozen)
-            for process in frozen:
-                if process.pid not in self._spared:
-                    _send(process, number)
+            for pid in frozen:
+                if pid not in self._spared:
+                    _send(pid, number)
         finally:
             # Children first: a shell with job control takes a suspended child as the cue for its next line.
-            for process in reversed(frozen):
-                _send(process, signal.SIGCONT)
+            for pid in reversed(frozen):
+                _send(pid, signal.SIGCONT)
 
-    def _freeze(self, frozen: list[psutil.Process]) -> None:
+    def _freeze(self, frozen: list[int]) -> None:
         """Suspend parents before their children, and look again until no new process has appeared."""
         give_up_at = time.monotonic() + _SECONDS_TO_FREEZE
-        while new := self._alive().difference(frozen):
+        while new := [process for process in self._alive() if process.pid not in frozen]:
             stopping = []
             for process in _parents_first(new):
-                frozen.append(process)
-                if _send(process, signal.SIGSTOP):
-                    stopping.append(process)
+                frozen.append(process.pid)
+                if _send(process.pid, signal.SIGSTOP):
+                    stopping.append(process.pid)
             while (stopping := list(filter(_is_executing, stopping))) and time.monotonic() < give_up_at:
                 time.sleep(0.001)
             if time.monotonic() >= give_up_at + _SECONDS_TO_FREEZE:
                 return  # Something that we may not signal keeps starting processes.
 
-    def _alive(self) -> set[psutil.Process]:
-        self._seen = set(filter(is_alive, self._seen.union(self._find())))
-        return self._seen
+    def _alive(self) -> list[Process]:
+        table = processes.table()
+        self._seen.update(process.identity for process in self._find(table))
+        alive = [process for process in table.values() if process.identity in self._seen]
+        self._seen = {process.identity for process in alive}
+        return alive
 
 
-def _parents_first(processes: Collection[psutil.Process]) -> Iterator[psutil.Process]:
+def _parents_first(found: Collection[Process]) -> Iterator[Process]:
     """Each is followed by all of its descendants. Of two siblings, the older comes first."""
-    pids = {process.pid for process in processes}
-    children: dict[int | None, list[tuple[float, int, psutil.Process]]] = {}
-    for process in processes:
-        parent, started = None, 0.0
-        with suppress(psutil.Error):
-            parent, started = process.ppid(), process.create_time()
-        children.setdefault(parent if parent in pids else None, []).append((started, process.pid, process))
-    pending = sorted(children.pop(None, []), reverse=True)
+    pids = {process.pid for process in found}
+    children: dict[int | None, list[Process]] = {}
+    for process in sorted(found, key=lambda process: (process.started, process.pid), reverse=True):
+        children.setdefault(process.parent if process.parent in pids else None, []).append(process)
+    pending = children.pop(None, [])
     while pending:
-        _, pid, process = pending.pop()
+        process = pending.pop()
         yield process
-        pending += sorted(children.pop(pid, []), reverse=True)
+        pending += children.pop(process.pid, [])
 
 
-def _is_executing(process: psutil.Process) -> bool:
+def _is_executing(pid: int) -> bool:
     """One that sleeps in the kernel acts on its STOP before it runs any more of its own code."""
-    with suppress(psutil.Error):
-        return process.status() == psutil.STATUS_RUNNING
-    return False
+    process = processes.find(pid)
+    return process is not None and process.state == "R"
 
 
-def _send(process: psutil.Process, number: int) -> bool:
-    with suppress(psutil.Error):
-        process.send_signal(number)
+def _send(pid: int, number: int) -> bool:
+    with suppress(OSError):
+        os.kill(pid, number)
         return True
     return False

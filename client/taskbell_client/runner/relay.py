@@ -1,5 +1,7 @@
 """Pass one of a command's output streams through, keeping a copy."""
 
+from __future__ import annotations
+
 import errno
 import os
 import select

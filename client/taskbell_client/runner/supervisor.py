@@ -1,24 +1,25 @@
 """See one command through: pass signals on, stop it when told to, and say how it ended."""
 
+from __future__ import annotations
+
 import os
 import queue
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 
-import psutil
+from taskbell_client.durations import SECOND, spell_duration
+from taskbell_client.reporter import MUST_STOP, Reporter
+from taskbell_client.runner import endings, orphans, process_tree
+from taskbell_client.runner.alerts import Alerts
+from taskbell_client.runner.child import Child
+from taskbell_client.runner.endings import Ending
+from taskbell_client.runner.kill_causes import MemoryKills
+from taskbell_client.runner.output import CapturedOutput
+from taskbell_client.runner.processes import Process
+from taskbell_client.runner.progress_reporter import ProgressReporter
 
-from bot.supervisor import orphans, process_tree
-from bot.supervisor.child import Child
-from bot.supervisor.output import CapturedOutput
-from bot.supervisor.progress_reporter import ProgressReporter
-from ledger.tasks.records import Status
-from ledger.timing import SECOND, spell_duration
-from taskbell_client.reporter import Reporter
-
-MUST_STOP = (Status.CANCELLED, Status.TIMED_OUT)
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _SUSPENDING_SIGNALS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _PASSED_ON = (*_ENDING_SIGNALS, signal.SIGTSTP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH)
@@ -26,24 +27,20 @@ _WINDING_UP_SECONDS = 60
 _TIMED_OUT_EXIT = 124  # As timeout(1) has it.
 
 
-@dataclass(frozen=True)
-class Ending:
-    status: Status
-    exit_code: int
-    cause: str = ""
-    is_our_doing: bool = False  # The command's own output does not explain it, so the user must be told.
-
-
 class Supervisor:
     def __init__(
         self,
         output: CapturedOutput,
+        alerts: Alerts,
         timeout: int | None,
         kill_after: int,
         while_suspended: Callable[[float], AbstractContextManager[None]],
     ) -> None:
         """`while_suspended` gets the seconds until the timeout. It must wake this process then, or for a cancel."""
         self._output = output
+        self._alerts = alerts
+        self._memory_kills = MemoryKills()
+        self._got_term = False
         self._while_suspended = while_suspended
         self._deadline = float("inf")
         self._adopts_orphans = False
@@ -56,29 +53,33 @@ class Supervisor:
         self._return_code: int | None = None
         self._interrupted_at = float("-inf")
         self._stop: process_tree.TreeStop | None = None
-        self._stop_status = Status.CANCELLED
-        self._told_to_stop: Status | None = None
+        self._stop_status = "cancelled"
+        self._told_to_stop: str | None = None
+        alerts.wake = self._wake
         self._catch(*_PASSED_ON)
         signal.signal(signal.SIGCHLD, lambda number, _: self._events.put(number))
 
-    def launch(self, command: Sequence[str], environment: Mapping[str, str], keeps_stdout: bool) -> Child | Ending:
+    def launch(
+        self, command: Sequence[str], environment: Mapping[str, str], keeps_stdout: bool, prints_to_a_terminal: bool
+    ) -> Child | Ending:
         while not self._events.empty():
             if (event := self._events.get()) in _ENDING_SIGNALS:
-                return Ending(Status.CANCELLED, 128 + event, "Interrupted before it started.")
+                return Ending("cancelled", 128 + event, "Interrupted before it started.")
         self._adopts_orphans = process_tree.adopt_orphans()
         self._mark = {"TASKBELL_TASK_ID": environment["TASKBELL_TASK_ID"]}
+        self._alerts.note_activity()
+        keep_stdout = self._keep if keeps_stdout else lambda _: self._alerts.note_activity()
         try:
-            return Child(command, environment, self._output.write, keeps_stdout)
+            return Child(command, environment, keep_stdout, self._keep, prints_to_a_terminal)
         except OSError as error:
-            exit_code = 127 if isinstance(error, FileNotFoundError) else 126
-            return Ending(Status.FAILED, exit_code, f"Could not start {command[0]}: {error.strerror}.", True)
+            return endings.not_started(command, error)
 
     @contextmanager
     def supervising(self, child: Child, reporter: Reporter, report_every: float) -> Iterator[Ending]:
         """The watch runs on inside the block, so that a report in flight cannot delay the saving of the result."""
         if child.shares_our_job:
             self._catch(signal.SIGTTIN, signal.SIGTTOU)
-        watch = ProgressReporter(reporter, self._output, report_every, self._hear)
+        watch = ProgressReporter(reporter, self._output, self._alerts, report_every, self._hear)
         watch.start()
         try:
             yield self._wait_for_ending(child, watch)
@@ -91,14 +92,19 @@ class Supervisor:
         try:
             while not self._is_over(child, watch):
                 self._stop_if_due(child)
+                self._alerts.check()
                 with suppress(queue.Empty):
                     self._handle(self._events.get(timeout=0.05 if self._stop else 0.25), child, watch)
             # A Ctrl-C may have ended the command before its own signal was looked at.
             while not self._events.empty():
-                if self._events.get() == signal.SIGINT:
+                event = self._events.get()
+                self._got_term |= event == signal.SIGTERM
+                if event == signal.SIGINT:
                     self._interrupted_at = time.monotonic()
+            self._alerts.catch_up()  # First, so that no relay is left waiting for the search.
         finally:
             child.finish()
+        self._alerts.finish()
         self.task_id = watch.task_id
         return self._ending(child)
 
@@ -111,10 +117,18 @@ class Supervisor:
     def _hear(self, status: str) -> None:
         """Take the status of a task that has ended in the ledger. Any thread may call it."""
         if status in MUST_STOP:
-            self._told_to_stop = Status(status)
-            self._events.put(signal.SIGCHLD)  # Only to wake the loop.
+            self._told_to_stop = status
+            self._wake()
+
+    def _wake(self) -> None:
+        self._events.put(signal.SIGCHLD)
+
+    def _keep(self, data: bytes) -> None:
+        self._output.write(data)
+        self._alerts.feed(data)
 
     def _handle(self, event: int, child: Child, watch: ProgressReporter) -> None:
+        self._got_term |= event == signal.SIGTERM
         if event != signal.SIGCHLD:
             if child.pass_on(event) and event == signal.SIGINT:
                 self._interrupted_at = time.monotonic()
@@ -122,15 +136,15 @@ class Supervisor:
                 self._suspend(child, watch)
 
     def _stop_if_due(self, child: Child) -> None:
-        status = self._told_to_stop or (Status.TIMED_OUT if time.monotonic() >= self._deadline else None)
+        status = self._told_to_stop or ("timed_out" if time.monotonic() >= self._deadline else None)
         if status and self._stop is None:
             self._stop, self._stop_status = (
                 process_tree.TreeStop(self._kill_after, child.helper_pids, self._find),
                 status,
             )
 
-    def _find(self) -> list[psutil.Process]:
-        return [*process_tree.descendants(), *(() if self._adopts_orphans else orphans.find(self._mark))]
+    def _find(self, table: dict[int, Process]) -> list[Process]:
+        return process_tree.own_descendants(table) + ([] if self._adopts_orphans else orphans.find(table, self._mark))
 
     def _is_over(self, child: Child, watch: ProgressReporter) -> bool:
         with suppress(ChildProcessError):
@@ -159,6 +173,7 @@ class Supervisor:
                 signal.signal(signal.SIGTSTP, handler)
             # Before the command goes on, so that after a cancel it runs nothing more.
             watch.report({"text": "Resumed."})
+        self._alerts.note_activity()
         self._stop_if_due(child)
         if child.keyboard:
             child.keyboard.resume()
@@ -167,32 +182,18 @@ class Supervisor:
 
     def _ending(self, child: Child) -> Ending:
         code = self._return_code or 0
-        exit_code = 128 - code if code < 0 else code
+        exit_code = endings.shell_code(code)
         if self._stop:
-            how = self._how_it_stopped(self._stop)
-            if self._stop_status is Status.TIMED_OUT:
+            how = endings.how_it_stopped(self._stop, found_all=self._adopts_orphans)
+            if self._stop_status == "timed_out":
                 limit = f" of {spell_duration(self._timeout)}" if self._timeout else ""
-                return Ending(Status.TIMED_OUT, _TIMED_OUT_EXIT, f"It reached its timeout{limit}. {how}", True)
-            return Ending(Status.CANCELLED, exit_code or 128 + signal.SIGTERM, f"It was cancelled. {how}", True)
+                return Ending("timed_out", _TIMED_OUT_EXIT, f"It reached its timeout{limit}. {how}", True)
+            return Ending("cancelled", exit_code or 128 + signal.SIGTERM, f"It was cancelled. {how}", True)
         # A command that shrugged off a Ctrl-C, and ended by itself later on, was not cancelled.
         winding_up = _WINDING_UP_SECONDS if code else self._kill_after
         if code == -signal.SIGINT or time.monotonic() - self._interrupted_at < winding_up:
             how = f" Exit code {code}." if 0 < code != 128 + signal.SIGINT else ""
-            return Ending(Status.CANCELLED, exit_code, f"Interrupted with Ctrl-C.{how}")
+            return Ending("cancelled", exit_code, f"Interrupted with Ctrl-C.{how}")
         if error := next((relay.write_error for relay in child.relays if relay.write_error), None):
-            return Ending(Status.FAILED, exit_code or 1, f"Its output could not be written: {error.strerror}.", True)
-        if code < 0:
-            return Ending(Status.FAILED, exit_code, f"Killed by signal {_signal_name(-code)}.")
-        return Ending(Status.FAILED, code, f"Exit code {code}.") if code else Ending(Status.SUCCEEDED, 0)
-
-    def _how_it_stopped(self, stop: process_tree.TreeStop) -> str:
-        if stop.survivors:
-            return f"Could not stop pid {', '.join(map(str, stop.survivors))}."
-        killed = "It ignored TERM, and was killed." if stop.had_to_kill else ""
-        if self._adopts_orphans:
-            return killed or "All its processes are gone."
-        return f"{killed or 'It was stopped.'} {orphans.MAY_REMAIN}"
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in list(signal.Signals) else str(number)
+            return Ending("failed", exit_code or 1, f"Its output could not be written: {error.strerror}.", True)
+        return endings.exited(code, self._memory_kills, self._got_term)

@@ -1,19 +1,26 @@
 """A command's default title: its program with the script or subcommand. Other arguments may be private."""
 
+from __future__ import annotations
+
+import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from taskbell_client.lazy_pattern import lazy_pattern
+
 _WRAPPERS = {"env", "nice", "nohup", "sudo", "time"}
-_INTERPRETER = re.compile(r"(ba|da|z|k|fi)?sh|python[0-9.]*|node|perl|ruby|php|Rscript")
-_SCRIPT = re.compile(r"[^\s=-][^\s=]*\.(sh|bash|py|[cm]?js|ts|rb|pl|php|R|jar|ya?ml)")
-_SUBCOMMAND = re.compile(r"[a-z][a-z0-9_:-]{0,23}")
+_INTERPRETER = lazy_pattern(r"(ba|da|z|k|fi)?sh|python[0-9.]*|node|perl|ruby|php|Rscript")
+_SCRIPT = lazy_pattern(r"[^\s=-][^\s=]*\.(sh|bash|py|[cm]?js|ts|rb|pl|php|R|jar|ya?ml)")
+_SUBCOMMAND = lazy_pattern(r"[a-z][a-z0-9_:-]{0,23}")
 # Their first argument is data.
 _NO_SUBCOMMANDS = {"echo", "printf", "cat", "grep", "sshpass", "mysql", "psql"}
 
 
 def default_title(command: Sequence[str]) -> str:
     words = list(command)
+    if len(words) == 1 and words[0].split() and not os.path.lexists(words[0]):
+        words = words[0].split()  # A whole line as one word, by mistake or as a process may rename itself.
     while len(words) > 1 and (words[0] in _WRAPPERS or "=" in words[0]) and not words[1].startswith("-"):
         del words[0]
     program, arguments = PurePath(words[0].partition("=")[0]).name or "command", words[1:]

@@ -1,14 +1,15 @@
 """Gather the files that `--attach` names, as they are when the command ends."""
 
+from __future__ import annotations
+
 import glob
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.paths import typed_path
-from ledger.tasks.files import MAX_FILE_BYTES, MAX_FILES
-from taskbell_client.file_names import free_name
+from taskbell_client.file_names import MAX_FILE_BYTES, MAX_FILES, free_name
 
 Version = tuple[int, int, int]
 
@@ -58,7 +59,7 @@ def _version(path: Path) -> Version | None:
 def _matches(patterns: Sequence[str], problems: list[str]) -> list[Path]:
     found: list[Path] = []
     for pattern in patterns:
-        written = typed_path(pattern)
+        written = Path(os.path.expanduser(pattern))  # noqa: PTH111 (it bears an unknown user, as a shell does)
         # Path.glob takes no absolute pattern.
         names = [str(written)] if written.is_file() else sorted(glob.glob(str(written), recursive=True))  # noqa: PTH207
         files = [Path(name).absolute() for name in names if Path(name).is_file()]

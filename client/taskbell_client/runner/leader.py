@@ -1,8 +1,10 @@
-"""Lead the session of a command's own terminal, as a shell would. Run as a script, on the standard library alone.
+"""Lead the session of a command's own terminal, as a shell would.
 
 A command that led the session itself could not be suspended, and its exit would hang up what it left running.
 This process mirrors the command: it stops when that stops, and ends as that ends.
 """
+
+from __future__ import annotations
 
 import fcntl
 import json
@@ -61,7 +63,7 @@ def _become(command: list[str]) -> None:
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
-if __name__ == "__main__":
+def main() -> None:
     # Python has changed these variables as it started. The first argument gives them as they were.
     for name, value in json.loads(sys.argv[1]).items():
         os.environ.pop(name, None)

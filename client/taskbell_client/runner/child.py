@@ -1,5 +1,7 @@
 """Start a command so that it can hardly tell that it is watched."""
 
+from __future__ import annotations
+
 import errno
 import json
 import os
@@ -10,13 +12,15 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from bot.processes import SET_AT_START_UP
-from bot.supervisor import terminal
-from bot.supervisor.relay import Relay
-from bot.supervisor.terminal import STDERR, STDIN, STDOUT, Keyboard
+from taskbell_client.runner import detached, terminal
+from taskbell_client.runner.processes import SET_AT_START_UP
+from taskbell_client.runner.relay import Relay
+from taskbell_client.runner.terminal import STDERR, STDIN, STDOUT, Keyboard
 
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_OWN_GROUP: dict[str, Any] = {"process_group": 0} if sys.version_info >= (3, 11) else {"preexec_fn": os.setpgrp}
 
 
 def fill_closed_streams() -> None:
@@ -37,7 +41,12 @@ class Child:
     """
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], keep: Callable[[bytes], None], keeps_stdout: bool
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        keep_stdout: Callable[[bytes], None],
+        keep_stderr: Callable[[bytes], None],
+        prints_to_a_terminal: bool,
     ) -> None:
         """Raises OSError if the command cannot be started."""
         command = _runnable(command, environment)
@@ -45,9 +54,10 @@ class Child:
         self.shares_our_job = not interactive and terminal.foreground_group() is not None
         self.relays: list[Relay] = []
         self._terminals: dict[int, int] = {}
-        stdout = self._open_stream(STDOUT, keep if keeps_stdout else lambda _: None, with_keyboard=interactive)
+        self._prints_to_a_terminal = prints_to_a_terminal
+        stdout = self._open_stream(STDOUT, keep_stdout, with_keyboard=interactive)
         # One stream for both keeps their lines in order.
-        stderr = stdout if os.path.sameopenfile(STDOUT, STDERR) else self._open_stream(STDERR, keep)
+        stderr = stdout if os.path.sameopenfile(STDOUT, STDERR) else self._open_stream(STDERR, keep_stderr)
         self.keyboard = Keyboard(self._terminals[STDOUT]) if interactive else None
         leader = _leader(environment) if interactive else []
         try:
@@ -59,7 +69,7 @@ class Child:
                 env=environment,
                 close_fds=False,  # For `<(...)` and make's job server. None of our own is inheritable.
                 start_new_session=interactive,
-                process_group=None if interactive or self.shares_our_job else 0,
+                **({} if interactive or self.shares_our_job else _OWN_GROUP),
             )
         finally:
             for stream in {stdout, stderr}:
@@ -105,14 +115,14 @@ class Child:
             ours, theirs = terminal.open_like(destination, with_keyboard=with_keyboard)
             self._terminals[destination] = ours
         else:
-            ours, theirs = os.pipe()
+            ours, theirs = terminal.open_unattended() if self._prints_to_a_terminal else os.pipe()
         self.relays.append(Relay(ours, destination, keep))
         return theirs
 
 
 def _leader(environment: Mapping[str, str]) -> list[str]:
     as_given = json.dumps({name: environment.get(name) for name in SET_AT_START_UP})
-    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("leader.py")), as_given]
+    return [*detached.command_for(f"{__package__}.leader"), as_given]
 
 
 def _runnable(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
