@@ -1,7 +1,7 @@
 """Report straight to the database, for a supervisor whose service is not running."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, TypeVar
@@ -47,6 +47,14 @@ class LedgerTransport:
             return task.to_json(tx.people)
 
         return self.write(create)
+
+    def create_many(self, requests: Sequence[tuple[Json, str]]) -> list[bool]:
+        try:
+            checked = [(_OPERATOR, task_reports.Create.model_validate(body), key) for body, key in requests]
+        except ValidationError:
+            return [False] * len(requests)
+        outcomes = self._call(self._ledger.write_together([(task_reports.create, each) for each in checked]))
+        return [not isinstance(outcome, Exception) for outcome in outcomes]
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
         if action == "outlook":

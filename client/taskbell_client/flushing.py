@@ -7,13 +7,14 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from taskbell_client.backoff import backoff
 from taskbell_client.problems import warn_once
-from taskbell_client.reporter import FlowReporter, Reporter
+from taskbell_client.reporter import FlowReporter, Reporter, as_one_call, within_rate
 from taskbell_client.run import Endpoint, Run, now
-from taskbell_client.spool import Spool
-from taskbell_client.transport import Json, Refused, ReportError, Transport, Unreachable
+from taskbell_client.spool import Entry, Spool
+from taskbell_client.transport import MOST_IN_A_BATCH, Json, Refused, ReportError, Transport, Unreachable
 
 Connect = Callable[["Endpoint | None"], Transport]
 
@@ -56,27 +57,80 @@ def flush(
 
     `renewed` has the token to use for its URL where a run's own is no longer accepted.
     """
-    flushed = Flushed()
-    unreachable: set[Endpoint | None] = set()
+    flush = _Flush(connect, settle, renewed)
     for entry in spool.unattended():
         run = entry.run
         if local_only and run.service:
             continue
         if run.result is None and run.outlives_its_process:
             entry.remove()
-            continue
-        if run.service in unreachable:
+        else:
+            flush.add(entry)
+    flush.send_batch()
+    flushed = flush.flushed
+    flushed.set_aside = spool.set_aside()
+    for sentence in flushed.set_aside:
+        warn_once(sentence)
+    return flushed
+
+
+class _Flush:
+    """Sends entries in order. Results that need only one call each go together."""
+
+    def __init__(self, connect: Connect, settle: Callable[[Run], Json], renewed: Endpoint | None) -> None:
+        self.flushed = Flushed()
+        self._connect = connect
+        self._settle = settle
+        self._renewed = renewed
+        self._unreachable: set[Endpoint | None] = set()
+        # These are no longer locked. That is safe, since a result is final and may be sent twice.
+        self._batch: list[Entry] = []
+
+    def add(self, entry: Entry) -> None:
+        is_simple = as_one_call(entry.run) is not None
+        if self._batch and not (is_simple and self._batch[0].run.service == entry.run.service):
+            self.send_batch()
+        if not is_simple:
+            self._send(entry)
+            return
+        self._batch.append(entry)
+        if len(self._batch) == MOST_IN_A_BATCH:
+            self.send_batch()
+
+    def send_batch(self) -> None:
+        entries, self._batch = self._batch, []
+        taken = [False] * len(entries)
+        if len(entries) > 1 and (service := entries[0].run.service) not in self._unreachable:
+            requests = [(as_one_call(entry.run) or {}, entry.run.key) for entry in entries]
+            try:
+                with closing(self._connect(service)) as transport:
+                    taken = within_rate(partial(transport.create_many, requests))
+            except Unreachable as error:
+                self._unreachable.add(service)
+                self.flushed.problems.append(str(error))
+            except ValueError:
+                pass  # Each entry is named when it is tried alone.
+        for entry, is_taken in zip(entries, taken):
+            if is_taken:
+                entry.remove()
+                self.flushed.sent += 1
+            else:
+                self._send(entry)
+
+    def _send(self, entry: Entry) -> None:
+        run, flushed = entry.run, self.flushed
+        if run.service in self._unreachable:
             flushed.waiting += 1
-            continue
+            return
         try:
             if was_abandoned := run.result is None:
-                run.result, run.ended_at = settle(run), now()
-            flushed.problems += deliver(run, connect, renewed)
+                run.result, run.ended_at = self._settle(run), now()
+            flushed.problems += deliver(run, self._connect, self._renewed)
         except ReportError as error:
             flushed.waiting += 1
             flushed.problems.append(str(error))
             if isinstance(error, Unreachable):
-                unreachable.add(run.service)
+                self._unreachable.add(run.service)
         except Exception as error:  # Whatever is wrong with one entry, the others are sent.
             flushed.waiting += 1
             flushed.problems.append(f"The spool entry {entry.folder} could not be sent: {error}")
@@ -84,10 +138,6 @@ def flush(
             entry.remove()
             flushed.sent += 1
             flushed.lost += was_abandoned
-    flushed.set_aside = spool.set_aside()
-    for sentence in flushed.set_aside:
-        warn_once(sentence)
-    return flushed
 
 
 def deliver(run: Run, connect: Connect, renewed: Endpoint | None = None) -> list[str]:

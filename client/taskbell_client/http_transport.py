@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -41,6 +41,16 @@ class HttpTransport:
 
     def create(self, body: Json, key: str) -> Json:
         return self._send("POST", "/v1/tasks", body, {"Idempotency-Key": key})
+
+    def create_many(self, requests: Sequence[tuple[Json, str]]) -> list[bool]:
+        calls = [{"path": "/v1/tasks", "body": body, "idempotencyKey": key} for body, key in requests]
+        try:
+            results = self._send("POST", "/v1/batch", {"calls": calls}, {})["results"]
+        except Refused as refusal:
+            if refusal.status == _TOO_LARGE and (half := len(requests) // 2):
+                return self.create_many(requests[:half]) + self.create_many(requests[half:])
+            return [False] * len(requests)
+        return [result["status"] < 300 for result in results]
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
         return self._send("POST", task_route(task_id, action), body, {})

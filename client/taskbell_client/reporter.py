@@ -181,6 +181,15 @@ class FlowReporter:
         return notes
 
 
+def as_one_call(run: Run) -> Json | None:
+    """The body that makes or finds a run's task and ends it, if its result needs no other call."""
+    if run.is_flow or run.task_id or run.files or run.is_set_aside or run.result is None or run.ended_at is None:
+        return None
+    request = {name: value for name, value in run.request.items() if name != "timeoutSeconds"}
+    duration = max(0, run.ended_at - run.began_at)
+    return request | run.result | {"pid": run.pid, "durationMs": duration} | age_of(run.ended_at - duration)
+
+
 def within_rate(call: Callable[[], T]) -> T:
     """Make the call, waiting out a rate limit. Starting over could use up the rate on the same files for ever."""
     left: float = _LONGEST_RATE_WAIT_SECONDS

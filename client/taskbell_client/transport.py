@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
 Json = dict[str, Any]
 Action = Literal["start", "progress", "finish", "cancel", "alert", "outlook", "claim"]
+
+MOST_IN_A_BATCH = 200
 
 
 class ReportError(Exception):
@@ -41,6 +44,9 @@ class Transport(Protocol):
     """Bodies and answers are those of the HTTP API. Every call is safe to repeat."""
 
     def create(self, body: Json, key: str) -> Json: ...
+
+    def create_many(self, requests: Sequence[tuple[Json, str]]) -> list[bool]:
+        """As `create` for each body and key, in one commit. Says which were taken."""
 
     def report(self, task_id: str, action: Action, body: Json) -> Json: ...
 

@@ -6,6 +6,8 @@ import atexit
 import os
 import threading
 from collections import deque
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from celery import Celery, signals
@@ -16,8 +18,8 @@ from taskbell_client.celery.patches import attempt_of
 from taskbell_client.location import Location
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import Reporter, within_rate
-from taskbell_client.run import Run
-from taskbell_client.transport import ReportError
+from taskbell_client.run import Run, age_of
+from taskbell_client.transport import MOST_IN_A_BATCH, Refused, ReportError, Transport
 
 _LONGEST_BACKLOG = 10_000
 
@@ -66,14 +68,31 @@ class Sending:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._backlog)
+                runs = list(islice(self._backlog, MOST_IN_A_BATCH))
             try:
-                within_rate(Reporter(Location.find().transport, self._backlog[0]).register)
+                _register(Location.find().transport, runs)
             except (ReportError, OSError, ValueError) as error:
-                warn_once(f"A task was sent, but is not shown as queued. {error}")
+                _warn_not_shown(error)
             with self._changed:
-                self._backlog.popleft()
+                for _ in runs:
+                    self._backlog.popleft()
                 self._changed.notify_all()
 
     def _finish(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._backlog, self._options.patience)
+
+
+def _register(transport: Transport, runs: list[Run]) -> None:
+    """Those that the batch did not take are tried alone, which waits out a rate limit or gives the reason."""
+    requests = [(run.request | age_of(run.began_at), run.key) for run in runs]
+    for run, is_taken in zip(runs, within_rate(partial(transport.create_many, requests))):
+        try:
+            if not is_taken:
+                within_rate(Reporter(transport, run).register)
+        except Refused as refusal:
+            _warn_not_shown(refusal)
+
+
+def _warn_not_shown(error: Exception) -> None:
+    warn_once(f"A task was sent, but is not shown as queued. {error}")

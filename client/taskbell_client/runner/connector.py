@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import IO, TypeVar
@@ -66,6 +66,9 @@ class _WithFallback:
 
     def create(self, body: Json, key: str) -> Json:
         return self._call(lambda transport: transport.create(body, key))
+
+    def create_many(self, requests: Sequence[tuple[Json, str]]) -> list[bool]:
+        return self._call(lambda transport: transport.create_many(requests))
 
     def report(self, task_id: str, action: Action, body: Json) -> Json:
         return self._call(lambda transport: transport.report(task_id, action, body))
