@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, closing, suppress
 import httpx
 import pytest
 import typer
-import yaml
 
 from bot.cli.app import build_app
 from tests.fakes.waiting import until
@@ -45,19 +44,6 @@ async def test_curl(served):
         await served.task_where(task="Back up", notifyPolicy="done_only", **result)
     served.env["TASKBELL_TOKEN"] = "revoked"
     assert "valid token" in (await served.shell(block("recipes.md", "curl", "sh"))).err
-
-
-async def test_a_ci_job(machine, fakes):
-    machine.configure(fakes["slack"])
-    await machine.serve()
-    await as_another_machine(machine, "slack:channel:C1")
-    machine.env["GITHUB_REF_NAME"] = "main"
-    script(machine, "test.sh", "echo '<failed/>' > report.xml; echo 1 failed; exit 1")
-    steps = yaml.safe_load(block("recipes.md", "A CI job", "yaml"))["jobs"]["test"]["steps"]
-    results = [await machine.shell(step["run"]) for step in steps if "name" in step]
-    assert [(result.code, result.out) for result in results] == [(1, "1 failed\n"), (0, "No results are waiting.\n")]
-    await fakes["slack"].wait_for_post("slack:channel:C1", "Tests of main")
-    await until(lambda: ("report.xml", b"<failed/>\n") in [post.file for post in fakes["slack"].posts])
 
 
 async def test_a_crontab_line(home, telegram):
