@@ -64,5 +64,5 @@ def to_json(launch: Launch) -> dict[str, Any]:
 
 def from_json(stored: dict[str, Any]) -> Launch:
     kind = Prompt if stored["prompt"] else Command
-    values = stored | (stored["prompt"] or {}) | {"retry": Retry(**stored["retry"])}
+    values: dict[str, Any] = stored | (stored["prompt"] or {}) | {"retry": Retry(**stored["retry"])}
     return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})

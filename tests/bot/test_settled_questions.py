@@ -86,5 +86,5 @@ async def test_a_copy_that_was_never_posted_is_not_sent_afterwards(ledger, tmp_p
         await ledger.write(outbox.record_not_sent, message, "busy", 0, doubt_remains=False)
     await settle(ledger, flow, "approved by ana")
     if attempt == "refused after":
-        await ledger.write(outbox.give_up, message, "blocked", outbox.Setback.REFUSED, doubt_remains=False)
+        await ledger.write(outbox.give_up, message, "blocked", outbox.FailureKind.REFUSED, doubt_remains=False)
     assert (await ledger.due(), await ledger.notices("kind = 'approval'")) == ([], [])
