@@ -118,6 +118,7 @@ def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[N
 
 async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
     facts, is_question = notice.facts, notice.kind is notices.NoticeKind.APPROVAL
+    tone = phrases.tone(facts.status, facts.text) if facts.status else Tone.NEUTRAL
     needs_attention = is_question or facts.blocked or notice.kind is notices.NoticeKind.ALERT
     return Card(
         _title(notice),
@@ -127,7 +128,7 @@ async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
         (clip if is_question else clip_start)(facts.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(tx, address, notice),
         buttons=_answers(notice) if is_question else (*_buttons(notice), *await _cancel_button(tx, notice)),
-        tone=Tone.WARNING if needs_attention else phrases.TONES[facts.status] if facts.status else Tone.NEUTRAL,
+        tone=Tone.WARNING if needs_attention else tone,
         mentions=_mentions(tx, address, [notice]),
     )
 
@@ -198,7 +199,7 @@ def _note(notice: Notice) -> str:
 def _title(notice: Notice) -> str:
     facts = notice.facts
     if facts.status and not facts.blocked:
-        return phrases.heading(facts.status, facts.title)
+        return phrases.heading(facts.status, facts.title, facts.text)
     return f"{BLOCKED_ICON if facts.blocked else _ICONS[notice.kind]} {one_line(facts.title, TITLE_WIDTH) or 'Event'}"
 
 
@@ -206,7 +207,7 @@ def _outcome(notice: Notice) -> str:
     facts = notice.facts
     if facts.blocked or notice.kind is notices.NoticeKind.APPROVAL:
         return "blocked" if facts.blocked else "needs approval"
-    return phrases.outcome(facts.status, facts.duration or 0) if facts.status else ""
+    return phrases.outcome(facts.status, facts.duration or 0, facts.text) if facts.status else ""
 
 
 def _meant_for(tx: Tx, address: Address, notice: Notice) -> str:

@@ -84,7 +84,7 @@ def details(
         command = f"$ {clip_middle(task.task, _COMMAND_WIDTH)}\n"
     retry = [retry_button(task.task_id)] if task.can_be_retried and not task.retried_as else []
     return Card(
-        phrases.heading(task.status, task.title),
+        phrases.heading(task.status, task.title, task.error),
         task.task_id,
         _facts(task, now),
         clip(text, TEXT_WIDTH),
@@ -97,7 +97,7 @@ def details(
             f"goes on as {later}" if (later := task.continued_as or task.retried_as) else "",
         ),
         buttons=(task_button("Log", "log", task.task_id), *_cancel_if_active(task, "ask-cancel"), *retry),
-        tone=phrases.TONES[task.status],
+        tone=phrases.tone(task.status, task.error),
     )
 
 
@@ -105,12 +105,12 @@ def live(task: Task, now: int) -> Card:
     """Once the task has ended this only says so: the result is a new message, because an edit rings no bell."""
     active = task.status.is_active
     return Card(
-        phrases.heading(task.status, task.title),
+        phrases.heading(task.status, task.title, task.error),
         task.task_id,
-        _facts(task, now) if active else phrases.outcome(task.status, task.duration(now)),
+        _facts(task, now) if active else phrases.outcome(task.status, task.duration(now), task.error),
         _progress(task, now) if active else "",
         buttons=(details_button(task.task_id), *_cancel_if_active(task, "ask-cancel")) if active else (),
-        tone=phrases.TONES[task.status],
+        tone=phrases.tone(task.status, task.error),
     )
 
 
@@ -121,7 +121,7 @@ def confirm_cancel(title: str, ref: str, state: str) -> Card:
 
 def _entry(task: Task, now: int) -> Entry:
     return Entry(
-        phrases.heading(task.status, task.title),
+        phrases.heading(task.status, task.title, task.error),
         task.task_id,
         _facts(task, now),
         _progress(task, now) if task.status.is_active else phrases.latest_word(task),

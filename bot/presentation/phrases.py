@@ -4,6 +4,7 @@ from adapters.contract import Tone
 from ledger.tasks.records import DeliveryStatus, Status, Task
 from ledger.text import last_lines, one_line
 from ledger.timing import MINUTE, SECOND, spell_duration
+from taskbell_client.outcome_unknown import EXIT_UNKNOWN
 
 ICONS = {
     Status.QUEUED: "⏳",
@@ -40,18 +41,28 @@ def joined(*parts: str | None) -> str:
     return " · ".join(part for part in parts if part)
 
 
-def heading(status: Status, title: str) -> str:
-    return f"{ICONS[status]} {title}"
+def is_only_ended(status: Status, error: str | None) -> bool:
+    """True for a followed process. Its outcome is unknown, so it is `lost`, but nothing has gone wrong."""
+    return status is Status.LOST and error == EXIT_UNKNOWN
 
 
-def outcome(status: Status, duration: int) -> str:
-    return f"{status.spoken} {'in' if status is Status.SUCCEEDED else 'after'} {spell_duration(duration)}"
+def heading(status: Status, title: str, error: str | None = None) -> str:
+    return f"{'🏁' if is_only_ended(status, error) else ICONS[status]} {title}"
+
+
+def tone(status: Status, error: str | None = None) -> Tone:
+    return Tone.NEUTRAL if is_only_ended(status, error) else TONES[status]
+
+
+def outcome(status: Status, duration: int, error: str | None = None) -> str:
+    word = "ended" if is_only_ended(status, error) else status.spoken
+    return f"{word} {'in' if status is Status.SUCCEEDED else 'after'} {spell_duration(duration)}"
 
 
 def state(task: Task, now: int) -> str:
     """Such as `running for 3m` or `failed after 5s · 2h ago`."""
     if not task.status.is_active:
-        return joined(outcome(task.status, task.duration(now)), ago(now - (task.ended_at or now)))
+        return joined(outcome(task.status, task.duration(now), task.error), ago(now - (task.ended_at or now)))
     quiet = now - task.last_active_at
     is_quiet = task.status is Status.RUNNING and quiet >= _QUIET_AFTER
     return joined(

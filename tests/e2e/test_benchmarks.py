@@ -16,7 +16,7 @@ async def table_of(home, *arguments):
     ("rows", "figures"),
     [
         ("lifecycles http send commands output", 9),
-        ("idle board cli sweep page launch", 13),
+        ("idle board cli sweep page launch", 16),
         ("start draining pruning", 3),
     ],
 )

@@ -62,7 +62,7 @@ async def test_a_followed_process_ends_with_no_verdict_and_can_be_cancelled(home
     follower.send_signal(signal.SIGHUP)
     await finished(work, b"\n")
     post = await telegram.wait_for_post(ME, "Its exit code cannot be known")
-    assert ((await finished(follower)).code, "✅" in post.text) == (0, False)
+    assert ((await finished(follower)).code, post.text[0], "ended after" in post.text) == (0, "🏁", True)
     (await home.cli("follow", work.pid)).refused(1, f"no process {work.pid}")
 
     work = await home.spawn("600", program="sleep")
@@ -100,3 +100,8 @@ async def test_with_a_service_it_loads_nothing_heavy_and_without_one_it_still_he
     await home.cli("tasks", "cancel", task["taskId"])
     assert (await finished(process)).code == 143
     assert list((home.state / "spool").iterdir()) == []
+
+
+async def test_a_failure_is_explained_from_the_whole_log(home):
+    await home.cli("run", "--", "sh", "-c", "seq 30000; echo 'Error: Cannot find module left-pad'; seq 30000; exit 1")
+    assert "\nError: Cannot find module left-pad\n" in (await home.tasks())[0]["error"]

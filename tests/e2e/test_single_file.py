@@ -114,6 +114,7 @@ async def test_the_recipes(home, far, fakes):
         await slack.wait_for_post(CHANNEL, f"Tests of {branch}")
     await until(lambda: ("report.xml", b"<failed/>\n") in [post.file for post in slack.posts])
 
+    (far.path / "taskbell").chmod(0o700)
     (far.path / "train.py").write_text("import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(600)")
     env = {"SLURM_JOB_ID": "42", "SLURM_JOB_END_TIME": str(int(time.time()))}
     job = await far.spawn("-c", block("recipes.md", "Slurm", "sh"), program="/bin/sh", env=env)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from taskbell_client.file_names import MAX_FILE_BYTES
 from taskbell_client.run import age_of, now
@@ -15,14 +17,16 @@ from taskbell_client.scrubbing import Scrubber
 from taskbell_client.text import clip, clip_start, last_lines, width
 from taskbell_client.transport import Json
 
+if TYPE_CHECKING:
+    from taskbell_client.runner.progress import ProgressReader
+
 _TAIL_BYTES = 32 * 1024
 _BLOCK = 1024 * 1024
 _MARGIN = 1024  # Dropped beside a cut that finds no line end, since half a secret cannot be recognised.
 _SHOWN_OUTPUT = 8000
 _WHOLE_UP_TO_LINES = 20
 _RESULT_WIDTH = 1000
-_PERCENT = re.compile(r"(?<![\w.])([0-9]{1,3})(?:\.[0-9]+)? ?%")
-_BAR = re.compile(r"[█▏▎▍▌▋▊▉━▰#=]{2}|%\||% ?\]|^\W*[0-9.]+ ?%|%\W*$|% (done|complete)|%\s+[(\[]")
+_LINES_OF_ERROR = 10
 
 
 class BoundedFile:
@@ -83,6 +87,8 @@ class CapturedOutput:
         self._log: BoundedFile | None = None
         self._log_failed = False
         self._has_logged = False
+        self._first_heading: str | None = None
+        self._bars: ProgressReader | None = None
         with suppress(OSError):
             self._log = BoundedFile(folder / "output") if folder else None
 
@@ -96,6 +102,7 @@ class CapturedOutput:
 
     def add_to_log(self, heading: str, blocks: Iterable[bytes]) -> None:
         """Keep something in the log alone, so that it is in neither the progress nor the result."""
+        self._first_heading = self._first_heading or f"[{heading}]\n"
         with self._lock:
             self._write_to_log((b"\n" if self._has_logged else b"") + f"[{heading}]\n".encode())
             for block in blocks:
@@ -107,14 +114,11 @@ class CapturedOutput:
         text = self._scrub.unfinished(raw)
         line = last_lines(text, 1).strip()
         body: Json = {"text": clip_start(line, 300), "output": clip_start(text, _SHOWN_OUTPUT)}
-        is_redrawn = "\r" in raw.replace("\r\n", "\n").rstrip("\n").rpartition("\n")[2]
-        if (
-            (found := _PERCENT.search(line[-300:]))
-            and int(found[1]) <= 100
-            and (is_redrawn or _BAR.search(line[-300:]))
-        ):
-            body["percent"] = int(found[1])
-        return body | age_of(self._printed_at)
+        if self._bars is None:
+            from taskbell_client.runner.progress import ProgressReader
+
+            self._bars = ProgressReader()
+        return body | self._bars.read(raw, time.monotonic()) | age_of(self._printed_at)
 
     def whole(self) -> str | None:
         """All that was printed, without its empty lines, if that is short enough for a result."""
@@ -125,6 +129,17 @@ class CapturedOutput:
     def last_lines(self, count: int) -> str:
         lines = last_lines(self._scrub(self._raw_tail()), count).splitlines()
         return clip_start("\n".join(clip(line, 200) for line in lines), _RESULT_WIDTH)
+
+    def explanation(self, log: Path | None = None) -> str:
+        """The lines that explain a failure, from the finished log or else from the latest output."""
+        try:
+            from taskbell_client.runner.explain import explain
+        except ImportError:  # Taskbell was removed or replaced while the command ran.
+            return self.last_lines(_LINES_OF_ERROR)
+        with suppress(OSError):
+            if log:
+                return explain(self._printed_part(log))
+        return explain([self._scrub(self._raw_tail())])
 
     def finished_log(self) -> Path | None:
         """Write the log as it may be shown. Without room for that there is none, and the last report's tail stands."""
@@ -153,6 +168,15 @@ class CapturedOutput:
             raw.unlink(missing_ok=True)
             cut.unlink(missing_ok=True)
         return log
+
+    def _printed_part(self, log: Path) -> Iterator[str]:
+        """The log up to what `add_to_log` put in it."""
+        with log.open(encoding="utf-8", errors="replace") as file:
+            while block := file.read(65536) + file.readline(256):
+                if self._first_heading and self._first_heading in block:
+                    yield block.partition(self._first_heading)[0]
+                    return
+                yield block
 
     def _write_to_log(self, data: bytes) -> None:
         self._has_logged = True

@@ -23,7 +23,6 @@ from taskbell_client.text import clip, plural
 from taskbell_client.transport import Json
 
 _LINES_OF_SUMMARY = 5
-_LINES_OF_ERROR = 10
 _PROBLEMS_SHOWN = 3
 _PROBLEM_WIDTH = 150
 _BLOCK = 1024 * 1024
@@ -107,9 +106,10 @@ class TrackedCommand:
         cause, hidden = self._scrub(ending.cause), self._hidden_output()
         if hidden and not succeeded:
             cause += f" What it printed is in its log: {see_log}"
-        if (printed := output.whole()) is None:
-            end = output.last_lines(_LINES_OF_SUMMARY if succeeded else _LINES_OF_ERROR)
-            printed = f"[… cut. The rest: {see_log}]\n{end}"
+        whole, cut = output.whole(), f"[… cut. The rest: {see_log}]\n"
+        printed = whole
+        if whole is None:
+            printed = cut + (output.last_lines(_LINES_OF_SUMMARY) if succeeded else output.explanation())
 
         def save(*more_lines: str) -> None:
             text = "\n".join(filter(None, (cause, printed, *more_lines)))
@@ -129,4 +129,6 @@ class TrackedCommand:
             output.add_to_log("Problems with its files", (f"{problem}\n".encode() for problem in problems))
             shown.append(f"{plural(len(problems), 'problem')} with files, in full: {see_log}")
         self._run.files |= attached | ({LOG: str(log)} if (log := output.finished_log()) else {})
+        if log and whole is None and not succeeded:
+            printed = cut + output.explanation(log)
         save(*(f"taskbell: {problem}" for problem in shown))
