@@ -11,7 +11,7 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from benchmarks import growth, latency, processes, throughput
+from benchmarks import growth, latency, postgres, processes, throughput
 from benchmarks.figures import HEADING
 from benchmarks.run import Run
 
@@ -19,6 +19,8 @@ from benchmarks.run import Run
 ROWS = {
     "lifecycles": throughput.lifecycles,
     "http": throughput.http,
+    "postgres": postgres.in_process,
+    "nodes": postgres.over_http,
     "send": latency.finish_to_send,
     "commands": processes.many_commands,
     "output": processes.much_output,

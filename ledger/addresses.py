@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 DEFAULT_ACCOUNT = "default"
@@ -97,6 +98,7 @@ class Origin:
     thread: str | None = None
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> "Origin":
         """Read a written address. Only its account may be left out."""
         place, at, account = text.strip().partition("@")
@@ -183,4 +185,4 @@ class Origin:
         return f"{place}@{self.account}" if self.account and not grammar_of(self.channel).names_account else place
 
     def __bool__(self) -> bool:
-        return bool(self.to_json())
+        return bool(self.channel or self.to or self.account or self.thread)

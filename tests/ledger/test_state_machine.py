@@ -11,8 +11,8 @@ from ledger.addresses import Origin
 from ledger.delivery import messages, outbox
 from ledger.delivery.routing import FailureKind
 from ledger.maintenance import sweep
+from ledger.tasks import leases, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks import transitions
 from ledger.tasks.creation import Lease
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.timing import HOUR, MINUTE
@@ -70,7 +70,7 @@ class TasksAndDeliveries(RuleBasedStateMachine):
         if self.ledger.skipped + duration < 6 * 24 * HOUR:  # Pruning has tests of its own.
             self.run(self.ledger.serve_for(duration))
         self.run(self.ledger.write(sweep.settle_deliveries))
-        self.run(self.ledger.write(sweep.liveness.end_overdue))
+        self.run(self.ledger.write(leases.end_overdue))
 
     @rule(
         fates=st.lists(

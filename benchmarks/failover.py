@@ -1,44 +1,16 @@
-"""What more nodes give: `python -m benchmarks.nodes`. It starts a PostgreSQL server of its own."""
+"""How soon another node takes over: `python -m benchmarks.failover`. It starts a PostgreSQL server of its own."""
 
 import asyncio
-import itertools
 import signal
-import statistics
 import tempfile
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-import aiohttp
-
 from tests.fakes.waiting import until
 from tests.support import postgres
 from tests.support.home import FAKES, PEOPLE, PLACES, Home
 from tests.support.nodes import holder_of, homes_in
-
-CALLERS = 64
-ROUNDS = 3
-SECONDS_A_ROUND = 4
-
-
-async def lifecycles_a_second(homes: list[Home]) -> float:
-    async def call(home: Home) -> int:
-        done = 0
-        async with aiohttp.ClientSession(
-            home.url, headers={"Authorization": f"Bearer {home.token}"}, raise_for_status=True
-        ) as api:
-            while time.monotonic() < began + SECONDS_A_ROUND:
-                async with api.post("/v1/tasks", json={"task": "work"}) as answer:
-                    path = f"/v1/tasks/{(await answer.json())['taskId']}"
-                for step, body in (("start", {}), ("finish", {"status": "succeeded"})):
-                    async with api.post(f"{path}/{step}", json=body):
-                        pass
-                done += 1
-        return done
-
-    began = time.monotonic()
-    counts = await asyncio.gather(*map(call, itertools.islice(itertools.cycle(homes), CALLERS)))
-    return sum(counts) / (time.monotonic() - began)
 
 
 async def seconds_until_answered(homes: list[Home], fakes: list, blow: signal.Signals) -> list[float]:
@@ -81,9 +53,6 @@ async def main() -> None:
         for what, blow in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
             seconds = await seconds_until_answered(homes, fakes, blow)
             print(f"| The holder is {what} | {' | '.join(f'{each:.1f}' for each in seconds)} |")
-        rates = [(await lifecycles_a_second(homes[:1]), await lifecycles_a_second(homes)) for _ in range(ROUNDS)]
-        one, three = map(statistics.median, zip(*rates, strict=True))
-        print(f"\nLifecycles a second: {one:.0f} through one node, {three:.0f} through three ({three / one:.2f} times)")
 
 
 if __name__ == "__main__":
