@@ -59,6 +59,7 @@ def secrets_in(settings: Settings, environment: Mapping[str, str]) -> Iterator[s
     """List what to mask: the configured secrets, and variables whose names say that they are secret."""
     yield from settings.secrets
     yield from own_tokens(settings)
+    yield settings.monitoring.ping_url or ""
     yield from masking.secret_values(environment)
     passwords = map(unquote, re.findall(r"://[^:/@]*:([^@]+)@", settings.database or ""))
     yield from (password for password in passwords if len(password) >= masking.SHORTEST_GUESSED_SECRET)

@@ -73,6 +73,7 @@ def _shared_chat(written: object) -> Address:
     return address
 
 
+_IS_HTTP = matching(r"https?://\S+", "It must be an http:// or https:// URL.")
 PersonName = Annotated[str, AfterValidator(person_name)]
 PostgresUrl = Annotated[
     str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
@@ -87,7 +88,12 @@ class PersonSettings(Table):
 class HttpSettings(Table):
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8765, ge=0, le=65535)
-    public_url: Annotated[Url, matching(r"https?://\S+", "It must be an http:// or https:// URL.")] | None = None
+    public_url: Annotated[Url, _IS_HTTP] | None = None
+
+
+class MonitoringSettings(Table):
+    ping_url: Annotated[str, _IS_HTTP] | None = Field(None, repr=False)
+    ping_every: Duration = Field(MINUTE, gt=0)
 
 
 class HeartbeatSettings(Table):
@@ -119,6 +125,7 @@ class Settings(PlatformTables):
     secrets: tuple[Annotated[str, Field(min_length=4)], ...] = Field((), repr=False)
     people: dict[PersonName, PersonSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
+    monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
     heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
     limits: LimitsSettings = Field(default_factory=LimitsSettings)
     timing: TimingSettings = Field(default_factory=TimingSettings)
