@@ -11,10 +11,12 @@ import typer
 from bot.errors import CommandError, SettingsError
 from bot.supervisor import FALLBACK
 from ledger.errors import Invalid, LedgerError
+from taskbell_client.cli import COMMANDS
 from taskbell_client.cli import main as client
 
-# The first four report to that service, and the others set one up or start one here.
-_WORK_WITH_A_URL = ("run", "follow", "progress", "flush", "init", "demo", "serve")
+_FROM_THE_CLIENT = [name for name in COMMANDS if name != "tasks"]
+# Those report to that service, and the others set one up or start one here.
+_WORK_WITH_A_URL = (*_FROM_THE_CLIENT, "init", "demo", "serve")
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,7 +59,7 @@ def _add_clients_command(app: typer.Typer, name: str) -> None:
     """The client parses its own options. This lists the command in the help, and for completion."""
     settings = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 
-    @app.command(name, help=client.COMMANDS[name], context_settings=settings, add_help_option=False)
+    @app.command(name, help=COMMANDS[name], context_settings=settings, add_help_option=False)
     def call(context: typer.Context) -> None:
         client.main([name, *context.args], FALLBACK)
 
@@ -74,7 +76,7 @@ def _add_all(app: typer.Typer) -> None:
     app.command()(init.init)
     app.command()(serve.demo)
     app.command()(serve.serve)
-    for name in ("run", "follow", "progress", "flush"):
+    for name in _FROM_THE_CLIENT:
         _add_clients_command(app, name)
     app.command()(serve.event)
     app.command()(agent.agent)

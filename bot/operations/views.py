@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO, Any
 
-from bot.processes import is_alive
 from ledger import approvals, nodes
 from ledger.addresses import Origin
 from ledger.flows import records
@@ -19,6 +18,7 @@ from ledger.tasks.listing import Counts
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
+from taskbell_client.runner.processes import is_alive
 
 # Half a line may hold half a secret, which could not be masked. A very long line loses only its first 16 KiB.
 _PARTIAL_LINE = re.compile(rb"\A(?:[^\n]{0,16384}\n|[^\n]{16384}[\x80-\xbf]*)")

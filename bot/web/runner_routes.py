@@ -6,9 +6,8 @@ import sys
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from bot import single_file
 from bot.operations import supervision
-from bot.web import responses
+from bot.web import responses, single_file
 from bot.web.common import TheCaller, TheLedger, guarded_router
 from bot.web.downloads import Download
 from bot.web.guard import body_of

@@ -12,6 +12,7 @@ from ledger.tasks import attempts
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED, Task
 from ledger.transaction import Tx
+from taskbell_client.outcome_unknown import EXIT_UNKNOWN
 
 
 class Severity(StrEnum):
@@ -36,6 +37,8 @@ class _Check:
 
 _WARN, _ERROR = Severity.WARN, Severity.ERROR
 _SWEEP = "taskbell tasks maintenance --apply"
+# A followed process always ends as `lost`, and nothing is wrong with that.
+_WENT_MISSING = f"status = 'lost' AND coalesce(error, '') <> '{EXIT_UNKNOWN}'"
 _CANCEL = "taskbell tasks cancel {ref}"
 _REDELIVER = "taskbell tasks redeliver {ref}"
 _CANCEL_FLOW = "taskbell tasks flow cancel {ref}"
@@ -82,7 +85,7 @@ _TASK_CHECKS = (
     ("stale_queued", _WARN, _STALE_QUEUED, "Queued for a long time, and nothing has started it.", _CANCEL),
     ("stale_running", _WARN, f"{_QUIET} AND {_LEASED}", _QUIET_BUT_ALIVE, _CANCEL),
     ("stale_running", _ERROR, f"{_QUIET} AND NOT {_LEASED}", _NO_SIGN, _CANCEL),
-    ("lost", _WARN, "status = 'lost' AND cleanup_after > :now", "Its holder went away.", "taskbell tasks show {ref}"),
+    ("lost", _WARN, f"{_WENT_MISSING} AND cleanup_after > :now", "Its holder went away.", "taskbell tasks show {ref}"),
     ("lost", _ERROR, "status = 'lost' AND coalesce(cleanup_after, 0) <= :now", "Lost, and not cleaned up.", _SWEEP),
     (
         "delivery_failed",

@@ -63,6 +63,7 @@ async def test_a_followed_process_ends_with_no_verdict_and_can_be_cancelled(home
     await finished(work, b"\n")
     post = await telegram.wait_for_post(ME, "Its exit code cannot be known")
     assert ((await finished(follower)).code, post.text[0], "ended after" in post.text) == (0, "🏁", True)
+    assert "lost" not in (await home.cli("tasks", "audit")).out
     (await home.cli("follow", work.pid)).refused(1, f"no process {work.pid}")
 
     work = await home.spawn("600", program="sleep")

@@ -87,3 +87,17 @@ async def test_a_released_ledger_and_spool_open_whole(new_home, fakes, released,
             assert (await reporter.post(f"{home.url}/v1/tasks", json={"task": "x"})).json()["requestedBy"] == "ana_b"
         assert [job["name"] for job in (await home.cli("cron", "list", "--json")).json["jobs"]] == ["Nightly"]
         await home.stop()
+
+
+async def test_a_released_run_and_client_report_to_the_present_service(home, released):
+    home.reserve_port()
+    await home.serve()
+    token = (await home.cli("tokens", "add", "ci")).out.strip()
+    far = {"TASKBELL_URL": home.url, "TASKBELL_TOKEN": token, "TASKBELL_STATE_DIR": str(home.path / "far")}
+    for place, env in (("here", released), ("far", released | far)):
+        result = await home.cli("run", "--label", f"run {place}", "--", "echo", "Built", env=env)
+        assert result.code == 0, result.err  # Here it cannot open the newer ledger, so its result goes by the spool.
+        client = f"import taskbell_client as c\nwith c.task('client {place}', patience=60) as t: t.summary = 'Built'"
+        assert (await home.cli("-c", client, program=sys.executable, env=env)).err == ""
+        await home.task_where(label=f"run {place}", terminalSummary="Built")
+        await home.task_where(task=f"client {place}", terminalSummary="Built")

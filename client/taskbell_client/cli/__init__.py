@@ -1,1 +1,10 @@
 """The command line that needs no ledger: `taskbell run` and the commands that go with it."""
+
+# Each has a module here, whose `main(words, connector)` gives the exit code.
+COMMANDS = {
+    "run": "Run a command as a task, and tell a chat when it ends.",
+    "follow": "Tell a chat when a process that is already running ends.",
+    "progress": "Report progress from inside `taskbell run`.",
+    "flush": "Send the results that could not be handed to the ledger when their commands ended.",
+    "tasks": "List, show, wait for and cancel tasks, and print their logs.",
+}

@@ -6,9 +6,8 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 
-from taskbell_client.cli import new_task
+from taskbell_client.cli import COMMANDS, new_task
 from taskbell_client.cli.common import Parser, service_for, warn
-from taskbell_client.cli.main import COMMANDS
 from taskbell_client.durations import SECOND
 from taskbell_client.masking import secret_values
 from taskbell_client.run import Run

@@ -11,19 +11,11 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
+from taskbell_client.cli import COMMANDS
 from taskbell_client.cli.common import UsageError, warn
 from taskbell_client.location import state_folder
 from taskbell_client.runner.connector import Connector
 from taskbell_client.transport import Refused, ReportError
-
-# Each has a module here, whose `main(words, connector)` gives the exit code.
-COMMANDS = {
-    "run": "Run a command as a task, and tell a chat when it ends.",
-    "follow": "Tell a chat when a process that is already running ends.",
-    "progress": "Report progress from inside `taskbell run`.",
-    "flush": "Send the results that could not be handed to the ledger when their commands ended.",
-    "tasks": "List, show, wait for and cancel tasks, and print their logs.",
-}
 
 
 def main(words: Sequence[str] | None = None, fallback: str | None = None) -> NoReturn:

@@ -11,9 +11,8 @@ from contextlib import closing
 from functools import partial
 from itertools import takewhile
 
-from taskbell_client.cli import new_task
+from taskbell_client.cli import COMMANDS, new_task
 from taskbell_client.cli.common import Parser, duration, service_for, warn
-from taskbell_client.cli.main import COMMANDS
 from taskbell_client.durations import SECOND
 from taskbell_client.masking import secret_values
 from taskbell_client.run import Run
