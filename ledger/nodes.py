@@ -10,6 +10,7 @@ from ledger.transaction import Tx
 
 CHECK_IN_EVERY = 5 * SECOND
 ABSENT_AFTER = 3 * CHECK_IN_EVERY
+_NAMED = "on "  # No host name has a space.
 
 
 class AccountState(StrEnum):
@@ -112,8 +113,28 @@ async def gone_nodes(tx: Tx) -> list[str]:
     )
 
 
+def named_in_settings(name: str) -> str:
+    """Mark a host or node name from a job's `on`, so that `pin_to` never lets another node stand in for it."""
+    return _NAMED + name
+
+
+async def find(tx: Tx, name: str) -> str | None:
+    """Find a node by its own name or its host's. Of several on one host, the one seen last."""
+    node: str | None = await tx.value(
+        "SELECT node FROM services WHERE :name IN (node, host) ORDER BY stopped, seen_at DESC LIMIT 1", name=name
+    )
+    return node
+
+
+async def is_away(tx: Tx, node: str) -> bool:
+    return node != tx.node and node not in await other_nodes(tx)
+
+
 async def pin_to(tx: Tx, node: str) -> str:
-    """Give the node that must run work entered on `node`: itself, or "" (any) if it has never served."""
+    """Give the node that must run some work, or "" for any. Work entered where no service has run can go anywhere."""
+    if node.startswith(_NAMED):
+        found = await find(tx, name := node.removeprefix(_NAMED))
+        return name if found is None else found
     return node if await tx.value("SELECT 1 FROM services WHERE node = :node", node=node) else ""
 
 

@@ -20,6 +20,8 @@ def serve(
     ] = False,
 ) -> None:
     """Run the bot, the heartbeat and the HTTP API."""
+    import uvloop
+
     from adapters.console import ConsoleAdapter
     from bot.logs import start_logging
     from bot.service.app import Service
@@ -38,7 +40,7 @@ def serve(
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
             await stop_requested.wait()
 
-    asyncio.run(serve_until_stopped())
+    uvloop.run(serve_until_stopped())
 
 
 def demo() -> None:

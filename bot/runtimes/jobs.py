@@ -9,7 +9,8 @@ from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
-from ledger.errors import NotFound
+from ledger import nodes
+from ledger.errors import Conflict, NotFound
 from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
@@ -31,6 +32,7 @@ class PreparedJob:
     title: str
     work: Work
     notify: NotifyPolicy
+    on: str | None = None
 
 
 def named(settings: SettingsProvider, name: str) -> JobSettings:
@@ -48,32 +50,49 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
     job, folder = named(settings, name), settings.folder.path
     values, pool = await asyncio.to_thread(job.values_from, given, name), Pool(f"job {name}", job.concurrency)
     cwd = folder / typed_path(job.cwd) if job.cwd else None
-    title = _title(name, values)
+    title, node = _title(name, values), nodes.named_in_settings(job.on) if job.on else ""
     if job.flow:
         path = folder / typed_path(job.flow)
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
-        return PreparedJob(name, title, plan, job.notify)
+        return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on)
     launch = Command(
         as_command(job.command),
-        str(cwd or Path.home()),
+        (job.cwd or "~") if job.on else str(cwd or Path.home()),  # With `on`, `localised` completes it.
         arguments.environment(values),
         timeout=job.timeout or None,
         retry=Retry(job.retries + 1, exponential=True),
         job=name,
         arguments=values,
+        node=node,
     )
-    return PreparedJob(name, title, (launch, pool), job.notify)
+    return PreparedJob(name, title, (launch, pool), job.notify, job.on)
+
+
+def localised(settings: SettingsProvider, command: Command) -> Command:
+    """Find the folder of a job that has `on` from this machine's home and settings' folders."""
+    if not (command.job and command.cwd):
+        return command
+    return replace(command, cwd=str(settings.folder.path / typed_path(command.cwd)))
 
 
 async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     """Start a job for the requester in `like`. A flow always notifies for itself, since it may wait a day."""
+    if job.on:
+        await _require_node(tx, job.name, job.on)
     if isinstance(job.work, Plan):
         return await engine.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
     await attempts.check_room(tx, job.work[1])
     return await creation.create(
         tx, replace(like, task=job.title, notify_policy=job.notify, source_id=job.name, launch=job.work)
     )
+
+
+async def _require_node(tx: Tx, job: str, on: str) -> None:
+    node = await nodes.find(tx, on)
+    if node is None or await nodes.is_away(tx, node):
+        why = "has never served this ledger" if node is None else "is away"
+        raise Conflict(f"The job {job} runs only on {on}, which {why}. Nothing was started.")
 
 
 def _title(name: str, values: dict[str, str]) -> str:

@@ -17,6 +17,8 @@ REVISION = "0011"
 LOCK_WAIT_SECONDS = 5
 HELD_FOR_SECONDS = 6  # Locks that are not renewed for this long are given up.
 _WRITES_PER_COMMIT = 128
+_BUSY_AT_REQUESTS = 8
+_BUSY_PAUSE_SECONDS = 0.1
 _TURN_SECONDS = 0.0004  # How long the store may keep the event loop to itself.
 
 
@@ -50,6 +52,7 @@ class Store(ABC):
         self._urgent: deque[_Request] = deque()
         self._writer: asyncio.Task[None] | None = None
         self._committed = asyncio.Event()
+        self._busy_until = 0.0
         self._turns = Turns()
 
     @abstractmethod
@@ -102,15 +105,12 @@ class Store(ABC):
 
     async def _write_all_waiting(self) -> None:
         while queue := self._urgent or self._waiting:
-            requests: list[_Request] = []
-            size = 0
-            while queue and size < _WRITES_PER_COMMIT:
-                requests.append(queue.popleft())
-                size += len(requests[-1].operations)
+            requests = [queue.popleft()]
+            _fill(requests, queue)
             try:
-                outcomes = await self._commit(requests, is_alone=size == 1, gives_way=queue is self._waiting)
+                outcomes = await self._commit(requests, queue)
             except Exception as error:
-                if size == 1 or isinstance(error, Unavailable):
+                if _size(requests) == 1 or isinstance(error, Unavailable):
                     outcomes = [[error] * len(request.operations) for request in requests]
                 else:  # A statement failed, and it may have carried the rows of several operations.
                     outcomes = [[await self._commit_alone(each, done) for each in own] for own, done in requests]
@@ -120,24 +120,30 @@ class Store(ABC):
 
     async def _commit_alone(self, operation: Operation, done: asyncio.Future[list[Any]]) -> Any:
         try:
-            return (await self._commit([_Request([operation], done)], is_alone=True, gives_way=False))[0][0]
+            return (await self._commit([_Request([operation], done)], deque()))[0][0]
         except Exception as error:
             return error
 
-    async def _commit(self, requests: list[_Request], *, is_alone: bool, gives_way: bool) -> list[list[Any]]:
-        """To give way to an urgent write, it moves the rest of `requests` back to the front of the queue."""
+    async def _commit(self, requests: list[_Request], queue: deque[_Request]) -> list[list[Any]]:
+        """Commit `requests`, and add to them those that join their queue while the lock is awaited.
+
+        To give way to an urgent write, it moves the rest of them back to the front of the queue.
+        """
         outcomes: list[list[Any]] = []
         async with self._transaction() as connection:
-            batch = Batch(connection)
+            _fill(requests, queue)
+            batch, is_alone = Batch(connection), _size(requests) == 1
             for request in requests:
                 for operation in request.operations:
                     for kind, key in operation.expected:
                         batch.expected[kind].append(key)
             for request in requests:
                 outcomes.append([await self._run(operation, batch, is_alone) for operation in request.operations])
-                while gives_way and self._urgent and len(requests) > len(outcomes):
-                    self._waiting.appendleft(requests.pop())
+                while self._urgent and queue is self._waiting and len(requests) > len(outcomes):
+                    queue.appendleft(requests.pop())
             await batch.flush()
+        if len(requests) >= _BUSY_AT_REQUESTS:
+            self._busy_until = time.monotonic() + _BUSY_PAUSE_SECONDS
         self._committed.set()
         return outcomes
 
@@ -168,8 +174,22 @@ class Store(ABC):
                 await self._committed.wait()
         except TimeoutError:
             return False
+        # Whoever follows the changes reads a good deal after each, so under load they hear of several at once.
+        if (pause := self._busy_until - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
         self._committed.clear()
         return True
+
+
+def _size(requests: list[_Request]) -> int:
+    return sum(len(request.operations) for request in requests)
+
+
+def _fill(requests: list[_Request], queue: deque[_Request]) -> None:
+    size = _size(requests)
+    while queue and size < _WRITES_PER_COMMIT:
+        requests.append(queue.popleft())
+        size += len(requests[-1].operations)
 
 
 def needs_migration(stored: str | None) -> bool:

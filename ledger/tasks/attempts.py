@@ -89,6 +89,8 @@ async def add(tx: Tx, task: Task, launch: Launch, pool: Pool) -> None:
         pinned=bool(node),
         uncapped=not isinstance(launch, Command),
     )
+    if node and await nodes.is_away(tx, node):
+        await timeline.record(tx, task.task_id, "waiting", f"for the node {node}, which is away")
 
 
 async def of(tx: Tx, task_id: str) -> Attempt | None:
@@ -256,7 +258,8 @@ async def on_gone_nodes(tx: Tx) -> list[tuple[Task, int]]:
     """Return the attempts of nodes that are gone, and the waiting work that only they could start."""
     gone = await nodes.gone_nodes(tx)
     rows = await tx.rows(
-        f"""{_WITH_TASKS} AND state = 'waiting' AND pinned AND node IN :gone AND not_before < :since""",
+        f"""{_WITH_TASKS} AND state = 'waiting' AND pinned AND not_before < :since
+            AND (node IN :gone OR node NOT IN (SELECT node FROM services))""",
         gone=gone,
         since=tx.now - tx.timing.lost_after,
     )
