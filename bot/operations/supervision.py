@@ -47,7 +47,7 @@ async def outlook(tx: Tx, caller: Caller, name: str) -> dict[str, Any]:
 
 async def claim(tx: Tx, caller: Caller, task_id: str, body: Claim) -> dict[str, Any]:
     """Take one attempt at a command that the service offered. Safe to repeat."""
-    _require_operator(caller)
+    require_operator(caller)
     offered = await attempts.of(tx, task_id)
     is_command = offered is not None and offered.command is not None
     claimed = is_command and await attempts.claim(tx, task_id, body.attempt, body.host, body.holder) is not None
@@ -62,7 +62,7 @@ async def copy_input(ledger: Ledger, caller: Caller, name: str, holder: str, tar
 
 
 async def _input_of(tx: Tx, caller: Caller, name: str, holder: str) -> files.StoredFile:
-    _require_operator(caller)
+    require_operator(caller)
     task = await _reported(tx, caller, name)
     attempt = await attempts.of(tx, task.task_id)
     if attempt is None or task.lease_holder != holder:
@@ -73,15 +73,15 @@ async def _input_of(tx: Tx, caller: Caller, name: str, holder: str) -> files.Sto
     return stored
 
 
-async def takes_output(tx: Tx, caller: Caller, name: str) -> bool:
+async def _takes_output(tx: Tx, caller: Caller, name: str) -> bool:
     """Whether later steps may still read what this one printed."""
-    _require_operator(caller)
+    require_operator(caller)
     task = await _reported(tx, caller, name)
     return bool(task.launched and task.is_live)
 
 
 async def store_output(ledger: Ledger, caller: Caller, task_id: str, source: IO[bytes]) -> None:
-    if await ledger.read(takes_output, caller, task_id):
+    if await ledger.read(_takes_output, caller, task_id):
         await file_transfers.store(ledger, task_id, files.PIPED, source)
 
 
@@ -89,6 +89,6 @@ async def _reported(tx: Tx, caller: Caller, name: str) -> Task:
     return await creation.continuation(tx, await lookup.find(tx, name, caller.scope, to_change=True))
 
 
-def _require_operator(caller: Caller) -> None:
+def require_operator(caller: Caller) -> None:
     if caller.token:
         raise Forbidden("This call is only for the service's own supervisors.")

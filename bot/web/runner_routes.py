@@ -2,17 +2,22 @@
 
 import asyncio
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
-from bot.operations import supervision
+from bot.operations import supervision, task_reports
+from bot.operations.task_reports import Caller
 from bot.web import responses, single_file
 from bot.web.common import TheCaller, TheLedger, guarded_router
 from bot.web.downloads import Download
 from bot.web.guard import body_of
 from bot.web.responses import answering
 from ledger import file_transfers
+from ledger.tasks import files
 
 _UPLOAD_SECONDS = 60
 _BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
@@ -53,9 +58,23 @@ async def get_input(ledger: TheLedger, caller: TheCaller, task_id: str, holder: 
 
 @router.put("/v1/tasks/{task_id}/output", include_in_schema=False)
 async def put_output(ledger: TheLedger, caller: TheCaller, task_id: str, request: Request) -> Response:
-    await ledger.read(supervision.takes_output, caller, task_id)  # A token is refused before its body is read.
-    with file_transfers.temporary_file() as data:
-        async for piece in body_of(request, sys.maxsize, "", _UPLOAD_SECONDS):
-            await file_transfers.write(data, piece)
+    async with _received(request, caller, sys.maxsize) as data:
         await supervision.store_output(ledger, caller, task_id, data)
     return JSONResponse({"taskId": task_id})
+
+
+@router.put("/v1/tasks/{task_id}/masked-log", include_in_schema=False)
+async def put_masked_log(ledger: TheLedger, caller: TheCaller, task_id: str, request: Request) -> Response:
+    """This machine's supervisor has masked it, and it is masked again whenever it is read."""
+    async with _received(request, caller, files.MAX_FILE_BYTES) as data:
+        await task_reports.store_file(ledger, caller, task_id, files.LOG, data)
+    return JSONResponse({"taskId": task_id})
+
+
+@asynccontextmanager
+async def _received(request: Request, caller: Caller, limit: int) -> AsyncIterator[IO[bytes]]:
+    supervision.require_operator(caller)
+    with file_transfers.temporary_file() as data:
+        async for piece in body_of(request, limit, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
+            await file_transfers.write(data, piece)
+        yield data

@@ -7,14 +7,14 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
 from taskbell_client import plain_http
-from taskbell_client.file_names import PIPED, URL_FILE
+from taskbell_client.file_names import LOG, PIPED, URL_FILE
 from taskbell_client.transport import Action, Json, NoAnswer, RateLimited, Refused, Unreachable
 
 Sink = Callable[[bytes], object]
@@ -28,6 +28,8 @@ _ANSWER_KEYS = frozenset(("taskId", "flowId", "tasks", "results"))
 
 
 class HttpTransport:
+    _own_routes: Mapping[str, tuple[str, ...]] = {PIPED: ("output",)}  # For the files that are not plain uploads.
+
     def __init__(self, url: str, token: str) -> None:
         if not re.fullmatch(r"https?://[!-~]+", url) or "@" in url:
             raise ValueError("TASKBELL_URL must look like https://taskbell.example.com, with no user or password.")
@@ -56,7 +58,7 @@ class HttpTransport:
         return self._send("POST", task_route(task_id, action), body, {})
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
-        route = task_route(task_id, "output") if name == PIPED else task_route(task_id, "files", name)
+        route = task_route(task_id, *self._own_routes.get(name, ("files", name)))
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
         with path.open("rb") as file:
             self._call("PUT", route, file, headers, _FILE_SECONDS)
@@ -135,9 +137,12 @@ class LocalTransport(HttpTransport):
     """The service of a state folder. It is looked for at each call, since it may start later.
 
     It uses TASKBELL_TOKEN, or else the folder's operator token. With `as_operator`, the folder's comes first.
+    With `masks_logs`, the caller knows the folder's secrets, so the service need not mask a long log once more.
     """
 
-    def __init__(self, folder: Path, *, as_operator: bool = False) -> None:
+    def __init__(self, folder: Path, *, as_operator: bool = False, masks_logs: bool = False) -> None:
+        if masks_logs:
+            self._own_routes = {**self._own_routes, LOG: ("masked-log",)}
         self._folder = folder
         self._as_operator = as_operator
         self._is_plain = True

@@ -14,6 +14,8 @@ _SHORTEST_PART = 6
 _BLOCK = 256 * 1024
 _LONGEST_KEY = 16 * 1024
 _AROUND_CUT = 1024
+_SHORT_TEXT = 256
+_MOST_CLEAN_TEXTS = 4096
 
 _ESCAPES = lazy_pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)")
 # Bidirectional overrides are in here because they can make text read as something else.
@@ -64,6 +66,7 @@ _SHAPES = (
     ),
     _Shape(r"(?i)(\bidentified by ')[^'\n]+", "identified by"),
     _Shape(r"(?i)([?&](?:sig|x-amz-signature|x-goog-signature)=)[\w%+/=-]{16,}", "sig=", "signature="),
+    _Shape(r"(?i)(/ping/|hc-ping\.com/)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "/ping/", "hc-ping"),
     _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
 )
 _HINTS = (*(hint for shape in _SHAPES for hint in shape.hints), *labelled_secrets.LABELS.items())
@@ -77,12 +80,24 @@ class Scrubber:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.given = tuple(secrets)
         self._secrets = spellings(self.given)
+        self._clean: set[str] = set()  # Short texts that need no change. A task's title comes by many times.
 
     def including(self, secrets: Iterable[str]) -> Scrubber:
         """A scrubber that masks these secrets too."""
         return Scrubber((*self.given, *secrets))
 
     def __call__(self, text: str) -> str:
+        is_short = len(text) <= _SHORT_TEXT
+        if is_short and text in self._clean:
+            return text
+        scrubbed = self._scrubbed(text)
+        if is_short and scrubbed == text:
+            if len(self._clean) >= _MOST_CLEAN_TEXTS:
+                self._clean.clear()
+            self._clean.add(text)
+        return scrubbed
+
+    def _scrubbed(self, text: str) -> str:
         text = printable(text)
         if "\r" in text:
             text = "\n".join(map(_last_frame, text.split("\n")))

@@ -174,7 +174,7 @@ async def test_cancelling_a_flow_interrupts_its_coroutine(served):
 
 
 @pytest.mark.parametrize(
-    "mistake",
+    "error",
     [
         lambda: taskbell_client.task(" "),
         lambda: taskbell_client.task("Build", notify="always"),

@@ -80,7 +80,8 @@ async def test_a_token_sees_only_its_own_tasks_and_gets_no_supervisors_calls(hom
         api.headers["Authorization"] = f"Bearer {far.env['TASKBELL_TOKEN']}"
         route, claim = f"/v1/tasks/{own['taskId']}", {"attempt": 1, "host": "h", "holder": "h"}
         calls = [api.post(f"{route}/claim", json=claim), api.get(f"{route}/input/h"), api.put(f"{route}/output")]
-        assert [(await call).status_code for call in calls] == [403] * 3
+        calls.append(api.put(f"{route}/masked-log"))
+        assert [(await call).status_code for call in calls] == [403] * 4
         assert (await api.post(f"/v1/tasks/{others}/alert", json={"kind": "quiet", "text": "x"})).status_code == 404
     assert (await home.api.get(f"/v1/tasks/{others}/input/h")).status_code == 403
 

@@ -35,7 +35,7 @@ class Connector:
         """Raises ValueError for a URL or a token that cannot be right."""
         if service:
             return HttpTransport(service.url, service.token)
-        local = LocalTransport(self.folder, as_operator=True)
+        local = LocalTransport(self.folder, as_operator=True, masks_logs=bool(self.fallback))
         return _WithFallback(local, self._open_fallback) if self.fallback else local
 
     def to_json(self) -> Json:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 _TIMEOUT_SECONDS = 3
-_READ_BYTES = 256 * 1024
+_READ_BYTES = 64 * 1024  # All that a pipe holds. For more, the allocator would map fresh memory at each read.
 _MOST_LEFT_IN_A_PIPE = 1024 * 1024
 # Waits for its third stream to close, which happens when the supervisor ends for any reason.
 _STAND_IN = "read _ <&2; exec cat 2>/dev/null"
