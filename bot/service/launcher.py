@@ -8,6 +8,7 @@ import subprocess
 import time
 from contextlib import suppress
 
+from bot.runtimes.jobs import localised
 from bot.settings.provider import SettingsProvider
 from bot.supervisor import offer, spool_recovery
 from ledger.database import Ledger
@@ -48,7 +49,9 @@ class Launcher:
                 if name is None and any(job.flow and (job.alert_on or job.alert_if_quiet) for job in jobs.values()):
                     name = await self._ledger.read(_job_of_step, attempt.task_id)
                 job = jobs.get(name or "")
-                process = await asyncio.to_thread(offer.start_supervisor, self._settings, *key, launch, job)
+                process = await asyncio.to_thread(
+                    offer.start_supervisor, self._settings, *key, localised(self._settings, launch), job
+                )
                 self._offered[key] = process, time.monotonic()
 
     async def rescue_stalled(self) -> None:
