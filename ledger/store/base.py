@@ -13,7 +13,7 @@ from ledger.store.batch import Batch, Connection
 from ledger.store.batch import Row as Row
 
 # The newest migration. It is named here so that an up-to-date ledger opens without importing Alembic.
-REVISION = "0011"
+REVISION = "0012"
 LOCK_WAIT_SECONDS = 5
 HELD_FOR_SECONDS = 6  # Locks that are not renewed for this long are given up.
 _WRITES_PER_COMMIT = 128
