@@ -1,7 +1,6 @@
 """Measure Taskbell against its baselines, and print the table."""
 
 import argparse
-import asyncio
 import os
 import platform
 import sqlite3
@@ -11,9 +10,12 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import uvloop
+
 from benchmarks import growth, latency, postgres, processes, throughput
 from benchmarks.figures import HEADING
 from benchmarks.run import Run
+from bot.cli.serve import tune_garbage_collection
 
 # In the order in which they run: `idle` wants fresh services, and `pruning` uses up the large ledger.
 ROWS = {
@@ -59,7 +61,9 @@ def main() -> None:
         parser.error(f"there is no row {unknown[0]!r}. The rows are {', '.join(ROWS)}.")
     if not 0 < arguments.scale <= 1:
         parser.error("the scale must be more than 0, and at most 1.")
-    asyncio.run(print_table(arguments.rows or ROWS, arguments.scale))
+    # The rows that run in this process, and their peers, get the service's own event loop and collector.
+    tune_garbage_collection()
+    uvloop.run(print_table(arguments.rows or ROWS, arguments.scale))
 
 
 main()

@@ -35,12 +35,17 @@ def serve(
         async with Service(
             settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
         ).running():
-            gc.freeze()  # Or else each full collection walks the SDKs, and holds up every chat meanwhile.
+            tune_garbage_collection()
             if uses_console:
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
             await stop_requested.wait()
 
     uvloop.run(serve_until_stopped())
+
+
+def tune_garbage_collection() -> None:
+    gc.freeze()  # Or else each full collection walks the SDKs, and holds up every chat meanwhile.
+    gc.set_threshold(10_000)  # Or else a batch's rows are walked many times before they are freed.
 
 
 def demo() -> None:

@@ -326,10 +326,9 @@ async def _open_flow(tx: Tx, caller: Caller, name: str) -> Flow:
 def _origin(body: Placed) -> Origin:
     if body.to and body.requester_origin:
         raise Invalid("Give `to` or `requesterOrigin`, not both.")
-    parts = body.requester_origin or OriginBody()
     try:
-        if body.to:
-            return Origin.parse(body.to)
-        return Origin.of(parts.channel, parts.to, parts.account_id, parts.thread_id)
+        if parts := body.requester_origin:
+            return Origin.of(parts.channel, parts.to, parts.account_id, parts.thread_id)
+        return Origin.parse(body.to) if body.to else Origin()
     except AddressError as error:
         raise Invalid(str(error)) from None

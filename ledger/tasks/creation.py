@@ -26,8 +26,13 @@ class Lease:
     pid: int | None = None
 
 
-@dataclass(frozen=True)
+_NO_LEASE = Lease(0)
+
+
+@dataclass
 class NewTask:
+    """What to make a task from. It is not frozen, because a frozen class of this size is slow to make."""
+
     task: str
     asking: Requester
     label: str | None = None
@@ -65,7 +70,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
         return earlier
     await _check_parents(tx, new)
     policy = NotifyPolicy.SILENT if new.only_failures else new.notify_policy or _default_policy(new)
-    at, lease, parent = new.at or tx.now, new.lease or Lease(0), new.parent or new.follows
+    at, lease, parent = new.at or tx.now, new.lease or _NO_LEASE, new.parent or new.follows
     is_held = new.lease or new.asking.created_by == SERVICE
     timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
     whose = await ownership.columns(tx, new.asking, new.flow or parent)

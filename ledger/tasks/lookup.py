@@ -69,7 +69,7 @@ async def find(tx: Tx, lookup: str, scope: Scope = EVERYTHING, *, to_change: boo
     lookup = printable(lookup).strip()
     if not lookup:
         raise NotFound("Say which task: give its id.")
-    for task_id in dict.fromkeys((lookup, lookup.lower())):
+    for task_id in (lookup,) if lookup.islower() else (lookup, lookup.lower()):
         if task := await _with_id(tx, task_id, scope):
             return task
     params = {**scope.params, "typed": lookup, "lower": lookup.lower(), "key": tx.people.stored_key(lookup)}

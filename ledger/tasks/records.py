@@ -1,7 +1,7 @@
 """The record of one piece of detached work."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import lru_cache
 from operator import itemgetter
@@ -50,11 +50,11 @@ class Status(StrEnum):
 
     @property
     def is_active(self) -> bool:
-        return self in (Status.QUEUED, Status.RUNNING)
+        return self in {"queued", "running"}
 
     @property
     def is_failure(self) -> bool:
-        return self in (Status.FAILED, Status.TIMED_OUT, Status.LOST)
+        return self in {"failed", "timed_out", "lost"}
 
     @property
     def spoken(self) -> str:
@@ -248,6 +248,7 @@ def origin_columns(origin: Origin) -> dict[str, str | None]:
 
 
 _ORIGIN_COLUMNS = tuple(origin_columns(Origin()))
+_origin = lru_cache(maxsize=1024)(Origin)  # Most tasks come from a few places.
 
 
 def origin_in(row: Row) -> Origin:
@@ -261,20 +262,26 @@ def _picker(columns: tuple[str, ...]) -> Callable[[tuple[Any, ...]], tuple[Any, 
 
 
 def from_row(tx: Tx, row: Row) -> Task:
-    *values, channel, to, account, thread = _picker(tuple(row.keys()))(tuple(row))
+    return _from_values(tx, _picker(tuple(row.keys()))(tuple(row)))
+
+
+def _from_values(tx: Tx, in_order: Iterable[Any]) -> Task:
+    *values, channel, to, account, thread = in_order
     for position, choices in _CHOICES:
         values[position] = choices[values[position]]
     # Text is scrubbed before it is stored, but the process that stored it may have known fewer secrets.
     for position in _SHOWN_TEXT:
-        values[position] = values[position] and tx.scrub(values[position])
-    return Task._make([*values, Origin(channel, to, account, thread)])
+        if values[position]:
+            values[position] = tx.scrub(values[position])
+    values.append(_origin(channel, to, account, thread))
+    return Task._make(values)
 
 
 async def select(tx: Tx, condition: str, /, **params: Any) -> list[Task]:
     return [from_row(tx, row) for row in await tx.rows(f"SELECT * FROM task_runs WHERE {condition}", **params)]
 
 
-BY_ID = KeyedRead("task_runs", "task_id", TASK_ID, from_row)
+BY_ID = KeyedRead("task_runs", "task_id", TASK_ID, _from_values, selected=", ".join(_COLUMNS + _ORIGIN_COLUMNS))
 _ID_BY_KEY: KeyedRead[str] = KeyedRead(
     "task_runs",
     "idempotency_key",
@@ -320,7 +327,7 @@ async def insert(tx: Tx, **values: Any) -> Task:
     if not reserved.get("seq"):
         reserved["seq"] = list(reversed(await tx.batch.next_serials("task_runs", "seq", 1 + len(drawn))))
     values["seq"], values["task_id"] = reserved["seq"].pop(), task_id
-    origin = Origin(*map(values.get, _ORIGIN_COLUMNS))
+    origin = _origin(*map(values.get, _ORIGIN_COLUMNS))
     task = _with([*_DEFAULTS[:-1], origin], values)
     if task.idempotency_key is not None:
         tx.remember(_ID_BY_KEY, task.idempotency_key, task_id, among=task.created_by)
