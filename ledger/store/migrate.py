@@ -38,9 +38,7 @@ def migrate_sqlite(path: Path) -> None:
             database.executescript(f"{DURABLE}; PRAGMA journal_mode = WAL")
             if database.execute("PRAGMA auto_vacuum").fetchone() == (0,):
                 if (size := path.stat().st_size) > _SLOW_TO_REBUILD_BYTES:
-                    logger.warning(
-                        "Upgrading the ledger (%d MiB). This is slow, but happens once.", size >> 20
-                    )
+                    logger.warning("Upgrading the ledger (%d MiB). This is slow, but happens once.", size >> 20)
                 with suppress(sqlite3.OperationalError):  # With no room or no turn for it now, the sweep does it later.
                     database.executescript(REBUILD)
             with create_engine("sqlite://", creator=lambda: database, poolclass=NullPool).begin() as connection:
