@@ -15,6 +15,7 @@ MAX_ENTRIES = 20
 MAX_ENTRIES_WITH_BUTTONS = 5
 MAX_COMMAND_BYTES = 60
 MAX_MENTIONS = 20
+MAX_CHOICES = 25
 
 
 class Tone(StrEnum):
@@ -35,14 +36,41 @@ class Button:
 
 
 @dataclass(frozen=True)
+class Menu:
+    """A list to pick from: a select, or buttons where the platform has none. A pick is a press of that button."""
+
+    placeholder: str
+    choices: tuple[Button, ...]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Asks for one text, in a modal or a forced reply. It comes back as an `Inbound` with `command` and `value`.
+
+    Where none can open, a button with `command` is shown. So answer `command` without a value with this prompt again.
+    """
+
+    title: str
+    label: str  # What to type. A modal shows about 45 characters.
+    command: str
+    placeholder: str = ""
+    initial: str = ""
+    is_multiline: bool = False
+
+
+@dataclass(frozen=True)
 class Entry:
-    """One item of a board or digest. Where buttons cannot sit beside it, their labels gain its `ref`."""
+    """One item of a board or digest.
+
+    Its buttons' labels end with its `tag`. With no tag, they end with its `ref` where they cannot sit beside it.
+    """
 
     title: str
     ref: str = ""
     facts: str = ""
     note: str = ""
     buttons: tuple[Button, ...] = ()
+    tag: str | None = None  # What a person knows the row by, such as the number in its title. It may be empty.
 
 
 @dataclass(frozen=True)
@@ -59,6 +87,7 @@ class Card:
     buttons: tuple[Button, ...] = ()
     tone: Tone = Tone.NEUTRAL
     mentions: tuple[str, ...] = ()  # The platform ids of the only users to ping.
+    menu: Menu | None = None  # Shown above `buttons`.
 
 
 @dataclass(frozen=True)
@@ -94,6 +123,8 @@ class Inbound:
     reply_to: str | None = None  # The id, as `send` gave it, of the message that it answers.
     is_text_withheld: bool = False
     is_anonymous: bool = False  # A command sent in a group's or a channel's name. `sender` is then the chat itself.
+    value: str | None = None  # What was typed into a `Prompt`. It counts as a press on the card that led to the prompt.
+    sender_name: str = ""  # What the sender calls themselves, if the platform says. It proves nothing.
 
 
 @dataclass(frozen=True)
@@ -102,6 +133,7 @@ class Reply:
 
     card: Card
     replaces_pressed: bool = False
+    prompt: Prompt | None = None  # Opens in place of `card`, which is shown only where the prompt cannot open.
 
 
 @dataclass(frozen=True)
