@@ -21,6 +21,7 @@ from ledger.flows import lookup as flow_lookup
 from ledger.flows import task_hooks
 from ledger.flows.records import Flow, SyncMode
 from ledger.people import quotas, tokens
+from ledger.people.history import Author
 from ledger.people.tokens import ReporterToken
 from ledger.tasks import creation, files, leases, lookup, transitions
 from ledger.tasks import records as tasks
@@ -77,7 +78,8 @@ class Caller:
 
     @property
     def access(self) -> Access:
-        return Access(self.description, self.scope)
+        author = Author(f"token {self.token.name}", self.token.person) if self.token else Author("API")
+        return Access(self.description, self.scope, author=author)
 
 
 class Body(BaseModel):

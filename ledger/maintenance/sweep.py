@@ -10,6 +10,7 @@ from ledger.delivery import inbound, outbox, system_events
 from ledger.delivery.messages import UNSENT
 from ledger.flows.records import LIVE
 from ledger.maintenance import flow_sweep
+from ledger.people import history
 from ledger.tasks import files, leases
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED
@@ -77,6 +78,7 @@ async def sweep(ledger: Ledger) -> Swept:
     pruned = await _prune_tasks(ledger)
     flows_pruned = await in_batches(ledger, flow_sweep.prune)
     await in_batches(ledger, _prune_messages)
+    await in_batches(ledger, lambda tx: history.prune(tx, _BATCH))
     await ledger.write(_prune_rest)
     await ledger.store.release_space()
     return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned, await ledger.write(agent_sessions.sweep))
