@@ -4,7 +4,7 @@ The ledger refers to a person by an id that never changes. Names are only for wh
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -18,6 +18,7 @@ UNCLAIMED = "(owner)"
 _PREFIX = "agent:main:"
 _DIRECT = "agent:main:direct:"
 _BY_ID = "~"  # Starts an id where a key would have a name. No name can have it.
+_GROUP = "@"  # Starts a reference to a group. No id can have it.
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Person:
     ids: tuple[Address, ...] = ()  # On the platforms.
     operator: bool = False
     ledger_id: str = ""  # Empty until the ledger has identified them.
+    tz: str = ""
 
     @property
     def id(self) -> str:
@@ -40,6 +42,9 @@ class People:
     owner: str = UNCLAIMED  # An id.
     open_chats: tuple[Address, ...] = ()
     former: Mapping[str, str] = field(default_factory=dict)  # The last name of each removed person, by id.
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The members' names.
+    job_owners: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Names of people and groups, by job.
+    guests: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # Display names, by id.
 
     def with_id(self, person_id: str | None) -> Person | None:
         if person_id == self.owner == UNCLAIMED:
@@ -53,10 +58,43 @@ class People:
         known = ", ".join(person.name for person in self.persons[:20]) or "nobody yet"
         raise Invalid(f"There is no person {name!r}. The settings name {known}{', …' if self.persons[20:] else ''}.")
 
+    def references(self, names: Iterable[str]) -> list[str]:
+        """Turn names of people and groups into what is stored. A reference outlasts a person's change of name."""
+        return list(dict.fromkeys(self._reference(name) or self._refuse(name) for name in names))
+
+    def expand(self, references: Iterable[str]) -> list[str]:
+        """List the ids that stored references stand for now: a group's members, and nobody who has been removed."""
+        ids: list[str] = []
+        for reference in references:
+            if reference.startswith(_GROUP):
+                ids += (self._by_name[name].id for name in self._members.get(reference, ()))
+            elif self.with_id(reference) or ":" in reference:
+                ids.append(reference)
+        return list(dict.fromkeys(ids))
+
+    def named_by(self, names: Iterable[str]) -> list[str]:
+        """List the ids that a setting's names of people and groups stand for. Other entries are passed over."""
+        return self.expand(filter(None, map(self._reference, names)))
+
+    def ids_known_as(self, name: str) -> list[str]:
+        """Find whoever goes or went by a name: a person, a group's members, someone removed, or guests."""
+        name = name.strip()
+        if reference := self._reference(name):
+            return self.expand([reference])
+        wanted = name.casefold().removesuffix(" (guest)").removesuffix(" (removed)")
+        found = [each for each, known in {**self.former, **self.guests}.items() if known.casefold() == wanted]
+        if ":" in name and not found:
+            return [name, *([self._by_chat[name].id] if name in self._by_chat else [])]
+        return found or [self._refuse(name)]
+
     def name_of(self, person_id: str) -> str:
-        """Give the name to show for an id. A guest of an open chat goes by their id on the platform."""
+        """Give the name to show for an id or a reference. A guest with no known name goes by their platform's id."""
         if person := self.with_id(person_id):
             return person.name
+        if person_id in self.guests:
+            return f"{self.guests[person_id]} (guest)"
+        if person_id.startswith(_GROUP):
+            return person_id.removeprefix(_GROUP)
         name = self.former.get(person_id, person_id)
         return f"{name} (removed)" if self._holder_of(name) else name
 
@@ -109,6 +147,17 @@ class People:
         name = person.name if (person := self.with_id(person_id)) else self.former.get(person_id, person_id)
         return _DIRECT + (name if self._id_written_as(name) == person_id else _BY_ID + person_id)
 
+    def _reference(self, name: str) -> str | None:
+        if person := self._holder_of(name):
+            return person.id
+        group = _GROUP + name.removeprefix(_GROUP).casefold()
+        return group if group in self._members else None
+
+    def _refuse(self, name: str) -> str:
+        known = [*self.groups, *(person.name for person in self.persons)]
+        listed = f"{', '.join(known[:20]) or 'nobody yet'}{', …' if known[20:] else ''}"
+        raise Invalid(f"There is no person{' or group' if self.groups else ''} {name!r}. The settings name {listed}.")
+
     def _id_written_as(self, name: str) -> str:
         """Find the id of a name's present holder, or else its last. A name that is only an id matches nobody."""
         if person := self._holder_of(name):
@@ -131,6 +180,10 @@ class People:
     def _by_name(self) -> dict[str, Person]:
         folded = {person.name.casefold(): person for person in reversed(self.persons)}
         return folded | {person.name: person for person in self.persons}
+
+    @cached_property
+    def _members(self) -> dict[str, tuple[str, ...]]:
+        return {_GROUP + name.casefold(): members for name, members in self.groups.items()}
 
     @cached_property
     def _by_chat(self) -> dict[str, Person]:

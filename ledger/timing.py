@@ -46,3 +46,4 @@ class Timing:
     keep: int = 7 * DAY
     keep_lost: int = DAY
     keep_undelivered: int = 30 * DAY
+    keep_history: int = 400 * DAY

@@ -20,6 +20,7 @@ from ledger.directory import session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow
+from ledger.people.history import Author
 from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, related
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
@@ -52,6 +53,10 @@ class Caller:
     def scope(self) -> Scope:
         """The chat's own work, even for an operator, since text that an agent reads may be instructing it."""
         return Scope.of_chat(self.turn.requester_session_key)
+
+    @property
+    def author(self) -> Author:
+        return Author(f"agent in {self.actor.place}", self.actor.person_id)
 
     def new_task(self, text: str, **details: Any) -> NewTask:
         """Describe a task for this turn. Its result goes to the parent task if any, or in a group to the agent."""
@@ -136,7 +141,7 @@ async def list_tasks(tx: Tx, caller: Caller) -> Json:
 
 
 async def cancel(tx: Tx, caller: Caller, ref: str) -> Json:
-    access = Access(f"the agent, for {caller.actor.description}", caller.scope, caller.actor)
+    access = Access(f"the agent, for {caller.actor.description}", caller.scope, caller.actor, caller.author)
     return await _brief(tx, (await cancel_subject(tx, access, ref, flow_lookup.find_task_or_flow)).subject)
 
 
@@ -168,7 +173,7 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
 async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
     require_job(caller.actor, caller.settings, job.name)
     await _require_room(tx, caller)
-    return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name)))
+    return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name), caller.author))
 
 
 async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_status: bool) -> Json:

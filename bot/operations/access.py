@@ -12,6 +12,7 @@ from ledger.addresses import Address, Origin
 from ledger.directory import UNCLAIMED, People
 from ledger.errors import Forbidden, NotFound
 from ledger.people import chat_moves
+from ledger.people.history import TERMINAL, Author
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.ownership import Requester
 from ledger.tasks.subject import Subject
@@ -29,7 +30,7 @@ class Actor:
     place: Address
     session_key: str
     also_in: tuple[Address, ...] = ()  # A Discord thread's channel, or a Telegram group's former id.
-    is_listed: bool = False  # They are under [people] now.
+    names: frozenset[str] = frozenset()  # Their own under [people], and their groups'. A guest has none.
 
     @classmethod
     def of(
@@ -37,15 +38,18 @@ class Actor:
     ) -> "Actor":
         """Make the actor for a person in a chat. The session is that chat's, unless one is given."""
         name, operator = people.name_of(person_id), people.is_operator(person_id)
-        return cls(
-            person_id,
-            name,
-            operator,
-            place,
-            session_key or people.session_at(place),
-            also_in,
-            bool(people.with_id(person_id)),
-        )
+        groups = (group for group, members in people.groups.items() if name in members)
+        names = frozenset((name, *groups) if people.with_id(person_id) else ())
+        return cls(person_id, name, operator, place, session_key or people.session_at(place), also_in, names)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether they are under [people] now."""
+        return bool(self.names)
+
+    @property
+    def author(self) -> Author:
+        return Author(str(self.place), self.person_id)
 
     @property
     def scope(self) -> Scope:
@@ -59,7 +63,7 @@ class Actor:
 
     @property
     def access(self) -> "Access":
-        return Access(self.description, self.scope, self)
+        return Access(self.description, self.scope, self, self.author)
 
     def as_requester(self, created_by: str) -> Requester:
         return Requester(
@@ -71,11 +75,11 @@ class Actor:
         )
 
     def is_allowed(self, allow: Sequence[str] | None) -> bool:
-        """Check a setting's `allow`, which names people and open chats. Without one, only operators are allowed."""
+        """Check a setting's `allow`, which names people, groups and chats. Without one, only operators are allowed."""
         if allow is None:
             return self.operator
         chats = People(open_chats=tuple(Address.parse(entry) for entry in allow if ":" in entry))
-        return (self.is_listed and self.name in allow) or any(map(chats.is_open, (self.place, *self.also_in)))
+        return not self.names.isdisjoint(allow) or any(map(chats.is_open, (self.place, *self.also_in)))
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Access:
     description: str  # Names the caller in the record, as in "Cancelled by the operator."
     scope: Scope = EVERYTHING
     actor: Actor | None = None  # The person in a chat who asks, or for whom an agent asks.
+    author: Author = TERMINAL  # Names the caller in the history.
 
     def require_control(self, subject: Subject, doing: str) -> None:
         if self.actor and not (self.actor.operator or subject.requested_by == self.actor.person_id):
@@ -92,7 +97,7 @@ class Access:
 
 
 COMMAND_LINE = Access("the operator")
-CONTROL_UI = Access("the owner, in the Control UI")
+CONTROL_UI = Access("the owner, in the Control UI", author=Author("Control UI"))
 
 
 async def identify(tx: Tx, inbound: Inbound) -> Actor | None:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Generic, cast
 
+from bot.operations import history
 from bot.operations.access import Access
 from bot.operations.lookup import Finder, S, find_to_change
 from ledger.errors import Conflict
 from ledger.flows import transitions as flow_transitions
+from ledger.people.history import Action
 from ledger.tasks import transitions
 from ledger.tasks.records import Task
 from ledger.tasks.subject import named
@@ -48,4 +50,5 @@ async def cancel(tx: Tx, access: Access, ref: str, find: Finder[S]) -> Cancellat
         if isinstance(subject, Task)
         else flow_transitions.cancel(tx, subject, f"Cancelled by {access.description}.")
     )
+    await history.record(tx, Action.CANCEL, access.author, subject)
     return Cancellation(cast(S, cancelled), had_ended=False)

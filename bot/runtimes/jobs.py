@@ -1,7 +1,7 @@
 """Start a named job: prepare it outside any transaction, and then submit it in one."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bot.errors import did_you_mean
@@ -15,6 +15,8 @@ from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
 from ledger.paths import typed_path
+from ledger.people import history
+from ledger.people.history import Action, Author
 from ledger.tasks import attempts, creation
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
@@ -33,6 +35,7 @@ class PreparedJob:
     work: Work
     notify: NotifyPolicy
     on: str | None = None
+    values: dict[str, str] = field(default_factory=dict)
 
 
 def named(settings: SettingsProvider, name: str) -> JobSettings:
@@ -55,7 +58,7 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
         path = folder / typed_path(job.flow)
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
-        return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on)
+        return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on, values)
     launch = Command(
         as_command(job.command),
         (job.cwd or "~") if job.on else str(cwd or Path.home()),  # With `on`, `localised` completes it.
@@ -66,7 +69,7 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
         arguments=values,
         node=node,
     )
-    return PreparedJob(name, title, (launch, pool), job.notify, job.on)
+    return PreparedJob(name, title, (launch, pool), job.notify, job.on, values)
 
 
 def localised(settings: SettingsProvider, command: Command) -> Command:
@@ -76,8 +79,16 @@ def localised(settings: SettingsProvider, command: Command) -> Command:
     return replace(command, cwd=str(settings.folder.path / typed_path(command.cwd)))
 
 
-async def submit(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
-    """Start a job for the requester in `like`. A flow always notifies for itself, since it may wait a day."""
+async def submit(tx: Tx, job: PreparedJob, like: NewTask, by: Author | None = None) -> Task | Flow:
+    """Start a job for the requester in `like`. The history names `by`, or else that requester in their chat."""
+    started = await _start(tx, job, like)
+    author, values = by or Author(str(started.origin), started.requested_by), environment.shown(job.values)
+    await history.record(tx, Action.START, author, job.title, ref=started.ref, job=job.name, values=values)
+    return started
+
+
+async def _start(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
+    """A flow always notifies for itself, since it may wait a day."""
     if job.on:
         await _require_node(tx, job.name, job.on)
     if isinstance(job.work, Plan):

@@ -12,10 +12,12 @@ MAX_ARGUMENTS = 200
 _MAX_BYTES = 16 * 1024
 _TOO_LARGE = "The values are limited to 16 KiB in all."
 _NAME = r"[A-Za-z_][A-Za-z0-9_-]{0,63}"
-# A value is in quotes, straight or as a phone curls them, or else runs up to the next name.
+# A value is in quotes, straight or as a phone curls them, or in backticks, or else runs up to the next name.
 # It never ends within a run of spaces, so each run is scanned once.
 _TYPED = re.compile(
-    rf"""\s*+({_NAME})=(?:"(.*?)"|'(.*?)'|[“„](.*?)[”“]|‘(.*?)’|(.*?))(?<!\s)(?=\s++{_NAME}=|\s*+\Z)""", re.DOTALL
+    rf"""\s*+({_NAME})=(?:"(.*?)"|'(.*?)'|[“„](.*?)[”“]|‘(.*?)’|```(.*?)```|`(.*?)`|(.*?))"""
+    rf"(?<!\s)(?=\s++{_NAME}=|\s*+\Z)",
+    re.DOTALL,
 )
 
 

@@ -14,6 +14,7 @@ JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 
 
 
 class Parameter(Table):
+    description: str = Field(default="", max_length=200)
     choices: tuple[str, ...] = ()
     pattern: str | None = None
     default: str | None = None
@@ -51,6 +52,7 @@ class Parameter(Table):
 
 
 class JobSettings(Table):
+    description: str = Field(default="", max_length=200)
     command: str | tuple[str, ...] = Field(default="", repr=False)
     flow: str | None = None
     cwd: str | None = None
@@ -59,6 +61,7 @@ class JobSettings(Table):
     retries: int = Field(default=0, ge=0, lt=100)
     concurrency: int = Field(default=1, ge=1, le=1000)
     allow: tuple[str, ...] | None = None
+    owners: tuple[str, ...] = ()
     notify: NotifyPolicy = NotifyPolicy.DONE_ONLY
     on: str | None = Field(default=None, min_length=1)
     alert_if_quiet: Duration = 0

@@ -74,6 +74,7 @@ def _shared_chat(written: object) -> Address:
 
 
 _IS_HTTP = matching(r"https?://\S+", "It must be an http:// or https:// URL.")
+Zone = Annotated[ZoneInfo, PlainValidator(parse_zone)]
 PersonName = Annotated[str, AfterValidator(person_name)]
 PostgresUrl = Annotated[
     str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
@@ -83,6 +84,11 @@ PostgresUrl = Annotated[
 class PersonSettings(Table):
     ids: tuple[Annotated[Address, PlainValidator(person_id)], ...] = ()
     operator: bool = False
+    tz: Zone | None = None
+
+
+class GroupSettings(Table):
+    members: tuple[str, ...] = ()
 
 
 class HttpSettings(Table):
@@ -99,7 +105,7 @@ class MonitoringSettings(Table):
 class HeartbeatSettings(Table):
     every: Duration = 30 * MINUTE
     active_hours: Annotated[ActiveHours, PlainValidator(ActiveHours.parse)] | None = None
-    tz: Annotated[ZoneInfo, PlainValidator(parse_zone)] | None = None
+    tz: Zone | None = None
 
 
 if TYPE_CHECKING:
@@ -124,6 +130,7 @@ class Settings(PlatformTables):
     database: PostgresUrl | None = Field(None, repr=False)
     secrets: tuple[Annotated[str, Field(min_length=4)], ...] = Field((), repr=False)
     people: dict[PersonName, PersonSettings] = Field(default_factory=dict)
+    groups: dict[PersonName, GroupSettings] = Field(default_factory=dict)
     http: HttpSettings = Field(default_factory=HttpSettings)
     monitoring: MonitoringSettings = Field(default_factory=MonitoringSettings)
     heartbeat: HeartbeatSettings = Field(default_factory=HeartbeatSettings)
@@ -134,18 +141,35 @@ class Settings(PlatformTables):
     media: dict[MediaKind, MediaSettings] = Field(default_factory=dict)
 
     @model_validator(mode="after")
-    def _check_allowed(self) -> Self:
-        open_chats = People(open_chats=self.open_chats)
-        lists = {f"jobs.{name}": job.allow for name, job in self.jobs.items()}
-        lists |= {f"agents.{name}": agent.allow for name, agent in self.agents.items()}
-        for table, allowed in lists.items():
-            for entry in allowed or ():
-                if ":" in entry and not open_chats.is_open(Address.parse(entry)):
-                    raise ValueError(f"{table}.allow: {entry} is not one of the open_chats. Name people instead.")
-                if ":" not in entry and entry not in self.people:
-                    raise ValueError(
-                        f"{table}.allow: {entry!r} is not under [people].{did_you_mean(entry, self.people)}"
+    def _check_groups(self) -> Self:
+        taken = {name.casefold(): f"[people.{name}]" for name in self.people}
+        for name, group in self.groups.items():
+            if name.casefold() in taken:
+                raise ValueError(f"[groups.{name}] and {taken[name.casefold()]} have the same name. Rename one.")
+            taken[name.casefold()] = f"[groups.{name}]"
+            for member in group.members:
+                if member not in self.people:
+                    hint = (
+                        " A group cannot hold a group." if member in self.groups else did_you_mean(member, self.people)
                     )
+                    raise ValueError(f"groups.{name}.members: {member!r} is not under [people].{hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_lists_of_names(self) -> Self:
+        lists = {f"agents.{name}.allow": agent.allow for name, agent in self.agents.items()}
+        for name, job in self.jobs.items():
+            lists |= {f"jobs.{name}.allow": job.allow, f"jobs.{name}.owners": job.owners}
+        known = [*self.people, *self.groups]
+        for key, entries in lists.items():
+            for entry in entries or ():
+                if ":" in entry and key.endswith(".allow"):
+                    try:
+                        _shared_chat(entry)
+                    except ValueError as error:
+                        raise ValueError(f"{key}: {error}") from None
+                elif entry not in known:
+                    raise ValueError(f"{key}: {entry!r} is not under [people] or [groups].{did_you_mean(entry, known)}")
         return self
 
     @model_validator(mode="after")
@@ -162,5 +186,10 @@ class Settings(PlatformTables):
         return self
 
     def known_people(self) -> People:
-        persons = tuple(Person(name, person.ids, person.operator) for name, person in self.people.items())
-        return People(persons, self.owner or next(iter(self.people), UNCLAIMED), self.open_chats)
+        return People(
+            tuple(Person(name, each.ids, each.operator, tz=str(each.tz or "")) for name, each in self.people.items()),
+            self.owner or next(iter(self.people), UNCLAIMED),
+            self.open_chats,
+            groups={name: group.members for name, group in self.groups.items()},
+            job_owners={name: job.owners for name, job in self.jobs.items() if job.owners},
+        )

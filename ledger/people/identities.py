@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, count
 
 from ledger.directory import UNCLAIMED, People, Person
+from ledger.people import guests
 from ledger.transaction import Tx
 
 
@@ -31,11 +32,12 @@ async def identify(tx: Tx, people: People, *, register: bool = False) -> tuple[P
         for person in newcomers:
             await tx.add("people", **_row(replace(person, ledger_id=ids[person.name])))
     present = set(ids.values())
-    identified = People(
-        tuple(replace(person, ledger_id=ids[person.name]) for person in people.persons),
-        ids.get(people.owner, UNCLAIMED),
-        people.open_chats,
-        {person_id: record.name for person_id, record in records.items() if person_id not in present},
+    identified = replace(
+        people,
+        persons=tuple(replace(person, ledger_id=ids[person.name]) for person in people.persons),
+        owner=ids.get(people.owner, UNCLAIMED),
+        former={person_id: record.name for person_id, record in records.items() if person_id not in present},
+        guests=await guests.named_since(tx),
     )
     return identified, register or not newcomers
 

@@ -1,8 +1,29 @@
-"""Schema changes for teams."""
+"""Keep the history of who did what, and the names of guests."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from ledger.store.migrations.columns import index, number, text
 
 revision = "0011"
 down_revision = "0010"
 
 
 def upgrade() -> None:
-    pass
+    op.create_table(
+        "history",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        number("at", required=True),
+        *(text(name, required=True) for name in ("action", "source", "title", "arguments")),
+        *map(text, ("person_id", "person_name", "job", "job_key", "ref", "detail")),
+    )
+    index("history", "by_time", "at", "id")
+    index("history", "by_person", "person_id", "at", "id")
+    index("history", "by_job", "job_key", "at", "id")
+    op.create_table(
+        "guests",
+        text("guest_id", required=True, primary_key=True),
+        text("name", required=True),
+        number("named_at", required=True),
+    )
+    index("guests", "by_time", "named_at")
