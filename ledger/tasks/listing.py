@@ -1,17 +1,15 @@
 """Many tasks at once: the list in pages, the counts, and a session's board."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ledger.directory import board_key
-from ledger.scrubbing import printable
-from ledger.tasks import newest
+from ledger.tasks import newest, search
 from ledger.tasks import records as tasks
 from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, Scope
 from ledger.tasks.newest import Time
-from ledger.tasks.records import ACTIVE, UNSUCCESSFUL, Runtime, Status, Task
+from ledger.tasks.records import ACTIVE, Runtime, Status, Task
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
@@ -25,8 +23,9 @@ _COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup 
         AND ended_at >= CASE WHEN ended_from > :since THEN ended_from ELSE :since END
         AND ended_at < ended_from + {_COUNTED_SPAN}) END)
     FROM board_counts WHERE board_key = :board AND ended_from > CAST(:since AS BIGINT) - {_COUNTED_SPAN}"""
-_SEARCHED = ("task_id", "run_id", "label", "task", "progress_summary", "terminal_summary", "error")
-_HAS_TEXT = " OR ".join(f"lower({column}) LIKE :pattern ESCAPE '!'" for column in _SEARCHED)
+# Spelled exactly as in its partial index.
+UNTOLD = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND NOT {ACTIVE}"
+MOST_COUNTED = 1000  # Of the lists for which no count is kept.
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Filter:
     scope: Scope = EVERYTHING
     among: tuple[Status, ...] = ()
     text: str = ""
-    ended_since: int | None = None  # Bounds `last_ended` alone.
+    undelivered: bool = False  # Only ended tasks whose result has reached nobody.
 
     @property
     def statuses(self) -> tuple[Status, ...]:
@@ -48,9 +47,8 @@ class Filter:
     def is_only_active(self) -> bool:
         return all(status.is_active for status in self.statuses)
 
-    @property
-    def is_only_unsuccessful(self) -> bool:
-        return not any(status.is_active or status is Status.SUCCEEDED for status in self.statuses)
+    def admits(self, status: str, runtime: str) -> bool:
+        return status in self.statuses and self.runtime in (None, runtime)
 
 
 @dataclass(frozen=True)
@@ -116,25 +114,36 @@ def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
         "status = :status": wanted.status,
         "status IN :among": wanted.among,
         ACTIVE: wanted.is_only_active,
-        UNSUCCESSFUL: wanted.is_only_unsuccessful,
+        UNTOLD: wanted.undelivered,
         newest.IN_SESSION: key,
         "created_at >= :since": wanted.since,
-        f"({_HAS_TEXT})": wanted.text,
     }
     params = {"runtime": wanted.runtime, "status": wanted.status, "since": wanted.since, **wanted.scope.params}
-    params |= {"key": key, "among": list(wanted.among), "pattern": _containing(wanted.text)}
+    params |= {"key": key, "among": list(wanted.among)}
     return " AND ".join(condition for condition, used in conditions.items() if used), params
 
 
-def _parts(wanted: Filter, by: Time) -> tuple[str, ...]:
-    # Active tasks are few, so their own index is the one to read.
-    return newest.IN_SESSION_BY[by] if wanted.session and not wanted.is_only_active else ("TRUE",)
+async def _parts(tx: Tx, wanted: Filter, by: Time) -> Sequence[str]:
+    """Split a list into parts that each have an index in its order, so that few rows are read only to be passed over."""
+    if wanted.is_only_active or wanted.undelivered:  # These are few, and have indexes of their own.
+        return ("TRUE",)
+    otherwise = newest.IN_SESSION_BY[by] if wanted.session else ("TRUE",)
+    if not (wanted.runtime or wanted.status or wanted.among):
+        return otherwise
+    ended = [group for group in await groups(tx) if not Status(group[0]).is_active]
+    admitted = [group for group in ended if wanted.admits(*group[:2])]
+    others = await _ended_on_board(tx, wanted.session) if wanted.session else Counts.of(ended).total
+    if Counts.of(admitted).total >= others and admitted:
+        return otherwise
+    kinds = [
+        f"status || runtime = '{Status(status)}{Runtime(runtime)}' AND NOT {ACTIVE}" for status, runtime, _ in admitted
+    ]
+    return [*kinds, ACTIVE] if by == "created_at" and any(status.is_active for status in wanted.statuses) else kinds
 
 
-def _containing(text: str) -> str:
-    # Both stores fold the case of ASCII letters only, so the pattern must too.
-    folded = printable(text).encode(errors="replace").lower().decode()
-    return "%" + re.sub("[!%_]", r"!\g<0>", folded) + "%"
+async def _ended_on_board(tx: Tx, session: str) -> int:
+    spans = "SELECT sum(tasks) FROM board_counts WHERE board_key = :key"
+    return int(await tx.value(spans, key=tx.people.stored_key(session)) or 0)
 
 
 async def page(tx: Tx, wanted: Filter, limit: int, after: tuple[int, int] | None = None) -> list[Task]:
@@ -151,40 +160,46 @@ async def _page_by(tx: Tx, by: Time, wanted: Filter, limit: int, after: tuple[in
     condition, params = _where(tx, wanted)
     if by == "ended_at":
         condition += f" AND ended_at IS NOT NULL AND NOT {ACTIVE}"
-        if wanted.ended_since:
-            condition += " AND ended_at >= :ended_since"
-            params["ended_since"] = wanted.ended_since
     if after:
         condition += f" AND ({by}, seq) < (:after_at, :after_seq)"
         params |= {"after_at": after[0], "after_seq": after[1]}
-    return await newest.of_any(tx, _parts(wanted, by), condition, by, limit, **params)
-
-
-async def end_of_nth_last(tx: Tx, number: int) -> int | None:
-    """Return when the task ended that has `number` later ones, if there are so many."""
-    ends = "SELECT ended_at FROM task_runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT 1 OFFSET :number"
-    at: int | None = await tx.value(ends, number=number)
-    return at
+    parts = await _parts(tx, wanted, by)
+    if words := search.words_of(wanted.text):
+        return await newest.at(tx, await search.Search(words, condition, params, by, limit).places(tx, parts))
+    return await newest.at(tx, await newest.places(tx, parts, condition, by, limit, **params))
 
 
 async def active_first(tx: Tx, wanted: Filter, limit: int) -> list[Task]:
-    """Return the active tasks, and then those that ended last."""
+    """Return the running tasks, then the queued, and then those that ended last."""
     if wanted.status:
         return await (page if wanted.status.is_active else last_ended)(tx, wanted, limit)
-    active = await page(tx, replace(wanted, among=tuple(status for status in Status if status.is_active)), limit)
+    active = await page(tx, replace(wanted, status=Status.RUNNING), limit)
+    active += await page(tx, replace(wanted, status=Status.QUEUED), limit - len(active))
     return active + await last_ended(tx, wanted, limit - len(active))
 
 
 async def count(tx: Tx, wanted: Filter) -> int:
-    if replace(wanted, status=None, runtime=None) == Filter():
-        return sum(
-            number
-            for status, runtime, number in await groups(tx)
-            if wanted.status in (None, status) and wanted.runtime in (None, runtime)
-        )
-    condition, params = _where(tx, wanted)
-    parts = " OR ".join(_parts(wanted, "created_at"))
-    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE ({parts}) AND {condition}", **params))
+    """Count a list. Unless `is_count_kept`, it stops at `MOST_COUNTED`."""
+    if not is_count_kept(wanted):
+        condition, params = _where(tx, wanted)
+        parts = await _parts(tx, wanted, "created_at")
+        return len(await newest.places(tx, parts, condition, "created_at", MOST_COUNTED, **params))
+    if not wanted.session:
+        return sum(number for status, runtime, number in await groups(tx) if wanted.admits(status, runtime))
+    # What the board's counts leave out: its active tasks, and the session's tasks on other boards.
+    others = (
+        f"board_key = :key AND {ACTIVE}",
+        newest.IN_THREAD,
+        "nullif(requester_session_key, owner_key) = :key AND board_key <> :key",
+    )
+    counting = " + ".join(f"(SELECT count(*) FROM task_runs WHERE {part})" for part in others)
+    uncounted = await tx.value(f"SELECT {counting}", key=tx.people.stored_key(wanted.session))
+    return int(uncounted) + await _ended_on_board(tx, wanted.session)
+
+
+def is_count_kept(wanted: Filter) -> bool:
+    """True if the ledger keeps a count of this list: that of a status and a runtime, or that of a whole session."""
+    return Filter() in (replace(wanted, status=None, among=(), runtime=None), replace(wanted, session=None))
 
 
 async def groups(tx: Tx) -> list[tuple[str, str, int]]:

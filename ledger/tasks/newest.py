@@ -8,6 +8,7 @@ from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 Time = Literal["created_at", "ended_at"]
+Place = tuple[int, int]  # Where a task stands in a list: its time, and its `seq`.
 
 IN_SESSION = ":key IN (requester_session_key, owner_key, board_key)"
 # With `<>` in place of `nullif`, PostgreSQL would expect many matches, and scan for them.
@@ -27,3 +28,19 @@ async def of_any(tx: Tx, parts: Iterable[str], condition: str, by: Time, limit: 
         query = f"{part} AND {condition} ORDER BY {by} DESC, seq DESC LIMIT :limit"
         found |= {task.seq: task for task in await tasks.select(tx, query, limit=limit, **params)}
     return sorted(found.values(), key=lambda task: (getattr(task, by), task.seq), reverse=True)[:limit]
+
+
+async def places(tx: Tx, parts: Iterable[str], condition: str, by: Time, limit: int, /, **params: Any) -> list[Place]:
+    """As `of_any`, for many parts or many tasks: one statement, which reads no more than each task's place."""
+    order = f"ORDER BY {by} DESC, seq DESC LIMIT :limit"
+    reads = [
+        f"SELECT * FROM (SELECT {by}, seq FROM task_runs WHERE {part} AND {condition} {order}) AS part"
+        for part in parts
+    ]
+    rows = await tx.rows(" UNION ALL ".join(reads), limit=limit, **params) if reads else []
+    return sorted({(row[0], row[1]) for row in rows}, reverse=True)[:limit]
+
+
+async def at(tx: Tx, found: list[Place]) -> list[Task]:
+    by_seq = {task.seq: task for task in await tasks.select(tx, "seq IN :seqs", seqs=[seq for _, seq in found])}
+    return [by_seq[seq] for _, seq in found if seq in by_seq]

@@ -42,18 +42,13 @@ def listed(page):
     return re.findall(r'id="task-(\w+)"', page)
 
 
-async def test_a_search_of_a_long_history_says_where_it_stopped_and_can_go_on(home):
+async def test_a_search_of_a_long_history_reaches_its_oldest_task(home):
     home.configure(**PEOPLE)
     history.fill(home.database, 10_100)
     await home.serve()
     async with UiClient(home) as owner:
         await owner.sign_in()
-        for lately in ("--batch 5000 ", "--batch 10100 "):
-            assert len(listed(await owner.read("/ui/tasks", q=f"{lately}--to"))) == 1
-        page = await owner.read("/ui/tasks", q="--batch 7 --to")
-        assert listed(page) == []
-        everything = await owner.read(html.unescape(re.search(r'href="([^"]+)">Search all 10,100<', page)[1]))
-        assert (len(listed(everything)), "Search all" in everything) == (1, False)
+        assert listed(await owner.read("/ui/tasks", q="EXPORTS run-3779b1")) == ["b3779b1"]
 
 
 async def test_a_link_needs_a_service_survives_a_preview_and_works_once(home):

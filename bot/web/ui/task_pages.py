@@ -21,7 +21,6 @@ from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
 
 _LOG_BYTES = 64 * 1024
-_SEARCHED_AT_FIRST = 10_000  # A search reads every task until it has filled a page.
 _STATUS_CHOICES = {
     "active": tuple(status for status in Status if status.is_active),
     "ended": tuple(status for status in Status if not status.is_active),
@@ -42,18 +41,14 @@ async def list_tasks(
     status: Typed = "",
     runtime: Typed = "",
     session: Typed = "",
-    everything: bool = False,
 ) -> Response:
     if status not in ("", *_STATUS_CHOICES) or runtime not in ("", *Runtime):
         raise Invalid("There is no such status or kind of task.")
     wanted = listing.Filter(Runtime(runtime) if runtime else None, session=printable(session), text=q.strip())
-    if wanted.text and not everything:
-        wanted = replace(wanted, ended_since=await ledger.read(listing.end_of_nth_last, _SEARCHED_AT_FIRST))
     return render(
         request,
         "tasks.html",
-        filters={"q": q, "status": status, "runtime": runtime, "session": session, "everything": everything},
-        searched_since=wanted.ended_since,
+        filters={"q": q, "status": status, "runtime": runtime, "session": session},
         statuses=_STATUS_CHOICES,
         runtimes=Runtime,
         lists=await ledger.read(_lists, wanted, status, after),

@@ -1,0 +1,169 @@
+"""An index that narrows a search to the few tasks that may hold its words.
+
+Tasks are indexed in blocks of consecutive `seq`, by the sweep, so that no report pays for it. For each hash of three
+letters in a row, a block lists the ended tasks that have them. A block is deleted with the task that follows it: that
+frees it as its tasks expire, and before SQLite can give their `seq` to new ones.
+"""
+
+import asyncio
+import struct
+import unicodedata
+import zlib
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from dataclasses import dataclass
+
+from ledger.store.base import Row
+from ledger.tasks.records import ACTIVE
+from ledger.transaction import Tx
+
+SEARCHED = ("task_id", "run_id", "label", "task", "progress_summary", "terminal_summary", "error")
+BLOCK_SIZE = 1024
+ROWS_AT_ONCE = 128
+
+_BUCKETS = 4096
+_BLOCKS_AT_ONCE = 32
+_MOST_BUCKETS_ASKED = 24  # More would hardly narrow a search.
+_FIRST_IDEOGRAPH = "\u2e80"  # From here on, one character can be a word.
+_PAST_EVERY_SEQ = 2**62
+
+
+@dataclass(frozen=True)
+class Block:
+    number: int
+    earliest: int  # The bounds of its ended tasks' times, of creation and of ending.
+    latest: int
+    active: list[int]  # The `seq` of the tasks whose text could still change, and is not indexed.
+
+
+@dataclass(frozen=True)
+class BuiltBlock:
+    block: Block
+    next_task_id: str
+    postings: dict[int, list[int]]
+
+
+def fold(text: str) -> str:
+    """Remove differences of case and of Unicode form, in any script. The Turkish i's all become one."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i").replace("ı", "i")
+
+
+def folded_text(row: Row) -> str:
+    return fold("\n".join(row[column] or "" for column in SEARCHED))
+
+
+def buckets_of(words: Iterable[str]) -> set[int]:
+    grams = set()
+    for word in words:
+        grams.update(word[start : start + 3] for start in range(len(word) - 2))
+        if not word.isascii():
+            grams.update(character for character in word if character >= _FIRST_IDEOGRAPH)
+    return {zlib.crc32(gram.encode()) % _BUCKETS for gram in grams}
+
+
+async def blocks(tx: Tx) -> list[Block]:
+    rows = await tx.rows("SELECT block, earliest, latest, active FROM search_blocks ORDER BY block")
+    return [Block(row[0], row[1], row[2], _unpacked(row[0], row[3])) for row in rows]
+
+
+async def unindexed(tx: Tx, known: Sequence[Block]) -> AsyncGenerator[list[int]]:
+    """Yield the `seq` of every task that these blocks say nothing about, some at a time."""
+    yield [seq for block in known for seq in block.active]
+    between = "SELECT seq FROM task_runs WHERE seq >= :start AND seq < :stop ORDER BY seq LIMIT :limit"
+    for start, stop in _gaps(known):
+        while seqs := await tx.column(between, start=start, stop=stop, limit=BLOCK_SIZE):
+            yield seqs
+            start = seqs[-1] + 1
+
+
+async def candidates(tx: Tx, among: Sequence[Block], words: Sequence[str]) -> AsyncGenerator[tuple[Block, list[int]]]:
+    """Yield, in the order given, each block that may have all the words, with the `seq` of the tasks that may."""
+    buckets = sorted(buckets_of(words))[:_MOST_BUCKETS_ASKED]
+    for start in range(0, len(among), _BLOCKS_AT_ONCE):
+        some = among[start : start + _BLOCKS_AT_ONCE]
+        postings = defaultdict(list)
+        for row in await tx.rows(
+            "SELECT block, offsets FROM search_postings WHERE block IN :blocks AND bucket IN :buckets",
+            blocks=[block.number for block in some],
+            buckets=buckets,
+        ):
+            postings[row[0]].append(row[1])
+        for block in some:
+            if len(postings[block.number]) == len(buckets):
+                seqs = set(range(block.number * BLOCK_SIZE, (block.number + 1) * BLOCK_SIZE))
+                for packed in sorted(postings[block.number], key=len):
+                    if not (seqs := seqs.intersection(_unpacked(block.number, packed))):
+                        break
+                yield block, sorted(seqs)
+
+
+async def next_to_build(tx: Tx) -> int | None:
+    """Name a full block that is not indexed, or of whose active tasks at least half have since ended."""
+    known = await blocks(tx)
+    open_block = (await tx.value("SELECT max(seq) FROM task_runs") or 0) // BLOCK_SIZE
+    for start, stop in reversed(_gaps(known)):
+        last = "SELECT max(seq) FROM task_runs WHERE seq >= :start AND seq < :stop"
+        if seq := await tx.value(last, start=start, stop=min(stop, open_block * BLOCK_SIZE)):
+            return int(seq) // BLOCK_SIZE
+    if unsettled := [block for block in known if block.active]:
+        active = set(await tx.column(f"SELECT seq FROM task_runs WHERE {ACTIVE}"))
+        for block in unsettled:
+            if 2 * len(active.intersection(block.active)) <= len(block.active):
+                return block.number
+    return None
+
+
+async def build(tx: Tx, number: int) -> BuiltBlock | None:
+    """Work out a block's index, in a read. None if no task follows it any more."""
+    first, stop = number * BLOCK_SIZE, (number + 1) * BLOCK_SIZE
+    next_task_id = await tx.value("SELECT task_id FROM task_runs WHERE seq >= :stop ORDER BY seq LIMIT 1", stop=stop)
+    postings: dict[int, list[int]] = defaultdict(list)
+    active, times = [], []
+
+    def add(rows: list[Row]) -> None:
+        for row in rows:
+            if row["is_active"]:
+                active.append(row["seq"])
+                continue
+            times.extend((row["created_at"], row["ended_at"] or row["created_at"]))
+            seq = row["seq"]
+            for bucket in buckets_of(set(folded_text(row).split())):
+                postings[bucket].append(seq)
+
+    read = f"""SELECT seq, {ACTIVE} AS is_active, created_at, ended_at, {", ".join(SEARCHED)} FROM task_runs
+        WHERE seq >= :start AND seq < :stop ORDER BY seq"""
+    for start in range(first, stop, ROWS_AT_ONCE):
+        await asyncio.to_thread(add, await tx.rows(read, start=start, stop=start + ROWS_AT_ONCE))
+    block = Block(number, min(times, default=0), max(times, default=0), active)
+    return BuiltBlock(block, next_task_id, postings) if next_task_id else None
+
+
+async def store(tx: Tx, built: BuiltBlock) -> None:
+    block = built.block
+    await tx.run("DELETE FROM search_blocks WHERE block = :block", block=block.number)
+    if not await tx.value("SELECT 1 FROM task_runs WHERE task_id = :id", id=built.next_task_id):
+        return
+    await tx.insert(
+        "search_blocks",
+        block=block.number,
+        next_task_id=built.next_task_id,
+        earliest=block.earliest,
+        latest=block.latest,
+        active=_packed(block.active),
+    )
+    for bucket, seqs in sorted(built.postings.items()):
+        await tx.add("search_postings", block=block.number, bucket=bucket, offsets=_packed(seqs))
+
+
+def _gaps(known: Sequence[Block]) -> list[tuple[int, int]]:
+    starts = [0, *((block.number + 1) * BLOCK_SIZE for block in known)]
+    stops = [*(block.number * BLOCK_SIZE for block in known), _PAST_EVERY_SEQ]
+    return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
+
+
+def _packed(seqs: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(seqs)}H", *(seq % BLOCK_SIZE for seq in seqs))
+
+
+def _unpacked(block: int, packed: bytes) -> list[int]:
+    return [block * BLOCK_SIZE + offset for offset in struct.unpack(f"<{len(packed) // 2}H", packed)]
