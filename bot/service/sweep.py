@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bot.settings.provider import SettingsProvider
 from bot.supervisor import spool_recovery
 from ledger.database import Ledger
+from ledger.maintenance import search_upkeep
 from ledger.maintenance import sweep as ledger_sweep
 from ledger.maintenance.sweep import Swept
 from taskbell_client.spool import Spool
@@ -37,5 +38,6 @@ async def sweep(settings: SettingsProvider, ledger: Ledger, *, truncate_log: boo
     # The spool comes first, so that a result on disk wins over a lease that has run out.
     flushed = await asyncio.to_thread(spool_recovery.flush, settings)
     swept = await ledger_sweep.sweep(ledger)
+    await search_upkeep.index_new_tasks(ledger)
     await ledger.checkpoint(truncate=truncate_log)
     return Report(replace(swept, reconciled=swept.reconciled + flushed.lost), flushed.sent - flushed.lost)

@@ -22,7 +22,7 @@ from ledger.maintenance import audit, copy_to_postgres, people_sync, sweep
 from ledger.store.postgres_statements import PostgresConnection
 from ledger.tasks import attempts, leases, listing, lookup
 from ledger.tasks.listing import Filter
-from ledger.tasks.records import Status
+from ledger.tasks.records import Runtime, Status
 from ledger.timing import DAY, system_clock
 from tests.support.home import PEOPLE
 from tests.support.ledgers import ClockedLedger
@@ -80,6 +80,12 @@ OPERATIONS = {
     "list of the active, then the ended": reading(listing.active_first, Filter(), 50),
     "list of the last to fail": reading(listing.last_ended, Filter(status=Status.FAILED), 50),
     "list of the failed": reading(listing.page, Filter(status=Status.FAILED), 50),
+    "list of a rare status": reading(listing.page, Filter(status=Status.CANCELLED), 50),
+    "list of a rare runtime": reading(listing.page, Filter(Runtime.SUBAGENT), 50),
+    "list of the last of a rare kind to end": reading(listing.last_ended, Filter(Runtime.ACP, Status.FAILED), 50),
+    "list of a session's rare runtime": reading(listing.page, Filter(Runtime.SUBAGENT, session=MINE), 50),
+    "list of the undelivered": reading(listing.last_ended, Filter(undelivered=True), 50),
+    "count of a session": reading(listing.count, Filter(session=MINE)),
     "list of a session": reading(listing.page, Filter(session=MINE), 50),
     "list of a session, far back": reading(listing.page, Filter(session=MINE), 50, (system_clock() - 3 * DAY, 0)),
     "list of a session's active, then its ended": reading(listing.active_first, Filter(session=MINE), 50),
