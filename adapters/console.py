@@ -118,7 +118,8 @@ def _lines(card: Card) -> list[Text]:
     for entry in card.entries:
         lines += [Text(entry.title, "bold"), Text("   ") + _ref_and_facts(entry.ref, entry.facts)]
         lines += [Text(f"   {line}") for line in entry.note.splitlines()]
-    lines += [Text(card.footer, "dim"), Text(_as_commands(card.buttons), "dim")]
+    choices = card.menu.choices if card.menu else ()
+    lines += [Text(card.footer, "dim"), Text(_as_commands((*choices, *card.buttons)), "dim")]
     return [line for line in lines if line.plain.strip()]
 
 

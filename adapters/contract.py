@@ -16,6 +16,7 @@ MAX_ENTRIES_WITH_BUTTONS = 5
 MAX_COMMAND_BYTES = 60
 MAX_MENTIONS = 20
 MAX_CHOICES = 25
+MAX_VALUE = 3000  # What a modal lets a person type.
 
 
 class Tone(StrEnum):
@@ -134,6 +135,9 @@ class Reply:
     card: Card
     replaces_pressed: bool = False
     prompt: Prompt | None = None  # Opens in place of `card`, which is shown only where the prompt cannot open.
+    # It only confirms what a shared chat is about to see. So it is not posted for all to read, and on Telegram the
+    # card that it would replace is deleted.
+    is_ack: bool = False
 
 
 @dataclass(frozen=True)

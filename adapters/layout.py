@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from adapters.contract import MAX_CARD_TEXT, Button, Card
+from adapters.contract import MAX_CARD_TEXT, Button, Card, Entry, Reply
 from taskbell_client.text import clip_middle
 
 T = TypeVar("T")
@@ -51,13 +51,18 @@ def _clipped(card: Card, limit: int) -> Card:
     return replace(card, text=cut(card.text), output=cut(card.output), footer=cut(card.footer))
 
 
-def button_groups(card: Card) -> list[list[Button]]:
-    """Each entry's buttons, labelled with its ref, and then the card's own."""
-    groups = [
-        [replace(button, label=f"{button.label} {entry.ref}".strip()) for button in entry.buttons]
-        for entry in card.entries
-    ]
-    return [group for group in (*groups, list(card.buttons)) if group]
+def entry_buttons(entry: Entry, *, beside_it: bool = False) -> list[Button]:
+    """An entry's buttons, labelled so that a person can tell which entry they act on."""
+    suffix = entry.tag if entry.tag is not None else "" if beside_it else entry.ref
+    return [replace(button, label=f"{button.label} {suffix}".strip()) for button in entry.buttons]
+
+
+def shown_card(reply: Reply) -> Card:
+    """A reply's card. If it stands in for a prompt that could not open, it has a button that opens it."""
+    card, prompt = reply.card, reply.prompt
+    if prompt is None or any(button.command == prompt.command for button in card.buttons):
+        return card
+    return replace(card, buttons=(Button("Fill in", prompt.command), *card.buttons))
 
 
 def rows_of(buttons: list[Button], size: int) -> list[list[Button]]:

@@ -30,7 +30,10 @@ settings:
   event_subscriptions:
     bot_events:
       - app_mention
+      - message.channels # With message.groups and message.mpim: replies to a question.
+      - message.groups
       - message.im
+      - message.mpim
   interactivity:
     is_enabled: true
   socket_mode_enabled: true

@@ -15,6 +15,7 @@ from adapters.discord.errors import single_attempts
 from adapters.discord.inbound import read_message
 from adapters.discord.interactions import Answer
 from adapters.discord.rest import Rest
+from adapters.layout import shown_card
 from adapters.network import FreshConnector, proxy_for
 
 log = logging.getLogger(__name__)
@@ -89,8 +90,11 @@ class ListeningClient(QuietClient):
         inbound = read_message(
             message, self._account, await self._whole_channel(message), self.user.id if self.user else 0
         )
-        if reply := await self._account_connection.host.handle(inbound):
-            await self._account_connection.answer(inbound.place, partial(self.rest.post, inbound.place, reply.card))
+        reply = await self._account_connection.host.handle(inbound)
+        if reply and (inbound.place.is_direct or not reply.is_ack):
+            await self._account_connection.answer(
+                inbound.place, partial(self.rest.post, inbound.place, shown_card(reply))
+            )
 
     async def _whole_channel(self, message: discord.Message) -> object:
         """Look up a thread's channel. An archived thread is not in the cache, so Discord is asked."""

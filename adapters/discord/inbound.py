@@ -9,7 +9,7 @@ from adapters.contract import Inbound
 from ledger.addresses import Address
 
 
-def read_interaction(interaction: discord.Interaction, account: str, command: str) -> Inbound:
+def read_interaction(interaction: discord.Interaction, account: str, command: str, value: str | None = None) -> Inbound:
     channel, sender = interaction.channel, _user(interaction.user.id, account)
     # A DM between two people is also without a guild, but the bot is not in it.
     is_among_others = interaction.context.private_channel or isinstance(channel, discord.GroupChannel)
@@ -20,7 +20,9 @@ def read_interaction(interaction: discord.Interaction, account: str, command: st
         sender=sender,
         command=command,
         sent_at=time_in_id(interaction.created_at.timestamp()),
-        pressed=interaction.type is discord.InteractionType.component,
+        pressed=interaction.type in (discord.InteractionType.component, discord.InteractionType.modal_submit),
+        value=value,
+        sender_name=interaction.user.display_name,
         parent=_parent(channel, account),
     )
 
@@ -39,6 +41,7 @@ def read_message(message: discord.Message, account: str, channel: object, bot_id
         command=None,
         sent_at=time_in_id(message.created_at.timestamp()),
         parent=_parent(channel, account),
+        sender_name=message.author.display_name,
         text=text.strip(),
         is_to_bot=is_always_shown or bool(mentions) or role in message.role_mentions,
         reply_to=str(message.reference.message_id) if message.reference else None,

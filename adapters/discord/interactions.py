@@ -10,9 +10,10 @@ from discord.http import Route
 from adapters.calls import CallGuard, with_retries
 from adapters.connection import ACK_SECONDS, Connection
 from adapters.contract import Inbound
-from adapters.discord import commands, render
+from adapters.discord import commands, controls, render
 from adapters.discord.inbound import read_interaction
 from adapters.discord.render import Json
+from adapters.layout import shown_card
 
 _EPHEMERAL = 64
 _CALLBACK = "/interactions/{interaction_id}/{webhook_token}/callback"
@@ -33,14 +34,13 @@ class Answer:
 
     async def give(self) -> None:
         data: Json = dict(self._interaction.data or {})
-        is_press = self._interaction.type is discord.InteractionType.component
-        command = render.read_button(data.get("custom_id", "")) if is_press else commands.command_text(data)
+        command = controls.command_of(data) if "custom_id" in data else commands.command_text(data)
         if command is None:
             return  # It is for another program that shares the application.
         if self._interaction.type is discord.InteractionType.autocomplete:
             await self._suggest(data)
         else:
-            await self._reply(read_interaction(self._interaction, self._account, command))
+            await self._reply(read_interaction(self._interaction, self._account, command, controls.value_of(data)))
 
     async def _suggest(self, data: Json) -> None:
         inbound = read_interaction(self._interaction, self._account, commands.text_so_far(data))
@@ -53,22 +53,26 @@ class Answer:
         audience = {} if inbound.place.is_direct else {"flags": _EPHEMERAL}
         handling = self._connection.start(self._connection.host.handle(inbound))
         await asyncio.wait([handling], timeout=ACK_SECONDS)
+        has_card = self._interaction.message is not None  # A modal that a slash command opened has none.
         if handling.done() and (reply := handling.result()):
-            if inbound.pressed and reply.replaces_pressed:
-                await self._callback(Response.message_update, render.message(reply.card))
+            # A modal can only be the first response, and never to another modal.
+            if reply.prompt and inbound.value is None:
+                await self._callback(Response.modal, controls.modal(reply.prompt))
+            elif has_card and reply.replaces_pressed:
+                await self._callback(Response.message_update, render.message(shown_card(reply)))
             else:
-                await self._callback(Response.channel_message, render.message(reply.card) | audience)
-        elif inbound.pressed:
+                await self._callback(Response.channel_message, render.message(shown_card(reply)) | audience)
+        elif has_card:
             await self._callback(Response.deferred_message_update)
             if (reply := await handling) and reply.replaces_pressed:
-                await self._call("PATCH", _ORIGINAL, json=render.message(reply.card))
+                await self._call("PATCH", _ORIGINAL, json=render.message(shown_card(reply)))
             elif reply:
-                await self._call("POST", _FOLLOW_UP, json=render.message(reply.card) | audience)
+                await self._call("POST", _FOLLOW_UP, json=render.message(shown_card(reply)) | audience)
         else:
             # Discord shows an error for a command with no response, so one is sent even when there is no answer.
             await self._callback(Response.deferred_channel_message, audience)
             if reply := await handling:
-                await self._call("PATCH", _ORIGINAL, json=render.message(reply.card))
+                await self._call("PATCH", _ORIGINAL, json=render.message(shown_card(reply)))
             else:
                 await self._call("DELETE", _ORIGINAL)
 

@@ -4,9 +4,10 @@ import hashlib
 import re
 from typing import Any
 
-from adapters.contract import Button, Card, Tone
-from adapters.layout import EMOJI_CODE, INVISIBLE, URL, button_groups, dotted, fitted, headline, rows_of, stacked
-from taskbell_client.text import clip_middle, width
+from adapters.contract import Card, Tone
+from adapters.discord.controls import components
+from adapters.layout import EMOJI_CODE, INVISIBLE, URL, dotted, fitted, headline, stacked
+from taskbell_client.text import width
 
 Json = dict[str, Any]
 
@@ -17,10 +18,6 @@ _COLOURS = {
     Tone.WARNING: 0xF0B232,
     Tone.BAD: 0xDA373C,
 }
-_ROW_SIZE = _MAX_ROWS = 5
-_ACTION_ROW, _BUTTON = 1, 2
-_GREY, _RED = 2, 4
-_CUSTOM_ID = re.compile(r"tasks:\d+:(.*)", re.DOTALL)
 
 # A URL is left whole, since a backslash would become part of it. An underscore inside a word forms nothing.
 _MARKUP = re.compile(
@@ -35,7 +32,7 @@ def message(card: Card, key: str | None = None) -> Json:
     return {
         "content": _mention_line(card) if card.mentions else "",
         "embeds": [fitted(card, lambda card: _embed(card, marker(key) if key else ""), _fits)],
-        "components": _components(card),
+        "components": components(card),
         "allowed_mentions": {"parse": [], "users": list(card.mentions)},
     }
 
@@ -43,11 +40,6 @@ def message(card: Card, key: str | None = None) -> Json:
 def marker(key: str) -> str:
     """What ends the footer of a message sent with `key`, since history does not return the nonce."""
     return f"msg {hashlib.sha256(key.encode()).hexdigest()[:10]}"
-
-
-def read_button(custom_id: str) -> str | None:
-    match = _CUSTOM_ID.fullmatch(custom_id)
-    return match[1] if match else None
 
 
 def _embed(card: Card, mark: str) -> Json:
@@ -98,32 +90,3 @@ def _code(text: str) -> str:
 
 def _code_block(text: str) -> str:
     return text and "```\n{}\n```".format(re.sub("`(?=`)", f"`{INVISIBLE}", text))
-
-
-def _components(card: Card) -> list[Json]:
-    return [
-        {
-            "type": _ACTION_ROW,
-            "components": [
-                {
-                    "type": _BUTTON,
-                    "style": _RED if button.danger else _GREY,
-                    "label": clip_middle(button.label, 80),
-                    "custom_id": f"tasks:{row_number}{column}:{button.command}",  # Ids must differ; commands may not.
-                }
-                for column, button in enumerate(row)
-            ],
-        }
-        for row_number, row in enumerate(_rows(button_groups(card)))
-    ]
-
-
-def _rows(groups: list[list[Button]]) -> list[list[Button]]:
-    """A row for each entry, joining rows from the bottom up when there are too many."""
-    rows = [row for group in groups for row in rows_of(group, _ROW_SIZE)]
-    for lower in reversed(range(1, len(rows))):
-        if len(rows) > _MAX_ROWS and len(rows[lower - 1] + rows[lower]) <= _ROW_SIZE:
-            rows[lower - 1] += rows.pop(lower)
-    if len(rows) > _MAX_ROWS:
-        rows = rows_of([button for row in rows for button in row], _ROW_SIZE)
-    return rows[:_MAX_ROWS]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from contextlib import closing
 from typing import Any, cast
 
@@ -14,10 +15,12 @@ from adapters.discord import render
 from adapters.discord.errors import UNKNOWN_MESSAGE
 from adapters.discord.render import Json
 from adapters.network import UploadBody
+from adapters.pictures import picture_in
 from adapters.readback import MAX_PAGES, cannot_read_back, long_before
 from ledger.addresses import Address
 
 _MESSAGES = "/channels/{channel_id}/messages"
+_EMBEDDABLE_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _PAGE = 100
 _DELETED = "0"
 
@@ -33,12 +36,16 @@ class Rest:
 
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
         payload = _keyed(Card(text=upload.caption or upload.name), key)
-        payload["attachments"] = [{"id": 0, "filename": upload.name}]
+        picture = await picture_in(upload)
+        name = picture.name if picture else upload.name
+        payload["attachments"] = [{"id": 0, "filename": name}]
+        if picture and _EMBEDDABLE_NAME.fullmatch(name):  # Under any other name, it shows above the embed.
+            payload["embeds"][0]["image"] = {"url": f"attachment://{name}"}
         form = [
             {"name": "payload_json", "value": json.dumps(payload)},
-            {"name": "files[0]", "value": UploadBody(upload), "filename": upload.name},
+            {"name": "files[0]", "value": UploadBody(upload), "filename": name},
         ]
-        with closing(discord.File(cast(io.BufferedIOBase, upload.rewound()), upload.name)) as file:
+        with closing(discord.File(cast(io.BufferedIOBase, upload.rewound()), name)) as file:
             # Until it knows a route's limit, the SDK makes one request at a time, and text must not wait for a file.
             return await self._create(address, UPLOAD_SECONDS, queue="files", files=[file], form=form)
 

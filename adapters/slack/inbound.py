@@ -1,7 +1,9 @@
 """Slack payloads as neutral events."""
 
+import json
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from adapters.connection import time_in_id
 from adapters.contract import Inbound
@@ -10,6 +12,18 @@ from ledger.addresses import Address
 
 _TYPED_BY_A_PERSON = (None, "file_share", "thread_broadcast")
 _LINK = re.compile(r"<(?P<url>\w+:[^|>]+)(?:\|(?P<label>[^>]*))?>")
+
+
+class Origin(NamedTuple):
+    """Where a command or a press came from. A modal belongs to no chat, so it carries this with it."""
+
+    channel: str
+    thread: str | None
+    response_url: str
+    has_card: bool
+
+    def packed_with(self, command: str) -> str:
+        return json.dumps([command, *self])
 
 
 @dataclass(frozen=True)
@@ -24,11 +38,12 @@ class Reader:
             place=self._place(body["channel_id"], body["user_id"], None),
             sender=self._user(body["user_id"]),
             command=_as_typed(body.get("text") or ""),
+            sender_name=body.get("user_name") or "",
         )
 
     def press(self, body: Json, envelope_id: str) -> Inbound:
         action, user = body["actions"][0], body["user"]["id"]
-        thread, command = read_button(action["value"])
+        thread, command = read_button((action.get("selected_option") or action)["value"])
         return Inbound(
             id=body.get("trigger_id") or envelope_id,
             place=self._place(pressed_channel(body), user, thread),
@@ -36,7 +51,23 @@ class Reader:
             command=command,
             sent_at=time_in_id(float(action.get("action_ts", 0))),
             pressed=True,
+            sender_name=_name(body["user"]),
         )
+
+    def filled_modal(self, body: Json) -> tuple[Inbound, Origin]:
+        view, user = body["view"], body["user"]["id"]
+        command, *packed = json.loads(view["private_metadata"])
+        origin = Origin(*packed)
+        inbound = Inbound(
+            id=view["id"],
+            place=self._place(origin.channel, user, origin.thread),
+            sender=self._user(user),
+            command=command,
+            pressed=True,
+            value=view["state"]["values"]["value"]["value"].get("value") or "",
+            sender_name=_name(body["user"]),
+        )
+        return inbound, origin
 
     def message(self, body: Json) -> Inbound | None:
         event = body["event"]
@@ -62,6 +93,7 @@ class Reader:
             text=_as_typed(text.replace(mention[0], "", 1) if mention else text),
             is_to_bot=is_mention or is_direct,
             reply_to=f"{channel}:{thread}" if thread else None,
+            sender_name=_name(event.get("user_profile") or {}),
         )
 
     def _user(self, user: str) -> Address:
@@ -75,6 +107,10 @@ class Reader:
 
 def pressed_channel(body: Json) -> str:
     return str((body.get("channel") or {}).get("id") or body["container"]["channel_id"])
+
+
+def _name(user: Json) -> str:
+    return next((str(user[key]) for key in ("display_name", "real_name", "name", "username") if user.get(key)), "")
 
 
 def _as_typed(text: str) -> str:

@@ -11,8 +11,10 @@ from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltContext, AsyncBolt
 from slack_bolt.authorization import AuthorizeResult
 
 from adapters.connection import ACK_SECONDS, Connection
-from adapters.slack.inbound import Reader, pressed_channel
-from adapters.slack.render import ACTION_PREFIX, Json
+from adapters.contract import Inbound, Prompt, SendError
+from adapters.layout import shown_card
+from adapters.slack.inbound import Origin, Reader, pressed_channel
+from adapters.slack.render import ACTION_PREFIX, PROMPT_ID, Json
 from adapters.slack.web import Web
 
 
@@ -36,6 +38,7 @@ class Listeners:
         )
         self._app.command(reader.command)(self._on_slash_command)
         self._app.action(re.compile(f"^{ACTION_PREFIX}"))(self._on_press)
+        self._app.view(PROMPT_ID)(self._on_filled_modal)
         self._app.event("app_mention")(self._on_message)
         self._app.event("message")(self._on_message)
 
@@ -50,6 +53,9 @@ class Listeners:
     async def _on_press(self, ack: AsyncAck, body: Json, context: AsyncBoltContext) -> None:
         await self._begin(self._answer_press(body, context["envelope_id"]), ack)
 
+    async def _on_filled_modal(self, ack: AsyncAck, body: Json) -> None:
+        await self._begin(self._answer(*self._reader.filled_modal(body), trigger=None), ack)
+
     async def _on_message(self, ack: AsyncAck, body: Json) -> None:
         await self._begin(self._answer_message(body), ack)
 
@@ -59,25 +65,38 @@ class Listeners:
 
     async def _answer_slash_command(self, body: Json, envelope_id: str) -> None:
         inbound = self._reader.slash_command(body, envelope_id)
-        if reply := await self._connection.host.handle(inbound):
-            respond = partial(self._web.respond, body["response_url"], None, reply.card, replace=False)
-            await self._connection.answer(inbound.place, respond)
+        origin = Origin(body["channel_id"], None, body["response_url"], has_card=False)
+        await self._answer(inbound, origin, body.get("trigger_id"))
 
     async def _answer_press(self, body: Json, envelope_id: str) -> None:
         inbound = self._reader.press(body, envelope_id)
-        reply, thread = await self._connection.host.handle(inbound), inbound.place.thread
-        if reply is None:
+        origin = Origin(pressed_channel(body), inbound.place.thread, body["response_url"], has_card=True)
+        await self._answer(inbound, origin, body.get("trigger_id"))
+
+    async def _answer(self, inbound: Inbound, origin: Origin, trigger: str | None) -> None:
+        reply = await self._connection.host.handle(inbound)
+        if reply is None or (reply.prompt and trigger and await self._open(reply.prompt, origin, trigger)):
             return
-        if thread and not reply.replaces_pressed:
-            # Only this method is documented to put an ephemeral message in a thread, but it needs membership.
-            ephemeral = partial(
-                self._web.post_ephemeral, pressed_channel(body), thread, inbound.sender.platform_id, reply.card
-            )
-            if await self._connection.answer_unless_refused(inbound.place, ephemeral):
-                return
-        respond = partial(self._web.respond, body["response_url"], thread, reply.card, replace=reply.replaces_pressed)
-        await self._connection.answer(inbound.place, respond)
+        card, replaces = shown_card(reply), reply.replaces_pressed and origin.has_card
+        ways = [
+            partial(self._web.respond, origin.response_url, origin.thread, card, replace=replaces),
+            partial(self._web.post_ephemeral, origin.channel, origin.thread, inbound.sender.platform_id, card),
+        ]
+        # A response URL needs no membership, but can expire while a modal is open, and is not documented for threads.
+        first, second = reversed(ways) if origin.thread and not replaces else ways
+        if not await self._connection.answer_unless_refused(inbound.place, first):
+            await self._connection.answer(inbound.place, second)
+
+    async def _open(self, prompt: Prompt, origin: Origin, trigger: str) -> bool:
+        """Open a modal. Slack refuses when the trigger is over three seconds old."""
+        try:
+            await self._web.open_modal(trigger, prompt, origin.packed_with(prompt.command))
+        except SendError:
+            return False
+        return True
 
     async def _answer_message(self, body: Json) -> None:
-        if (inbound := self._reader.message(body)) and (reply := await self._connection.host.handle(inbound)):
-            await self._connection.answer(inbound.place, partial(self._web.post, inbound.place, reply.card))
+        inbound = self._reader.message(body)
+        reply = await self._connection.host.handle(inbound) if inbound else None
+        if inbound and reply and (inbound.place.is_direct or not reply.is_ack):
+            await self._connection.answer(inbound.place, partial(self._web.post, inbound.place, shown_card(reply)))

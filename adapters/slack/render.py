@@ -6,13 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from adapters.contract import Button, Card, Entry
-from adapters.layout import EMOJI_CODE, INVISIBLE, dotted, fitted, headline, stacked
-from taskbell_client.text import clip_middle, width
+from adapters.contract import MAX_VALUE, Button, Card, Entry, Menu, Prompt
+from adapters.layout import EMOJI_CODE, INVISIBLE, dotted, entry_buttons, fitted, headline, stacked
+from taskbell_client.text import clip, clip_middle, one_line, width
 
 Json = dict[str, Any]
 
 ACTION_PREFIX = "tasks-"
+PROMPT_ID = "tasks-prompt"
 _MAX_BLOCKS_JSON = 12_000  # Slack refuses at about 13,000, a limit that it does not publish.
 _MAX_TEXT_OBJECT = 3000
 _MAX_CAPTION = 700  # Five times as long once escaped, it is still one message.
@@ -42,8 +43,34 @@ def caption(text: str) -> str:
     return f"```{escaped.replace('`', f'{INVISIBLE}`{INVISIBLE}')}```" if _MRKDWN.search(text) else escaped
 
 
+def modal(prompt: Prompt, metadata: str) -> Json:
+    """Render a prompt. Slack hands `metadata` back with what was typed."""
+    field = {
+        "type": "plain_text_input",
+        "action_id": "value",
+        "multiline": prompt.is_multiline,
+        "max_length": MAX_VALUE,
+        "focus_on_load": True,
+        "placeholder": prompt.placeholder.strip() and _plain_text(one_line(prompt.placeholder, 120)),
+        "initial_value": clip(prompt.initial, MAX_VALUE),
+    }
+    title = one_line(prompt.title, 22) or "Taskbell"
+    whole_title = one_line(prompt.title, 1000)
+    blocks = [_rich_text(rich_text_section=[_text(whole_title, "bold")])] if whole_title not in ("", title) else []
+    label = _plain_text(one_line(prompt.label, 1000) or "Answer")
+    element = {name: part for name, part in field.items() if part}
+    return {
+        "type": "modal",
+        "callback_id": PROMPT_ID,
+        "private_metadata": metadata,
+        "title": {"type": "plain_text", "text": title, "emoji": False},
+        "submit": _plain_text("OK"),
+        "blocks": [*blocks, {"type": "input", "block_id": "value", "label": label, "element": element}],
+    }
+
+
 def read_button(value: str) -> tuple[str | None, str]:
-    """Encode the thread and the command. A press on an ephemeral message does not reliably name its thread."""
+    """Read the thread and the command. A press on an ephemeral message does not reliably name its thread."""
     thread, _, command = value.partition("|")
     return thread or None, command
 
@@ -62,8 +89,13 @@ def _blocks(card: Card, thread: str | None) -> list[Json]:
     )
     blocks = [top]
     for number, entry in enumerate(card.entries):
-        blocks += [_rich_text(rich_text_section=_lines(entry)), _actions(f"entry-{number}", entry.buttons, thread)]
+        buttons = _actions(
+            f"{'entry' if entry.tag is None else 'tagged'}-{number}", entry_buttons(entry, beside_it=True), thread
+        )
+        blocks += [_rich_text(rich_text_section=_lines(entry)), buttons]
     blocks.append({"type": "context", "elements": [_plain_text(card.footer)] if card.footer else []})
+    if card.menu and card.menu.choices:
+        blocks.append({"type": "actions", "block_id": "menu", "elements": [_select(card.menu, thread)]})
     blocks.append(_actions("card", card.buttons, thread))
     return [block for block in blocks if block["elements"]]
 
@@ -106,3 +138,15 @@ def _actions(block_id: str, buttons: Sequence[Button], thread: str | None) -> Js
         for number, button in enumerate(buttons)
     ]
     return {"type": "actions", "block_id": block_id, "elements": elements}
+
+
+def _select(menu: Menu, thread: str | None) -> Json:
+    return {
+        "type": "static_select",
+        "action_id": f"{ACTION_PREFIX}menu",
+        "placeholder": _plain_text(one_line(menu.placeholder, 120) or "Choose"),
+        "options": [
+            {"text": _plain_text(clip_middle(choice.label, 60)), "value": f"{thread or ''}|{choice.command}"}
+            for choice in menu.choices
+        ],
+    }

@@ -9,8 +9,9 @@ import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 
 from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, CallGuard
-from adapters.contract import Card, Upload
+from adapters.contract import Card, Prompt, Upload
 from adapters.network import FreshConnector, UploadBody, proxy_for
+from adapters.pictures import picture_in
 from adapters.readback import MAX_PAGES, cannot_read_back, long_before
 from adapters.slack import render
 from adapters.slack.errors import classify
@@ -71,11 +72,15 @@ class Web:
         async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_update(channel=channel, ts=ts, **render.message(card, address.thread), **_AS_WRITTEN)
 
-    async def post_ephemeral(self, channel: str, thread: str, user: str, card: Card) -> None:
+    async def post_ephemeral(self, channel: str, thread: str | None, user: str, card: Card) -> None:
         async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_postEphemeral(
                 channel=channel, thread_ts=thread, user=user, **render.message(card, thread), **_AS_WRITTEN
             )
+
+    async def open_modal(self, trigger: str, prompt: Prompt, metadata: str) -> None:
+        async with self.guard.not_posting(PREPARE_SECONDS), web_client(self._token, self._api_url) as client:
+            await client.views_open(trigger_id=trigger, view=render.modal(prompt, metadata))
 
     async def respond(self, response_url: str, thread: str | None, card: Card, *, replace: bool) -> None:
         """Answer through a response URL, which works even where the bot is not a member."""
@@ -86,11 +91,15 @@ class Web:
             await _post_to(response_url, json=body)
 
     async def upload(self, address: Address, upload: Upload) -> str:
-        channel = await self._channel(address)
+        channel, picture = await self._channel(address), await picture_in(upload)
         async with web_client(self._token, self._api_url) as client:
             # Only the last of the three calls shows the file.
             async with self.guard.not_posting(UPLOAD_SECONDS):
-                slot = await client.files_getUploadURLExternal(filename=upload.name, length=upload.size)
+                slot = await client.files_getUploadURLExternal(
+                    filename=picture.name if picture else upload.name,
+                    length=upload.size,
+                    alt_txt=upload.name if picture else None,
+                )
                 await _post_to(slot["upload_url"], data=UploadBody(upload))
             async with self.guard.posting():
                 await client.files_completeUploadExternal(

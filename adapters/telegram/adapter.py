@@ -2,24 +2,39 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
-from telegram import Bot, CallbackQuery, InputFile, LinkPreviewOptions, Message, Update
+from telegram import (
+    Bot,
+    CallbackQuery,
+    ForceReply,
+    InlineKeyboardMarkup,
+    InputFile,
+    LinkPreviewOptions,
+    Message,
+    Update,
+)
 from telegram.constants import ParseMode
 from telegram.error import BadRequest
 
 from adapters.calls import PREPARE_SECONDS, UPLOAD_SECONDS, CallGuard, TokenRefused, failed_check_result
 from adapters.connection import Connection
-from adapters.contract import Card, CheckResult, Failure, Host, PlatformLimits, Rate, SendError, Upload
+from adapters.contract import Card, CheckResult, Failure, Host, Inbound, PlatformLimits, Rate, Reply, SendError, Upload
+from adapters.layout import shown_card
+from adapters.pictures import picture_in
 from adapters.readback import cannot_read_back
-from adapters.telegram import render
+from adapters.telegram import prompts, render
 from adapters.telegram.errors import classify
-from adapters.telegram.inbound import MENU, read_message, read_move, read_press
+from adapters.telegram.inbound import MENU, prompt_answered_by, read_message, read_move, read_press
 from adapters.telegram.polling import poll
 from adapters.telegram.transport import new_request
 from ledger.addresses import Address
 
+_Controls = InlineKeyboardMarkup | ForceReply | None
+
+_MAX_PHOTO_BYTES = 10_000_000
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
 _PRIVACY_MODE = CheckResult(
     "Privacy mode is on, so an agent hears no @mention in a group, unless the bot is an admin there",
@@ -45,7 +60,7 @@ class TelegramAdapter:
         await connection.serve(self._receive(connection))
 
     async def send(self, address: Address, card: Card, key: str) -> str:
-        return await self._post(address, card, silently=False)
+        return await self._post(address, render.card_html(card), render.keyboard(card), silently=False)
 
     async def edit(self, address: Address, message_id: str, card: Card) -> None:
         async with self._guard.posting():
@@ -63,17 +78,23 @@ class TelegramAdapter:
                     raise
 
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
+        def file() -> InputFile:
+            return InputFile(upload.rewound(), upload.name, read_file_handle=False)
+
+        details: dict[str, Any] = {
+            "caption": render.caption_html(upload.caption) or None,
+            "parse_mode": ParseMode.HTML,
+            "message_thread_id": _topic(address),
+            "read_timeout": UPLOAD_SECONDS,
+            "write_timeout": UPLOAD_SECONDS,
+        }
         async with self._guard.posting(UPLOAD_SECONDS):
-            message = await self._bot.send_document(
-                int(address.to),
-                InputFile(upload.rewound(), upload.name, read_file_handle=False),
-                caption=render.caption_html(upload.caption) or None,
-                parse_mode=ParseMode.HTML,
-                message_thread_id=_topic(address),
-                read_timeout=UPLOAD_SECONDS,
-                write_timeout=UPLOAD_SECONDS,
-            )
-            return str(message.message_id)
+            picture = await picture_in(upload)
+            if picture and (picture.format == "gif" or upload.size <= _MAX_PHOTO_BYTES):
+                send = self._bot.send_animation if picture.format == "gif" else self._bot.send_photo
+                with suppress(BadRequest):  # It is too large, too narrow or damaged, and nothing was posted.
+                    return str((await send(int(address.to), file(), **details)).message_id)
+            return str((await self._bot.send_document(int(address.to), file(), **details)).message_id)
 
     async def find(self, address: Address, key: str, since: int) -> str | None:
         raise cannot_read_back("Telegram shows a bot no history")
@@ -136,21 +157,44 @@ class TelegramAdapter:
     async def _answer_message(self, connection: Connection, message: Message) -> None:
         if move := read_move(message, self._account):
             await connection.host.chat_moved(*move)
-        elif (inbound := read_message(message, self._account, self._bot.username)) and (
-            reply := await connection.host.handle(inbound)
-        ):
-            await self._reply(connection, inbound.place, reply.card)
+            return
+        inbound = read_message(message, self._account, self._bot.username)
+        if not (inbound and (reply := await connection.host.handle(inbound))):
+            return
+        asked = prompt_answered_by(message, self._bot.username) if inbound.value is not None else None
+        await self._show(connection, inbound, reply, asked.card_id if asked else None)
+        if asked and reply.replaces_pressed and message.reply_to_message:
+            await self._delete(inbound.place, str(message.reply_to_message.message_id))
 
     async def _answer_press(self, connection: Connection, press: CallbackQuery) -> None:
         inbound = read_press(press, self._account)
         reply = await connection.host.handle(inbound) if inbound else None
-        toast = render.toast(reply.card) if reply and not reply.replaces_pressed else None
-        acknowledged = await self._acknowledge(press, toast)
-        if not (inbound and reply and press.message) or (toast and acknowledged):
+        may_flash = reply and not reply.prompt and (reply.is_ack or not reply.replaces_pressed)
+        toast = render.toast(reply.card) if reply and may_flash else None
+        has_flashed = await self._acknowledge(press, toast) and toast
+        if inbound and reply and press.message and (reply.replaces_pressed or not has_flashed):
+            await self._show(connection, inbound, reply, str(press.message.message_id))
+
+    async def _show(self, connection: Connection, inbound: Inbound, reply: Reply, pressed_id: str | None) -> None:
+        place, card, replaced = inbound.place, shown_card(reply), pressed_id if reply.replaces_pressed else None
+        is_unseen = reply.is_ack and not place.is_direct
+        if reply.prompt and inbound.value is None:  # After a value, the card may say what was wrong with it.
+            text = prompts.prompt_html(reply.prompt, inbound, pressed_id, self._bot.username)
+            await self._reply(connection, place, text, prompts.forced_reply(reply.prompt, inbound))
+        elif is_unseen and (replaced is None or await self._delete(place, replaced)):
             return
-        replace = partial(self.edit, inbound.place, str(press.message.message_id), reply.card)
-        if not (reply.replaces_pressed and await connection.answer_unless_refused(inbound.place, replace)):
-            await self._reply(connection, inbound.place, reply.card)
+        elif not (
+            replaced and await connection.answer_unless_refused(place, partial(self.edit, place, replaced, card))
+        ):
+            await self._reply(connection, place, render.card_html(card), render.keyboard(card))
+
+    async def _delete(self, place: Address, message_id: str) -> bool:
+        """Delete a message of ours. Telegram refuses after 48 hours."""
+        try:
+            async with self._guard.not_posting(PREPARE_SECONDS):
+                return await self._bot.delete_message(int(place.to), int(message_id))
+        except SendError:
+            return False
 
     async def _acknowledge(self, press: CallbackQuery, toast: str | None) -> bool:
         """Stop the button's spinner. Telegram refuses when the answer comes late."""
@@ -161,17 +205,17 @@ class TelegramAdapter:
             return False
         return True
 
-    async def _reply(self, connection: Connection, place: Address, card: Card) -> None:
+    async def _reply(self, connection: Connection, place: Address, text: str, controls: _Controls) -> None:
         # Whoever asked is looking at the chat, so only results ring.
-        await connection.answer(place, partial(self._post, place, card, silently=True))
+        await connection.answer(place, partial(self._post, place, text, controls, silently=True))
 
-    async def _post(self, address: Address, card: Card, *, silently: bool) -> str:
+    async def _post(self, address: Address, text: str, controls: _Controls, *, silently: bool) -> str:
         async with self._guard.posting():
             message = await self._bot.send_message(
                 int(address.to),
-                render.card_html(card),
+                text,
                 parse_mode=ParseMode.HTML,
-                reply_markup=render.keyboard(card),
+                reply_markup=controls,
                 link_preview_options=_NO_PREVIEW,
                 message_thread_id=_topic(address),
                 disable_notification=silently or None,

@@ -5,6 +5,7 @@ import re
 from telegram import CallbackQuery, MaybeInaccessibleMessage, Message
 
 from adapters.contract import Inbound
+from adapters.telegram.prompts import Asked, asked_in
 from adapters.telegram.render import PRESS_PREFIX
 from ledger.addresses import Address
 
@@ -19,23 +20,25 @@ def read_message(message: Message, account: str, bot_name: str) -> Inbound | Non
     user, is_anonymous = message.from_user, message.sender_chat is not None
     if user is None or (user.is_bot and not is_anonymous) or not (message.text or message.effective_attachment):
         return None
-    command = None
-    # Forwarding someone's command is not giving it.
-    if not message.forward_origin and (typed := _COMMAND.fullmatch(message.text or "")):
-        if typed["bot"] and typed["bot"].lower() != bot_name.lower():
-            return None
-        name = typed["name"].lower()
-        command = (typed["rest"] or "").strip() if name == "tasks" else _SHORTCUTS.get(name)
-    if is_anonymous and command is None:
-        return None
-    text, mentions = re.subn(rf"(?i)(?<!\w)@{re.escape(bot_name)}\b[,:]?", "", message.text or message.caption or "")
     # In a topic, every message counts as a reply to the one that opened it.
     answered = (
         message.reply_to_message
         if message.reply_to_message and not message.reply_to_message.forum_topic_created
         else None
     )
-    answers_bot = bool(answered and answered.from_user and answered.from_user.username == bot_name)
+    # Forwarding someone's command is not giving it.
+    typed = None if message.forward_origin else _COMMAND.fullmatch(message.text or "")
+    name = typed["name"].lower() if typed else ""
+    command = value = None
+    if name != "tasks" and (asked := prompt_answered_by(message, bot_name)):  # A value may be a path, such as /help.
+        command, value = asked.command, message.text
+    elif typed:
+        if typed["bot"] and typed["bot"].lower() != bot_name.lower():
+            return None
+        command = (typed["rest"] or "").strip() if name == "tasks" else _SHORTCUTS.get(name)
+    if is_anonymous and command is None:
+        return None
+    text, mentions = re.subn(rf"(?i)(?<!\w)@{re.escape(bot_name)}\b[,:]?", "", message.text or message.caption or "")
     return Inbound(
         id=f"{message.chat.id}:{message.message_id}",
         place=_place(message, account),
@@ -43,10 +46,18 @@ def read_message(message: Message, account: str, bot_name: str) -> Inbound | Non
         command=command,
         sent_at=int(message.date.timestamp() * 1000),
         text=text.strip(),
-        is_to_bot=message.chat.id > 0 or bool(mentions) or answers_bot,
+        is_to_bot=message.chat.id > 0 or bool(mentions) or _is_from(answered, bot_name),
         reply_to=str(answered.message_id) if answered else None,
         is_anonymous=is_anonymous,
+        pressed=value is not None,
+        value=value,
+        sender_name="" if is_anonymous else user.full_name,
     )
+
+
+def prompt_answered_by(message: Message, bot_name: str) -> Asked | None:
+    answered = message.reply_to_message
+    return asked_in(answered) if message.text and answered and _is_from(answered, bot_name) else None
 
 
 def read_press(press: CallbackQuery, account: str) -> Inbound | None:
@@ -58,6 +69,7 @@ def read_press(press: CallbackQuery, account: str) -> Inbound | None:
         sender=_address(press.from_user.id, account),
         command=press.data.removeprefix(PRESS_PREFIX),
         pressed=True,
+        sender_name=press.from_user.full_name,
     )
 
 
@@ -65,6 +77,10 @@ def read_move(message: Message, account: str) -> tuple[Address, Address] | None:
     """The old and the new address of a group that became a supergroup. Both chats announce it."""
     old, new = message.migrate_from_chat_id or message.chat.id, message.migrate_to_chat_id or message.chat.id
     return (_address(old, account), _address(new, account)) if old != new else None
+
+
+def _is_from(message: Message | None, bot_name: str) -> bool:
+    return bool(message and message.from_user and message.from_user.username == bot_name)
 
 
 def _place(message: MaybeInaccessibleMessage, account: str) -> Address:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
-from adapters.contract import Card
-from adapters.layout import INVISIBLE, URL, button_groups, dotted, fitted, rows_of, stacked
+from adapters.contract import Button, Card
+from adapters.layout import INVISIBLE, URL, dotted, entry_buttons, fitted, stacked
 from taskbell_client.text import clip_middle, width
 
 PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
@@ -16,6 +16,7 @@ _MAX_CAPTION = 1024
 _MAX_TOAST = 200
 _MAX_ENTITIES = 100
 _BUTTONS_IN_A_ROW = 3
+_ROW_WIDTH = 42  # About what a phone shows. The buttons of a row share it equally.
 
 # Telegram makes /commands and @names tappable by itself, except inside a URL or in code.
 _TAPPABLE = re.compile(rf"{URL}|(?P<live>(?<![\w/<>])/[A-Za-z0-9_]+(?:@\w+)?(?![\w/<>])|(?<!\w)@[A-Za-z0-9_]{{2,}})")
@@ -34,15 +35,27 @@ def caption_html(caption: str) -> str:
 
 
 def keyboard(card: Card) -> InlineKeyboardMarkup | None:
+    groups = [*map(entry_buttons, card.entries), list(card.menu.choices if card.menu else ()), list(card.buttons)]
     rows = [
         [
             InlineKeyboardButton(clip_middle(button.label, 64), callback_data=PRESS_PREFIX + button.command)
             for button in row
         ]
-        for group in button_groups(card)
-        for row in rows_of(group, _BUTTONS_IN_A_ROW)
+        for group in groups
+        for row in _rows(group)
     ]
     return InlineKeyboardMarkup(rows) if rows else None
+
+
+def _rows(buttons: list[Button]) -> list[list[Button]]:
+    rows: list[list[Button]] = []
+    for button in buttons:
+        row = [*rows[-1], button] if rows else []
+        if 0 < len(row) <= _BUTTONS_IN_A_ROW and len(row) * max(width(each.label) for each in row) <= _ROW_WIDTH:
+            rows[-1] = row
+        else:
+            rows.append([button])
+    return rows
 
 
 def toast(card: Card) -> str | None:

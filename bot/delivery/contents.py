@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from adapters.contract import Button, Card, Entry, Tone, Upload
+from adapters.contract import Button, Card, Entry, Menu, Tone, Upload
 from bot.presentation.phrases import joined
 from ledger import file_transfers
 from ledger.database import Ledger
@@ -33,6 +33,8 @@ def card_of(message: Message) -> Card:
     stored = message.contents
     entries = tuple(Entry(**entry | {"buttons": _buttons(entry)}) for entry in stored["entries"])
     card = replace(Card(**stored), entries=entries, buttons=_buttons(stored), tone=Tone(stored["tone"]))
+    if menu := stored.get("menu"):
+        card = replace(card, menu=Menu(menu["placeholder"], tuple(Button(**choice) for choice in menu["choices"])))
     return labelled(card, message)
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from aiohttp import web
 
 from ledger.addresses import Address
-from tests.fakes import discord_messages
+from tests.fakes import discord_messages, pictures
 from tests.fakes import discord_objects as objects
 from tests.fakes.discord_gateway import FakeGateway
 from tests.fakes.platform import FakePlatform, require
@@ -18,8 +18,8 @@ from tests.fakes.waiting import until
 
 _EPOCH_MS = 1_420_070_400_000
 _EPHEMERAL = 64
-_COMMAND, _PRESS = 2, 3
-_MESSAGE, _DEFER_MESSAGE, _DEFER_UPDATE, _UPDATE, _CHOICES = 4, 5, 6, 7, 8
+_COMMAND, _PRESS, _FILLED = 2, 3, 5
+_MESSAGE, _DEFER_MESSAGE, _DEFER_UPDATE, _UPDATE, _CHOICES, _MODAL = 4, 5, 6, 7, 8, 9
 
 
 def _error(status, code, message):
@@ -48,6 +48,7 @@ class FakeDiscord(FakePlatform):
         self._history = defaultdict(dict)  # Channel id to message id to (message, post), oldest first.
         self._nonces = {}
         self._interactions = {}
+        self._filled = set()  # The exchanges that began with a filled modal.
         self._thinking = {}  # Token to the flags of a deferred response.
 
     def settings(self, account="default"):
@@ -74,16 +75,38 @@ class FakeDiscord(FakePlatform):
         data = {"id": "1", "type": 1, "name": "tasks", "options": [option for option in options if option["value"]]}
         return self.interaction_event(exchange, _COMMAND, data, age)
 
-    def press_event(self, exchange, custom_id):
-        name, event = self.interaction_event(exchange, _PRESS, {"component_type": 2, "custom_id": custom_id})
-        post = exchange.pressed
-        return name, event | {"message": objects.message(post.id, event["channel_id"], self.bot_user(post.account), {})}
+    def press_event(self, exchange, handle):
+        data = handle if isinstance(handle, dict) else {"component_type": 2, "custom_id": handle}
+        return self._on_pressed_message(exchange, _PRESS, data)
+
+    def fill_event(self, exchange, prompt, text):
+        self._filled.add(exchange)
+        field = {"type": 4, "id": 2, "custom_id": prompt.payload["components"][0]["component"]["custom_id"]}
+        components = [{"type": 18, "id": 1, "component": field | {"value": text}}]
+        data = {"custom_id": prompt.payload["custom_id"], "components": components}
+        return self._on_pressed_message(exchange, _FILLED, data)
+
+    def reply_event(self, exchange, post, text):
+        """A reply pings the author unless that is switched off, and so the bot may read it."""
+        reference = {"message_id": post.id, "channel_id": self._channel(exchange.place)["id"]}
+        mentions = [self.bot_user(post.account)]
+        return self.message_event(exchange, text, type=19, message_reference=reference, mentions=mentions)
+
+    def _on_pressed_message(self, exchange, kind, data):
+        name, event = self.interaction_event(exchange, kind, data)
+        if post := exchange.pressed:
+            event["message"] = objects.message(post.id, event["channel_id"], self.bot_user(post.account), {})
+        return name, event
 
     def interaction_event(self, exchange, kind, data, age=0):
         place, interaction_id = exchange.place, self._snowflake(age)
         self._interactions[f"token-{interaction_id}"] = exchange
         channel = self._channel(place)
-        in_guild = {"guild_id": objects.GUILD_ID, "member": objects.member(exchange.sender), "context": 0}
+        in_guild = {
+            "guild_id": objects.GUILD_ID,
+            "member": objects.member(exchange.sender) | {"user": self._user(exchange)},
+            "context": 0,
+        }
         return "INTERACTION_CREATE", {
             "id": interaction_id,
             "application_id": self.bot_user(place.account)["id"],
@@ -94,11 +117,11 @@ class FakeDiscord(FakePlatform):
             "data": data,
             "channel": channel,
             "channel_id": channel["id"],
-        } | ({"user": objects.user(exchange.sender), "context": 1} if place.is_direct else in_guild)
+        } | ({"user": self._user(exchange), "context": 1} if place.is_direct else in_guild)
 
     def message_event(self, exchange, text, **fields):
         channel_id = self._channel(exchange.place)["id"]
-        message = objects.message(self._snowflake(), channel_id, objects.user(exchange.sender), {"content": text})
+        message = objects.message(self._snowflake(), channel_id, self._user(exchange), {"content": text})
         self._history[channel_id][message["id"]] = (message, None)
         return "MESSAGE_CREATE", message | ({} if exchange.place.is_direct else {"guild_id": objects.GUILD_ID}) | fields
 
@@ -130,6 +153,9 @@ class FakeDiscord(FakePlatform):
 
     def bad_payload(self, problem):
         return _error(400, 50035, f"Invalid Form Body: {problem}")
+
+    def _user(self, exchange):
+        return objects.user(exchange.sender, global_name=self.names.get(exchange.sender))
 
     def _snowflake(self, age=0):
         return str((int((time.time() - age) * 1000) - _EPOCH_MS) << 22 | next(self.numbers) % 2**22)
@@ -203,6 +229,7 @@ class FakeDiscord(FakePlatform):
                 is_there = first["id"] in self._history[first["channel_id"]]
                 return json_response(first) if is_there else _error(404, 10008, "Unknown Message")
             post = self.show(place, self._snowflake(), shown, body, file=file, is_reply="nonce" not in body)
+            post.is_picture = bool(file) and pictures.is_previewed(*file)
             message = self._remember(place, post)
             self._nonces[nonce] = (message, time.monotonic())
             return json_response(message)
@@ -246,6 +273,11 @@ class FakeDiscord(FakePlatform):
         if exchange.age > 3:
             self.violations.append(("acknowledged after 3 s", body))
             return _error(404, 10062, "Unknown interaction")
+        self.checked(require, exchange.pressed or kind not in (_UPDATE, _DEFER_UPDATE), "type: there is no message")
+        if kind == _MODAL:
+            self.checked(require, exchange not in self._filled, "type: a modal cannot answer a modal")
+            shown = self.checked(discord_messages.read_modal, data)
+            self.show(exchange.place, "", shown, data, exchange, is_reply=True, private=True)
         if kind in (_MESSAGE, _UPDATE):
             return await self.posting(request, lambda: self._answer(exchange, data, replacing=kind == _UPDATE))
         if kind == _CHOICES:

@@ -34,9 +34,25 @@ def read(body):
         lines += [_markdown(title, shown), _markdown(description, shown), footer]
     require(total <= 6000, "embeds: over 6000 in all")
     shown.text = "\n".join(line for line in lines if line).replace("\u200b", "")
-    shown.handles = _buttons(body.get("components") or [])
-    shown.buttons = {label: custom_id.split(":", 2)[-1] for label, custom_id in shown.handles.items()}
+    for url in (embed["image"]["url"] for embed in embeds if "image" in embed):
+        attached = [f"attachment://{each['filename']}" for each in body.get("attachments", [])]
+        require(url in attached and re.fullmatch(r"attachment://[\w.-]+", url, re.ASCII), "embeds: not a URL")
+    _read_components(body.get("components") or [], shown)
     return shown
+
+
+def read_modal(modal):
+    require(1 <= len(modal["title"]) <= 45 and 1 <= len(modal["custom_id"]) <= 100, "title or custom_id: too long")
+    require(1 <= len(modal["components"]) <= 5, "components: too many")
+    lines = [modal["title"]]
+    for label in modal["components"]:
+        field = label["component"]
+        require((label["type"], field["type"]) == (18, 4) and field["style"] in (1, 2), "components: wrong type")
+        require(1 <= len(label["label"]) <= 45 and len(label.get("description", "")) <= 100, "label: too long")
+        require(len(field.get("placeholder", "")) <= 100, "placeholder: too long")
+        require(len(field.get("value", "")) <= field.get("max_length", 4000) <= 4000, "value: too long")
+        lines += [label["label"], label.get("description"), field.get("placeholder"), field.get("value")]
+    return Shown("\n".join(filter(None, lines)), is_prompt=True)
 
 
 def _markdown(text, shown):
@@ -62,10 +78,27 @@ def _pings(content, allowed):
     return list(dict.fromkeys(users)) + (["everyone"] if is_broadcast else [])
 
 
-def _buttons(rows):
+def _read_components(rows, shown):
     require(len(rows) <= 5 and all(1 <= len(row["components"]) <= 5 for row in rows), "components: too many")
-    buttons = [button for row in rows for button in row["components"]]
-    require(len({button["custom_id"] for button in buttons}) == len(buttons), "components: duplicate custom_id")
-    for button in buttons:
-        require(1 <= len(button["label"]) <= 80 and 1 <= len(button["custom_id"]) <= 100, "components: too long")
-    return {button["label"]: button["custom_id"] for button in buttons}
+    controls = [(control, row) for row in rows for control in row["components"]]
+    require(len({control["custom_id"] for control, _ in controls}) == len(controls), "components: duplicate custom_id")
+    for control, row in controls:
+        require(1 <= len(control["custom_id"]) <= 100, "components: too long")
+        if control["type"] == 3:
+            require(len(row["components"]) == 1, "components: a select fills its row")
+            _read_select(control, shown)
+        else:
+            require(1 <= len(control["label"]) <= 80, "components: too long")
+            shown.handles[control["label"]] = control["custom_id"]
+            shown.buttons[control["label"]] = control["custom_id"].split(":", 2)[-1]
+
+
+def _read_select(select, shown):
+    options = select["options"]
+    require(1 <= len({option["value"] for option in options}) == len(options) <= 25, "options: too many, or alike")
+    require(len(select.get("placeholder", "")) <= 150, "placeholder: too long")
+    for option in options:
+        label, value = option["label"], option["value"]
+        require(1 <= len(label) <= 100 and 1 <= len(value) <= 100, "options: too long")
+        shown.handles[label] = {"component_type": 3, "custom_id": select["custom_id"], "values": [value]}
+        shown.choices[label] = value.split(":", 2)[-1]

@@ -20,6 +20,8 @@ class Shown:
     pings: list[str] = field(default_factory=list)  # User ids, or "everyone".
     markup: list[str] = field(default_factory=list)  # What became a link, a preview, an emoji or otherwise tappable.
     handles: dict = field(default_factory=dict, repr=False)  # Label to what a press sends back.
+    choices: dict[str, str] = field(default_factory=dict)  # What can be picked, label to command.
+    is_prompt: bool = False  # A modal, or a message that forces a reply.
 
 
 @dataclass(eq=False, kw_only=True)
@@ -29,6 +31,8 @@ class Post(Shown):
     id: str
     payload: dict = field(repr=False)
     file: tuple[str, bytes] | None = None
+    is_picture: bool = False  # The file shows in the chat, without being opened.
+    is_deleted: bool = False
     edits: int = 0
     is_reply: bool = False
     private: bool = False
@@ -70,17 +74,19 @@ def require(condition, problem):
 
 
 class FakePlatform(FakeServer):
-    """Subclasses give `name`, `settings`, `connected`, `deliver`, the three `*_event` methods and `bad_payload`."""
+    """Subclasses give `name`, `settings`, `connected`, `deliver`, the `*_event` methods and `bad_payload`."""
 
     def __init__(self):
         super().__init__()
         self.posts = []
         self.violations = []
+        self.names = {}  # A user's id to their display name.
         self.deny_history = False
         self.numbers = itertools.count(1)
         self._accounts = {}
         self._refused = set()
         self._awaited = []
+        self._opened_from = {}  # A prompt to the post whose button opened it.
         self._last_delivery = None
 
     def posts_to(self, address):
@@ -103,6 +109,21 @@ class FakePlatform(FakeServer):
         exchange = await self._begin(post.address, sender, post.account, wait)
         exchange.pressed = post
         return await self._finish(exchange, self.press_event(exchange, post.handles[label]))
+
+    async def pick(self, post, label, sender, *, wait=True):
+        assert label in post.choices, f"{label!r} is not among {list(post.choices)}"
+        return await self.press(post, label, sender, wait=wait)
+
+    async def fill(self, prompt, text, sender, *, wait=True):
+        """Type into the prompt that a press or a command gave as its answer."""
+        assert prompt.is_prompt, prompt
+        exchange = await self._begin(prompt.address, sender, prompt.account, wait)
+        exchange.pressed = self._opened_from.get(prompt)
+        return await self._finish(exchange, self.fill_event(exchange, prompt, text))
+
+    async def reply(self, post, sender, text, *, wait=False):
+        exchange = await self._begin(post.address, sender, post.account, wait)
+        return await self._finish(exchange, self.reply_event(exchange, post, text))
 
     async def say(self, place, sender, text, *, account="default"):
         exchange = await self._begin(place, sender, account, wait=False)
@@ -151,7 +172,7 @@ class FakePlatform(FakeServer):
         return post
 
     def show_edit(self, post, shown, payload, exchange=None):
-        if (shown.text, shown.buttons) != (post.text, post.buttons):
+        if (shown.text, shown.buttons, shown.choices) != (post.text, post.buttons, post.choices):
             post.edits += 1
         vars(post).update(vars(shown), payload=payload, pings=post.pings)
         self._note_answer(post, exchange, lambda waiting: waiting.pressed is post)
@@ -160,6 +181,8 @@ class FakePlatform(FakeServer):
         exchange = exchange or next((each for each in self._awaited if not each.answer and is_for(each)), None)
         if exchange:
             exchange.answer = post
+            if post.is_prompt:
+                self._opened_from[post] = exchange.pressed
 
     async def _begin(self, place, sender, account, wait):
         if wait:

@@ -14,7 +14,7 @@ from pathlib import Path
 from aiohttp import web
 
 from ledger.addresses import Address
-from tests.fakes import slack_messages
+from tests.fakes import pictures, slack_messages
 from tests.fakes.platform import FakePlatform, require
 from tests.fakes.server import Refusal, json_response
 from tests.fakes.waiting import until
@@ -51,6 +51,7 @@ class FakeSlack(FakePlatform):
         super().__init__()
         self.scopes = manifest_scopes()
         self.page_size = 200
+        self.trigger_seconds = 3
         self.sockets = defaultdict(list)
         self.unacknowledged = {}  # Envelope id to (exchange, envelope).
         self._exchanges = {}
@@ -73,6 +74,7 @@ class FakeSlack(FakePlatform):
         if place.thread or age:  # Slash commands work in no thread, and carry no time.
             return self.message_event(exchange, f"{'' if place.is_direct else f'<@{BOT_USER}> '}tasks {text}", age)
         body = {"command": "/tasks", "text": html.escape(text, quote=False), "user_id": exchange.sender}
+        body["user_name"] = self.names.get(exchange.sender, "")
         return "slash_commands", body | {"channel_id": _channel(place), "team_id": "T1"} | self._trigger(exchange)
 
     def message_event(self, exchange, text, age=0, **fields):
@@ -84,6 +86,8 @@ class FakeSlack(FakePlatform):
             "channel": _channel(place),
             "ts": self._next_ts(),
         } | ({"thread_ts": place.thread} if place.thread else {})
+        if name := self.names.get(exchange.sender):
+            event["user_profile"] = {"display_name": name}
         self._history[place.account, _channel(place), place.thread].append(event)
         body = {"type": "event_callback", "team_id": "T1", "event_id": f"Ev{next(self.numbers)}"}
         return "events_api", body | {"event_time": int(time.time() - age), "event": event | fields}
@@ -95,7 +99,7 @@ class FakeSlack(FakePlatform):
         body = {
             "type": "block_actions",
             "team": {"id": "T1"},
-            "user": {"id": exchange.sender},
+            "user": self._user(exchange),
             "channel": {"id": channel},
             "container": {
                 "type": "message",
@@ -107,8 +111,29 @@ class FakeSlack(FakePlatform):
         } | ({} if post.private else {"message": {"ts": post.id, **thread}})
         return "interactive", body | self._trigger(exchange)
 
+    def fill_event(self, exchange, prompt, text):
+        view = prompt.payload["view"]
+        block = view["blocks"][-1]
+        values = {block["block_id"]: {block["element"]["action_id"]: {"type": "plain_text_input", "value": text}}}
+        # The bot answers through the response URL of whatever opened the modal.
+        self._exchanges[prompt.payload["trigger_id"]] = exchange
+        body = {"type": "view_submission", "team": {"id": "T1"}, "user": self._user(exchange), "response_urls": []}
+        return "interactive", body | {"view": view | {"id": prompt.id, "state": {"values": values}}}
+
+    def reply_event(self, exchange, post, text):
+        """Slack's only reply is in a thread, and names the thread's first message."""
+        exchange.place = replace(exchange.place, thread=exchange.place.thread or post.id)
+        return self.message_event(exchange, text)
+
+    def expire_response_urls(self):
+        self._responses.update(dict.fromkeys(self._exchanges, 5))
+
     async def deliver(self, exchange, event):
         kind, payload = event
+        is_in_channel = payload.get("event", {}).get("type") == "message" and not exchange.place.is_direct
+        if is_in_channel and "- message.channels" not in MANIFEST.read_text():
+            exchange.settled = True
+            return
         envelope = {"type": kind, "envelope_id": f"envelope-{next(self.numbers)}", "payload": payload}
         self.unacknowledged[envelope["envelope_id"]] = (exchange, envelope)
         for socket in self.sockets[exchange.place.account][-1:]:
@@ -130,6 +155,9 @@ class FakeSlack(FakePlatform):
 
     def bad_payload(self, problem):
         return _error(problem)
+
+    def _user(self, exchange):
+        return {"id": exchange.sender, "name": self.names.get(exchange.sender, "")}
 
     def _next_ts(self):
         self._last_ts = max(self._last_ts + 1, time.time_ns() // 1000)
@@ -188,6 +216,8 @@ class FakeSlack(FakePlatform):
                 file_id = f"F{next(self.numbers)}"
                 self._files[file_id] = (fields["filename"], None)
                 return _ok(file_id=file_id, upload_url=f"{self.url}/upload/{file_id}")
+            case "views.open":
+                return self._open_modal(fields)
             case "chat.update":
                 return await self.posting(request, lambda: self._update(account, fields), [((account, method), 50, 60)])
             case "chat.postMessage" | "chat.postEphemeral" | "files.completeUploadExternal":
@@ -230,6 +260,14 @@ class FakeSlack(FakePlatform):
         self._messages[place.account, _channel(place), ts] = post
         return _ok(channel=_channel(place), ts=ts)
 
+    def _open_modal(self, fields):
+        exchange = self._exchanges[fields["trigger_id"]]
+        if exchange.age > self.trigger_seconds:
+            return _error("expired_trigger_id")
+        view_id, shown = f"V{next(self.numbers)}", self.checked(slack_messages.read_modal, fields["view"])
+        self.show(exchange.place, view_id, shown, fields, exchange, is_reply=True, private=True)
+        return _ok(view={"id": view_id})
+
     def _update(self, account, fields):
         self._check_place(self._place(account, fields["channel"], None))
         if not (post := self._messages.get((account, fields["channel"], fields["ts"]))):
@@ -267,9 +305,8 @@ class FakeSlack(FakePlatform):
         file_id, comment = json.loads(fields["files"])[0]["id"], fields.get("initial_comment")
         name, data = self._files.pop(file_id)
         self.checked(require, data, "file_not_found")
-        self.show(
-            place, file_id, self.checked(slack_messages.read, {"text": comment or name}), fields, file=(name, data)
-        )
+        shown = self.checked(slack_messages.read, {"text": comment or name})
+        self.show(place, file_id, shown, fields, file=(name, data), is_picture=pictures.is_previewed(name, data))
         return _ok(files=[{"id": file_id}])
 
     async def _respond(self, request):

@@ -34,9 +34,27 @@ def read(fields):
             lines += [_plain_text(element, 3000, shown) for element in block["elements"]]
         else:
             require(block["type"] == "actions", "invalid_blocks")
-            _read_buttons(block, ref if block["block_id"].startswith("entry") else "", shown)
+            _read_buttons(block, ref if re.fullmatch(r"entry-\d+", block["block_id"]) else "", shown)
     shown.text = ("\n".join(lines) if blocks else _mrkdwn(text, shown)).replace("\u200b", "")
     shown.pings = list(dict.fromkeys(shown.pings))
+    return shown
+
+
+def read_modal(view):
+    shown = Shown(is_prompt=True)
+    require(view["type"] == "modal" and len(view.get("private_metadata", "")) <= 3000, "invalid_arguments")
+    lines = [_plain_text(view["title"], 24, shown)]
+    _plain_text(view["submit"], 24, shown)  # A modal with an input must have it.
+    for block in view["blocks"]:
+        if block["type"] == "rich_text":
+            lines += [_rich_text(part, shown) for part in block["elements"]]
+            continue
+        field = block["element"]
+        require((block["type"], field["type"]) == ("input", "plain_text_input"), "invalid_arguments")
+        require(len(field.get("initial_value", "")) <= field.get("max_length", 3000) <= 3000, "invalid_arguments")
+        hint = _plain_text(field["placeholder"], 150, shown) if "placeholder" in field else ""
+        lines += [_plain_text(block["label"], 2000, shown), hint, field.get("initial_value")]
+    shown.text = "\n".join(filter(None, lines))
     return shown
 
 
@@ -77,7 +95,21 @@ def _read_buttons(block, ref, shown):
     buttons = block["elements"]
     require(len({button["action_id"] for button in buttons}) == len(buttons) <= 25, "invalid_blocks")
     for button in buttons:
+        if button["type"] == "static_select":
+            _read_select(button, block, shown)
+            continue
         require(1 <= len(button["value"]) <= 2000 and len(button["action_id"]) <= 255, "invalid_blocks")
         label = f"{_plain_text(button['text'], 75, shown)} {ref}".strip()
         shown.buttons[label] = button["value"].partition("|")[2]
         shown.handles[label] = button | {"block_id": block["block_id"]}
+
+
+def _read_select(select, block, shown):
+    require(1 <= len(select["options"]) <= 100, "invalid_blocks")
+    _plain_text(select["placeholder"], 150, shown)
+    for option in select["options"]:
+        require(1 <= len(option["value"]) <= 150, "invalid_blocks")
+        label = _plain_text(option["text"], 75, shown)
+        shown.choices[label] = option["value"].partition("|")[2]
+        picked = {"type": "static_select", "action_id": select["action_id"], "selected_option": option}
+        shown.handles[label] = picked | {"block_id": block["block_id"]}

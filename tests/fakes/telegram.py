@@ -12,7 +12,7 @@ from dataclasses import replace
 from aiohttp import web
 
 from ledger.addresses import Address
-from tests.fakes import telegram_messages
+from tests.fakes import pictures, telegram_messages
 from tests.fakes.platform import Exchange, FakePlatform, Shown, require
 from tests.fakes.server import Refusal, json_response
 from tests.fakes.waiting import until
@@ -28,10 +28,6 @@ def _ok(result):
 def _error(status, description, **parameters):
     body = {"ok": False, "error_code": status, "description": description}
     return json_response(body | ({"parameters": parameters} if parameters else {}), status)
-
-
-def _user(user_id):
-    return {"id": int(user_id), "is_bot": False, "first_name": f"User {user_id}"}
 
 
 def _is_private(message):
@@ -93,7 +89,7 @@ class FakeTelegram(FakePlatform):
         return self.message_event(exchange, f"/tasks {text}".strip(), date=int(time.time() - age))
 
     def message_event(self, exchange, text, **fields):
-        message = self._message(exchange.place, next(self.numbers)) | {"from": _user(exchange.sender), "text": text}
+        message = self._message(exchange.place, next(self.numbers)) | {"from": self._user(exchange), "text": text}
         if text and text.startswith("/"):
             message["entities"] = [{"type": "bot_command", "offset": 0, "length": len(text.split()[0])}]
         return {"message": message | fields}
@@ -102,8 +98,15 @@ class FakeTelegram(FakePlatform):
         press_id = str(next(self.numbers))
         self._presses[press_id] = exchange
         message = self._message(exchange.place, exchange.pressed.id)
-        press = {"id": press_id, "from": _user(exchange.sender), "chat_instance": "1", "data": data, "message": message}
+        press = {"id": press_id, "from": self._user(exchange), "chat_instance": "1", "data": data, "message": message}
         return {"callback_query": press}
+
+    def reply_event(self, exchange, post, text):
+        bot = {"id": zlib.crc32(post.account.encode()), "is_bot": True, "first_name": "Taskbell", "username": BOT_NAME}
+        quoted = {"from": bot, "text": post.text, "entities": telegram_messages.link_entities(post.payload)}
+        return self.message_event(exchange, text, reply_to_message=self._message(exchange.place, post.id) | quoted)
+
+    fill_event = reply_event
 
     async def deliver(self, exchange, event):
         if self.privacy_mode and not exchange.place.is_direct and _is_private(event.get("message", {})):
@@ -122,6 +125,10 @@ class FakeTelegram(FakePlatform):
 
     def bad_payload(self, problem):
         return _error(400, f"Bad Request: {problem}")
+
+    def _user(self, exchange):
+        name = self.names.get(exchange.sender, f"User {exchange.sender}")
+        return {"id": int(exchange.sender), "is_bot": False, "first_name": name}
 
     def _queue(self, exchange, event):
         self.unconfirmed[exchange.place.account].append((exchange, event | {"update_id": next(self.numbers)}))
@@ -159,7 +166,13 @@ class FakeTelegram(FakePlatform):
                 return _ok(True)
             case "answerCallbackQuery":
                 return self._answer_press(fields)
-            case "sendMessage" | "sendDocument" | "editMessageText":
+            case "deleteMessage":
+                if not (post := self._messages.pop((account, fields["chat_id"], fields["message_id"]), None)):
+                    return _error(400, "Bad Request: message to delete not found")
+                post.is_deleted = True
+                self.posts.remove(post)
+                return _ok(True)
+            case "sendMessage" | "sendDocument" | "sendPhoto" | "sendAnimation" | "editMessageText":
                 place = Address("telegram", fields["chat_id"], account, fields.get("message_thread_id"))
                 accept = self._edit if method == "editMessageText" else self._send
                 return await self.posting(request, lambda: accept(place, fields), self._rates(place))
@@ -212,8 +225,12 @@ class FakeTelegram(FakePlatform):
     def _send(self, place, fields):
         self._check_place(place)
         shown, file = self.checked(telegram_messages.read, fields), None
-        if document := fields.pop("document", None):
+        kind = next((kind for kind in telegram_messages.FILE_FIELDS if kind in fields), None)
+        if kind:
+            document = fields.pop(kind)
             file = (document.filename, document.file.read())
+            if kind == "photo" and (problem := telegram_messages.photo_problem(file[1])):
+                return self.bad_payload(problem)
             self.checked(require, file[1], "file must be non-empty")
             if len(file[1]) > 50_000_000:
                 self.violations.append(("file too large", file[0]))
@@ -221,6 +238,7 @@ class FakeTelegram(FakePlatform):
         # The API does not tell a reply from a notice, but the adapter sends only replies silently.
         is_reply = bool(fields.get("disable_notification"))
         post = self.show(place, str(next(self.numbers)), shown, fields, file=file, is_reply=is_reply)
+        post.is_picture = kind in ("photo", "animation") and pictures.is_decodable(file[1])
         self._messages[place.account, place.to, post.id] = post
         return _ok(self._message(place, post.id))
 

@@ -3,8 +3,10 @@
 import re
 from html.parser import HTMLParser
 
+from tests.fakes import pictures
 from tests.fakes.platform import Shown, require
 
+FILE_FIELDS = ("document", "photo", "animation")
 _TAGS = {"a", "b", "blockquote", "code", "i", "pre", "s", "u"}
 _MAX_ENTITIES = 100
 _URL = re.compile(r"https?://[\w-]+\.\S+")
@@ -17,6 +19,7 @@ class _Html(HTMLParser):
         self.text = ""
         self.outside_code = ""
         self.links = []
+        self.link_offsets = []
         self.open_tags = []
         self._entities = 0
 
@@ -26,6 +29,7 @@ class _Html(HTMLParser):
         self._entities += 1
         if tag == "a":
             self.links.append(dict(attributes).get("href", ""))
+            self.link_offsets.append(len(self.text.encode("utf-16-le")) // 2)
 
     def handle_endtag(self, tag):
         require(self.open_tags[-1:] == [tag], f"can't parse entities: unmatched end tag {tag}")
@@ -38,7 +42,7 @@ class _Html(HTMLParser):
 
 
 def read(fields):
-    is_caption = "document" in fields
+    is_caption = any(kind in fields for kind in FILE_FIELDS)
     raw = fields.get("caption" if is_caption else "text", "")
     require(len(raw.encode()) <= 32768, "text is too long")
     parsed = _Html()
@@ -56,15 +60,36 @@ def read(fields):
     mentions = [link.removeprefix("tg://user?id=") for link in parsed.links if link.startswith("tg://user?id=")]
     has_previews = not is_caption and not fields.get("link_preview_options", {}).get("is_disabled")
     handles = _keyboard(fields.get("reply_markup", {}).get("inline_keyboard", []))
+    buttons = {label: data.partition(":")[2] for label, data in handles.items()}
+    controls = fields.get("reply_markup", {})
+    require(1 <= len(controls.get("input_field_placeholder", "-")) <= 64, "REPLY_MARKUP_INVALID")
     return Shown(
         text=parsed.text.replace("\u200b", ""),
-        buttons={label: data.partition(":")[2] for label, data in handles.items()},
+        buttons=buttons,
+        choices=buttons,
+        is_prompt=bool(controls.get("force_reply")),
         pings=mentions + [word for word in tappable if word.startswith("@")],
         markup=tappable
         + [link for link in parsed.links if not link.startswith("tg://user")]
         + (_URL.findall(parsed.outside_code) if has_previews else []),
         handles=handles,
     )
+
+
+def link_entities(fields):
+    parsed = _Html()
+    parsed.feed(fields.get("text", ""))
+    links = zip(parsed.links, parsed.link_offsets, strict=True)
+    return [{"type": "text_link", "offset": offset, "length": 2, "url": url} for url, offset in links]
+
+
+def photo_problem(data):
+    if len(data) > 10 * 1024 * 1024:
+        return "file is too big for a photo"
+    if not pictures.is_decodable(data):
+        return "IMAGE_PROCESS_FAILED"
+    short, long = sorted(pictures.size_of(data))
+    return "PHOTO_INVALID_DIMENSIONS" if short + long > 10_000 or long > 20 * short else None
 
 
 def _keyboard(rows):
