@@ -2,17 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import Any
 
-from ledger.addresses import Origin
+from ledger.addresses import Address, Origin
 from ledger.delivery import notices, question_copies, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.directory import UNCLAIMED, People, direct_session
-from ledger.errors import Conflict, Forbidden, Invalid
-from ledger.scrubbing import Scrubber
-from ledger.store.base import Row
+from ledger.directory import UNCLAIMED, direct_session
+from ledger.errors import Conflict, Forbidden
+from ledger.questions import answers, records
+from ledger.questions.answers import AnswerKind, Expected, Given
+from ledger.questions.answers import Option as Option
+from ledger.questions.approvers import Approvers as Approvers
+from ledger.questions.records import EXPIRED, NEVER_SHOWN
+from ledger.questions.records import WITHDRAWN as WITHDRAWN
+from ledger.questions.records import Approval as Approval
 from ledger.tasks import records as tasks
 from ledger.tasks import timeline
 from ledger.tasks.records import TASK_ID, Task
@@ -20,130 +24,21 @@ from ledger.tasks.subject import Requested
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import KeyedRead, Tx
 
-EXPIRED = "(expired)"
-NEVER_SHOWN = "(never shown)"
-WITHDRAWN = "(withdrawn)"
-_UNANSWERED = {
-    EXPIRED: "not answered in time",
-    NEVER_SHOWN: "not answered: the question could not be shown in any chat",
-    WITHDRAWN: "no longer needed",
-}
 _ID_PREFIX = "a"
 _LISTED = 20
+_APPROVAL = Expected()
 
 
-class Option(NamedTuple):
-    id: str
-    label: str
-    kind: str  # The chat command that picks it: approve or reject.
+class Audience(Enum):
+    """Who is sent a question that does not begin in a shared chat."""
 
-
-APPROVE_OR_REJECT = (Option("approve", "Approve", "approve"), Option("reject", "Reject", "reject"))
-
-
-@dataclass(frozen=True)
-class Approvers:
-    names: Sequence[str] | None = None  # Ids, once stored. By default, the requester and the operators.
-    self_approve: bool = True
-
-    def among(self, people: People, requester: str) -> list[str]:
-        """Return who may decide. It is looked up each time, so someone who has been removed no longer can."""
-        operators = [people.owner, *(person.id for person in people.persons if person.operator)]
-        names = dict.fromkeys([requester, *operators] if self.names is None else self.names)
-        return [
-            name for name in names if (self.self_approve or name != requester) and (people.with_id(name) or ":" in name)
-        ]
-
-
-@dataclass(frozen=True)
-class Approval:
-    approval_id: str
-    task_id: str | None
-    flow_id: str | None
-    title: str
-    requester: str
-    approvers: Approvers
-    options: tuple[Option, ...]
-    timeout: int
-    created_at: int
-    shown_at: int | None
-    deadline_at: int  # Until the question is shown, this is only when to look at it again.
-    decision: str | None
-    decided_by: str | None  # The name to show.
-    on_behalf: bool  # Someone at the terminal decided in the name of `decided_by`.
-    decided_at: int | None
-    # A preview can be long, so it is parsed and scrubbed only when it is shown.
-    question_json: str = field(repr=False)
-    scrub: Scrubber = field(repr=False, compare=False)
-
-    @cached_property
-    def prompt(self) -> str:
-        return self.scrub(json.loads(self.question_json).get("text", ""))
-
-    @cached_property
-    def preview(self) -> str:
-        return self.scrub(json.loads(self.question_json).get("output", ""))
-
-    @property
-    def chosen(self) -> Option | None:
-        return next((option for option in self.options if option.id == self.decision), None)
-
-    @property
-    def is_approved(self) -> bool:
-        return self.chosen is not None and self.chosen.kind == "approve"
-
-    @property
-    def has_expired(self) -> bool:
-        return self.decision in (EXPIRED, NEVER_SHOWN)
-
-    @property
-    def verdict(self) -> str:
-        if self.chosen is None:
-            return _UNANSWERED.get(self.decision or "", "waiting")
-        who = f"at the terminal, on behalf of {self.decided_by}" if self.on_behalf else f"by {self.decided_by}"
-        which = "" if self.chosen in APPROVE_OR_REJECT else f" ({self.chosen.label})"
-        return f"{'approved' if self.is_approved else 'rejected'} {who}{which}"
-
-    def to_json(self) -> dict[str, object]:
-        values = {
-            "approvalId": self.approval_id,
-            "title": self.title,
-            "prompt": self.prompt or None,
-            "preview": self.preview or None,
-            "verdict": self.verdict,
-            "decidedBy": self.decided_by,
-            "onBehalf": self.on_behalf or None,
-            "createdAt": self.created_at,
-            "shownAt": self.shown_at,
-            "decidedAt": self.decided_at,
-        }
-        return {name: value for name, value in values.items() if value is not None}
-
-
-def _from_row(tx: Tx, row: Row) -> Approval:
-    return Approval(
-        approval_id=row["approval_id"],
-        task_id=row["task_id"],
-        flow_id=row["flow_id"],
-        title=row["title"],
-        question_json=row["question"] or "{}",
-        scrub=tx.scrub,
-        requester=row["requester"],
-        approvers=Approvers(row["approvers"] and json.loads(row["approvers"]), bool(row["self_approve"])),
-        options=tuple(Option(*option) for option in json.loads(row["options"])),
-        timeout=row["timeout_ms"] or 0,
-        created_at=row["created_at"],
-        shown_at=row["shown_at"],
-        deadline_at=row["deadline_at"],
-        decision=row["decision"],
-        decided_by=row["decided_by"] and tx.people.name_of(row["decided_by"]),
-        on_behalf=bool(row["on_behalf"]),
-        decided_at=row["decided_at"],
-    )
+    EACH_APPROVER = auto()
+    FIRST_APPROVER = auto()
+    ORIGIN = auto()  # Only the chat that it began in, whoever may answer.
 
 
 async def select(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
-    return [_from_row(tx, row) for row in await tx.rows(f"SELECT * FROM approvals WHERE {condition}", **params)]
+    return [records.from_row(tx, row) for row in await tx.rows(f"SELECT * FROM approvals WHERE {condition}", **params)]
 
 
 async def find(tx: Tx, ref: str) -> Approval | None:
@@ -185,17 +80,45 @@ async def has_earlier(tx: Tx, approval: Approval) -> bool:
     )
 
 
+async def open_in(tx: Tx, link: Mapping[str, object]) -> list[Approval]:
+    """Return the open questions of a task, flow or turn, oldest first."""
+    ((column, ref),) = link.items()
+    return await select(tx, f"{column} = :ref AND decision IS NULL ORDER BY created_at, approval_id", ref=ref)
+
+
+async def open_of_tasks(tx: Tx, task_ids: Sequence[str]) -> dict[str, Approval]:
+    """Return the oldest open question of each of these tasks that has one."""
+    found = await select(tx, "task_id IN :ids AND decision IS NULL ORDER BY created_at DESC", ids=task_ids)
+    return {approval.task_id or "": approval for approval in found}
+
+
+async def open_at(tx: Tx, session_key: str, limit: int = _LISTED) -> list[Approval]:
+    """Return the open questions that began in a session or were sent to it, the most urgent first."""
+    sent = "EXISTS (SELECT 1 FROM notices WHERE approval_id = approvals.approval_id AND session_key = :key)"
+    condition = f"decision IS NULL AND (session_key = :key OR {sent}) ORDER BY deadline_at LIMIT :limit"
+    return await select(tx, condition, key=session_key, limit=limit)
+
+
+async def asked_by_message(tx: Tx, place: Address, platform_id: str) -> Approval | None:
+    """Find the question that a posted message asks."""
+    approval_id = await question_copies.asked_by(tx, place, platform_id)
+    return await find(tx, approval_id) if approval_id else None
+
+
 async def ask(
     tx: Tx,
     subject: Requested,
     question: NoticePayload,
     approvers: Approvers,
     timeout_ms: int,
-    options: Sequence[Option] = APPROVE_OR_REJECT,
+    expects: Expected = _APPROVAL,
     *,
-    asks_all: bool = True,
+    audience: Audience = Audience.EACH_APPROVER,
+    **columns: Any,
 ) -> Approval:
-    """Ask in the subject's shared chat, or else in their own DMs: each approver, or only the first."""
+    """Ask in the subject's shared chat, or else as `audience` says. A subject may have several open questions."""
+    answers.check_schema(expects.schema)
+    assert approvers.count == 1 or expects.kind is AnswerKind.YES_NO
     row = None
     while row is None:
         row = await tx.insert_new(
@@ -205,32 +128,43 @@ async def ask(
             title=question.title,
             question=json.dumps({"text": question.text, "output": question.output}),
             requester=subject.requested_by,
+            session_key=subject.requester_session_key,
             approvers=None if approvers.names is None else json.dumps(approvers.names),
             self_approve=approvers.self_approve,
-            options=json.dumps(options),
+            needed=approvers.count,
+            **records.expected_columns(expects),
             created_at=tx.now,
             timeout_ms=timeout_ms,
             deadline_at=tx.now + timeout_ms,
+            **columns,
         )
-    approval, names = _from_row(tx, row), approvers.among(tx.people, subject.requested_by)
-    names = names if asks_all else names[:1]
-    asker = "" if subject.requested_by == UNCLAIMED else f"Asked for {tx.people.name_of(subject.requested_by)}. "
-    remark = f"{asker}It expires in {spell_duration(timeout_ms)}."
+    approval = records.from_row(tx, row)
+    await _send(tx, approval, subject, question, audience)
+    await _note(tx, approval, "asked", "\n".join(filter(None, (question.title, question.text, question.output))))
+    return approval
+
+
+async def _send(tx: Tx, approval: Approval, subject: Requested, question: NoticePayload, audience: Audience) -> None:
+    names, count = approval.approvers.among(tx.people, approval.requester), approval.approvers.count
+    is_for_one = audience is Audience.FIRST_APPROVER or (audience is Audience.ORIGIN and not approval.approvers.names)
+    names = names[:1] if is_for_one else names
+    remarks = (
+        "" if approval.requester == UNCLAIMED else f"Asked for {tx.people.name_of(approval.requester)}.",
+        f"It needs {count} approvals." if count > 1 else "",
+        f"It expires in {spell_duration(approval.timeout)}.",
+    )
     payload = NoticePayload(
         question.title,
         approval.approval_id,
-        None,
-        None,
-        remark,
-        question.text,
-        question.output,
-        options=options,
+        remark=" ".join(filter(None, remarks)),
+        text=question.text,
+        output=question.output,
         mentions=names,
     )
     place = await routing.likely_address(tx, subject.origin, subject.requester_session_key)
-    is_shared = place is not None and not place.is_direct
-    for name in names[:1] if is_shared else names:
-        is_where_it_began = is_shared or subject.requester_session_key == direct_session(name)
+    is_one_copy = audience is Audience.ORIGIN or (place is not None and not place.is_direct)
+    for name in [approval.requester] if audience is Audience.ORIGIN else names[:1] if is_one_copy else names:
+        is_where_it_began = is_one_copy or subject.requester_session_key == direct_session(name)
         await notices.enqueue(
             tx,
             NoticeKind.APPROVAL,
@@ -242,18 +176,14 @@ async def ask(
             flow_id=approval.flow_id,
             approval_id=approval.approval_id,
         )
-    await _note(tx, approval, "asked", "\n".join(filter(None, (question.title, question.text, question.output))))
-    return approval
 
 
 def may_decide(tx: Tx, approval: Approval, name: str) -> bool:
     return name in approval.approvers.among(tx.people, approval.requester)
 
 
-async def decide(
-    tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
-) -> Approval:
-    """Record a decision: the option with this number, or else the first of this kind."""
+async def require_open_to(tx: Tx, approval: Approval, name: str) -> None:
+    """Refuse unless this person can answer the question now."""
     if not may_decide(tx, approval, name):
         allowed = map(tx.people.name_of, approval.approvers.among(tx.people, approval.requester))
         raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.title}.")
@@ -261,12 +191,40 @@ async def decide(
         raise Conflict(
             f"{approval.title} was already settled: {approval.verdict if approval.decision else 'it expired'}."
         )
-    options = [
-        option for index, option in enumerate(approval.options) if option.kind == kind and number in (None, index)
-    ]
-    if not options:
-        raise Invalid(f"{approval.title} has no such answer.")
-    return await _settle(tx, approval, options[0].id, "the owner" if name == UNCLAIMED else name, on_behalf=on_behalf)
+
+
+async def decide(
+    tx: Tx,
+    approval: Approval,
+    name: str,
+    kind: str,
+    number: int | None = None,
+    *,
+    answer: Given | None = None,
+    on_behalf: bool = False,
+) -> Approval:
+    """Record a person's answer. The question stays open if it needs more approvals.
+
+    `kind` is approve, reject or answer. `number` is an option's place; without one, it is the first of its kind.
+    """
+    await require_open_to(tx, approval, name)
+    if on_behalf and approval.approvers.is_personal:
+        raise Forbidden(f"Each approver of {approval.title} must decide for themselves, so nobody can do it for them.")
+    option, value = approval.expects.read(kind, number, answer)
+    by = "the owner" if name == UNCLAIMED else name
+    if option.kind == "reject":
+        return await _settle(tx, approval, option.id, decided_by=by, on_behalf=on_behalf)
+    # The vote of someone who has since been removed no longer counts.
+    votes = [(vote.person_id, vote.at) for vote in approval.votes if may_decide(tx, approval, vote.person_id)]
+    if by in dict(votes):
+        raise Conflict(f"You have already approved {approval.title}. It waits for another person.")
+    votes.append((by, tx.now))
+    if len(votes) < approval.approvers.count:
+        return await _changed(tx, await _update(tx, approval, votes=json.dumps(votes)))
+    given = None if value is None else json.dumps(value)
+    return await _settle(
+        tx, approval, option.id, decided_by=by, on_behalf=on_behalf, votes=json.dumps(votes), answer=given
+    )
 
 
 async def is_overdue(tx: Tx, approval: Approval) -> bool:
@@ -306,29 +264,36 @@ async def task_ended(tx: Tx, task: Task) -> Task:
 
 
 async def withdraw(tx: Tx, link: Mapping[str, object]) -> None:
-    """Withdraw the open questions of a task, flow or turn that has ended."""
-    ((column, ref),) = link.items()
-    for approval in await select(tx, f"{column} = :ref AND decision IS NULL", ref=ref):
-        await _settle(tx, approval, WITHDRAWN)
+    """Withdraw the open questions of a task, flow or turn that has ended. `{"approval_id": ID}` withdraws one."""
+    for approval in await open_in(tx, link):
+        await close(tx, approval, WITHDRAWN)
 
 
-async def _settle(
-    tx: Tx, approval: Approval, decision: str, by: str | None = None, *, on_behalf: bool = False
-) -> Approval:
-    approval = await _update(tx, approval, decision=decision, decided_by=by, on_behalf=on_behalf, decided_at=tx.now)
+async def close(tx: Tx, approval: Approval, decision: str, reason: str | None = None) -> Approval:
+    """End a question without an answer, unless it has ended."""
+    return approval if approval.decision else await _settle(tx, approval, decision, reason=reason)
+
+
+async def _settle(tx: Tx, approval: Approval, decision: str, **values: object) -> Approval:
+    approval = await _update(tx, approval, decision=decision, decided_at=tx.now, **values)
     await tx.run(
         "DELETE FROM notices WHERE state <> 'delivered' AND state <> 'composed' AND approval_id = :id",
         id=approval.approval_id,
     )
     await question_copies.mark_settled(tx, approval.approval_id)
-    await _note(tx, approval, "answered" if approval.chosen else "unanswered", f"{approval.title}: {approval.verdict}")
+    return await _changed(tx, approval)
+
+
+async def _changed(tx: Tx, approval: Approval) -> Approval:
+    kind = "unanswered" if approval.decision and not approval.chosen else "answered"
+    await _note(tx, approval, kind, f"{approval.title}: {approval.verdict}")
     return approval
 
 
 async def _update(tx: Tx, approval: Approval, **values: object) -> Approval:
     row = await tx.update("approvals", {"approval_id": approval.approval_id}, **values)
     assert row is not None
-    return _from_row(tx, row)
+    return records.from_row(tx, row)
 
 
 async def _note(tx: Tx, approval: Approval, kind: str, detail: str) -> None:

@@ -11,9 +11,10 @@ from bot.settings.agents import AgentSettings
 from ledger import approvals
 from ledger.agents import turns
 from ledger.agents.turns import Turn
-from ledger.approvals import Approval, Approvers, Option
+from ledger.approvals import Approval, Approvers, Audience, Option
 from ledger.database import Ledger
 from ledger.delivery.notices import NoticePayload
+from ledger.questions.answers import Expected
 from ledger.scrubbing import Scrubber
 from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
@@ -85,8 +86,9 @@ class Permissions:
             )
             for number, option in enumerate(offered)
         ]
+        expects, timeout = Expected(options=tuple(options)), tx.timing.permission_timeout
         return await approvals.ask(
-            tx, self._turn, question, Approvers(), tx.timing.permission_timeout, options, asks_all=False
+            tx, self._turn, question, Approvers(), timeout, expects, audience=Audience.FIRST_APPROVER
         )
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from adapters.contract import (
@@ -15,9 +16,10 @@ from adapters.contract import (
     Tone,
 )
 from bot.delivery.contents import FileContents, freeze
-from bot.presentation import cards, phrases
+from bot.presentation import approval_cards, cards, phrases
 from bot.presentation.flow_cards import BLOCKED_ICON
 from bot.presentation.phrases import joined
+from ledger import approvals
 from ledger.addresses import Address
 from ledger.delivery import notices
 from ledger.delivery.messages import Draft, Message, MessageKind
@@ -117,17 +119,20 @@ def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[N
 
 
 async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
-    facts, is_question = notice.facts, notice.kind is notices.NoticeKind.APPROVAL
+    facts = notice.facts
+    if approval := notice.approval_id and await approvals.find(tx, notice.approval_id):
+        card = approval_cards.question(approval, facts.remark)
+        return replace(card, footer=_meant_for(tx, address, notice), mentions=_mentions(tx, address, [notice]))
     tone = phrases.tone(facts.status, facts.text) if facts.status else Tone.NEUTRAL
-    needs_attention = is_question or facts.blocked or notice.kind is notices.NoticeKind.ALERT
+    needs_attention = facts.blocked or notice.kind is notices.NoticeKind.ALERT
     return Card(
         _title(notice),
         facts.ref,
         _outcome(notice),
         "\n".join(filter(None, (clip(facts.text, cards.TEXT_WIDTH), clip(facts.remark, _REMARK_WIDTH)))),
-        (clip if is_question else clip_start)(facts.output, cards.OUTPUT_WIDTH),
+        clip_start(facts.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(tx, address, notice),
-        buttons=_answers(notice) if is_question else (*_buttons(notice), *await _cancel_button(tx, notice)),
+        buttons=(*_buttons(notice), *await _cancel_button(tx, notice)),
         tone=Tone.WARNING if needs_attention else tone,
         mentions=_mentions(tx, address, [notice]),
     )
@@ -144,19 +149,6 @@ async def _cancel_button(tx: Tx, notice: Notice) -> tuple[Button, ...]:
         return ()
     return tuple(
         cards.cancel_button(task.task_id) for task in await related.with_ids(tx, [notice.task_id]) if task.is_live
-    )
-
-
-def _answers(notice: Notice) -> tuple[Button, ...]:
-    """They name the approval and not its flow, so an old button can never answer a later question."""
-    kinds = [kind for _, _, kind in notice.facts.options]
-    return tuple(
-        Button(
-            label,
-            f"{kind} {notice.approval_id}" + (f"/{number}" if kinds.index(kind) != number else ""),
-            kind == "reject",
-        )
-        for number, (_, label, kind) in enumerate(notice.facts.options)
     )
 
 

@@ -53,7 +53,6 @@ class NoticePayload:
     file: str = ""
     blocked: bool = False
     retry: bool = False
-    options: Sequence[Sequence[str]] = ()  # An approval's answers, each as its id, label and kind.
     mentions: Sequence[str] = ()  # People to ping in a shared chat.
 
 
@@ -82,6 +81,7 @@ class Notice:
 def _from_row(tx: Tx, row: Row) -> Notice:
     stored = json.loads(row["facts"])
     stored |= {name: tx.scrub(stored[name]) for name in ("title", "text", "output")}
+    stored.pop("options", None)  # Earlier versions kept a question's answers here too.
     stored["status"] = stored["status"] and Status(stored["status"])
     return Notice(
         id=row["id"],

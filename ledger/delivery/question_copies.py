@@ -35,6 +35,18 @@ async def mark_settled(tx: Tx, approval_id: str) -> None:
             await tx.update("messages", {"id": message.id}, edit_due_at=tx.now)
 
 
+async def asked_by(tx: Tx, place: Address, platform_id: str) -> str | None:
+    """Return the id of the question that a message in this chat asks. A platform's ids are unique only in a chat."""
+    rows = await tx.rows(
+        """SELECT messages.address, approval_id FROM messages
+           JOIN message_notices ON message_id = messages.id JOIN notices ON notices.id = notice_id
+           WHERE platform_id = :id AND approval_id IS NOT NULL""",
+        id=platform_id,
+    )
+    here = (place.chat, place.account)
+    return next((row[1] for row in rows if ((at := Address.parse(row[0])).chat, at.account) == here), None)
+
+
 async def discard(tx: Tx, message: Message) -> None:
     """Forget an unsent copy of a settled question, with its files."""
     carried = [notice.id for notice in await messages.notices_in(tx, message)]

@@ -7,7 +7,9 @@ from ledger.approvals import Approval
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, lookup, managed, records, transitions
 from ledger.flows.records import Flow
-from ledger.tasks.lookup import Scope
+from ledger.questions.answers import Given
+from ledger.tasks.lookup import EVERYTHING, Scope
+from ledger.text import one_line
 from ledger.transaction import Tx
 
 
@@ -25,7 +27,13 @@ async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval
     """Find the approval to decide. A flow's later question needs its own id, lest the earlier one was meant."""
     approval = await _visible_approval(tx, typed, name, scope)
     is_exact = typed.strip().lower() == approval.approval_id
-    if not (is_exact or approval.decision) and await approvals.has_earlier(tx, approval):
+    if is_exact or approval.decision:
+        return approval
+    link = {"flow_id": approval.flow_id} if approval.flow_id else {"task_id": approval.task_id}
+    if len(waiting := await approvals.open_in(tx, link)) > 1:
+        listed = "; ".join(f"{each.approval_id} ({one_line(each.title, 40)})" for each in waiting[:10])
+        raise Conflict(f"{len(waiting)} questions are open. Give one's own id: {listed}.")
+    if await approvals.has_earlier(tx, approval):
         raise Conflict(
             f"An earlier question is settled, and the open one is {approval.title}. "
             f"To answer that, give its own id: {approval.approval_id}."
@@ -36,7 +44,7 @@ async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval
 async def _visible_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
     """Find an approval that this person may see: an approver from anywhere, others only within their scope."""
     approval = await approvals.find(tx, tx.scrub(typed).strip().lower())
-    if approval and approvals.may_decide(tx, approval, name):
+    if approval and (approvals.may_decide(tx, approval, name) or _was_asked_in(approval, scope)):
         return approval
     try:
         subject = await lookup.find_task_or_flow(
@@ -49,10 +57,23 @@ async def _visible_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Appr
     raise Conflict(f"{subject.title} ({subject.ref}) is not waiting for an approval.")
 
 
+def _was_asked_in(approval: Approval, scope: Scope) -> bool:
+    """Whether a question that has no task or flow to be found by is within this scope."""
+    is_alone = not (approval.task_id or approval.flow_id)
+    return is_alone and (scope == EVERYTHING or approval.session_key in scope.params.get("reach_told", ()))
+
+
 async def decide(
-    tx: Tx, approval: Approval, name: str, kind: str, number: int | None = None, *, on_behalf: bool = False
+    tx: Tx,
+    approval: Approval,
+    name: str,
+    kind: str,
+    number: int | None = None,
+    *,
+    answer: Given | None = None,
+    on_behalf: bool = False,
 ) -> Approval:
-    approval = await approvals.decide(tx, approval, name, kind, number, on_behalf=on_behalf)
+    approval = await approvals.decide(tx, approval, name, kind, number, answer=answer, on_behalf=on_behalf)
     if approval.flow_id:
         await engine.advance(tx, await records.get(tx, approval.flow_id))
     return approval

@@ -7,9 +7,11 @@ from ledger import approvals
 from ledger.approvals import Approvers
 from ledger.delivery import question_copies
 from ledger.delivery.notices import NoticePayload
-from ledger.errors import Forbidden
+from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import actions, engine, lookup
 from ledger.flows.plan import Plan
+from ledger.forms.fields import Field, FieldType
+from ledger.questions.answers import Expected
 from ledger.tasks import attempts, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
@@ -154,3 +156,72 @@ async def test_a_plan_stored_without_templates_keeps_its_env_and_hides_its_secre
     await on_fresh(ledger, actions.signal, flow, "go")
     launch = (await simulator.claim()).launch
     assert (launch.env, launch.env_templates) == (stored["env"], [])
+
+
+async def asked(ledger, expects=None, approvers=None):
+    task = await ledger.started()
+    return await ledger.write(
+        approvals.ask, task, NoticePayload("Which?"), approvers or Approvers(), HOUR, expects or Expected()
+    )
+
+
+async def answer(ledger, question, name, kind="answer", **details):
+    async def on_the_present_row(tx):
+        return await approvals.decide(tx, await approvals.find(tx, question.approval_id), name, kind, **details)
+
+    return await ledger.write(on_the_present_row)
+
+
+CHOICE = Expected.choice(["staging", "prod"])
+FORM = Expected.form(
+    [Field("size", type=FieldType.INTEGER), Field("pin", secret=True, default="12 34")],
+    {"properties": {"size": {"maximum": 9}}},
+)
+
+
+@pytest.mark.parametrize(
+    ("expects", "wrong", "typed", "value", "verdict"),
+    [
+        (Expected(), "yes, but wait", "Yes.", None, "approved by me"),
+        (CHOICE, "yes", "Prod", "prod", "answered by me: prod"),
+        (CHOICE, "dev", "no", None, "declined by me"),
+        (Expected.text(), " ", "no", "no", "answered by me: no"),
+        (FORM, "size=10", "size=3", {"size": 3, "pin": "12 34"}, "answered by me: size=3, pin=[secret]"),
+    ],
+)
+async def test_what_is_no_answer_leaves_the_question_open(sqlite_ledger, expects, wrong, typed, value, verdict):
+    question = await asked(sqlite_ledger, expects)
+    with pytest.raises(Invalid):
+        await answer(sqlite_ledger, question, "me", answer=wrong)
+    settled = await answer(sqlite_ledger, question, "me", answer=typed)
+    assert (settled.answer, settled.verdict) == (value, verdict)
+
+
+@pytest.mark.parametrize("expects", [CHOICE, Expected.text(), FORM])
+@pytest.mark.parametrize("kind", ["approve", "answer"])
+async def test_a_question_that_wants_a_value_takes_no_bare_yes(sqlite_ledger, expects, kind):
+    with pytest.raises(Invalid, match="Answer with"):
+        await answer(sqlite_ledger, await asked(sqlite_ledger, expects), "me", kind)
+
+
+async def test_two_approvals_come_from_two_listed_people_each_for_themselves(ledger):
+    question = await asked(ledger, approvers=Approvers(["me", "ana", "telegram:999"], count=2))
+    first = await answer(ledger, question, "me", "approve")
+    assert (first.decision, first.verdict) == (None, "approved by me, 1 of 2")
+    with pytest.raises(Conflict, match="already approved"):
+        await answer(ledger, question, "me", "approve")
+    with pytest.raises(Forbidden, match="for themselves"):
+        await answer(ledger, question, "ana", "approve", on_behalf=True)
+    with pytest.raises(Forbidden, match="Only me or ana"):
+        await answer(ledger, question, "telegram:999", "approve")
+    settled = await answer(ledger, question, "ana", "approve")
+    assert (settled.is_approved, settled.verdict) == (True, "approved by me and ana")
+
+
+async def test_one_of_several_open_questions_is_answered_by_its_own_id(ledger):
+    task = await ledger.started()
+    one, two = [await ledger.write(approvals.ask, task, NoticePayload(title), Approvers(), HOUR) for title in "AB"]
+    with pytest.raises(Conflict, match="2 questions are open"):
+        await decide(ledger, task.task_id, "me", "approve")
+    await decide(ledger, two.approval_id, "me", "approve")
+    assert await ledger.read(approvals.open_in, task.link) == [one]
