@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _ARRIVAL_TIMEOUT_SECONDS = 0.5
-# All of a group's anonymous admins share one sender, so they may only look.
-_OPEN_TO_ANONYMOUS = ("list", "status", "help")
 _ANONYMOUS = "You are posting anonymously, so I cannot tell what you may do. Send that as yourself, here or in a DM."
 
 
@@ -85,11 +83,12 @@ class Dispatcher:
             return say(
                 f"That command is too old: it was sent {spell_duration(age)} ago, so it changed nothing. Send it again."
             )
-        if inbound.is_anonymous and name not in _OPEN_TO_ANONYMOUS:
+        if inbound.is_anonymous and name not in registry.OPEN_TO_ANONYMOUS:
             return say(_ANONYMOUS) if await self._arrive(inbound) else None
         if name == "claim":
             return say("That code is not valid." if self._claim.is_open else "This bot already has an owner.")
-        request = Request(actor, words, "".join(inbound.command.split(maxsplit=1)[1:]), inbound.pressed, self._settings)
+        exact = "".join(inbound.command.split(maxsplit=1)[1:])
+        request = Request(actor, words, exact, inbound.pressed, self._settings, inbound.value, inbound.is_anonymous)
         return await self._unless_refused(inbound, self._act(inbound, name, request))
 
     async def _act(self, inbound: Inbound, name: str, request: Request) -> Answer | None:
@@ -107,9 +106,7 @@ class Dispatcher:
 
     async def _hear(self, actor: Actor, inbound: Inbound, is_stale: bool) -> Reply | None:
         if not self._settings.current.agents:
-            if not is_stale:
-                await self._arrive(inbound)
-            return None
+            return agent.pointer(inbound) if not is_stale and await self._arrive(inbound) else None
         if is_stale:
             is_new = inbound.is_to_bot and not await self._ledger.read(was_seen, inbound.place, inbound.id)
             return say("That message is too old, so no agent was given it. Send it again.") if is_new else None

@@ -1,24 +1,24 @@
 """The cards that show tasks as they are now. Built once, for every platform."""
 
 import socket
-from collections.abc import Sequence
 
-from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Entry, Tone
+from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Tone
 from bot.presentation import phrases
 from bot.presentation.phrases import joined
+from ledger.board import queue
 from ledger.delivery import results
-from ledger.directory import UNCLAIMED, People
-from ledger.tasks import outcomes
-from ledger.tasks.files import StoredFile
-from ledger.tasks.listing import AgentCounts, Board
-from ledger.tasks.records import Task
+from ledger.directory import UNCLAIMED
+from ledger.flows import records as flows
+from ledger.flows.records import Flow
+from ledger.tasks import attempts, durations, files, outcomes
+from ledger.tasks.records import Runtime, Task
 from ledger.text import clip, clip_start, one_line, plural
+from ledger.transaction import Tx
 from taskbell_client.text import clip_middle, width
 
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200
 _COMMAND_WIDTH = 600
-_FLOWS_ON_BOARD = 3
 
 
 def task_button(label: str, action: str, task_id: str, *, danger: bool = False) -> Button:
@@ -38,47 +38,12 @@ def retry_button(ref: str) -> Button:
     return task_button("Retry", "retry", ref)
 
 
-def board(
-    found: Board,
-    flows: Sequence[Entry],
-    everywhere: AgentCounts | None,
-    now: int,
-    *,
-    title: str,
-    refresh: str,
-    text: str = "",
-) -> Card:
-    """`flows` are those with no active task. `everywhere` is given when the session has nothing to show."""
-    buttons = (Button("Refresh", refresh),)
-    if everywhere:
-        totals = f"In all chats: {everywhere.active} active · {everywhere.total} total (agent {everywhere.agent_id})"
-        return Card(title, text="Nothing is running or has ended lately in this chat.", footer=totals, buttons=buttons)
-    active, ended = (
-        [_entry(task, now) for task in found.shown if task.is_live is is_live] for is_live in (True, False)
-    )
-    more = found.more + len(flows[_FLOWS_ON_BOARD:])
-    return Card(
-        title,
-        facts=joined(
-            f"{found.active} active",
-            f"{plural(len(flows), 'flow')} waiting" if flows else "",
-            f"{found.recent} ended" if found.recent else "",
-        ),
-        text=text,
-        entries=(*active, *flows[:_FLOWS_ON_BOARD], *ended),
-        footer=f"+{more} more" if more else "",
-        buttons=buttons,
-        tone=Tone.ACTIVE if found.active else Tone.NEUTRAL,
-    )
-
-
-def details(
-    task: Task, attachments: Sequence[StoredFile], people: People, now: int, *, with_command: bool = False
-) -> Card:
+async def details(tx: Tx, task: Task, *, with_command: bool = False) -> Card:
     """Show one task in full. A command line may hold private details, so it is shown only `with_command`."""
+    attachments, people = await files.attachments(tx, task.task_id), tx.people
     text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     if task.status.is_active:
-        text, output = _progress(task, now), ""
+        text, output = await progress(tx, task), ""
     command = ""
     if with_command and task.is_command and task.task != task.title:
         command = f"$ {clip_middle(task.task, _COMMAND_WIDTH)}\n"
@@ -86,7 +51,7 @@ def details(
     return Card(
         phrases.heading(task.status, task.title, task.error),
         task.task_id,
-        _facts(task, now),
+        await facts(tx, task),
         clip(text, TEXT_WIDTH),
         command + clip_start(output, OUTPUT_WIDTH - width(command)) if output else command.rstrip(),
         footer=joined(
@@ -96,20 +61,35 @@ def details(
             f"linked to {clip(earlier, 40)}" if (earlier := task.parent_task_id or task.parent_flow_id) else "",
             f"goes on as {later}" if (later := task.continued_as or task.retried_as) else "",
         ),
-        buttons=(task_button("Log", "log", task.task_id), *_cancel_if_active(task, "ask-cancel"), *retry),
+        buttons=(task_button("Log", "log", task.task_id), *_cancel_if_active(task), *retry),
         tone=phrases.tone(task.status, task.error),
     )
 
 
-def live(task: Task, now: int) -> Card:
+async def live_card(tx: Tx, task: Task) -> Card:
     """Once the task has ended this only says so: the result is a new message, because an edit rings no bell."""
     active = task.status.is_active
     return Card(
         phrases.heading(task.status, task.title, task.error),
         task.task_id,
-        _facts(task, now) if active else phrases.outcome(task.status, task.duration(now), task.error),
-        _progress(task, now) if active else "",
-        buttons=(details_button(task.task_id), *_cancel_if_active(task, "ask-cancel")) if active else (),
+        await facts(tx, task) if active else phrases.outcome(task.status, task.duration(tx.now), task.error),
+        await progress(tx, task) if active else "",
+        footer=started_by(tx, task),
+        buttons=(details_button(task.task_id), *_cancel_if_active(task)) if active else (),
+        tone=phrases.tone(task.status, task.error),
+    )
+
+
+def live(task: Task, now: int) -> Card:
+    active = task.status.is_active
+    return Card(
+        phrases.heading(task.status, task.title, task.error),
+        task.task_id,
+        joined(task.runtime, phrases.state(task, now))
+        if active
+        else phrases.outcome(task.status, task.duration(now), task.error),
+        "\n".join(filter(None, (phrases.progress_bar(task, now), phrases.latest_word(task)))) if active else "",
+        buttons=(details_button(task.task_id), *_cancel_if_active(task)) if active else (),
         tone=phrases.tone(task.status, task.error),
     )
 
@@ -119,23 +99,46 @@ def confirm_cancel(title: str, ref: str, state: str) -> Card:
     return Card(f"Cancel {title}?", ref, state, "Its work will be stopped.", buttons=buttons, tone=Tone.WARNING)
 
 
-def _entry(task: Task, now: int) -> Entry:
-    return Entry(
-        phrases.heading(task.status, task.title, task.error),
-        task.task_id,
-        _facts(task, now),
-        _progress(task, now) if task.status.is_active else phrases.latest_word(task),
-        (details_button(task.task_id), *_cancel_if_active(task, "board-cancel")),
-    )
+async def kind(tx: Tx, subject: Task | Flow) -> str:
+    """`job` for a named job and its steps, and otherwise `flow` or the task's runtime."""
+    if isinstance(subject, Flow):
+        return "job" if subject.plan and subject.plan.job else "flow"
+    if not subject.launched or subject.runtime is not Runtime.CLI:
+        return subject.runtime
+    if subject.parent_flow_id:
+        of_flow = await flows.select(tx, "flow_id = :id AND sync_mode = 'managed'", id=subject.parent_flow_id)
+        if of_flow:
+            return await kind(tx, of_flow[0])
+    attempt = await attempts.of(tx, subject.task_id)
+    return "job" if attempt and attempt.command and attempt.command.job else subject.runtime
 
 
-def _facts(task: Task, now: int) -> str:
-    return joined(task.runtime, phrases.state(task, now), phrases.host(task, socket.gethostname()))
+async def facts(tx: Tx, task: Task) -> str:
+    return joined(await kind(tx, task), phrases.state(task, tx.now), phrases.host(task, socket.gethostname()))
 
 
-def _progress(task: Task, now: int) -> str:
-    return "\n".join(filter(None, (phrases.progress_bar(task, now), phrases.latest_word(task))))
+async def outlook(tx: Tx, task: Task) -> str:
+    """Say how far an active task is, and how long it has to go."""
+    return phrases.outlook(task, await durations.usual(tx, task), tx.now)
 
 
-def _cancel_if_active(task: Task, action: str) -> tuple[Button, ...]:
-    return (cancel_button(task.task_id, action),) if task.status.is_active else ()
+async def waiting(tx: Tx, subject: Task | Flow) -> str:
+    """Say what a queued run waits behind, if it must wait."""
+    return phrases.waits_behind(await queue.of(tx, subject))
+
+
+async def progress(tx: Tx, task: Task) -> str:
+    lines = (await waiting(tx, task), await outlook(tx, task), phrases.latest_word(task))
+    return "\n".join(filter(None, lines))
+
+
+def started_by(tx: Tx, subject: Task | Flow) -> str:
+    """Name who started work in a shared chat, where the others did not see the command."""
+    origin = subject.origin
+    if subject.asked_in_chat and origin.names_a_place and not origin.as_address().is_direct:
+        return f"Started by {one_line(tx.people.name_of(subject.requested_by), 64)}"
+    return ""
+
+
+def _cancel_if_active(task: Task) -> tuple[Button, ...]:
+    return (cancel_button(task.task_id),) if task.status.is_active else ()

@@ -1,9 +1,11 @@
 """How a task's state is put into words, the same on every card."""
 
 from adapters.contract import Tone
+from ledger.board.queue import Wait
 from ledger.tasks.records import DeliveryStatus, Status, Task
-from ledger.text import last_lines, one_line
-from ledger.timing import MINUTE, SECOND, spell_duration
+from ledger.tasks.subject import named
+from ledger.text import last_lines, one_line, plural
+from ledger.timing import HOUR, MINUTE, SECOND, spell_duration
 from taskbell_client.outcome_unknown import EXIT_UNKNOWN
 
 ICONS = {
@@ -35,6 +37,7 @@ DELIVERY = {
 _BAR_CELLS = 10
 _QUIET_AFTER = 5 * MINUTE
 _NOTE_WIDTH = 110
+_STEPS = ((MINUTE, SECOND), (2 * MINUTE, 10 * SECOND), (HOUR, MINUTE), (float("inf"), 5 * MINUTE))
 
 
 def joined(*parts: str | None) -> str:
@@ -80,6 +83,32 @@ def roughly(duration: int) -> str:
 
 def ago(age: int) -> str:
     return f"{roughly(age)} ago" if age >= 5 * SECOND else "just now"
+
+
+def rounded(duration: int) -> str:
+    """An estimate, with no more digits than it can be trusted for."""
+    step = next(step for below, step in _STEPS if duration < below)
+    return spell_duration(max(1, round(duration / step)) * step)
+
+
+def outlook(task: Task, usual: int | None, now: int) -> str:
+    """Such as `usually 4m · about 1m left`. The time left that the task's own progress gives comes first."""
+    bar = progress_bar(task, now)
+    if usual is None:
+        return bar
+    left = usual - task.duration(now)
+    if task.status is not Status.RUNNING or _time_left(task, now):
+        return joined(bar, f"usually {rounded(usual)}")
+    return joined(bar, f"usually {rounded(usual)}", f"about {rounded(left)} left" if left > 0 else "taking longer")
+
+
+def waits_behind(wait: Wait | None) -> str:
+    if wait is None:
+        return ""
+    if not wait.ahead:
+        return "Waits behind other commands: as many are running as this machine allows."
+    others = f", and {plural(wait.ahead - 1, 'more run')}" if wait.ahead > 1 else ""
+    return f"Waits behind {named(wait.first) if wait.first else 'a run from another chat'}{others}."
 
 
 def progress_bar(task: Task, now: int) -> str:

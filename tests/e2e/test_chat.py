@@ -51,7 +51,7 @@ async def test_seven_tasks_give_a_board_of_five_that_nobody_else_sees(bot, fake,
         == f"You have no access here. To be added, give your id {places.stranger} to this bot's operator."
     )
     await fake.command(places.chat, places.stranger, f"cancel {ids[0]}", wait=False)
-    await fake.press(board, f"Cancel {ids[6]}", places.stranger, wait=False)
+    await fake.press(board, "Cancel 1", places.stranger, wait=False)
     ids.append(await bot.create("newest", to=places.chat))
     assert await fake.press(board, "Refresh", places.ana) is board
     assert "+3 more" in board.text
@@ -96,9 +96,9 @@ async def test_cancel_works_after_a_restart_and_stops_the_work(bot, fake, places
     board = await fake.command(places.chat, places.me)
     await bot.stop(signal.SIGKILL)
     await bot.serve()
-    refused = await fake.press(board, f"Cancel {task['taskId']}", places.ana)
+    refused = await fake.press(board, "Cancel 1", places.ana)
     assert refused.text == f"Only the requester of {task['taskId']} and operators can cancel it."
-    await fake.press(board, f"Cancel {task['taskId']}", places.me)
+    await fake.press(board, "Cancel 1", places.me)
     assert "Cancelled sh" in board.text
     assert (await finished(command)).code == 143
     assert is_gone(await bot.pid_in("pid"))
@@ -109,12 +109,12 @@ async def test_cancel_works_after_a_restart_and_stops_the_work(bot, fake, places
 async def test_the_cancel_button_asks_again_for_old_work(bot, fake, places):
     task_id = await bot.create("deploy", to=places.me, ageMs=11 * 60_000)
     board = await fake.command(places.me, places.me)
-    question = await fake.press(board, f"Cancel {task_id}", places.me)
+    question = await fake.press(board, "Cancel 1", places.me)
     assert "Cancel deploy?" in question.text
     await fake.press(question, "Keep it", places.me)
     assert "Left deploy" in question.text
     await bot.task_where(status="queued")
-    await fake.press(await fake.press(board, f"Cancel {task_id}", places.me), "Yes, cancel", places.me)
+    await fake.press(await fake.press(board, "Cancel 1", places.me), "Yes, cancel", places.me)
     await bot.task_where(status="cancelled")
 
 
@@ -193,7 +193,7 @@ async def test_someone_who_is_removed_loses_access_without_a_restart(home, teleg
     board = await telegram.command("telegram:222", "telegram:222")
     home.configure(people={"me": PEOPLE["people"]["me"]})
     await until(lambda: "read again" in home.log)
-    assert "no access" in (await telegram.press(board, f"Cancel {task_id}", "telegram:222")).text
+    assert "no access" in (await telegram.press(board, "Cancel 1", "telegram:222")).text
     await home.post(f"/v1/tasks/{task_id}/finish", status="succeeded")
     await home.task_where(deliveryStatus="parent_missing")
 

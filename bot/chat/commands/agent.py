@@ -5,11 +5,11 @@ import re
 from adapters.contract import Inbound, Reply
 from adapters.registry import abilities_of
 from bot.chat.commands.request import Request, say
-from bot.chat.commands.run import started
+from bot.chat.commands.started import started
 from bot.operations.access import Actor, require_agent
 from bot.runtimes import prompts
 from bot.settings.provider import SettingsProvider
-from ledger.addresses import Origin
+from ledger.addresses import CONSOLE, Origin
 from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents.sessions import AgentSession
 from ledger.delivery import messages
@@ -31,7 +31,9 @@ async def ask(tx: Tx, request: Request) -> Reply:
     if not found[2]:
         raise Invalid("Write it as: /tasks ask [agent=NAME] TEXT")
     new = NewTask(found[2], request.actor.as_requester(SERVICE), runtime=Runtime.ACP, agent_id=agent)
-    return started(f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.actor.also_in))
+    return await started(
+        tx, f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.actor.also_in)
+    )
 
 
 async def release(tx: Tx, request: Request) -> Reply:
@@ -65,7 +67,9 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
     if session and session.agent not in settings.current.agents:
         session = None
     agent = settings.current.agents.get(session.agent if session else MAIN)
-    if agent is None or not (session or inbound.is_to_bot):
+    if agent is None:
+        return pointer(inbound)
+    if not (session or inbound.is_to_bot):
         return None
     if not actor.is_allowed(agent.allow):
         return say("You may not talk to this agent here.") if inbound.is_to_bot else None
@@ -90,6 +94,13 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
         way_out = f"cancel {ahead[0].task_id}" if ahead[0].task_id else "stop"
         return say(f"The agent is still busy, so this waits its turn. /tasks {way_out} ends what it is doing.")
     return None
+
+
+def pointer(inbound: Inbound) -> Reply | None:
+    """Answer someone who talks to the bot where no agent listens."""
+    if not inbound.is_to_bot or (inbound.place == CONSOLE and not inbound.text.strip()):
+        return None
+    return say("I only take commands here. /tasks shows this chat's work, and /tasks help what you can do.")
 
 
 async def _last_asked_in_thread(tx: Tx, actor: Actor) -> Task | None:
@@ -132,4 +143,4 @@ async def _continue(
         source_id=answered.task_id,
         child_session_key=session.session_key,
     )
-    return started(f"Asked {session.agent}:", await prompts.start(tx, settings, new, also_in=actor.also_in))
+    return await started(tx, f"Asked {session.agent}:", await prompts.start(tx, settings, new, also_in=actor.also_in))

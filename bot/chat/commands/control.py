@@ -1,7 +1,6 @@
 """The commands that change existing work: cancel, notify, approve and reject."""
 
 from adapters.contract import Reply
-from bot.chat.commands import show
 from bot.chat.commands.request import Request, say
 from bot.operations.cancel import cancel, find_cancellable
 from bot.operations.decide import decide
@@ -21,14 +20,13 @@ async def cancel_now(tx: Tx, request: Request) -> Reply:
     return say(cancellation.message, replaces_pressed=request.pressed)
 
 
-async def cancel_pressed(tx: Tx, request: Request, *, on_board: bool) -> Reply:
+async def cancel_pressed(tx: Tx, request: Request) -> Reply:
     """Answer a Cancel button. Long-running work needs a confirmation first."""
     subject = await find_cancellable(tx, request.actor.access, request.typed_id, find_task_or_flow)
     if subject.is_live and tx.now - subject.created_at > tx.timing.confirm_cancel_after:
         state = flow_cards.state(subject, tx.now) if isinstance(subject, Flow) else phrases.state(subject, tx.now)
         return Reply(cards.confirm_cancel(subject.title, subject.ref, state))
-    message = (await cancel(tx, request.actor.access, request.typed_id, find_task_or_flow)).message
-    return await show.board(tx, request, message) if on_board else say(message)
+    return say((await cancel(tx, request.actor.access, request.typed_id, find_task_or_flow)).message)
 
 
 async def keep(tx: Tx, request: Request) -> Reply:

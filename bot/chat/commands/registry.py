@@ -1,21 +1,23 @@
 """The table of `/tasks` commands, their help, and their completion."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
-from adapters.contract import Card, Reply, Suggestion
-from bot.chat.commands import agent, control, run, show
-from bot.chat.commands.request import Action, PreparedAction, Request
+from adapters.contract import Card, Entry, Reply, Suggestion
+from bot.chat.commands import agent, board, control, form, run, show
+from bot.chat.commands.request import Action, Answer, Group, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.operations.access import Actor, jobs_for
 from bot.settings.provider import SettingsProvider
+from ledger.board import rows
 from ledger.errors import Invalid
-from ledger.flows import lookup
-from ledger.tasks import listing
 from ledger.tasks.records import NotifyPolicy
-from ledger.tasks.subject import Subject
 from ledger.text import one_line
 from ledger.transaction import Tx
+
+# All of a group's anonymous admins share one sender, so they may only look.
+OPEN_TO_ANONYMOUS = ("list", "status", "failed", "find", "help")
 
 
 def find(name: str, words: Sequence[str]) -> Action | PreparedAction:
@@ -23,7 +25,8 @@ def find(name: str, words: Sequence[str]) -> Action | PreparedAction:
     if action is None:
         hint = did_you_mean(name, (known for known, action in ACTIONS.items() if action.summary))
         raise Invalid(f"There is no command “{one_line(name, 30)}”.{hint} Try /tasks help.")
-    if "[" not in action.arguments and len(words) != len(action.arguments.split()):
+    takes = action.arguments.split()
+    if "[" not in action.arguments and len(words) != len(takes) and not (words and takes == ["WORDS"]):
         raise Invalid(f"Write it as: /tasks {name} {action.arguments}".rstrip())
     return action
 
@@ -34,10 +37,9 @@ async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Seque
     wanted = ACTIONS[before[0]].arguments.split()[len(before) - 1 :] if before and before[0] in ACTIONS else []
     jobs = jobs_for(actor, settings)
     if not before:
-        choices = [Suggestion(f"{name}: {action.summary}", name) for name, action in ACTIONS.items() if action.summary]
+        choices = [Suggestion(f"{name}: {action.summary}", name) for name, action in _offered(actor, settings).items()]
     elif wanted[:1] == ["ID"]:
-        key = actor.session_key
-        shown: list[Subject] = [*await lookup.idle_on_board(tx, key), *(await listing.board(tx, key)).shown]
+        shown = [row.subject for row in (await rows.recent(tx, actor.session_key)).rows]
         choices = [Suggestion(f"{subject.ref} · {subject.title}", subject.ref) for subject in shown]
     else:
         values = list(NotifyPolicy) if wanted[:1] == ["POLICY"] else list(jobs) if before == ["run"] else []
@@ -49,32 +51,83 @@ async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Seque
     return [choice for choice in choices if choice.value.lower().startswith(typed)]
 
 
-async def _help(tx: Tx, request: Request) -> Reply:
-    lines = [
-        f"/tasks {name} {action.arguments}".rstrip() + f": {action.summary}"
-        for name, action in ACTIONS.items()
-        if action.summary
-    ]
-    return Reply(Card("Taskbell", text="\n".join(lines), footer=f"Policies: {', '.join(NotifyPolicy)}"))
+def _offered(actor: Actor, settings: SettingsProvider) -> dict[str, Action | PreparedAction]:
+    return {name: action for name, action in ACTIONS.items() if action.summary and action.shown_to(actor, settings)}
 
+
+async def _help(tx: Tx, request: Request) -> Reply:
+    lines: dict[Group, list[str]] = {group: [] for group in Group}
+    for name, action in _offered(request.actor, request.settings).items():
+        if name != "help" and (name in OPEN_TO_ANONYMOUS or not request.is_anonymous):
+            usage = "/tasks" if name == "list" else f"/tasks {name} {action.arguments}".rstrip()
+            lines[action.group].append(f"{usage}: {action.summary}")
+    return Reply(Card(entries=tuple(Entry(group, note="\n".join(own)) for group, own in lines.items() if own)))
+
+
+async def _on_board(tx: Tx, request: Request) -> Answer:
+    """Run the command of a row's button, and draw the board again with what came of it."""
+    if len(request.words) < 2:
+        raise Invalid("Only the board's buttons send that.")
+    view, name, *words = request.words
+    action = find(name, words)
+    if not isinstance(action, Action):
+        raise Invalid(f"Write it as: /tasks {name} {action.arguments}")
+    answer = await action.run(tx, replace(request, words=words, exact="".join(request.exact.split(maxsplit=2)[2:])))
+    if not isinstance(answer, Reply) or answer.card.buttons or answer.prompt:
+        return replace(answer, replaces_pressed=False) if isinstance(answer, Reply) else answer
+    return await board.after(tx, request, view, answer.card)
+
+
+def _has_jobs(actor: Actor, settings: SettingsProvider) -> bool:
+    return bool(jobs_for(actor, settings))
+
+
+def _has_agents(actor: Actor, settings: SettingsProvider) -> bool:
+    return any(actor.is_allowed(each.allow) for each in settings.current.agents.values())
+
+
+def _can_start(actor: Actor, settings: SettingsProvider) -> bool:
+    return actor.operator or _has_jobs(actor, settings) or _has_agents(actor, settings)
+
+
+def _can_have_work(actor: Actor, settings: SettingsProvider) -> bool:
+    return actor.is_listed or _can_start(actor, settings)
+
+
+def _has_agents_in_thread(actor: Actor, settings: SettingsProvider) -> bool:
+    return not actor.place.is_direct and _has_agents(actor, settings)
+
+
+_look = partial(Action, group=Group.LOOK)
+_manage = partial(Action, writes=True, shown_to=_can_have_work)
+_answer = partial(Action, writes=True, group=Group.ANSWER, shown_to=_can_have_work)
+_agents = partial(Action, writes=True, group=Group.AGENTS, shown_to=_has_agents)
 
 ACTIONS: dict[str, Action | PreparedAction] = {
-    "list": Action(show.board, summary="this chat's tasks (or just /tasks)"),
-    "status": Action(show.status, summary="what is going on right now"),
-    "show": Action(show.show, "ID", "a task's or flow's details"),
-    "run": PreparedAction(run.run, "JOB [name=value]", "start a job, or list them"),
-    "ask": Action(agent.ask, "[agent=NAME] TEXT", "give an agent a task", writes=True),
-    "stop": Action(agent.stop, summary="end the agent's present answer", writes=True),
-    "release": Action(agent.release, summary="unbind an agent from this thread", writes=True),
-    "cancel": Action(control.cancel_now, "ID", "stop a task or flow", writes=True),
-    "retry": PreparedAction(run.retry, "ID", "start it again"),
-    "approve": Action(partial(control.answer_question, kind="approve"), "ID", "let it go on", writes=True),
-    "reject": Action(partial(control.answer_question, kind="reject"), "ID", "refuse to", writes=True),
-    "notify": Action(control.notify, "ID POLICY", "change when it notifies you", writes=True),
-    "log": Action(show.log, "ID", "its log, sent to you alone"),
-    "here": Action(show.here, summary="this chat's address"),
-    "help": Action(_help, summary="this list"),
-    "ask-cancel": Action(partial(control.cancel_pressed, on_board=False), "ID", writes=True),
-    "board-cancel": Action(partial(control.cancel_pressed, on_board=True), "ID", writes=True),
+    "list": _look(board.recent, summary="this chat's tasks"),
+    "status": _look(board.status, summary="only what is going on now"),
+    "failed": _look(board.failed, summary="only what failed"),
+    "find": PreparedAction(board.find, "WORDS", "search them", group=Group.LOOK),
+    "show": _look(show.show, "ID", "one in full"),
+    "here": _look(show.here, summary="this chat's address", shown_to=_can_have_work),
+    "help": _look(_help, summary="what you can do here"),
+    "run": PreparedAction(run.run, "[JOB]", "pick a job and start it", group=Group.START, shown_to=_has_jobs),
+    "retry": PreparedAction(run.retry, "ID", "start it again", group=Group.START, shown_to=_can_start),
+    "cancel": _manage(control.cancel_now, "ID", "stop it"),
+    "log": _manage(show.log, "ID", "its log, in your DM", writes=False),
+    "notify": _manage(control.notify, "ID POLICY", ", ".join(NotifyPolicy)),
+    "approve": _answer(partial(control.answer_question, kind="approve"), "ID", "say yes"),
+    "reject": _answer(partial(control.answer_question, kind="reject"), "ID", "say no"),
+    "ask": _agents(agent.ask, "[agent=NAME] TEXT", "give an agent a task"),
+    "stop": _agents(agent.stop, summary="end its present answer"),
+    "release": _agents(agent.release, summary="unbind it from this thread", shown_to=_has_agents_in_thread),
+    # Only buttons send these.
+    "page": Action(board.turn_to, "VIEW"),
+    "on-board": Action(_on_board, "VIEW [COMMAND]", writes=True),
+    "board-cancel": Action(control.cancel_pressed, "ID", writes=True),
+    "ask-cancel": Action(control.cancel_pressed, "ID", writes=True),
     "keep": Action(control.keep, "ID"),
+    "jobs": Action(run.list_jobs, "[START] [MARK]"),
+    "pick-job": Action(run.pick_job, "JOB MARK", writes=True),
+    "fill": PreparedAction(form.step, "ID [STEP]"),
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from adapters.contract import Card, Reply
 from bot.operations.access import Actor
@@ -18,6 +19,8 @@ class Request:
     exact: str  # The words as they were typed.
     pressed: bool
     settings: SettingsProvider
+    value: str | None = None  # What was typed into a prompt. It is not masked.
+    is_anonymous: bool = False
 
     @property
     def typed_id(self) -> str:
@@ -35,24 +38,43 @@ class LogWanted:
 Answer = Reply | LogWanted
 
 
+Operation = Callable[[Tx], Awaitable[Answer]]
+
+
+class Group(StrEnum):
+    """The headings of the help, in order."""
+
+    LOOK = "Look"
+    START = "Start"
+    MANAGE = "Manage"
+    ANSWER = "Answer"
+    SCHEDULES = "Schedules"
+    CHECKS = "Checks"
+    AGENTS = "Agents"
+
+
+@dataclass(frozen=True, kw_only=True)
+class _InHelp:
+    group: Group = Group.MANAGE
+    # Who is offered it. That grants nothing: each action makes its own check.
+    shown_to: Callable[[Actor, SettingsProvider], bool] = lambda actor, settings: True
+
+
 @dataclass(frozen=True)
-class Action:
+class Action(_InHelp):
     run: Callable[[Tx, Request], Awaitable[Answer]]
     arguments: str = ""  # With a [bracketed] part, the action checks them itself.
     summary: str = ""  # Actions without one belong to buttons, and stay out of the help.
     writes: bool = False
 
 
-Operation = Callable[[Tx], Awaitable[Answer]]
-
-
 @dataclass(frozen=True)
-class PreparedAction:
+class PreparedAction(_InHelp):
     """An action that first reads a file or checks a pattern, and then returns the operation to write."""
 
     prepare: Callable[[Ledger, Request], Awaitable[Operation]]
-    arguments: str
-    summary: str
+    arguments: str = ""
+    summary: str = ""
 
 
 def say(text: str, *, replaces_pressed: bool = False) -> Reply:

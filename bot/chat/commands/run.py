@@ -2,35 +2,48 @@
 
 from functools import partial
 
-from adapters.contract import MAX_ENTRIES, Card, Entry, Reply
+from adapters.contract import Reply
+from bot.chat.commands import form
+from bot.chat.commands.form_targets import JobTarget
 from bot.chat.commands.request import Operation, Request, say
-from bot.operations.access import jobs_for, require_job
+from bot.chat.commands.started import started
+from bot.operations.access import jobs_for
 from bot.operations.retry import prepare_retry, submit_retry
-from bot.presentation import cards
-from bot.runtimes import jobs
+from bot.presentation import job_cards
 from bot.settings import arguments
 from ledger.database import Ledger
 from ledger.flows.lookup import find_task_or_flow
-from ledger.tasks.creation import NewTask
-from ledger.tasks.records import SERVICE
-from ledger.tasks.subject import Subject, named
-from ledger.text import one_line
 from ledger.transaction import Tx
 
 
 async def run(ledger: Ledger, request: Request) -> Operation:
+    """Start a job at once if it has all its values, and otherwise ask for the rest."""
     if not request.words:
-        return partial(_job_list, request=request)
+        return partial(list_jobs, request=request)
     _, *typed = request.exact.split(maxsplit=1)
-    name = request.words[0].lower().rstrip(".")
-    require_job(request.actor, request.settings, name)
-    job = await jobs.prepare(request.settings, name, arguments.from_chat("".join(typed)))
+    job = JobTarget(request, request.words[0].lower().strip("`."))
+    values = await job.checked_so_far(arguments.from_chat("".join(typed)))
+    if any(field.name not in values and field.default is None for field in job.fields):
+        return partial(form.begin, request=request, target=job, values=values)
+    return await job.prepare(values)
 
-    async def submit(tx: Tx) -> Reply:
-        require_job(request.actor, request.settings, name)  # The settings may have changed meanwhile.
-        return started("Starting", await jobs.submit(tx, job, NewTask(name, request.actor.as_requester(SERVICE))))
 
-    return submit
+async def list_jobs(tx: Tx, request: Request) -> Reply:
+    allowed = jobs_for(request.actor, request.settings)
+    if not allowed:
+        return say("There is no job that you may run here.")
+    start = int(request.words[0][:6]) if request.words and request.words[0].isdecimal() else 0
+    return Reply(job_cards.job_list(allowed, start, request.actor.person_id), _is_own_list(request))
+
+
+async def pick_job(tx: Tx, request: Request) -> Reply:
+    job = JobTarget(request, request.words[0].lower())
+    return await form.begin(tx, request, job, {}, replaces_pressed=_is_own_list(request))
+
+
+def _is_own_list(request: Request) -> bool:
+    """Whether the pressed list of jobs was opened by this person. Anyone else gets a card of their own."""
+    return request.pressed and request.words[-1] == job_cards.mark_of(request.actor.person_id)
 
 
 async def retry(ledger: Ledger, request: Request) -> Operation:
@@ -40,22 +53,6 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
     remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
 
     async def submit(tx: Tx) -> Reply:
-        return started("Retrying", await submit_retry(tx, request.settings, access, prepared), remark)
+        return await started(tx, "Retrying", await submit_retry(tx, request.settings, access, prepared), remark)
 
     return submit
-
-
-def started(verb: str, subject: Subject, remark: str = "") -> Reply:
-    buttons = (cards.details_button(subject.ref), cards.cancel_button(subject.ref))
-    return Reply(Card(text=f"{verb} {named(subject)}.{remark}", buttons=buttons))
-
-
-async def _job_list(tx: Tx, request: Request) -> Reply:
-    allowed = jobs_for(request.actor, request.settings)
-    if not allowed:
-        return say("There is no job that you may run here.")
-    entries = [Entry(name, note=one_line(jobs.describe_params(job), 100)) for name, job in allowed.items()]
-    more = f"+{len(entries) - MAX_ENTRIES} more. " if len(entries) > MAX_ENTRIES else ""
-    return Reply(
-        Card("Jobs", entries=tuple(entries[:MAX_ENTRIES]), footer=f"{more}Start one with /tasks run JOB name=value")
-    )

@@ -3,33 +3,10 @@
 from adapters.contract import Card, Entry, Reply
 from bot.chat.commands.request import Answer, LogWanted, Request, say
 from bot.presentation import cards, flow_cards
-from ledger.agents import turns
 from ledger.flows import lookup, records
 from ledger.flows.records import Flow
-from ledger.tasks import files, listing
-from ledger.tasks.listing import Board
 from ledger.tasks.subject import named
-from ledger.text import plural
 from ledger.transaction import Tx
-
-
-async def _board_reply(tx: Tx, request: Request, found: Board, title: str, refresh: str, text: str = "") -> Reply:
-    flows = [flow_cards.entry(flow, tx.now) for flow in await lookup.idle_on_board(tx, request.actor.session_key)]
-    if unanswered := await turns.unanswered_in(tx, request.actor.session_key):
-        text = f"{text}\nThe agent is answering {plural(len(unanswered), 'message')}. /tasks stop ends that.".strip()
-    is_empty = not (found.shown or flows or unanswered)
-    everywhere = await listing.agent_counts(tx, request.actor.session_key) if is_empty else None
-    return Reply(
-        cards.board(found, flows, everywhere, tx.now, title=title, refresh=refresh, text=text), request.pressed
-    )
-
-
-async def board(tx: Tx, request: Request, text: str = "") -> Reply:
-    return await _board_reply(tx, request, await listing.board(tx, request.actor.session_key), "Tasks", "list", text)
-
-
-async def status(tx: Tx, request: Request) -> Reply:
-    return await _board_reply(tx, request, await listing.snapshot(tx, request.actor.session_key), "Status", "status")
 
 
 async def show(tx: Tx, request: Request) -> Reply:
@@ -37,8 +14,7 @@ async def show(tx: Tx, request: Request) -> Reply:
     if isinstance(subject, Flow):
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
     is_own_dm = request.actor.place.is_direct and subject.requested_by == request.actor.person_id
-    attachments = await files.attachments(tx, subject.task_id)
-    return Reply(cards.details(subject, attachments, tx.people, tx.now, with_command=is_own_dm))
+    return Reply(await cards.details(tx, subject, with_command=is_own_dm))
 
 
 async def log(tx: Tx, request: Request) -> Answer:

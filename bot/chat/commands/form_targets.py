@@ -1,0 +1,80 @@
+"""What a form can be for: a job to start, or a question to answer."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Protocol
+
+from adapters.contract import Reply
+from bot.chat.commands.request import Request
+from bot.chat.commands.started import started
+from bot.operations import job_forms
+from bot.operations.access import require_job
+from bot.runtimes import jobs
+from bot.settings import arguments
+from ledger.forms.fields import Field
+from ledger.forms.records import Form, Purpose
+from ledger.tasks.creation import NewTask
+from ledger.tasks.records import SERVICE, NotifyPolicy
+from ledger.transaction import Tx
+
+Submission = Callable[[Tx], Awaitable[Reply]]
+
+
+class Target(Protocol):
+    """Making one checks that the person may use it, so every step of a form is checked anew."""
+
+    purpose: Purpose
+    name: str
+    title: str
+    description: str
+    fields: tuple[Field, ...]
+    submit_label: str
+
+    async def accepted(self, field: Field, text: str) -> str:
+        """Check one value. A pattern takes time, so this is never called inside a write."""
+
+    async def prepare(self, values: dict[str, str]) -> Submission:
+        """Check all the values, and return the write that acts on them."""
+
+
+async def target_of(tx: Tx, request: Request, form: Form) -> Target:
+    return JobTarget(request, form.target)
+
+
+class JobTarget:
+    purpose = Purpose.JOB
+    submit_label = "Start"
+
+    def __init__(self, request: Request, name: str) -> None:
+        require_job(request.actor, request.settings, name)
+        self._request = request
+        self._job = jobs.named(request.settings, name)
+        self.name = name
+        self.title = f"Start {name}"
+        self.description = self._job.description
+        self.fields = job_forms.fields_of(self._job)
+
+    async def accepted(self, field: Field, text: str) -> str:
+        return (await self.checked_so_far({field.name: text}))[field.name]
+
+    async def checked_so_far(self, given: dict[str, str]) -> dict[str, str]:
+        """Check the values that are given, and return them under their parameters' own names."""
+        params, variables = self._job.params, set(map(arguments.variable_for, given))
+        values = arguments.checked(given, dict.fromkeys(params, ""), self.name)
+        names = [name for name in params if arguments.variable_for(name) in variables]
+        return await asyncio.to_thread(lambda: {name: params[name].accepted(name, values[name]) for name in names})
+
+    async def prepare(self, values: dict[str, str]) -> Submission:
+        actor, settings = self._request.actor, self._request.settings
+        job = await jobs.prepare(settings, self.name, values)
+        is_followed = not actor.place.is_direct and job.notify is not NotifyPolicy.SILENT
+        if is_followed:
+            job = replace(job, notify=NotifyPolicy.STATE_CHANGES)
+
+        async def submit(tx: Tx) -> Reply:
+            require_job(actor, settings, self.name)  # The settings may have changed meanwhile.
+            subject = await jobs.submit(tx, job, NewTask(self.name, actor.as_requester(SERVICE)))
+            return replace(await started(tx, "Starting", subject), is_ack=is_followed)
+
+        return submit

@@ -1,0 +1,37 @@
+"""The list of jobs to start by tapping."""
+
+import hashlib
+from collections.abc import Mapping
+
+from adapters.contract import Button, Card, Entry
+from bot.settings.jobs import JobSettings
+from ledger.text import one_line
+
+_PAGE_SIZE = 8
+
+
+def mark_of(person_id: str) -> str:
+    """A short mark by which a button knows who opened its list."""
+    return hashlib.sha256(person_id.encode()).hexdigest()[:6]
+
+
+def job_list(jobs: Mapping[str, JobSettings], start: int, person_id: str) -> Card:
+    start, mark = start if start < len(jobs) else 0, mark_of(person_id)
+    names = list(jobs)[start : start + _PAGE_SIZE]
+    buttons = [Button(name, f"pick-job {name} {mark}") for name in names]
+    if start:
+        buttons.append(Button("Previous", f"jobs {max(0, start - _PAGE_SIZE)} {mark}"))
+    if start + _PAGE_SIZE < len(jobs):
+        buttons.append(Button("Next", f"jobs {start + _PAGE_SIZE} {mark}"))
+    return Card(
+        "Start a job",
+        entries=tuple(Entry(name, note=_summary(jobs[name])) for name in names),
+        footer=f"{start + 1}–{start + len(names)} of {len(jobs)}" if len(jobs) > _PAGE_SIZE else "",
+        buttons=tuple(buttons),
+    )
+
+
+def _summary(job: JobSettings) -> str:
+    """Its description, or else what it takes."""
+    takes = (f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())
+    return one_line(job.description or " ".join(takes), 200)

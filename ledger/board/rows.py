@@ -1,0 +1,155 @@
+"""The rows of a session's board, a page at a time: what waits for a person, what is at work, and what has ended."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ledger import approvals
+from ledger.approvals import Approval
+from ledger.directory import board_key
+from ledger.flows import lookup
+from ledger.flows import records as flows
+from ledger.flows.records import LIVE, Flow, FlowStatus
+from ledger.tasks import listing, newest
+from ledger.tasks import records as tasks
+from ledger.tasks.listing import Filter
+from ledger.tasks.lookup import Scope
+from ledger.tasks.records import ACTIVE, Task
+from ledger.timing import MINUTE
+from ledger.transaction import Tx
+
+PAGE_SIZE = 5
+_MAX_QUESTIONS = 100
+_MAX_SEARCHED_ACTIVE = 5000
+_ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
+_FAILED = "status IN ('failed', 'timed_out', 'lost')"  # Spelled exactly as in the partial index.
+_LAST_ENDED = "ended_at DESC, seq DESC"
+_RUNNING_FIRST = "status = 'queued', created_at DESC, seq DESC"
+_COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
+_STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
+# Tasks are counted one by one only in a span of which some may be too old to show.
+_COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup > :now THEN tasks ELSE (
+        SELECT count(*) FROM task_runs WHERE board_key = :board AND {_STILL_SHOWN}
+        AND ended_at >= CASE WHEN ended_from > :since THEN ended_from ELSE :since END
+        AND ended_at < ended_from + {_COUNTED_SPAN}) END)
+    FROM board_counts WHERE board_key = :board AND ended_from > CAST(:since AS BIGINT) - {_COUNTED_SPAN}"""
+
+
+@dataclass(frozen=True)
+class Row:
+    subject: Task | Flow
+    question: Approval | None = None
+
+    @property
+    def needs_a_person(self) -> bool:
+        return self.question is not None or self.subject.status is FlowStatus.BLOCKED
+
+    @property
+    def texts(self) -> list[str]:
+        """What a search looks in."""
+        own = self.subject
+        texts = (own.goal,) if isinstance(own, Flow) else (own.label, own.task, own.run_id, own.progress_summary)
+        return [own.ref, *filter(None, texts), self.question.prompt if self.question else ""]
+
+
+@dataclass(frozen=True)
+class Totals:
+    waiting: int  # For a person. They are not counted as active.
+    active: int
+    ended: int
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: list[Row]
+    start: int  # How many rows come before it.
+    has_older: bool
+    totals: Totals | None = None  # A narrowed board is not counted, since that would read all of its history.
+
+
+async def recent(tx: Tx, session_key: str, start: int = 0) -> Page:
+    """Return a page of the board, which keeps ended tasks for `timing.board_recent`."""
+    return await _unnarrowed(tx, session_key, start, tx.timing.board_recent, failures_lead=False)
+
+
+async def status(tx: Tx, session_key: str, start: int = 0) -> Page:
+    """Return a page of what is going on or has just ended. With nothing going on, failures come first."""
+    return await _unnarrowed(tx, session_key, start, tx.timing.status_recent, failures_lead=True)
+
+
+async def failed(tx: Tx, session_key: str, start: int = 0) -> Page:
+    """Return a page of all the failures that are still kept."""
+    condition = f"{_ON_BOARD} AND {_FAILED} AND {_STILL_SHOWN}"
+    return _page(await _first(tx, condition, _LAST_ENDED, start, _keys(session_key)), start)
+
+
+async def matching(tx: Tx, session_key: str, start: int, words: str) -> Page:
+    """Return a page of all that is still kept and has each of the words."""
+    live = [
+        row
+        for row in await _live(tx, session_key, _MAX_SEARCHED_ACTIVE)
+        if words.lower() in " ".join(row.texts).lower()
+    ]
+    on_board = Scope(f"{_ended_in(session_key)} AND {_STILL_SHOWN}", _keys(session_key))
+    ended = await listing.last_ended(tx, Filter(session=session_key, scope=on_board, text=words), start + PAGE_SIZE + 1)
+    return _page([*live, *map(Row, ended)], start)
+
+
+async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures_lead: bool) -> Page:
+    params = _keys(key) | {"since": tx.now - recent_for}
+    live = await _live(tx, key, start)
+    is_recent = f"{_ended_in(key)} AND ended_at >= :since AND {_STILL_SHOWN}"
+    order = f"{_FAILED} DESC, {_LAST_ENDED}" if failures_lead and not live else _LAST_ENDED
+    ended = await _first(tx, is_recent, order, start, params)
+    active_tasks = await tx.value(f"SELECT count(*) FROM task_runs WHERE {_ON_BOARD} AND {ACTIVE}", **params)
+    counting = _COUNT_RECENT if key == board_key(key) else f"SELECT count(*) FROM task_runs WHERE {is_recent}"
+    waiting = [row for row in live if row.needs_a_person]
+    totals = Totals(
+        len(waiting),
+        active_tasks
+        - len({row.subject.ref for row in waiting if isinstance(row.subject, Task)})
+        + sum(isinstance(row.subject, Flow) and not row.needs_a_person for row in live),
+        int(await tx.value(counting, **params) or 0),
+    )
+    return _page(live + ended, start, totals)
+
+
+async def _live(tx: Tx, key: str, start: int) -> list[Row]:
+    """Return what has not ended, in the board's order, as far as the page at `start` needs it."""
+    active, params = f"{_ON_BOARD} AND {ACTIVE}", _keys(key)
+    questions = await approvals.select(
+        tx,
+        f"""decision IS NULL AND (task_id IN (SELECT task_id FROM task_runs WHERE {active})
+                OR flow_id IN (SELECT flow_id FROM flow_runs WHERE {_ON_BOARD} AND {LIVE}))
+            ORDER BY created_at, approval_id LIMIT {_MAX_QUESTIONS}""",
+        **params,
+    )
+    asking = [
+        Row(await (flows.get(tx, each.flow_id) if each.flow_id else tasks.get(tx, each.task_id or "")), each)
+        for each in questions
+    ]
+    listed = {row.subject.ref for row in asking}
+    at_work = await _first(tx, active, _RUNNING_FIRST, start + len(listed), params)
+    idle = map(Row, await lookup.idle_on_board(tx, key))
+    others = [row for row in (*at_work, *idle) if row.subject.ref not in listed]
+    return asking + sorted(others, key=lambda row: not row.needs_a_person)
+
+
+async def _first(tx: Tx, condition: str, order: str, start: int, params: dict[str, Any]) -> list[Row]:
+    """Return enough tasks to fill the page at `start`, and one more to tell whether another page follows."""
+    query = f"{condition} ORDER BY {order} LIMIT :limit"
+    return list(map(Row, await tasks.select(tx, query, limit=start + PAGE_SIZE + 1, **params)))
+
+
+def _page(rows: list[Row], start: int, totals: Totals | None = None) -> Page:
+    """Cut a page. If the board has shrunk since its button was made, that is its last page."""
+    if start >= len(rows):
+        start = max(0, len(rows) - 1) // PAGE_SIZE * PAGE_SIZE
+    return Page(rows[start : start + PAGE_SIZE], start, len(rows) > start + PAGE_SIZE, totals)
+
+
+def _keys(session_key: str) -> dict[str, Any]:
+    return {"key": session_key, "board": board_key(session_key)}
+
+
+def _ended_in(session_key: str) -> str:
+    return _ON_BOARD if session_key == board_key(session_key) else newest.IN_THREAD
