@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from ledger import file_transfers
 from ledger.agents import sessions as agent_sessions
+from ledger.board import countdown
 from ledger.database import Ledger
 from ledger.delivery import inbound, outbox, system_events
 from ledger.delivery.messages import UNSENT
 from ledger.flows.records import LIVE
+from ledger.forms import records as forms
 from ledger.maintenance import flow_sweep
 from ledger.people import history
 from ledger.tasks import files, leases
@@ -72,6 +74,7 @@ async def preview(tx: Tx) -> Swept:
 async def sweep(ledger: Ledger) -> Swept:
     reconciled = await in_batches(ledger, leases.end_overdue)
     flows_reconciled = await in_batches(ledger, flow_sweep.settle)
+    await ledger.write(countdown.mark_outdated)
     await ledger.write(_settle_imported)
     stamped = await in_batches(ledger, _stamp_cleanup)
     await file_transfers.clear_abandoned(ledger)
@@ -135,6 +138,7 @@ async def _prune_messages(tx: Tx) -> int:
 
 async def _prune_rest(tx: Tx) -> None:
     await inbound.forget_old(tx)
+    await forms.forget_old(tx)
     await tx.run(
         """DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
            AND (state = 'delivered' OR created_at < :enqueued_since)""",
