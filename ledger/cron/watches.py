@@ -6,8 +6,9 @@ from ledger.cron import watch_hosts
 from ledger.delivery import notices, results
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.store.base import Row
+from ledger.tasks import creation
 from ledger.tasks import records as tasks
-from ledger.tasks.creation import NewTask, series_key
+from ledger.tasks.creation import NewTask
 from ledger.tasks.records import ACTIVE, NotifyPolicy, Status, Task
 from ledger.text import one_line, plural
 from ledger.timing import MINUTE, spell_duration
@@ -24,7 +25,7 @@ async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
     expect, is_watched = new.expect_every, new.only_failures or bool(new.expect_every)
     if not (is_watched or new.lease or expect == 0):
         return task
-    key = series_key(new, task.requested_by, task.label, task.task)
+    key = creation.series_key(new, task.requested_by, task.label, task.task)
     if is_watched:
         await _keep(tx, task, key)
         await watch_hosts.note_run(tx, key, task.lease_node or watch_hosts.UNNAMED, is_ephemeral=new.ephemeral_host)

@@ -1,0 +1,118 @@
+"""Work out when a check's next run is due, when a run has taken too long, and when to alert again."""
+
+from statistics import median_low
+
+from ledger import crontab
+from ledger.checks.records import Check, Escalation
+from ledger.tasks.records import SERVICE, Status, Task
+from ledger.timing import DAY, HOUR, MINUTE, SECOND
+
+FORGOTTEN_AFTER = 45 * DAY
+_EARLY_BY = 5 * SECOND  # The clock of the machine that runs it may be ahead of ours.
+_REPORTS_ARRIVE_WITHIN = 30 * SECOND  # Of the service coming back.
+_ENOUGH_HISTORY = 5
+_SLOW_BY_AT_LEAST = 30 * SECOND
+
+
+def expected_after(check: Check, instant: int) -> int | None:
+    if check.cron:
+        return crontab.next_after(check.cron, check.tz, instant)
+    return instant + check.every if check.every else None
+
+
+def expected_after_run(check: Check, at: int) -> int | None:
+    """Move the schedule on past a run. One that is reported late never moves it back."""
+    if check.expected_at is None or not check.cron:
+        return max(check.expected_at or 0, expected_after(check, at) or 0) or None
+    return check.expected_at if at + _EARLY_BY < check.expected_at else expected_after(check, at + _EARLY_BY)
+
+
+def period(check: Check, now: int) -> int:
+    first = expected_after(check, now) or now
+    return (expected_after(check, first) or first) - first
+
+
+def default_grace(check: Check, now: int) -> int:
+    """Give a tenth of the time between runs, kept between a minute and an hour. It is never more than that time."""
+    between = period(check, now)
+    return min(max(between // 10, MINUTE), HOUR, between)
+
+
+def missed_at(check: Check) -> int | None:
+    # An interval counts from a run's end, and `max_run` sees to a run that has none.
+    if check.expected_at is None or check.missed or (check.open_runs and check.every and check.max_run):
+        return None
+    return max(check.expected_at + check.grace, check.back_at + _REPORTS_ARRIVE_WITHIN if check.is_spooled else 0)
+
+
+def is_supervised(task: Task) -> bool:
+    """Whether something answers for the run being alive. Of a ping, only its start is known."""
+    return bool(task.lease_ms) or task.created_by == SERVICE
+
+
+def longest_run(check: Check, task: Task) -> int | None:
+    return check.max_run or (check.grace if check.has_schedule and not is_supervised(task) else None) or None
+
+
+def hung_at(check: Check, task: Task) -> int | None:
+    if (longest := longest_run(check, task)) is None:
+        return None
+    if is_supervised(task):
+        return max(began_at(task) + longest, check.back_at + _REPORTS_ARRIVE_WITHIN)
+    return max(began_at(task), check.back_at) + longest
+
+
+def began_at(task: Task) -> int:
+    return task.started_at or task.created_at
+
+
+def _good_durations(check: Check) -> list[int]:
+    return [run.duration for run in check.runs if run.duration and run.status == Status.SUCCEEDED]
+
+
+def usual_duration(check: Check) -> int | None:
+    durations = _good_durations(check)
+    return median_low(durations) if durations else None
+
+
+def slow_at(check: Check, task: Task) -> int | None:
+    """Say when a run has taken three times the usual, and half as long again as any recent one."""
+    if task.created_at <= check.slow_told_to or len(durations := _good_durations(check)) < _ENOUGH_HISTORY:
+        return None
+    usual = median_low(durations)
+    return max(began_at(task), check.back_at) + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)
+
+
+def of_run(check: Check, task: Task) -> int | None:
+    return earliest(None if check.hung else hung_at(check, task), slow_at(check, task))
+
+
+def is_chased(check: Check) -> bool:
+    return check.down_since is not None and check.acknowledged_by is None and check.muted_until is None
+
+
+def reminder_at(check: Check) -> int | None:
+    return check.last_told_at + check.remind_every if check.last_told_at and check.remind_every else None
+
+
+def waiting_escalations(check: Check) -> list[tuple[int, Escalation]]:
+    """List the escalations still to come, each with its time."""
+    told_at = check.first_told_at
+    return [(told_at + step.after, step) for step in check.escalations if told_at and step.key not in check.escalated]
+
+
+def forgotten_at(check: Check) -> int | None:
+    """A command line that differs at each run makes a check each time, so those that nothing expects are removed."""
+    if not (check.is_automatic and check.series) or check.has_schedule or check.open_runs:
+        return None
+    return (check.last_run_at or check.created_at) + FORGOTTEN_AFTER
+
+
+def of_check(check: Check) -> int | None:
+    """Give the next deadline, apart from those of its open runs."""
+    chasing = [reminder_at(check), *(at for at, _ in waiting_escalations(check))] if is_chased(check) else []
+    return earliest(missed_at(check), check.muted_until, forgotten_at(check), *chasing)
+
+
+def earliest(*instants: int | None) -> int | None:
+    return min((instant for instant in instants if instant is not None), default=None)

@@ -1,0 +1,101 @@
+"""Follow the tasks that are runs of a check. A task becomes one through `NewTask.check_id`."""
+
+from ledger.addresses import Origin
+from ledger.checks import deadlines, hosts, incidents, reasons, records, timers
+from ledger.checks.recipients import OWN_CHAT
+from ledger.checks.records import KEPT_RUNS, Check, Run
+from ledger.delivery import results
+from ledger.delivery.notices import NoticePayload
+from ledger.tasks import records as tasks
+from ledger.tasks.creation import NewTask
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import SERVICE, DeliveryStatus, NotifyPolicy, Status, Task
+from ledger.text import clip
+from ledger.transaction import Tx
+
+_COMMAND_WIDTH = 500
+
+
+async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
+    if (check := await records.with_id(tx, task.check_id)) is None:
+        return task
+    check = hosts.with_run(check, _host_of(task), task.created_at, is_ephemeral=new.ephemeral_host)
+    check = _with_run_at(check, task.created_at)._replace(
+        open_runs=check.open_runs + 1,
+        is_spooled=deadlines.is_supervised(task),
+        command=check.command if check.job_id or task.task == check.name else clip(task.task, _COMMAND_WIDTH),
+    )
+    wake_at = deadlines.earliest(check.wake_at, deadlines.of_check(check), deadlines.of_run(check, task))
+    await records.save(tx, check._replace(wake_at=wake_at))
+    return task
+
+
+async def task_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
+    """Count a run's result, and send it if its policy says so and no alert carries it. None if it has no check."""
+    if task.check_id is None:
+        return None
+    is_carried = await count_result(tx, task, payload, task.origin)
+    if task.notify_policy is NotifyPolicy.SILENT:
+        # With its check removed, nothing else would tell of a failure.
+        is_unwatched = task.status.is_failure and await records.with_id(tx, task.check_id) is None
+        return await results.notify(tx, task, payload) if is_unwatched else task
+    return await leave_to_alert(tx, task) if is_carried else await results.notify(tx, task, payload)
+
+
+async def leave_to_alert(tx: Tx, task: Task) -> Task:
+    """Owe no result of the task's own, since its check's alert has it."""
+    return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
+
+
+async def count_result(tx: Tx, task: Task, payload: NoticePayload, origin: Origin | None = None) -> bool:
+    """Record a run's end. True if an alert takes its result to the check's chat, and that is `origin` if given."""
+    if (before := await records.with_id(tx, task.check_id)) is None:
+        return False
+    check = before._replace(open_runs=max(0, before.open_runs - 1))
+    if check.hung_task_id == task.task_id:
+        check = await timers.with_hung_run(tx, check, await incidents.open_runs(tx, check))
+    is_alerted = await _count(tx, check, task, Outcome.of(task), task.ended_at or tx.now, payload)
+    return is_alerted and origin in (None, check.origin)
+
+
+async def late_result(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
+    """Take back the failure of a run that was given up, and has succeeded after all."""
+    check = await records.with_id(tx, task.check_id)
+    if check and outcome.status is Status.SUCCEEDED and check.runs and check.runs[-1].task_id == task.task_id:
+        payload = await results.payload_with_host(tx, task, outcome, at)
+        at = max(at, check.runs[-1].ended_at)
+        await _count(tx, check._replace(runs=check.runs[:-1]), task, outcome, at, payload)
+    return task
+
+
+async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, payload: NoticePayload) -> bool:
+    status, host, reason = outcome.status, _host_of(task), reasons.of_outcome(outcome)
+    run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task)), reason)
+    check = before._replace(runs=(*before.runs[1 - KEPT_RUNS :], run))
+    if status is not Status.CANCELLED:
+        check = hosts.with_result(check, host, at, reason if status.is_failure else None)
+    # The end of a run that was given up is no sign of life.
+    if status in (Status.SUCCEEDED, Status.FAILED):
+        check = _with_run_at(check, at)
+    if status is not Status.CANCELLED and (check.expected_at is None or check.expected_at + check.grace > tx.now):
+        check = check._replace(missed=None)
+    if status is Status.SUCCEEDED:
+        check = check._replace(last_good_at=max(at, check.last_good_at or 0))
+    check = await incidents.settle(tx, check, payload)
+    if check.down_since is None:
+        return OWN_CHAT in before.alerted
+    if status is Status.SUCCEEDED and host in hosts.failing(before) and hosts.failing(check).keys() - {host}:
+        await incidents.recover_on_one_host(tx, check, payload)
+        return OWN_CHAT in check.alerted
+    return status.is_failure and not before.alerted and bool(check.alerted)
+
+
+def _with_run_at(check: Check, at: int) -> Check:
+    return check._replace(
+        last_run_at=max(at, check.last_run_at or 0), expected_at=deadlines.expected_after_run(check, at)
+    )
+
+
+def _host_of(task: Task) -> str:
+    """The service's own work may run on any node, so those are not told apart."""
+    return hosts.UNNAMED if task.created_by == SERVICE else task.lease_node or hosts.UNNAMED
