@@ -2,8 +2,8 @@
 
 from ledger import approvals
 from ledger.agents import subagents
+from ledger.checks import runs as check_runs
 from ledger.cron import runs as cron_runs
-from ledger.cron import watches
 from ledger.delivery import live_cards, results
 from ledger.flows import task_hooks as flows
 from ledger.tasks import attempts, hooks
@@ -12,15 +12,15 @@ from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 # Each decides who is notified of a task's end, or returns None to leave that to the next.
-_NOTIFIERS = (cron_runs.run_ended, subagents.task_ended, watches.run_ended)
+_NOTIFIERS = (cron_runs.run_ended, subagents.task_ended, check_runs.task_ended)
 
 
 def install() -> None:
-    hooks.created[:] = watches.task_created, live_cards.task_created, flows.task_created
+    hooks.created[:] = check_runs.task_created, live_cards.task_created, flows.task_created
     hooks.changed[:] = live_cards.mark_outdated, flows.task_changed
     hooks.ended[:] = approvals.task_ended, attempts.task_ended, _notify_of_end
     hooks.closed[:] = (subagents.notify_for_children,)
-    hooks.late_result[:] = (results.notify_late,)
+    hooks.late_result[:] = check_runs.late_result, results.notify_late
     hooks.known_outcome[:] = (cron_runs.result_of,)
 
 

@@ -15,6 +15,7 @@ from bot.operations.access import Access
 from ledger import errors, file_transfers
 from ledger.addresses import AddressError, Origin
 from ledger.agents import sessions as agent_sessions
+from ledger.checks import enrolment
 from ledger.database import Ledger
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
@@ -116,8 +117,9 @@ class Create(Start, Placed):
     agent_id: AgentId | None = Field(None, description="The agent that the task is counted for. `main` by default.")
     source_id: Name | None = Field(None, description="Ties the runs of recurring work together, in place of the label.")
     parent_flow_id: Name | None = None
-    only_failures: bool = Field(False, description="Tell only failures, ever more rarely, and the recovery.")
-    expect_every_seconds: float | None = Field(None, ge=0, le=LONGEST // SECOND, description="0 ends the watch.")
+    check: Name | None = Field(None, description="The check that this is a run of. It is added if there is none.")
+    only_failures: bool = Field(False, description="Make it a silent run of the check of its label.")
+    expect_every_seconds: float | None = Field(None, ge=0, le=LONGEST // SECOND, description="0 ends the schedule.")
     child_session_key: Name | None = None
     parent_task_id: Name | None = None
     notify_policy: NotifyPolicy | None = None
@@ -184,7 +186,7 @@ async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: i
     if caller.token and body.child_session_key and await agent_sessions.find(tx, body.child_session_key):
         raise Forbidden("A reporter token cannot put a task in the session of one of the service's agents.")
     lease = Lease(round(body.lease_seconds * SECOND), caller.creator, body.host) if body.lease_seconds else None
-    return NewTask(
+    new = NewTask(
         body.task,
         requester,
         label=body.label,
@@ -198,12 +200,14 @@ async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: i
         child_session_key=body.child_session_key,
         lease=lease,
         timeout=round(body.timeout_seconds * SECOND) if body.timeout_seconds else None,
-        only_failures=body.only_failures,
-        expect_every=None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND),
         host=body.host,
         ephemeral_host=body.ephemeral_host,
         at=at,
     )
+    expect_every = None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND)
+    if body.check:
+        return await enrolment.by_name(tx, new, body.check, expect_every)
+    return await enrolment.by_label(tx, new, only_failures=body.only_failures, expect_every=expect_every)
 
 
 async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Requester:

@@ -6,8 +6,8 @@ been ahead, since a clock that has gone back may also be the wrong one. The outb
 
 import json
 
+from ledger.checks import interruptions
 from ledger.cron import runs as cron_runs
-from ledger.cron import watches
 from ledger.flows import records
 from ledger.flows.plan import Plan
 from ledger.flows.records import LIVE, Flow
@@ -72,7 +72,7 @@ async def _rewind(tx: Tx, future: int) -> None:
     ):
         await tx.run(statement, future=future)
     await cron_runs.rewind(tx, future)
-    await watches.rewind(tx, future)
+    await interruptions.rewind(tx, future)
 
 
 async def _restart_timers(tx: Tx, flow: Flow, plan: Plan) -> None:

@@ -1,6 +1,7 @@
-"""Keep the time in which no service ran, or its machine slept, from counting against leases and messages."""
+"""Keep the time in which no service ran, or its machine slept, from counting against leases, messages and checks."""
 
 from ledger import nodes
+from ledger.checks import interruptions
 from ledger.delivery.messages import UNSENT
 from ledger.nodes import ABSENT_AFTER, NodeStatus
 from ledger.tasks.records import ACTIVE
@@ -20,6 +21,11 @@ async def check_in(tx: Tx, node: NodeStatus) -> None:
         ):
             shifted = f"CASE WHEN {column} + :gap < {latest} THEN {column} + :gap ELSE {latest} END"
             await tx.run(f"UPDATE {table} SET {column} = {shifted} WHERE {waiting}", gap=gap)
-        # Reports from other machines were held up, so give them time to arrive before calling a run overdue.
-        await tx.run("UPDATE watches SET due_at = :soon WHERE due_at < :soon", soon=tx.now + 2 * ABSENT_AFTER)
+    if seen_at and (tx.now - seen_at > ABSENT_AFTER or await _has_restarted_alone(tx, node)):
+        await interruptions.allow_for_downtime(tx, seen_at)
     await nodes.record(tx, node)
+
+
+async def _has_restarted_alone(tx: Tx, node: NodeStatus) -> bool:
+    """Whether this process is new, and no other node served meanwhile. Even a short restart can lose a ping."""
+    return all(other.node == node.node and other.pid != node.pid for other in await nodes.checked_in(tx))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ledger import approvals
 from ledger.agents import recovery, turns
+from ledger.checks import interruptions
 from ledger.cron import jobs as cron_jobs
 from ledger.delivery.messages import UNSENT
 from ledger.flows import records as flows
@@ -31,10 +32,10 @@ async def settle(tx: Tx) -> Restored:
     stopped = [*await _block_flows(tx), *await _give_up_tasks(tx)]
     for turn in await turns.select(tx, turns.OPEN):
         await recovery.close_turn(tx, turn)
-    # Whatever came due since may have run, so schedules and watches count from now.
+    # Whatever came due since may have run, so schedules and checks count from now.
     for job in await cron_jobs.due(tx):
         await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=job.schedule.next_after(tx.now))
-    await tx.run("UPDATE watches SET last_run_at = :now, due_at = :now + due_at - last_run_at WHERE due_at IS NOT NULL")
+    await interruptions.allow_for_restore(tx)
     await tx.run("UPDATE services SET stopped = TRUE")
     await tx.run("UPDATE reporter_tokens SET unconfirmed = TRUE")
     await sign_ins.sign_out_all(tx)

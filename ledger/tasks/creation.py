@@ -49,8 +49,7 @@ class NewTask:
     timeout: int | None = None
     launch: tuple[Launch, Pool] | None = None
     tells: ResultRecipient | None = None
-    only_failures: bool = False
-    expect_every: int | None = None
+    check_id: str | None = None  # The check that it is a run of.
     host: str | None = None  # The machine that does the work, if the lease does not name it.
     ephemeral_host: bool = False  # It has another name at the next run, as a CI runner does.
     at: int | None = None
@@ -69,14 +68,12 @@ async def create(tx: Tx, new: NewTask) -> Task:
     if earlier := await with_key(tx, new.asking.created_by, new.asking.idempotency_key):
         return earlier
     await _check_parents(tx, new)
-    policy = NotifyPolicy.SILENT if new.only_failures else new.notify_policy or _default_policy(new)
+    policy = new.notify_policy or _default_policy(new)
     at, lease, parent = new.at or tx.now, new.lease or _NO_LEASE, new.parent or new.follows
     is_held = new.lease or new.asking.created_by == SERVICE
     timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
     whose = await ownership.columns(tx, new.asking, new.flow or parent)
     label = one_line(tx.scrub(new.label or ""), 200) or None
-    is_recurring = new.only_failures or bool(new.expect_every)
-    own_key = series_key(new, whose["requested_by"], label, text) if is_recurring else None
     task = await tasks.insert(
         tx,
         **whose,
@@ -92,7 +89,7 @@ async def create(tx: Tx, new: NewTask) -> Task:
         child_session_key=new.child_session_key,
         parent_task_id=parent.task_id if parent else None,
         parent_flow_id=new.flow.ref if new.flow else None,
-        watch_key=new.follows.watch_key if new.follows else own_key,
+        check_id=new.check_id or (new.follows.check_id if new.follows else None),
         tells=new.tells,
         created_at=at,
         last_event_at=at,
@@ -113,12 +110,6 @@ async def create(tx: Tx, new: NewTask) -> Task:
     for hook in hooks.created:
         task = await hook(tx, task, new)
     return task
-
-
-def series_key(new: NewTask, requested_by: str, label: str | None, text: str) -> str:
-    """Name the recurring work that a task is a run of. A person's tokens share it, so one can be replaced."""
-    creator = "token" if new.asking.created_by.startswith("token:") else new.asking.created_by
-    return f"{creator} {requested_by} {new.source_id or label or one_line(text, 200)}"
 
 
 async def continuation(tx: Tx, task: Task) -> Task:

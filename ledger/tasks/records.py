@@ -107,7 +107,7 @@ class Task(NamedTuple):
     parent_flow_id: str | None
     continued_as: str | None
     retried_as: str | None
-    watch_key: str | None
+    check_id: str | None
     tells: str | None
     idempotency_key: str | None
     created_at: int
