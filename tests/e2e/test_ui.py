@@ -9,6 +9,7 @@ from benchmarks import history
 from ledger import approvals
 from ledger.approvals import Approvers, Option
 from ledger.delivery.notices import NoticePayload
+from ledger.questions.answers import Expected
 from ledger.tasks import records as tasks
 from ledger.timing import HOUR
 from tests.fakes.waiting import until
@@ -141,7 +142,12 @@ async def test_a_tasks_approval_has_a_button_for_each_answer(home, owner):
     async with ClockedLedger(home.database) as ledger:
         task = await ledger.read(tasks.get, task_id)
         await ledger.write(
-            approvals.ask, task, NoticePayload("Edit a file", text="notes.txt"), Approvers(), HOUR, options
+            approvals.ask,
+            task,
+            NoticePayload("Edit a file", text="notes.txt"),
+            Approvers(),
+            HOUR,
+            Expected(options=tuple(options)),
         )
         page = await owner.read(f"/ui/tasks/{task_id}")
         buttons = re.findall(r'action="(/ui/decide/[^"]+)"', page)
