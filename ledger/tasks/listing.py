@@ -124,7 +124,7 @@ def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
 
 
 async def _parts(tx: Tx, wanted: Filter, by: Time) -> Sequence[str]:
-    """Split a list into parts that each have an index in its order, so that few rows are read only to be passed over."""
+    """Split a list into parts that each have an index in its order, so that few rows are read in vain."""
     if wanted.is_only_active or wanted.undelivered:  # These are few, and have indexes of their own.
         return ("TRUE",)
     otherwise = newest.IN_SESSION_BY[by] if wanted.session else ("TRUE",)

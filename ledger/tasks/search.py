@@ -54,7 +54,8 @@ class Search:
         """Add the matches among some tasks to those found so far, and keep the newest."""
         # The LIMIT keeps the planner from reading another index in place of these rows.
         read = f"""SELECT {self.by}, seq, {", ".join(SEARCHED)}
-            FROM (SELECT * FROM task_runs WHERE seq IN :seqs LIMIT {ROWS_AT_ONCE}) AS task_runs WHERE {self.condition}"""
+            FROM (SELECT * FROM task_runs WHERE seq IN :seqs LIMIT {ROWS_AT_ONCE}) AS task_runs
+            WHERE {self.condition}"""
         places = set(found)
         for start in range(0, len(seqs), ROWS_AT_ONCE):
             for row in await tx.rows(read, seqs=seqs[start : start + ROWS_AT_ONCE], **self.params):
