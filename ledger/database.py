@@ -3,11 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ledger import features
 from ledger.errors import Unavailable
 from ledger.people import identities
 from ledger.store import base
@@ -24,18 +23,23 @@ Write = tuple[Callable[..., Awaitable[Any]], tuple[Any, ...]]  # An operation, a
 HELD_FOR_SECONDS = base.HELD_FOR_SECONDS
 _NO_SETTINGS = Rules()
 
-features.install()
-
 
 class Ledger:
-    """Connects, and migrates if need be, on first use. `database` is a SQLite file or a PostgreSQL URL."""
+    """Connects, and migrates if need be, on first use. `database` is a SQLite file or a PostgreSQL URL.
+
+    With `only_lists`, the features are not loaded, which a short command notices. Such a ledger must change no task.
+    """
 
     def __init__(
         self,
         database: Path | str,
         rules: Callable[[], Rules] = lambda: _NO_SETTINGS,
         clock: Callable[[], int] = system_clock,
+        *,
+        only_lists: bool = False,
     ) -> None:
+        if not only_lists:
+            _install_features()
         self.store = _store(database)
         self._settings = rules
         self._identified: Rules | None = None  # The rules, with the people's ids filled in.
@@ -147,6 +151,13 @@ class Ledger:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+@cache
+def _install_features() -> None:
+    from ledger import features
+
+    features.install()
 
 
 def _only(outcomes: list[Any]) -> Any:
