@@ -10,7 +10,7 @@ from ledger.people import identities
 from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
-WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "watches", "agent_turns")
+WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "checks", "agent_turns")
 _NAMING_A_PERSON = (
     *((table, "requested_by") for table in WITH_AN_ORIGIN),
     *((table, "requester") for table in ("notices", "approvals")),
@@ -18,7 +18,7 @@ _NAMING_A_PERSON = (
 )
 _NAMING_A_SESSION = (
     *product(("task_runs", "flow_runs"), ("board_key",)),
-    *product(("task_runs", "watches"), ("requester_session_key",)),
+    *product(("task_runs", "checks"), ("requester_session_key",)),
     *product(("notices", "audiences", "sessions", "agent_sessions"), ("session_key",)),
 )
 
@@ -42,7 +42,7 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
     keys = {"old": old, "new": new}
     for table in ("task_runs", "flow_runs"):
         await tx.run(f"UPDATE {table} SET owner_key = :new, board_key = :new WHERE board_key = :old", **keys)
-    for table in ("task_runs", "flow_runs", "watches", "agent_turns"):
+    for table in ("task_runs", "flow_runs", "checks", "agent_turns"):
         await tx.run(f"UPDATE {table} SET requester_session_key = :new WHERE requester_session_key = :old", **keys)
     for table in ("notices", "agent_turns"):
         await tx.run(f"UPDATE {table} SET session_key = :new WHERE session_key = :old", **keys)
