@@ -31,7 +31,7 @@ def init(
     name: Annotated[
         str | None,
         typer.Option(
-            "--name", metavar="PERSON", help="Who you are. By default, the owner.", autocompletion=completion.people
+            "--name", metavar="PERSON", help="Your name. By default, the owner's.", autocompletion=completion.people
         ),
     ] = None,
     account: Annotated[str, typer.Option(metavar="NAME", help="For a second bot on a platform.")] = DEFAULT_ACCOUNT,

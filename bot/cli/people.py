@@ -52,13 +52,21 @@ def add(
 
 @app.command("list")
 def list_people(as_json: AsJson = False) -> None:
-    """List the people, with their roles and ids."""
+    """List the people, with their roles, groups and ids."""
     people = common.settings().rules.people
-    listed = [(person.name, _role(person.name, people), list(map(str, person.ids))) for person in people.persons]
+    listed = [
+        (
+            person.name,
+            _role(person.name, people),
+            [group for group, members in people.groups.items() if person.name in members],
+            list(map(str, person.ids)),
+        )
+        for person in people.persons
+    ]
     if as_json:
-        print_json({"people": [{"name": name, "role": role, "ids": ids} for name, role, ids in listed]})
+        print_json({"people": [dict(zip(("name", "role", "groups", "ids"), each, strict=True)) for each in listed]})
     else:
-        rows = [(name, role, ", ".join(ids)) for name, role, ids in listed]
+        rows = [(name, ", ".join([role, *groups]), ", ".join(ids)) for name, role, groups, ids in listed]
         common.print_listing(("Name", "Role", "Ids"), rows, len(rows), "Nobody yet. `taskbell init` adds you.")
 
 
@@ -79,8 +87,8 @@ def rm(name: Name, ids: Ids = None) -> None:
     if name == settings.rules.people.owner:
         raise CommandError(f"{name} is the owner. First name another: taskbell people add NAME --owner")
     with _recorded(settings):
-        allowing = editing.remove_person(path, name)
-    print(f"Removed {name}" + (f", also from the `allow` of {', '.join(allowing)}." if allowing else "."))
+        lists = editing.remove_person(path, name)
+    print(f"Removed {name}" + (f", also from {', '.join(lists)}." if lists else "."))
 
 
 @contextmanager

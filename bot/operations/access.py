@@ -1,7 +1,8 @@
 """Who may see, change and start what. Every interface asks here, on each request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from adapters.contract import Inbound
 from bot.errors import did_you_mean
@@ -9,9 +10,10 @@ from bot.runtimes.prompts import agent_named
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address, Origin
+from ledger.database import Ledger
 from ledger.directory import UNCLAIMED, People
-from ledger.errors import Forbidden, NotFound
-from ledger.people import chat_moves
+from ledger.errors import Forbidden, NotFound, Unavailable
+from ledger.people import chat_moves, guests
 from ledger.people.history import TERMINAL, Author
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.ownership import Requester
@@ -19,10 +21,12 @@ from ledger.tasks.subject import Subject
 from ledger.text import one_line
 from ledger.transaction import Tx
 
+_GUEST_NAME_WIDTH = 40
+
 
 @dataclass(frozen=True)
 class Actor:
-    """Someone who is known here: a named person, or a guest of an open chat, who goes by their id."""
+    """Someone who is known here: a named person, or a guest of an open chat, whose id is that of their DM."""
 
     person_id: str
     name: str
@@ -109,6 +113,20 @@ async def identify(tx: Tx, inbound: Inbound) -> Actor | None:
     if any(map(tx.people.is_open, (place, *also_in))):
         return Actor.of(tx.people, inbound.sender.chat, place, also_in)
     return None
+
+
+async def meet(ledger: Ledger, inbound: Inbound) -> Actor | None:
+    """As `identify`, and keep the display name of a guest who addresses the bot."""
+    actor, rules = await ledger.read(identify, inbound), ledger.rules()
+    is_addressed = inbound.command is not None or inbound.is_to_bot or inbound.reply_to
+    if actor is None or actor.is_listed or inbound.is_anonymous or not is_addressed:
+        return actor
+    name = one_line(rules.scrub(inbound.sender_name), _GUEST_NAME_WIDTH)
+    if name and name != rules.people.guests.get(actor.person_id):
+        with suppress(Unavailable):  # The command itself says so, if it needs to write.
+            await ledger.write_first(guests.remember, actor.person_id, name)
+            rules.people.guests[actor.person_id] = name
+    return replace(actor, name=rules.people.name_of(actor.person_id))
 
 
 def jobs_for(actor: Actor, settings: SettingsProvider) -> dict[str, JobSettings]:

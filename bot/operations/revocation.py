@@ -7,7 +7,7 @@ from ledger.flows import lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.records import Flow
 from ledger.people import chat_moves
-from ledger.tasks import attempts, ownership, transitions
+from ledger.tasks import attempts, ownership, related, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status, Task
@@ -31,7 +31,13 @@ async def _objection(tx: Tx, settings: SettingsProvider, subject: Task | Flow, n
     job, asker = settings.current.jobs.get(name), subject.requested_by
     if job is None:
         return f"The job {name} was removed from the settings."
+    if isinstance(subject, Task) and asker in tx.people.named_by(job.owners) and await _is_a_retry(tx, subject):
+        return None
     place = subject.origin.as_address() if subject.origin.names_a_place else CONSOLE
     also_in = (await chat_moves.former_address(tx, place), *await ownership.chats_around(tx, subject))
     actor = Actor.of(tx.people, asker, place, tuple(filter(None, also_in)), subject.requester_session_key)
     return None if actor.is_allowed(job.allow) else f"{actor.name} may no longer run {name} here."
+
+
+async def _is_a_retry(tx: Tx, task: Task) -> bool:
+    return any(earlier.retried_as == task.task_id for earlier in await related.with_ids(tx, [task.parent_task_id]))

@@ -46,7 +46,7 @@ class Launcher:
             launch = attempt.command
             if launch and key not in self._offered and await self._ledger.write(attempts.offer, attempt.task_id):
                 jobs, name = self._settings.current.jobs, launch.job
-                if name is None and any(job.flow and (job.alert_on or job.alert_if_quiet) for job in jobs.values()):
+                if name is None and any(job.flow for job in jobs.values()):
                     name = await self._ledger.read(_job_of_step, attempt.task_id)
                 job = jobs.get(name or "")
                 process = await asyncio.to_thread(

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shlex
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,16 @@ from bot.settings.sections import Sections
 from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Address
 from ledger.directory import People
+
+# Each is a kind of table, and the keys within one.
+_LISTS_OF_NAMES = (
+    ("groups", "members"),
+    ("agents", "allow"),
+    ("jobs", "allow"),
+    ("jobs", "owners"),
+    ("jobs", "approval"),
+    ("jobs", "approval", "approvers"),
+)
 
 
 def refuse_ids_of_others(people: People, name: str, ids: Sequence[Address]) -> None:
@@ -71,20 +80,16 @@ def remove_ids(path: Path, name: str, ids: Sequence[Address]) -> None:
 
 
 def remove_person(path: Path, name: str) -> list[str]:
-    """Remove a person, and return the tables whose `allow` named them. An `allow` left empty allows nobody."""
+    """Remove a person, and return the lists that named them. A list left empty grants nothing to anybody."""
     with _edited(path) as document:
         document.remove_table("people", name)
-        allowing = [
-            (kind, table_name)
-            for kind, tables in tomllib.loads(str(document)).items()
-            if isinstance(tables, dict)
-            for table_name, table in tables.items()
-            if isinstance(table, dict) and name in table.get("allow", ())
-        ]
-        for kind, table_name in allowing:
-            while name in (allow := document.table(kind, table_name)["allow"]):
-                allow.remove(name)
-    return [".".join(table) for table in allowing]
+        naming = []
+        for keys, names in document.lists():
+            if (keys[0], *keys[2:]) in _LISTS_OF_NAMES and name in names:
+                naming.append(".".join(keys))
+                while name in names:
+                    names.remove(name)
+    return naming
 
 
 def set_account(path: Path, platform: str, account: str, values: Mapping[str, str]) -> None:

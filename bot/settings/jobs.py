@@ -1,16 +1,40 @@
 """The `[jobs.NAME]` tables: the only work that chat can start."""
 
+import re
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from bot.durations import parse_duration
+from bot.local_zone import local_zone_name
 from bot.settings import arguments, patterns
-from bot.settings.tables import Duration, Table, matching
+from bot.settings.env_files import VARIABLE_NAME
+from bot.settings.job_approval import JobApproval
+from bot.settings.tables import Duration, Table, Zone, matching
+from ledger.addresses import Origin
+from ledger.cron.schedule import Schedule
 from ledger.errors import Invalid
 from ledger.flows.environment import shown
 from ledger.tasks.records import NotifyPolicy
+from ledger.timing import system_clock
 
 JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 40 small letters, digits, - and _.")]
+
+
+def _as_list(written: object) -> object:
+    return [written] if isinstance(written, str) else written
+
+
+def _as_text(written: object) -> str:
+    if not isinstance(written, str | int) or "\0" in str(written):
+        raise ValueError("A variable's value is text, in quotes, with no NUL character.")
+    return str(written).lower() if isinstance(written, bool) else str(written)
+
+
+_VariableName = Annotated[
+    str, matching(VARIABLE_NAME, "A variable's name is letters, digits and _, and does not start with TASKBELL_.")
+]
+_VariableValue = Annotated[str, PlainValidator(_as_text)]
 
 
 class Parameter(Table):
@@ -66,6 +90,13 @@ class JobSettings(Table):
     on: str | None = Field(default=None, min_length=1)
     alert_if_quiet: Duration = 0
     alert_on: str | None = Field(default=None, min_length=1)
+    env: dict[_VariableName, _VariableValue] = Field(default_factory=dict, repr=False)
+    env_file: str | None = Field(default=None, min_length=1)
+    attach: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    approval: JobApproval = None
+    schedule: str | None = Field(default=None, min_length=1)
+    tz: Zone | None = None
+    to: Annotated[Origin, PlainValidator(lambda written: Origin.parse(str(written)))] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -73,6 +104,8 @@ class JobSettings(Table):
             raise ValueError("A job has either a `command` or a `flow`.")
         if self.flow and self.retries:
             raise ValueError("A flow is never run again from its start. Give its steps a `retry` instead of `retries`.")
+        if self.flow and self.attach:
+            raise ValueError("A flow's result carries no files, so `attach` needs a `command`.")
         if problem := patterns.problem_with(self.alert_on or ""):
             raise ValueError(f"alert_on: {problem}")
         names = list(self.params)
@@ -80,6 +113,30 @@ class JobSettings(Table):
             if problem := arguments.name_problem(name, names[:position]):
                 raise ValueError(problem)
         return self
+
+    @model_validator(mode="after")
+    def _check_schedule(self) -> Self:
+        if self.schedule is None:
+            if self.tz or self.to:
+                raise ValueError(f"`{'tz' if self.tz else 'to'}` belongs to a `schedule`, and this job has none.")
+            return self
+        if missing := [name for name, each in self.params.items() if each.default is None]:
+            raise ValueError(f"A scheduled run has nobody to ask for {missing[0]}. Give that parameter a `default`.")
+        try:
+            now = system_clock()
+            self.schedule_from(now).check(now)
+        except Invalid as error:
+            raise ValueError(f"schedule: {error}") from None
+        return self
+
+    def schedule_from(self, start: int) -> Schedule:
+        """Read `schedule`: a crontab expression, or an interval, which counts from `start`."""
+        written, zone = " ".join((self.schedule or "").split()), str(self.tz or local_zone_name() or "")
+        if re.fullmatch(r"(?i)every .*|[\d.]+ ?[a-z][\w .]*", written):
+            return Schedule(zone, every=parse_duration(written.lower().removeprefix("every ")), start=start)
+        if not zone:
+            raise Invalid('This machine\'s time zone has no name. Give one, such as tz = "Europe/Madrid".')
+        return Schedule(zone, cron=written)
 
     def values_from(self, given: dict[str, str], job_name: str) -> dict[str, str]:
         """Check every parameter's value. Patterns take time, so the service calls this in a thread."""

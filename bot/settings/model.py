@@ -4,7 +4,6 @@ import re
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +17,7 @@ from bot.errors import did_you_mean
 from bot.settings.agents import AgentSettings, MediaKind, MediaSettings
 from bot.settings.jobs import JobName, JobSettings
 from bot.settings.platform_tables import PlatformTables
-from bot.settings.tables import Duration, Table, Url, matching
+from bot.settings.tables import Duration, Table, Url, Zone, matching
 from ledger.addresses import CONSOLE, Address, person_examples
 from ledger.directory import UNCLAIMED, People, Person
 from ledger.limits import Limits
@@ -46,13 +45,6 @@ class ActiveHours:
         return self.start <= minute < self.end if self.start < self.end else not self.end <= minute < self.start
 
 
-def parse_zone(name: object) -> ZoneInfo:
-    try:
-        return ZoneInfo(str(name).strip())
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone. Write it like Europe/Madrid.") from None
-
-
 def person_id(written: object) -> Address:
     address = Address.parse(str(written)) if ":" in str(written) else None
     if address is None or not address.is_direct or address.thread or address == CONSOLE:
@@ -74,7 +66,6 @@ def _shared_chat(written: object) -> Address:
 
 
 _IS_HTTP = matching(r"https?://\S+", "It must be an http:// or https:// URL.")
-Zone = Annotated[ZoneInfo, PlainValidator(parse_zone)]
 PersonName = Annotated[str, AfterValidator(person_name)]
 PostgresUrl = Annotated[
     str, matching(r"postgres(ql)?://\S*", "It must be a postgresql:// URL. Leave the key out to use SQLite.")
@@ -160,7 +151,11 @@ class Settings(PlatformTables):
         lists = {f"agents.{name}.allow": agent.allow for name, agent in self.agents.items()}
         for name, job in self.jobs.items():
             lists |= {f"jobs.{name}.allow": job.allow, f"jobs.{name}.owners": job.owners}
+            lists[f"jobs.{name}.approval"] = job.approval.approvers if job.approval else None
         known = [*self.people, *self.groups]
+        for name, job in self.jobs.items():
+            if job.approval and (prompt := job.approval.prompt) in known:
+                raise ValueError(f'jobs.{name}.approval: text is the question. To name approvers, write ["{prompt}"].')
         for key, entries in lists.items():
             for entry in entries or ():
                 if ":" in entry and key.endswith(".allow"):

@@ -5,7 +5,7 @@ In a whole file, tomlkit takes the comments above a header for the end of the ta
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tomlkit
@@ -34,6 +34,11 @@ class Sections:
                 return section[kind][name]
         return None
 
+    def lists(self) -> Iterator[tuple[tuple[str, ...], Any]]:
+        """Yield every list, with the keys that lead to it."""
+        for section in self._sections:
+            yield from _lists_in(section, ())
+
     def add_table(self, kind: str, name: str, values: Mapping[str, object]) -> None:
         """Add a table after the last of its kind, in the style of the others."""
         holders = [index for index, section in enumerate(self._sections) if kind in section]
@@ -59,6 +64,14 @@ class Sections:
             self._sections[index] = tomlkit.parse(re.sub(r"(?m)^[ \t]*\[.*\n?", "", tomlkit.dumps(section)))
         else:
             del section[kind][name]
+
+
+def _lists_in(table: Mapping[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if isinstance(value, list):
+            yield (*keys, key), value
+        elif isinstance(value, Mapping):
+            yield from _lists_in(value, (*keys, key))
 
 
 def _has_header(table: object) -> bool:

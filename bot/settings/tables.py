@@ -2,13 +2,24 @@
 
 import re
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
 
 from bot.durations import parse_duration
 from bot.errors import did_you_mean
 
 Duration = Annotated[int, BeforeValidator(parse_duration)]
+
+
+def parse_zone(name: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(name).strip())
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Write it like Europe/Madrid.") from None
+
+
+Zone = Annotated[ZoneInfo, PlainValidator(parse_zone)]
 
 
 def matching(pattern: str, message: str) -> AfterValidator:

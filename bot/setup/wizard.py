@@ -11,12 +11,11 @@ from functools import partial
 from adapters.calls import with_retries
 from adapters.contract import Card, Invitable, SendError, Tone
 from adapters.registry import PLATFORMS
-from bot.chat.claim import FIRST_OWNER
 from bot.errors import CommandError, SettingsError
 from bot.logs import start_logging
 from bot.operations import task_reports, views
-from bot.settings import editing
-from bot.settings.model import person_id
+from bot.settings import editing, names
+from bot.settings.model import person_id, person_name
 from bot.settings.provider import SettingsProvider
 from bot.setup import prompts
 from bot.setup.greeter import Greeter
@@ -58,8 +57,8 @@ def manifest(platform: str | None) -> str:
 def set_up(settings: SettingsProvider, answers: Answers) -> None:
     start_logging(settings.rules.scrub, logging.ERROR)
     draft = _draft(settings, answers)
-    service, name = asyncio.run(_service_and_owner(settings))
-    introduction = Introduction(settings, draft, answers.name or name, answers.user)
+    service = asyncio.run(_running_service(settings))
+    introduction = Introduction(settings, draft, answers.name or _name(settings), answers.user)
     collect_tokens(draft)
     accounts = [(each.channel, each.account) for each in service.accounts] if service else []
     # A second connection would take messages from the service, and could break its polling.
@@ -90,11 +89,23 @@ def _draft(settings: SettingsProvider, answers: Answers) -> Draft:
     return Draft(settings.current, platform, answers.account, values)
 
 
-async def _service_and_owner(settings: SettingsProvider) -> tuple[NodeStatus | None, str]:
-    owner = settings.rules.people.owner
+def _name(settings: SettingsProvider) -> str:
+    """Give the owner's name, or ask the first owner for one."""
+    if (owner := settings.rules.people.owner) != UNCLAIMED:
+        return owner
+    usual = names.login_name()
+    while prompts.is_interactive():
+        try:
+            return person_name(input(f"Your name, as others will see it in chat ({usual}): ").strip() or usual)
+        except ValueError as error:
+            print(f"✗ {error}")
+    return names.UNNAMED
+
+
+async def _running_service(settings: SettingsProvider) -> NodeStatus | None:
     async with settings.open_ledger() as ledger:
         await ledger.write(people_sync.sync)  # So that a new owner inherits nothing from an earlier one.
-        return await ledger.read(views.running_service), FIRST_OWNER if owner == UNCLAIMED else owner
+        return await ledger.read(views.running_service)
 
 
 class Introduction:

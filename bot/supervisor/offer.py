@@ -5,6 +5,7 @@ import subprocess
 import sysconfig
 from collections.abc import Mapping
 
+from bot.runtimes import job_environment
 from bot.settings import arguments
 from bot.settings.jobs import JobSettings
 from bot.settings.loading import TOKEN_VARIABLES, own_tokens
@@ -31,6 +32,8 @@ def start_supervisor(
     is_shown = launch.pipes is None
     environment = _environment(settings, caller_environment()) | (_UNATTENDED if is_shown else {}) | launch.env | marks
     try:
+        if job:
+            environment = job_environment.added_to(environment, settings.folder.path, job) | launch.env
         environment = expanded(launch.env_templates, environment) | marks
     except Invalid as error:
         obstacle = str(error)
@@ -45,7 +48,7 @@ def start_supervisor(
             environment,
             timing.kill_after,
             launch.timeout,
-            attach=["**/*"] if launch.makes_files else (),
+            attach=["**/*"] if launch.makes_files else job.attach if job else (),
             keeps_stdout=is_shown,
             prints_to_a_terminal=is_shown,
             alert_if_quiet=job.alert_if_quiet if job else None,

@@ -33,7 +33,7 @@ def test_a_second_person_arrives_and_takes_over(file, people):
     assert (values["owner"], values["people"]) == ("me", {"me": {"ids": ["telegram:111"]}, "ana b": ana})
 
     editing.set_person(file, "ana b", [], owner=True)
-    assert editing.remove_person(file, "me") == ["jobs.deploy"]
+    assert editing.remove_person(file, "me") == ["jobs.deploy.allow"]
     jobs = {"deploy": {"command": "true", "allow": []}}
     assert tomllib.loads(file.read_text()) == {"owner": "ana b", "people": {"ana b": ana}, "jobs": jobs}
     assert all(comment in file.read_text() for comment in ("# Mine.", "# The deploy job.", "# For now."))
@@ -83,7 +83,7 @@ def test_lines_of_a_string_that_look_like_headers_and_comments_are_left_alone(fi
 def test_a_person_leaves_the_allow_of_a_job_whose_parameters_come_first(file):
     job = "[jobs.a.params.env]\nchoices = ['x']\n[jobs.a]\ncommand = 'true'\nallow = ['ana', 'me']\n"
     file.write_text(f'owner = "me"\n{STYLES[0]}[people.ana]\n{job}')
-    assert editing.remove_person(file, "ana") == ["jobs.a"]
+    assert editing.remove_person(file, "ana") == ["jobs.a.allow"]
     assert tomllib.loads(file.read_text())["jobs"]["a"]["allow"] == ["me"]
 
 

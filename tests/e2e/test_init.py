@@ -41,6 +41,10 @@ async def test_from_an_empty_home_folder_to_the_test_notice(new_home, fake, plac
         terminal.type(f"taskbell init {' '.join(url_flags(fake))}\n")
         await terminal.expect("Which platform")
         terminal.type(f"{fake.name}\n")
+        await terminal.expect("Your name")
+        terminal.type("a/b\n")
+        await terminal.expect("(?s)A name is letters.*Your name")
+        terminal.type("José\n")
         for token in tokens_of(fake):
             await terminal.expect(r"it stays hidden\): ")
             for wrong, complaint in (("two words", "no usable"), (f"{token}-wrong", "is refused")):
@@ -60,7 +64,7 @@ async def test_from_an_empty_home_folder_to_the_test_notice(new_home, fake, plac
     file = new_home.path / ".taskbell" / "taskbell.toml"
     assert [stat.S_IMODE(path.stat().st_mode) for path in (file, file.parent)] == [0o600, 0o700]
     assert tomllib.loads(file.read_text()) == {
-        "people": {"me": {"ids": [places.me]}},
+        "people": {"José": {"ids": [places.me]}},
         fake.name: {"default": fake.settings()},
     }
     if fake.name == "slack":
@@ -136,7 +140,7 @@ async def test_old_messages_get_no_code_and_ctrl_c_keeps_the_token(home, fakes):
     (token,) = tokens_of(telegram)
     await telegram.command("telegram:999", "telegram:999", age=3600, wait=False)
     async with shell_at_a_terminal(home) as terminal:
-        terminal.type(f"taskbell init --platform telegram --token {token} {url_flags(telegram)[0]}\n")
+        terminal.type(f"taskbell init --platform telegram --name ann --token {token} {url_flags(telegram)[0]}\n")
         await terminal.expect("Type the code")
         await code_given_to(telegram, "telegram:111")
         terminal.type("\x03")
