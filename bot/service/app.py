@@ -35,7 +35,7 @@ from ledger.addresses import CONSOLE
 from ledger.agents import recovery
 from ledger.directory import direct_session
 from ledger.maintenance import clock_jumps, downtime, people_sync, sweep
-from ledger.people import last_routes
+from ledger.people import guests, last_routes
 from ledger.tasks import leases
 from ledger.timing import SECOND, system_clock
 from ledger.transaction import Tx
@@ -160,6 +160,7 @@ class Service:
         self._sender.wake()
 
     async def _check_in(self, tx: Tx) -> None:
+        await guests.refresh(tx)
         health = tuple(account.health for account in self._accounts.values())
         service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest, self._url)
         await clock_jumps.follow_clock(tx)
