@@ -117,7 +117,7 @@ class FormCard:
         return MASK if field.secret and value else self.scrub(environment.shown({field.name: value})[field.name])
 
     def _button(self, label: str, step: str) -> Button:
-        return Button(one_line(label, 60), self._command(step))
+        return Button(clip_middle(" ".join(label.split()), 60), self._command(step))
 
     def _command(self, step: str) -> str:
         return f"fill {self.form.form_id} {step}"

@@ -1,7 +1,7 @@
 """The rows of a session's board, a page at a time: what waits for a person, what is at work, and what has ended."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledger import approvals
 from ledger.approvals import Approval
@@ -9,7 +9,7 @@ from ledger.directory import board_key
 from ledger.flows import lookup
 from ledger.flows import records as flows
 from ledger.flows.records import LIVE, Flow, FlowStatus
-from ledger.tasks import listing, newest
+from ledger.tasks import listing, newest, search
 from ledger.tasks import records as tasks
 from ledger.tasks.listing import Filter
 from ledger.tasks.lookup import Scope
@@ -36,23 +36,25 @@ _COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup 
 
 @dataclass(frozen=True)
 class Row:
-    subject: Task | Flow
+    subject: Task | Flow | None  # None for a question that none of this board's work asks.
     question: Approval | None = None
 
     @property
     def needs_a_person(self) -> bool:
-        return self.question is not None or self.subject.status is FlowStatus.BLOCKED
+        return self.question is not None or (
+            isinstance(self.subject, Flow) and self.subject.status is FlowStatus.BLOCKED
+        )
 
     @property
-    def texts(self) -> list[str]:
+    def texts(self) -> list[str | None]:
         """What a search looks in."""
-        own = self.subject
-        texts = (own.goal,) if isinstance(own, Flow) else (own.label, own.task, own.run_id, own.progress_summary)
-        return [own.ref, *filter(None, texts), self.question.prompt if self.question else ""]
+        texts: list[str | None] = [self.question.title, self.question.prompt] if self.question else []
+        if isinstance(task := self.subject, Task):
+            return [*texts, task.task_id, task.run_id, task.label, task.task, task.progress_summary]
+        return [*texts, task.flow_id, task.goal] if task else texts
 
 
-@dataclass(frozen=True)
-class Totals:
+class Totals(NamedTuple):
     waiting: int  # For a person. They are not counted as active.
     active: int
     ended: int
@@ -64,6 +66,15 @@ class Page:
     start: int  # How many rows come before it.
     has_older: bool
     totals: Totals | None = None  # A narrowed board is not counted, since that would read all of its history.
+
+    @property
+    def subjects(self) -> list[Task | Flow]:
+        return list({row.subject.ref: row.subject for row in self.rows if row.subject}.values())
+
+    @property
+    def more(self) -> int:
+        """How many rows follow it, if they were counted."""
+        return max(0, sum(self.totals) - self.start - len(self.rows)) if self.totals and self.has_older else 0
 
 
 async def recent(tx: Tx, session_key: str, start: int = 0) -> Page:
@@ -84,11 +95,7 @@ async def failed(tx: Tx, session_key: str, start: int = 0) -> Page:
 
 async def matching(tx: Tx, session_key: str, start: int, words: str) -> Page:
     """Return a page of all that is still kept and has each of the words."""
-    live = [
-        row
-        for row in await _live(tx, session_key, _MAX_SEARCHED_ACTIVE)
-        if words.lower() in " ".join(row.texts).lower()
-    ]
+    live = [row for row in await _live(tx, session_key, _MAX_SEARCHED_ACTIVE) if search.matches(words, *row.texts)]
     on_board = Scope(f"{_ended_in(session_key)} AND {_STILL_SHOWN}", _keys(session_key))
     ended = await listing.last_ended(tx, Filter(session=session_key, scope=on_board, text=words), start + PAGE_SIZE + 1)
     return _page([*live, *map(Row, ended)], start)
@@ -127,10 +134,14 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
         Row(await (flows.get(tx, each.flow_id) if each.flow_id else tasks.get(tx, each.task_id or "")), each)
         for each in questions
     ]
-    listed = {row.subject.ref for row in asking}
+    listed = {row.subject.ref for row in asking if row.subject}
+    own = {each.approval_id for each in questions}
+    asking += [
+        Row(None, each) for each in await approvals.open_at(tx, key, _MAX_QUESTIONS) if each.approval_id not in own
+    ]
     at_work = await _first(tx, active, _RUNNING_FIRST, start + len(listed), params)
     idle = map(Row, await lookup.idle_on_board(tx, key))
-    others = [row for row in (*at_work, *idle) if row.subject.ref not in listed]
+    others = [row for row in (*at_work, *idle) if row.subject and row.subject.ref not in listed]
     return asking + sorted(others, key=lambda row: not row.needs_a_person)
 
 

@@ -55,6 +55,19 @@ async def get(tx: Tx, form_id: str) -> Form:
     return Form(row["form_id"], Purpose(row["purpose"]), row["target"], row["person"], values, row["outcome"])
 
 
+async def unfinished(tx: Tx, purpose: Purpose, target: str, person: str) -> Form | None:
+    """Return the form that a person has begun for this target, and not closed."""
+    form_id = await tx.value(
+        """SELECT form_id FROM forms WHERE person = :person AND updated_at > :since AND purpose = :purpose
+           AND target = :target AND outcome IS NULL ORDER BY updated_at DESC LIMIT 1""",
+        person=person,
+        since=tx.now - KEPT_FOR,
+        purpose=purpose,
+        target=target,
+    )
+    return await get(tx, form_id) if form_id else None
+
+
 async def fill(tx: Tx, form: Form, values: dict[str, str]) -> Form:
     await tx.update("forms", {"form_id": form.form_id}, values_json=json.dumps(values), updated_at=tx.now)
     return replace(form, values=values)

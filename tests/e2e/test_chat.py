@@ -107,7 +107,7 @@ async def test_cancel_works_after_a_restart_and_stops_the_work(bot, fake, places
 
 
 async def test_the_cancel_button_asks_again_for_old_work(bot, fake, places):
-    task_id = await bot.create("deploy", to=places.me, ageMs=11 * 60_000)
+    await bot.create("deploy", to=places.me, ageMs=11 * 60_000)
     board = await fake.command(places.me, places.me)
     question = await fake.press(board, "Cancel 1", places.me)
     assert "Cancel deploy?" in question.text

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
+from ledger.board import rows
 from ledger.maintenance import people_sync, sweep
 from ledger.tasks import listing
 from ledger.tasks import records as tasks
@@ -30,7 +31,7 @@ async def check(tx):
             and task.ended_at >= tx.now - tx.timing.board_recent
             and task.cleanup_after > tx.now
         ]
-        assert (await listing.board(tx, key)).recent == len(shown)
+        assert (await rows.recent(tx, key)).totals.ended == len(shown)
 
 
 async def test_they_follow_ends_expiry_pruning_and_merged_sessions(ledger):

@@ -5,6 +5,7 @@ import pytest
 
 from ledger import file_transfers
 from ledger.addresses import Origin
+from ledger.board import rows
 from ledger.errors import Ambiguous, Conflict, Invalid, NotFound, TooLarge
 from ledger.scrubbing import Scrubber
 from ledger.tasks import files, listing, lookup, transitions
@@ -194,20 +195,20 @@ async def test_the_board_has_five_active_first_then_the_last_day(ledger):
     for number in range(4):
         await ledger.ended(f"ended {number}", "slack:channel:C1")
     await ledger.new("elsewhere", "slack:channel:C2")
-    board = await ledger.read(listing.board, CHANNEL)
-    assert [task.title for task in board.shown] == ["active 2", "active 1", "active 0", "ended 3", "ended 2"]
+    board = await ledger.read(rows.recent, CHANNEL)
+    assert [task.title for task in board.subjects] == ["active 2", "active 1", "active 0", "ended 3", "ended 2"]
     assert board.more == 2
-    assert len((await ledger.read(listing.board, f"{CHANNEL}:thread:1.2")).shown) == 3
+    assert len((await ledger.read(rows.recent, f"{CHANNEL}:thread:1.2")).subjects) == 3
 
 
 async def test_a_telegram_groups_board_leaves_out_its_topics(ledger):
     await ledger.new(to="telegram:-100123:topic:42")
-    assert (await ledger.read(listing.board, "agent:main:telegram:group:-100123")).shown == []
+    assert (await ledger.read(rows.recent, "agent:main:telegram:group:-100123")).subjects == []
 
 
 async def test_the_snapshot_leads_with_failures_only_when_nothing_is_active(ledger):
     async def titles():
-        return [task.title for task in (await ledger.read(listing.snapshot, CHANNEL)).shown]
+        return [task.title for task in (await ledger.read(rows.status, CHANNEL)).subjects]
 
     await ledger.ended("old", "slack:channel:C1")
     ledger.skip(6 * MINUTE)

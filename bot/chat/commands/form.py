@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.contract import Reply
-from bot.chat.commands.form_targets import Submission, Target, target_of
+from bot.chat.commands.form_targets import QuestionTarget, Submission, Target, target_of
 from bot.chat.commands.request import Operation, Request, say
 from bot.operations.job_forms import cleaned
 from bot.presentation.form_cards import FormCard, key_of
@@ -25,6 +25,14 @@ async def begin(
 ) -> Reply:
     form = await forms.create(tx, target.purpose, target.name, request.actor.person_id, values)
     return Reply((await _card(tx, request, form, target)).next_step(), replaces_pressed)
+
+
+async def open_for_question(tx: Tx, request: Request) -> Reply:
+    """Open a question's form, with what this person had filled in before. The question's own card stays."""
+    target = await QuestionTarget.find(tx, request, request.typed_id)
+    if form := await forms.unfinished(tx, target.purpose, target.name, request.actor.person_id):
+        return Reply((await _card(tx, request, form, target)).next_step())
+    return await begin(tx, request, target, {})
 
 
 async def step(ledger: Ledger, request: Request) -> Operation:

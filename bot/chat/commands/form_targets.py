@@ -10,12 +10,19 @@ from bot.chat.commands.request import Request
 from bot.chat.commands.started import started
 from bot.operations import job_forms
 from bot.operations.access import require_job
+from bot.operations.decide import decide
+from bot.presentation import approval_cards
 from bot.runtimes import jobs
 from bot.settings import arguments
+from ledger import approvals
+from ledger.approvals import Approval
+from ledger.errors import Invalid
+from ledger.flows import actions
 from ledger.forms.fields import Field
 from ledger.forms.records import Form, Purpose
 from ledger.tasks.creation import NewTask
-from ledger.tasks.records import SERVICE, NotifyPolicy
+from ledger.tasks.records import SERVICE, TITLE_WIDTH, NotifyPolicy
+from ledger.text import one_line
 from ledger.transaction import Tx
 
 Submission = Callable[[Tx], Awaitable[Reply]]
@@ -39,7 +46,44 @@ class Target(Protocol):
 
 
 async def target_of(tx: Tx, request: Request, form: Form) -> Target:
+    if form.purpose is Purpose.QUESTION:
+        return await QuestionTarget.find(tx, request, form.target)
     return JobTarget(request, form.target)
+
+
+class QuestionTarget:
+    purpose = Purpose.QUESTION
+    submit_label = "Send"
+
+    def __init__(self, request: Request, question: Approval) -> None:
+        self._actor = request.actor
+        self.name = question.approval_id
+        self.title = f"✋ {one_line(question.title, TITLE_WIDTH)}"
+        self.description = question.prompt
+        self.fields = question.fields
+
+    @classmethod
+    async def find(cls, tx: Tx, request: Request, ref: str) -> "QuestionTarget":
+        question = await actions.find_approval(tx, ref, request.actor.person_id, request.actor.scope)
+        await approvals.require_open_to(tx, question, request.actor.person_id)
+        if not question.fields:
+            raise Invalid(f"{question.title} has no form. {question.expects.hint}")
+        return cls(request, question)
+
+    async def accepted(self, field: Field, text: str) -> str:
+        if text:
+            field.parse(text)
+        elif field.required:
+            raise Invalid(f"{field.title} needs a value.")
+        return text
+
+    async def prepare(self, values: dict[str, str]) -> Submission:
+        async def submit(tx: Tx) -> Reply:
+            actor = self._actor
+            question = await decide(tx, actor.person_id, self.name, "answer", answer=values, scope=actor.scope)
+            return Reply(approval_cards.decision(question), is_ack=True)
+
+        return submit
 
 
 class JobTarget:

@@ -39,7 +39,7 @@ async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Seque
     if not before:
         choices = [Suggestion(f"{name}: {action.summary}", name) for name, action in _offered(actor, settings).items()]
     elif wanted[:1] == ["ID"]:
-        shown = [row.subject for row in (await rows.recent(tx, actor.session_key)).rows]
+        shown = (await rows.recent(tx, actor.session_key)).subjects
         choices = [Suggestion(f"{subject.ref} · {subject.title}", subject.ref) for subject in shown]
     else:
         values = list(NotifyPolicy) if wanted[:1] == ["POLICY"] else list(jobs) if before == ["run"] else []
@@ -129,5 +129,7 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "keep": Action(control.keep, "ID"),
     "jobs": Action(run.list_jobs, "[START] [MARK]"),
     "pick-job": Action(run.pick_job, "JOB MARK", writes=True),
+    "question": Action(show.question, "ID"),
+    "form": Action(form.open_for_question, "ID", writes=True),
     "fill": PreparedAction(form.step, "ID [STEP]"),
 }

@@ -1,9 +1,11 @@
 """The commands that only show things."""
 
+from dataclasses import replace
+
 from adapters.contract import Card, Entry, Reply
 from bot.chat.commands.request import Answer, LogWanted, Request, say
-from bot.presentation import cards, flow_cards
-from ledger.flows import lookup, records
+from bot.presentation import approval_cards, cards, flow_cards
+from ledger.flows import actions, lookup, records
 from ledger.flows.records import Flow
 from ledger.tasks.subject import named
 from ledger.transaction import Tx
@@ -15,6 +17,15 @@ async def show(tx: Tx, request: Request) -> Reply:
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
     is_own_dm = request.actor.place.is_direct and subject.requested_by == request.actor.person_id
     return Reply(await cards.details(tx, subject, with_command=is_own_dm))
+
+
+async def question(tx: Tx, request: Request) -> Reply:
+    """Show a question whole, with a way to the work that asks it."""
+    approval = await actions.find_approval(tx, request.typed_id, request.actor.person_id, request.actor.scope)
+    card = approval_cards.current(approval)
+    if asker := approval.flow_id or approval.task_id:
+        card = replace(card, buttons=(*card.buttons, cards.task_button("Show the work", "show", asker)))
+    return Reply(card)
 
 
 async def log(tx: Tx, request: Request) -> Answer:
