@@ -14,6 +14,7 @@ from ledger.addresses import CONSOLE
 from ledger.agents import briefing, sessions, turns
 from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Turn
+from ledger.board import rows
 from ledger.delivery import routing
 from ledger.delivery.lookup import results_for_turn
 from ledger.directory import session_place
@@ -121,13 +122,13 @@ async def spawn(
 
 async def status(tx: Tx, caller: Caller) -> Json:
     key = caller.turn.requester_session_key
-    found = await listing.snapshot(tx, key)
-    flows = [await _brief(tx, flow) for flow in await flow_lookup.idle_on_board(tx, key)]
+    page = await rows.status(tx, key)
+    assert page.totals
     return {
-        "active": found.active,
-        "tasks": [await _brief(tx, task) for task in found.shown],
-        "more": found.more,
-        "flows": flows,
+        "active": page.totals.waiting + page.totals.active,
+        "tasks": [await _brief(tx, each) for each in page.subjects if isinstance(each, Task)],
+        "more": page.more,
+        "flows": [await _brief(tx, flow) for flow in await flow_lookup.idle_on_board(tx, key)],
     }
 
 
