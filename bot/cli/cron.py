@@ -18,6 +18,7 @@ from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
 from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
+from ledger.people.history import TERMINAL
 from ledger.text import last_lines, one_line
 from ledger.transaction import Tx
 
@@ -124,13 +125,12 @@ def list_jobs(as_json: AsJson = False) -> None:
         if as_json:
             print_json({"jobs": [job.to_json(tx) for job in found]})
             return
-        rows = []
+        rows, last = [], await cron_runs.last_statuses(tx)
         for job in found:
-            last = [run["status"] for run in await cron_runs.runs_of(tx, job, 1)]
             upcoming = (
                 job.schedule.written(job.next_run_at) if job.next_run_at else "never" if job.enabled else "disabled"
             )
-            rows.append((job.job_id, str(job.schedule), upcoming, "".join(last) or "-", job.name))
+            rows.append((job.job_id, str(job.schedule), upcoming, last.get(job.job_id, "-"), job.name))
         common.print_listing(("Id", "Schedule", "Next", "Last", "Name"), rows, len(rows), "No cron jobs.")
 
     with_ledger(lambda ledger: ledger.read(show))
@@ -180,12 +180,12 @@ def runs(
 @app.command()
 def run(lookup: Lookup, as_json: AsJson = False) -> None:
     """Run a job now, leaving its schedule alone."""
-    from bot.runtimes.cron import prepare, run_now
+    from bot.runtimes.cron import prepare, run_by_hand
 
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
-        task = await ledger.write(run_now, await prepare(settings, await ledger.read(jobs.find, lookup)))
+        task = await ledger.write(run_by_hand, await prepare(settings, await ledger.read(jobs.find, lookup)), TERMINAL)
         if as_json:
             print_json(task.to_json(ledger.rules().people))
         else:

@@ -12,7 +12,8 @@ from bot.durations import parse_duration
 from bot.local_zone import local_zone_name
 from bot.settings.model import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
-from ledger.cron.schedule import Schedule, instants_of
+from ledger.cron.schedule import Schedule
+from ledger.crontab import instants_of
 from ledger.errors import Invalid
 from ledger.timing import SECOND
 

@@ -9,6 +9,7 @@ from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.agents import sessions
+from ledger.checks import records as checks
 from ledger.cron import jobs as cron_jobs
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
@@ -20,6 +21,7 @@ from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
+from ledger.people import history
 from ledger.tasks import creation, transitions
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
@@ -92,6 +94,12 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) ->
     return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows)
 
 
+async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author) -> Task:
+    task = await run_now(tx, prepared)
+    await history.record(tx, history.Action.START, author, task.title, ref=task.task_id, job=task.task)
+    return task
+
+
 async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
     """Start a run in which an earlier run's flow resumes."""
     return await transitions.start(tx, await _new_run(tx, job, await cron_runs.claim_by_hand(tx, job), follows))
@@ -107,6 +115,7 @@ async def _new_run(
 ) -> Task:
     requester = job.requester_among(tx.people)
     is_prompt = launch is not None and isinstance(launch[0], Prompt)
+    check = await checks.of_job(tx, job.job_id)
     new = NewTask(
         job.name,
         Requester(origin=job.origin, requester=requester, created_by=SERVICE),
@@ -114,6 +123,7 @@ async def _new_run(
         notify_policy=NotifyPolicy.DONE_ONLY if follows else NotifyPolicy.SILENT,
         follows=follows,
         source_id=job.job_id,
+        check_id=check.check_id if check else None,
         run_id=f"cron:{job.job_id}:{run}",
         child_session_key=await _agent_session(tx, job, run, requester) if is_prompt else None,
         launch=launch,

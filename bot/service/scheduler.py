@@ -13,11 +13,12 @@ from bot.service.clock_jumps import LONGEST_ALARM
 from bot.settings.provider import SettingsProvider
 from ledger import nodes
 from ledger.agents import heartbeat as agent_heartbeat
+from ledger.checks import timers as check_timers
 from ledger.cron import jobs as cron_jobs
-from ledger.cron import watches
 from ledger.cron.jobs import CronJob
 from ledger.database import Ledger
 from ledger.flows import actions
+from ledger.maintenance import sweep
 from ledger.tasks import attempts
 from ledger.timing import SECOND
 from ledger.transaction import Tx
@@ -78,8 +79,8 @@ class Scheduler:
         read, write = self._ledger.read, self._ledger.write
         for flow_id in await read(actions.due):
             await run_logged(f"The flow {flow_id}", partial(write, actions.wake, flow_id))
-        if await read(_a_watch_is_overdue):
-            await write(watches.notify_overdue)
+        if await read(_a_check_is_due):
+            await run_logged("The checks", partial(sweep.in_batches, self._ledger, check_timers.run_due))
         if (deadline := await read(agent_heartbeat.next_deadline)) and deadline <= self._ledger.clock():
             await write(agent_heartbeat.end_overdue)
 
@@ -98,9 +99,9 @@ class Scheduler:
         await self.wake()
 
 
-async def _a_watch_is_overdue(tx: Tx) -> bool:
-    """Whether a watch is overdue. Never before the service has checked in, which allows for time spent asleep."""
-    due_at = await watches.next_due_at(tx)
+async def _a_check_is_due(tx: Tx) -> bool:
+    """Whether a check is due. Never before the service has checked in, which allows for time spent asleep."""
+    due_at = await check_timers.next_due_at(tx)
     return due_at is not None and due_at <= tx.now and bool(await nodes.checked_in(tx))
 
 
@@ -110,7 +111,7 @@ async def _next_due_at(tx: Tx) -> int | None:
         for next_at in (
             cron_jobs.next_due_at,
             actions.next_wake_at,
-            watches.next_due_at,
+            check_timers.next_due_at,
             attempts.next_retry_at,
             agent_heartbeat.next_deadline,
         )

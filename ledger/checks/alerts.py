@@ -15,6 +15,7 @@ from ledger.checks.recipients import OWN_CHAT, Destination
 from ledger.checks.records import Check
 from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
+from ledger.directory import direct_session
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.records import DeliveryStatus, Status
@@ -157,10 +158,14 @@ async def send_waiting(tx: Tx) -> None:
                 origin_thread_id
             FROM check_alerts JOIN checks USING (check_id) WHERE {_WAITING} ORDER BY id"""
     ):
-        key = row["recipient"], Destination(tasks.origin_in(row), row["requester_session_key"])
+        person, own = row["requested_by"], Destination(tasks.origin_in(row), row["requester_session_key"])
+        if not tx.people.expand([person]):  # The owner stands in for someone who has been removed.
+            person = tx.people.owner
+            own = own if own.origin else Destination(own.origin, direct_session(person))
+        key = row["recipient"], own
         if key not in found:
             found[key] = await recipients.destination(tx, *key)
-        by_chat[found[key]].append((_from_row(row), recipients.person_of(row["recipient"]) or row["requested_by"]))
+        by_chat[found[key]].append((_from_row(row), recipients.person_of(row["recipient"]) or person))
     for destination, waiting in by_chat.items():
         for group in _groups(waiting) if destination else ():
             assert destination is not None

@@ -51,9 +51,10 @@ async def count_result(tx: Tx, task: Task, payload: NoticePayload, origin: Origi
     """Record a run's end. True if an alert takes its result to the check's chat, and that is `origin` if given."""
     if (before := await records.with_id(tx, task.check_id)) is None:
         return False
-    check = before._replace(open_runs=max(0, before.open_runs - 1))
-    if check.hung_task_id == task.task_id:
-        check = await timers.with_hung_run(tx, check, await incidents.open_runs(tx, check))
+    running = await incidents.open_runs(tx, before) if before.open_runs > 1 else []
+    check = before._replace(open_runs=len(running))
+    if check.hung_task_id:
+        check = await timers.with_hung_run(tx, check, running)
     is_alerted = await _count(tx, check, task, Outcome.of(task), task.ended_at or tx.now, payload)
     return is_alerted and origin in (None, check.origin)
 

@@ -4,11 +4,10 @@ from ledger.checks import alerts, deadlines, incidents, reasons, recipients, rec
 from ledger.checks.recipients import OWN_CHAT
 from ledger.checks.records import Check
 from ledger.delivery import results
+from ledger.tasks.leases import BATCH
 from ledger.tasks.records import Task
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
-
-BATCH = 200
 
 
 async def next_due_at(tx: Tx) -> int | None:

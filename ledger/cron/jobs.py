@@ -7,12 +7,15 @@ from typing import Any
 
 from ledger import nodes
 from ledger.addresses import Origin
+from ledger.cron import job_checks
 from ledger.cron.schedule import Schedule
 from ledger.directory import People
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows.environment import shown
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
+from ledger.tasks.ownership import Requester
+from ledger.tasks.records import SERVICE
 from ledger.text import one_line
 from ledger.transaction import Tx
 
@@ -53,10 +56,6 @@ class CronJob:
     enabled: bool = True
     job_id: str = ""
     next_run_at: int | None = None
-
-    @property
-    def watch_key(self) -> str:
-        return f"cron {self.job_id}"
 
     def requester_among(self, people: People) -> str:
         """Return the job's requester, or the owner if that person has been removed."""
@@ -125,10 +124,15 @@ async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
 
 async def find(tx: Tx, lookup: str) -> CronJob:
     lookup = one_line(tx.scrub(lookup), 200)
-    for job in await by_name(tx):
-        if lookup.casefold() in (job.job_id, job.name.casefold()):
-            return job
+    if job := await with_id(tx, lookup.casefold()) or await with_id(tx, await _id_named(tx, lookup)):
+        return job
     raise NotFound(f"There is no cron job {lookup}. `taskbell cron list` shows them.")
+
+
+async def _id_named(tx: Tx, name: str) -> str | None:
+    """Names are compared here, since the two stores fold case differently."""
+    rows = await tx.rows("SELECT job_id, name FROM cron_jobs")
+    return next((row[0] for row in rows if row[1].casefold() == name.casefold()), None)
 
 
 async def save(tx: Tx, job: CronJob) -> CronJob:
@@ -136,7 +140,7 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
     job = replace(job, name=one_line(tx.scrub(job.name), 200))
     if not job.name:
         raise Invalid("A cron job needs a name.")
-    if any(other.name.casefold() == job.name.casefold() and other.job_id != job.job_id for other in await by_name(tx)):
+    if await _id_named(tx, job.name) not in (None, job.job_id):
         raise Conflict(f"There is already a cron job named {job.name}. Change it with `taskbell cron edit`.")
     before = await with_id(tx, job.job_id)
     if before is None or job.schedule != before.schedule or job.enabled > before.enabled:
@@ -160,12 +164,21 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
     row = await tx.update("cron_jobs", {"job_id": job.job_id}, **values)
     while row is None:
         row = await tx.insert_new("cron_jobs", job_id=tasks.new_id(_ID_PREFIX), created_at=tx.now, **values)
-    return _from_row(row)
+    job = _from_row(row)
+    await job_checks.update(
+        tx,
+        job.job_id,
+        job.name,
+        Requester(origin=job.failure_to or job.origin, requester=job.requested_by, created_by=SERVICE),
+        tz=job.schedule.tz or "UTC",
+        named_job=job.payload.value if job.payload.kind is PayloadKind.JOB else None,
+        enabled=job.enabled,
+    )
+    return job
 
 
 async def remove(tx: Tx, job: CronJob) -> None:
     await tx.run("DELETE FROM cron_jobs WHERE job_id = :id", id=job.job_id)
-    await tx.run("DELETE FROM watches WHERE watch_key = :key", key=job.watch_key)
 
 
 async def next_due_at(tx: Tx) -> int | None:

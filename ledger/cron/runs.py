@@ -5,15 +5,14 @@ from collections import deque
 from dataclasses import asdict, replace
 from typing import Any
 
-from ledger.cron import jobs, watches
+from ledger.checks import runs as check_runs
+from ledger.cron import job_checks, jobs
 from ledger.cron.jobs import CronJob, PayloadKind
-from ledger.delivery import notices, results
-from ledger.delivery.notices import NoticeKind, NoticePayload
+from ledger.delivery import results
+from ledger.delivery.notices import NoticePayload
 from ledger.errors import Conflict
-from ledger.tasks import ownership
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
-from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
 from ledger.text import clip
 from ledger.timing import HOUR, spell_duration
@@ -22,6 +21,7 @@ from ledger.transaction import Tx
 KEPT_RUNS = 1000
 _TEXT_WIDTH = 2000
 _PUNCTUAL_WITHIN = 60_000
+_MANY_SKIPS = 3
 _LONG_RUN = 2 * HOUR
 
 
@@ -41,12 +41,13 @@ async def claim_slot(tx: Tx, job: CronJob) -> int | None:
         more = "Later slots may have been missed too." if schedule.cron or schedule.every else ""
         await _record(tx, job, first, "missed", f"The service was not running. {more}".strip())
     if first < earliest:
-        await _alert(tx, job, _miss(job, first, earliest, in_time[0] if in_time else None, tx.now))
+        text = _miss(job, first, earliest, in_time[0] if in_time else None, tx.now)
+        await job_checks.alert(tx, job.job_id, text, takes_it_down=not in_time)
     if not in_time:
         return None
     if await is_running(tx, job):
         await _record(tx, job, in_time[0], "skipped", "The run before it was still going.")
-        await _notify_of_skips(tx, job)
+        await _alert_of_skips(tx, job)
         return None
     return await _record(tx, job, in_time[0], "running")
 
@@ -97,17 +98,20 @@ async def run_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
         return await tasks.get(tx, task.task_id)
     summary, error = (text and clip(text, _TEXT_WIDTH) for text in (task.terminal_summary, task.error))
     await tx.update("cron_runs", task.link, status=task.status, ended_at=task.ended_at, summary=summary, error=error)
-    news = await watches.notice_for(tx, task, job.watch_key, payload)
-    # A retry's result goes where the failure was sent.
-    news = news or (None if task.notify_policy is NotifyPolicy.SILENT else payload)
-    if news:
-        await results.notify(tx, task, news, instead=job.failure_to)
     has_nothing_to_say = job.payload.kind is PayloadKind.SYSTEM_EVENT or (
         job.payload.kind is PayloadKind.MESSAGE and not (task.terminal_summary or task.error)
     )
     is_announced = job.announce and not (task.status.is_failure or has_nothing_to_say)
-    if is_announced and (news is None or job.failure_to not in (None, job.origin)):
+    # An announced result is a message of its own, so a recovery need not repeat it.
+    is_alerted = await check_runs.count_result(tx, task, NoticePayload(ref=task.task_id) if is_announced else payload)
+    if is_announced:
         await results.notify(tx, task, payload)
+    elif task.notify_policy is not NotifyPolicy.SILENT:  # A retry's result goes where the failure was sent.
+        await (
+            check_runs.leave_to_alert(tx, task)
+            if is_alerted
+            else results.notify(tx, task, payload, instead=job.failure_to)
+        )
     return await tasks.get(tx, task.task_id)
 
 
@@ -119,6 +123,12 @@ async def result_of(tx: Tx, task: Task) -> Outcome | None:
     return Outcome(Status(row["status"]), row["summary"], row["error"]) if row else None
 
 
+async def last_statuses(tx: Tx) -> dict[str, str]:
+    """Give the status of each job's latest slot, by the job's id."""
+    latest = "SELECT status FROM cron_runs WHERE job_id = cron_jobs.job_id ORDER BY id DESC LIMIT 1"
+    return {row[0]: row[1] for row in await tx.rows(f"SELECT job_id, ({latest}) FROM cron_jobs") if row[1]}
+
+
 async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
     names = {"slot_at": "slotAt", "created_at": "createdAt", "ended_at": "endedAt", "task_id": "taskId"}
     names |= {name: name for name in ("status", "summary", "error")}
@@ -128,8 +138,8 @@ async def runs_of(tx: Tx, job: CronJob, limit: int) -> list[dict[str, Any]]:
     return [{name: row[column] for column, name in names.items() if row[column] is not None} for row in rows]
 
 
-async def _notify_of_skips(tx: Tx, job: CronJob) -> None:
-    """Notify of skipped slots if the run may be hung: after several skips, or one behind a long run."""
+async def _alert_of_skips(tx: Tx, job: CronJob) -> None:
+    """Take the check down if the run may be hung: after several skips, or one behind a long run."""
     (run,) = await tx.rows(
         "SELECT * FROM cron_runs WHERE job_id = :id AND status = 'running' ORDER BY id DESC LIMIT 1", id=job.job_id
     )
@@ -139,10 +149,10 @@ async def _notify_of_skips(tx: Tx, job: CronJob) -> None:
         run=run["id"],
     )
     taken = tx.now - run["created_at"]
-    if watches.is_worth_notifying(skipped) and (skipped > 1 or taken >= _LONG_RUN):
+    if skipped >= _MANY_SKIPS or taken >= _LONG_RUN:
         what = f"{skipped} slots in a row were" if skipped > 1 else "A slot was"
         why = f"one run is still going: {run['task_id']}, for {spell_duration(taken)}"
-        await _alert(tx, job, f"{what} skipped, because {why}.")
+        await job_checks.alert(tx, job.job_id, f"{what} skipped, because {why}.")
 
 
 def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: int) -> str:
@@ -155,14 +165,6 @@ def _miss(job: CronJob, first: int, earliest: int, late_slot: int | None, now: i
         return f"{text} Its schedule goes on from {schedule.written(late_slot)}."
     upcoming = f" Its next run is at {schedule.written(following)}." if following else ""
     return f"{text}{upcoming} To run it now: taskbell cron run {job.job_id}"
-
-
-async def _alert(tx: Tx, job: CronJob, text: str) -> None:
-    origin = job.failure_to or job.origin
-    requester = job.requester_among(tx.people)
-    session_key = (await ownership.columns(tx, Requester(origin=origin, requester=requester)))["requester_session_key"]
-    payload = NoticePayload(title=job.name, text=text, mentions=[requester])
-    await notices.enqueue(tx, NoticeKind.ALERT, payload, session_key=session_key, requester=requester, origin=origin)
 
 
 async def _record(tx: Tx, job: CronJob, slot: int | None, status: str, error: str | None = None) -> int | None:

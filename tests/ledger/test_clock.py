@@ -6,8 +6,9 @@ import pytest
 
 from bot.runtimes import cron
 from ledger import nodes
+from ledger.checks import definitions, timers
 from ledger.clock import BELIEVE_AFTER, SteadyClock
-from ledger.cron import jobs, watches
+from ledger.cron import jobs
 from ledger.cron.jobs import Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.flows import records
@@ -16,6 +17,7 @@ from ledger.tasks import attempts, leases, transitions
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import Lease
 from ledger.tasks.launches import Command, Retry
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
@@ -113,7 +115,8 @@ async def test_tasks_and_watches_resume_after_a_day_ahead(ledger, is_seen_by_the
         ledger.skip(DAY)
     held, timed = await ledger.started(lease=Lease(MINUTE)), await ledger.started(timeout=HOUR)
     await ledger.change(transitions.advance, held, Progress("tomorrow"))
-    ended = await ledger.ended(label="sync", expect_every=HOUR)
+    check = await ledger.write(definitions.add, "sync", Requester(), every=HOUR, grace=MINUTE)
+    ended = await ledger.ended(check_id=check.check_id)
     ledger.skip(-DAY)
     await ledger.write(clock_jumps.follow_clock, was_ahead=not is_seen_by_the_ledger)
     now = ledger.clock()
@@ -123,7 +126,7 @@ async def test_tasks_and_watches_resume_after_a_day_ahead(ledger, is_seen_by_the
     )
     assert (await ledger.change(transitions.advance, held, Progress("today"))).progress_summary == "today"
     assert ((await ledger.fresh(ended)).ended_at, await ledger.read(nodes.last_seen)) == (now, now)
-    assert await ledger.read(watches.next_due_at) == now + HOUR + MINUTE
+    assert await ledger.read(timers.next_due_at) == now + HOUR + MINUTE
 
 
 async def test_a_retry_pause_ends_on_time_after_a_day_ahead(ledger, simulator):

@@ -7,7 +7,7 @@ from bot.operations import retry
 from bot.operations.access import COMMAND_LINE
 from bot.runtimes import cron
 from ledger.addresses import Origin
-from ledger.cron import jobs, watches
+from ledger.cron import jobs
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
@@ -15,20 +15,19 @@ from ledger.delivery import question_copies
 from ledger.errors import Conflict
 from ledger.flows import records
 from ledger.flows.lookup import find_task_or_flow
-from ledger.maintenance import sweep
 from ledger.tasks import attempts, transitions
 from ledger.tasks import records as tasks
-from ledger.tasks.creation import Lease
 from ledger.tasks.records import Status
-from ledger.timing import HOUR, MINUTE
+from ledger.timing import DAY, HOUR, MINUTE
+from tests.support.checks import sent
 from tests.support.ledgers import ClockedLedger
 
 
-async def add(ledger, every=HOUR, payload=None, **details):
+async def add(ledger, every=HOUR, payload=None, name="backup", **details):
     schedule = Schedule("UTC", every=every, start=ledger.clock())
     return await ledger.write(
         jobs.save,
-        CronJob("backup", schedule, payload or Payload(PayloadKind.COMMAND, "true", "/"), "me", HOUR, **details),
+        CronJob(name, schedule, payload or Payload(PayloadKind.COMMAND, "true", "/"), "me", HOUR, **details),
     )
 
 
@@ -101,17 +100,16 @@ async def test_only_an_edit_of_the_schedule_counts_from_the_edit(ledger):
 
 
 @pytest.mark.parametrize("announce", [False, True])
-async def test_a_hundred_failures_are_told_five_times_and_then_the_recovery(ledger, simulator, announce):
+async def test_failures_in_a_row_are_one_alert_and_then_the_recovery(ledger, simulator, announce):
     await add(ledger, announce=announce)
-    told_after = []
-    for number, status in enumerate([Status.FAILED] * 100 + [Status.SUCCEEDED] * 2, 1):
+    for status in [Status.FAILED] * 10 + [Status.SUCCEEDED] * 2:
         ledger.skip(HOUR)
         await simulator.run_next(status)
-        told_after += [number] * (len(await ledger.notices()) - len(told_after))
-    assert told_after == [1, 3, 9, 27, 81, 101] + [102] * announce
-    told = await ledger.notices()
+        told = await sent(ledger)
     assert {notice.session_key for notice in told} == {"agent:main:direct:me"}
-    assert (told[5].facts.remark, told[0].facts.retry) == ("It works again, after 100 failures.", True)
+    assert [notice.facts.status for notice in told] == ["failed", "succeeded", *[None, "succeeded"] * announce]
+    assert told[0].facts.retry
+    assert "down for 10h" in told[1 + announce].facts.remark
 
 
 async def test_failures_go_to_the_failure_address_and_announcements_to_the_jobs(ledger, simulator):
@@ -119,10 +117,11 @@ async def test_failures_go_to_the_failure_address_and_announcements_to_the_jobs(
     for status in (Status.FAILED, Status.SUCCEEDED):
         ledger.skip(HOUR)
         await simulator.run_next(status)
+        await sent(ledger)
     assert [(notice.facts.status, notice.address) for notice in await ledger.notices()] == [
         ("failed", "telegram:-5"),
-        ("succeeded", "telegram:-5"),
         ("succeeded", "slack:channel:C1"),
+        (None, "telegram:-5"),
     ]
 
 
@@ -139,7 +138,7 @@ async def test_a_job_whose_file_has_gone_fails_with_the_cause(ledger, simulator)
     await add(ledger, payload=Payload(PayloadKind.FLOW, str(simulator.folder / "gone.yaml"), "/"))
     ledger.skip(HOUR)
     await simulator.tick()
-    assert "gone.yaml cannot be read" in (await ledger.notices())[0].facts.text
+    assert "gone.yaml cannot be read" in (await sent(ledger))[0].facts.text
 
 
 async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_failed_step(ledger, simulator):
@@ -149,7 +148,7 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     ledger.skip(HOUR)
     assert [await simulator.run_next(), await simulator.run_next(Status.FAILED)] == ["a", "b"]
     await simulator.tick()
-    (notice,) = await ledger.notices()
+    (notice,) = await sent(ledger)
     assert (notice.facts.title, notice.facts.text, await slots(ledger, job)) == (
         "backup",
         "Step b: It broke.",
@@ -158,7 +157,7 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     flow = await ledger.read(retry.what_to_retry, await ledger.read(tasks.get, notice.task_id))
     await retry.retry(ledger, simulator.settings, COMMAND_LINE, flow.ref, find_task_or_flow)
     assert await simulator.run_next() == "b"
-    assert (await simulator.fresh(flow)).status == (await ledger.notices())[-1].facts.status == "succeeded"
+    assert (await simulator.fresh(flow)).status == (await sent(ledger))[-1].facts.status == "succeeded"
     assert [(each.address, "works again" in each.facts.remark) for each in await ledger.notices()] == [
         ("slack:channel:C2", False),
         ("slack:channel:C2", True),
@@ -179,7 +178,7 @@ async def test_a_retry_needs_the_rights_for_what_the_job_is_now(ledger, simulato
 async def test_a_job_never_stops_working_in_silence(ledger, simulator):
     async def told():
         await simulator.tick()
-        return [notice.facts.text for notice in await ledger.notices("kind <> 'approval'")]
+        return [notice.facts.text for notice in await sent(ledger) if notice.kind != "approval"]
 
     job = await add(ledger)
     ledger.skip(HOUR)
@@ -187,16 +186,16 @@ async def test_a_job_never_stops_working_in_silence(ledger, simulator):
     for _ in range(4):
         ledger.skip(HOUR)
         await simulator.tick()
-    assert await told() == [f"3 slots in a row were skipped, because one run is still going: {hung.task_id}, for 3h."]
+    assert await told() == [f"2 slots in a row were skipped, because one run is still going: {hung.task_id}, for 2h."]
     await ledger.write(jobs.remove, job)
     await simulator.end(hung, Status.FAILED)
     assert (await told())[1:] == ["It broke."]
-    once = await ledger.write(jobs.save, replace(job, schedule=Schedule("UTC", start=ledger.clock() + HOUR), job_id=""))
+    await ledger.write(jobs.save, replace(job, schedule=Schedule("UTC", start=ledger.clock() + HOUR), job_id=""))
     ledger.skip(3 * HOUR)
     assert "because the service was down" in (await told())[2]
     (simulator.folder / "flow.yaml").write_text("steps: [{id: a, approval: {timeout: 1h}}, {id: b, run: x}]")
     payload = Payload(PayloadKind.FLOW, str(simulator.folder / "flow.yaml"), "/")
-    gated = await ledger.write(jobs.save, replace(once, payload=payload))
+    gated = await add(ledger, DAY, payload, name="gated")
     await ledger.write(cron.run_now, await cron.prepare(simulator.settings, gated))
     await ledger.write(question_copies.mark_shown, (await ledger.notices("kind = 'approval'"))[0].approval_id)
     ledger.skip(HOUR)
@@ -227,37 +226,42 @@ async def test_cancelling_a_cron_run_cancels_its_waiting_flow(ledger, simulator)
     )
 
 
-async def test_a_crontab_line_tells_only_failures_and_recovery_by_label(ledger):
-    for label, status in (
-        ("a", Status.SUCCEEDED),
-        ("a", Status.FAILED),
-        ("b", Status.SUCCEEDED),
-        ("a", Status.FAILED),
-        ("a", Status.SUCCEEDED),
-    ):
-        await ledger.ended(label=label, only_failures=True, status=status)
-    assert [(notice.facts.title, notice.facts.status) for notice in await ledger.notices()] == [
-        ("a", "failed"),
-        ("a", "succeeded"),
-    ]
+@pytest.mark.parametrize(
+    ("every", "down_for", "words"),
+    [
+        (DAY, DAY + 61 * MINUTE, ["UTC, because the service was down", "Its next run is at", "taskbell cron run u"]),
+        (DAY, 3 * DAY + 2 * HOUR, ["or at later times", "Its next run is at"]),
+        (HOUR, 5 * HOUR, ["or at later times", "Its schedule goes on from"]),
+        (DAY, DAY + 59 * MINUTE, None),
+        (MINUTE, 10 * MINUTE, None),
+    ],
+)
+async def test_a_slot_that_is_missed_beyond_its_grace_is_told_once(ledger, simulator, every, down_for, words):
+    job = await add(ledger, every)
+    ledger.skip(down_for)
+    await simulator.tick()
+    await simulator.tick()
+    alerts = await sent(ledger)
+    assert len(alerts) == bool(words)
+    if words:
+        assert all(part in alerts[0].facts.text for part in (job.schedule.written(job.next_run_at), *words))
 
 
-async def test_a_label_that_stops_running_is_told_once(ledger):
-    async def alerts_after(duration):
-        ledger.skip(duration)
-        await ledger.write(watches.notify_overdue)
-        await sweep.sweep(ledger)
-        return [notice.facts.text for notice in await ledger.notices("kind = 'alert'")]
+async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(ledger, simulator):
+    await add(ledger, DAY)
+    ledger.skip(DAY)
+    hung = await simulator.claim()
+    ledger.skip(DAY)
+    await simulator.tick()
+    (alert,) = await sent(ledger)
+    assert alert.facts.text == f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
 
-    long_run = await ledger.started(label="backup", expect_every=HOUR, lease=Lease(HOUR))
-    assert await alerts_after(HOUR) == []
-    await ledger.finish(long_run)
-    assert await alerts_after(HOUR) == []
-    assert (
-        await alerts_after(MINUTE)
-        == await alerts_after(5 * HOUR)
-        == ["It has not run for 1h 1m, and is expected every 1h."]
-    )
-    await ledger.ended(label="backup", lease=Lease(HOUR))
-    await ledger.ended(label="backup", expect_every=0)
-    assert (await alerts_after(9 * HOUR))[1:] == ["It is running again, after 6h 1m."]
+
+async def test_nobody_is_chased_about_a_job_that_is_switched_off(ledger, simulator):
+    job = await add(ledger)
+    ledger.skip(HOUR)
+    await simulator.run_next(Status.FAILED)
+    await ledger.write(jobs.save, replace(job, enabled=False))
+    await sent(ledger)
+    ledger.skip(3 * DAY)
+    assert len(await sent(ledger)) == 1

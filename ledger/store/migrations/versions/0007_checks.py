@@ -32,6 +32,7 @@ def upgrade() -> None:
     index("task_runs", "of_check", "check_id", "created_at", where=f"{_ACTIVE} AND check_id IS NOT NULL")
     Carrier(checks).carry_over()
     op.drop_index("task_runs_watched")
+    op.drop_table("watch_hosts")
     op.execute("DELETE FROM watches")
 
 
