@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from bot.cli import common
 from bot.durations import parse_duration
 from bot.local_zone import local_zone_name
-from bot.settings.model import parse_zone
+from bot.settings.tables import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.crontab import instants_of
