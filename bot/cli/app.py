@@ -71,7 +71,7 @@ def _add_tasks(app: typer.Typer) -> None:
 
 
 def _add_all(app: typer.Typer) -> None:
-    from bot.cli import agent, cron, db, doctor, flows, init, people, serve, status, tasks, tokens, ui
+    from bot.cli import agent, cron, db, doctor, flows, history, init, people, serve, status, tasks, tokens, ui
 
     app.command()(init.init)
     app.command()(serve.demo)
@@ -81,6 +81,7 @@ def _add_all(app: typer.Typer) -> None:
     app.command()(serve.event)
     app.command()(agent.agent)
     app.command()(status.status)
+    app.command()(history.history)
     app.command()(doctor.doctor)
     app.command()(ui.ui)
     tasks.app.command("audit")(status.audit_tasks)
