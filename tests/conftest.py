@@ -4,7 +4,13 @@ import pytest
 
 import adapters.registry  # noqa: F401  The ledger parses addresses with its grammars.
 
-pytest_plugins = ["tests.support.ledgers", "tests.support.home", "tests.support.work", "tests.support.agents"]
+pytest_plugins = [
+    "tests.support.ledgers",
+    "tests.support.home",
+    "tests.support.work",
+    "tests.support.chat",
+    "tests.support.agents",
+]
 
 
 def pytest_addoption(parser):

@@ -15,12 +15,13 @@ from bot.service.app import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.agents import briefing, recovery, turns
+from ledger.board import rows
 from ledger.delivery import clock_jumps, outbox, stats
 from ledger.directory import direct_session
 from ledger.flows.lookup import idle_on_board
 from ledger.maintenance import audit, copy_to_postgres, people_sync, sweep
 from ledger.store.postgres_statements import PostgresConnection
-from ledger.tasks import attempts, leases, listing, lookup
+from ledger.tasks import attempts, durations, leases, listing, lookup
 from ledger.tasks.listing import Filter
 from ledger.tasks.records import Runtime, Status
 from ledger.timing import DAY, system_clock
@@ -54,6 +55,10 @@ async def full_sweep(ledger):
     await sweep.sweep(ledger)
 
 
+async def usual_time(tx):
+    await durations.usual(tx, await lookup.find(tx, "run-3779b1"))
+
+
 def reading(operation, *args):
     return lambda ledger: ledger.read(operation, *args)
 
@@ -63,13 +68,16 @@ OPERATIONS = {
     "start-up": start_up,
     "sweep": full_sweep,
     "timers": reading(scheduler._next_due_at),
-    "board": reading(listing.board, MINE),
-    "thread's board": reading(listing.board, "agent:main:slack:channel:C1:thread:1.1"),
+    "board": reading(rows.recent, MINE),
+    "thread's board": reading(rows.recent, "agent:main:slack:channel:C1:thread:1.1"),
+    "board's second page": reading(rows.recent, MINE, 5),
+    "board's failures": reading(rows.failed, MINE),
+    "usual time": reading(usual_time),
     "flows on the board": reading(idle_on_board, MINE),
     "overdue": reading(leases.count_overdue),
     "abandoned": reading(attempts.stalled),
     "lookup by run id": reading(lookup.find, "run-3779b1"),
-    "snapshot": reading(listing.snapshot, MINE),
+    "snapshot": reading(rows.status, MINE),
     "counts": reading(listing.counts),
     "counts of an agent": reading(listing.agent_counts, MINE),
     "lookup by session, for the API": reading(lookup.find, MINE, lookup.OPERATOR_AS_REPORTER),
