@@ -8,12 +8,12 @@ from ledger.approvals import Approval
 from ledger.directory import board_key
 from ledger.flows import lookup
 from ledger.flows import records as flows
-from ledger.flows.records import LIVE, Flow, FlowStatus
+from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks import listing, newest, search
 from ledger.tasks import records as tasks
 from ledger.tasks.listing import Filter
 from ledger.tasks.lookup import Scope
-from ledger.tasks.records import ACTIVE, Task
+from ledger.tasks.records import ACTIVE, Status, Task
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
@@ -23,7 +23,7 @@ _MAX_SEARCHED_ACTIVE = 5000
 _ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
 _FAILED = "status IN ('failed', 'timed_out', 'lost')"  # Spelled exactly as in the partial index.
 _LAST_ENDED = "ended_at DESC, seq DESC"
-_RUNNING_FIRST = "status = 'queued', created_at DESC, seq DESC"
+_NEWEST = "created_at DESC, seq DESC"
 _COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
 _STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
 # Tasks are counted one by one only in a span of which some may be too old to show.
@@ -122,12 +122,12 @@ async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures
 
 async def _live(tx: Tx, key: str, start: int) -> list[Row]:
     """Return what has not ended, in the board's order, as far as the page at `start` needs it."""
-    active, params = f"{_ON_BOARD} AND {ACTIVE}", _keys(key)
+    params = _keys(key)
     questions = await approvals.select(
         tx,
-        f"""decision IS NULL AND (task_id IN (SELECT task_id FROM task_runs WHERE {active})
-                OR flow_id IN (SELECT flow_id FROM flow_runs WHERE {_ON_BOARD} AND {LIVE}))
-            ORDER BY created_at, approval_id LIMIT {_MAX_QUESTIONS}""",
+        f"""decision IS NULL AND (EXISTS (SELECT 1 FROM task_runs WHERE task_id = approvals.task_id AND {_ON_BOARD})
+                OR EXISTS (SELECT 1 FROM flow_runs WHERE flow_id = approvals.flow_id AND {_ON_BOARD}))
+            ORDER BY deadline_at LIMIT {_MAX_QUESTIONS}""",
         **params,
     )
     asking = [
@@ -139,7 +139,10 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
     asking += [
         Row(None, each) for each in await approvals.open_at(tx, key, _MAX_QUESTIONS) if each.approval_id not in own
     ]
-    at_work = await _first(tx, active, _RUNNING_FIRST, start + len(listed), params)
+    at_work: list[Row] = []
+    for state in (Status.RUNNING, Status.QUEUED):  # Spelled so that the board's own index is the one to read.
+        condition = f"{_ON_BOARD} AND {ACTIVE} AND status || '' = '{state}'"
+        at_work += await _first(tx, condition, _NEWEST, start + len(listed), params)
     idle = map(Row, await lookup.idle_on_board(tx, key))
     others = [row for row in (*at_work, *idle) if row.subject and row.subject.ref not in listed]
     return asking + sorted(others, key=lambda row: not row.needs_a_person)
