@@ -11,6 +11,7 @@ from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
 WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "checks", "agent_turns")
+_OPEN_TURN = "state <> 'done'"  # A turn that is done sends nothing more, so its route no longer matters.
 _NAMING_A_PERSON = (
     *((table, "requested_by") for table in WITH_AN_ORIGIN),
     *((table, "requester") for table in ("notices", "approvals")),
@@ -42,10 +43,15 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
     keys = {"old": old, "new": new}
     for table in ("task_runs", "flow_runs"):
         await tx.run(f"UPDATE {table} SET owner_key = :new, board_key = :new WHERE board_key = :old", **keys)
-    for table in ("task_runs", "flow_runs", "checks", "agent_turns"):
+    for table in ("task_runs", "flow_runs", "checks"):
         await tx.run(f"UPDATE {table} SET requester_session_key = :new WHERE requester_session_key = :old", **keys)
-    for table in ("notices", "agent_turns"):
-        await tx.run(f"UPDATE {table} SET session_key = :new WHERE session_key = :old", **keys)
+    await tx.run("UPDATE notices SET session_key = :new WHERE session_key = :old", **keys)
+    for column, which in (
+        ("requester_session_key", _OPEN_TURN),
+        ("requester_session_key", "kind = 'chat'"),
+        ("session_key", _OPEN_TURN),
+    ):
+        await tx.run(f"UPDATE agent_turns SET {column} = :new WHERE {column} = :old AND {which}", **keys)
     for table, same_row in (("audiences", "ref = audiences.ref"), ("sessions", "TRUE"), ("agent_sessions", "TRUE")):
         await tx.run(
             f"""UPDATE {table} SET session_key = :new WHERE session_key = :old
@@ -88,14 +94,23 @@ async def _forget_ids(tx: Tx, gone: dict[str, str]) -> None:
     no_origin = ", ".join(f"{column} = NULL" for column in tasks.origin_columns(Origin()))
     for table, (channel, chats) in product(WITH_AN_ORIGIN, by_platform.items()):
         await tx.run(
-            f"UPDATE {table} SET {no_origin} WHERE origin_to IN :to AND coalesce(origin_channel, :channel) = :channel",
+            f"""UPDATE {table} SET {no_origin} WHERE origin_to IN :to AND coalesce(origin_channel, :channel) = :channel
+                AND {_OPEN_TURN if table == "agent_turns" else "TRUE"}""",
             channel=channel,
             to=chats,
         )
     for written in await tx.column("SELECT DISTINCT failure_to FROM cron_jobs WHERE failure_to IS NOT NULL"):
         if Address.parse(written).chat in gone:
             await tx.update("cron_jobs", {"failure_to": written}, failure_to=None)
-    cards = await tx.column("SELECT DISTINCT card_address FROM task_delivery_state WHERE NOT card_abandoned")
+    cards = []
+    for chat in gone:  # An address is its chat, and then perhaps a thread and an account.
+        cards += await tx.column(
+            """SELECT DISTINCT card_address FROM task_delivery_state WHERE NOT card_abandoned
+               AND (card_address = :chat OR (card_address >= :thread AND card_address < :after_account))""",
+            chat=chat,
+            thread=f"{chat}:",
+            after_account=f"{chat}A",
+        )
     for address in {*await outbox.addresses_in_use(tx), *map(Address.parse, cards)}:
         if address.chat in gone:
             await outbox.withdraw(tx, address, "the id was removed from the settings")

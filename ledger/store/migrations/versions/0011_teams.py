@@ -1,4 +1,4 @@
-"""Keep the history of who did what, and the names of guests."""
+"""Keep the history of who did what and the names of guests, and index what a change of people looks for."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,3 +27,9 @@ def upgrade() -> None:
         number("named_at", required=True),
     )
     index("guests", "by_time", "named_at")
+    for table in ("task_runs", "flow_runs"):
+        index(table, "by_origin", "origin_to", where="origin_to IS NOT NULL")
+    index("task_delivery_state", "by_address", "card_address")
+    for table, column in (("audiences", "session_key"), ("flow_runs", "requester_session_key")):
+        op.drop_index(f"{table}_unclaimed_{column}")
+        index(table, f"by_{column}", column)
