@@ -6,15 +6,13 @@ import secrets
 from collections.abc import Sequence
 
 from adapters.contract import Inbound
-from bot.settings import editing
+from bot.settings import editing, names
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
 from ledger.delivery.inbound import accept
 from ledger.directory import UNCLAIMED
 from ledger.maintenance import people_sync
 from ledger.transaction import Tx
-
-FIRST_OWNER = "me"
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +34,12 @@ class Claim:
             if not (self.code and self.is_open and secrets.compare_digest(typed.encode(), self.code.encode())):
                 return False
             await self._ledger.write(people_sync.sync)  # So that a new owner inherits nothing from an earlier one.
-            editing.add_id(self._settings.folder.settings, FIRST_OWNER, inbound.sender)
+            name = names.from_display_name(inbound.sender_name)
+            editing.add_id(self._settings.folder.settings, name, inbound.sender)
             self.code = None
             self._settings.reload()
             await self._ledger.write(_welcome, inbound)
-        logger.info(
-            "%s is now the owner, as [people.%s] in %s.", inbound.sender, FIRST_OWNER, self._settings.folder.settings
-        )
+        logger.info("%s is now the owner, as [people.%s] in %s.", inbound.sender, name, self._settings.folder.settings)
         return True
 
     @staticmethod

@@ -66,7 +66,7 @@ class Dispatcher:
             return ()
 
     async def _answer(self, inbound: Inbound) -> Answer | None:
-        actor = await self._ledger.read(access.identify, inbound)
+        actor = await access.meet(self._ledger, inbound)
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
         if inbound.command is None:

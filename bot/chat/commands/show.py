@@ -4,15 +4,22 @@ from dataclasses import replace
 
 from adapters.contract import Card, Entry, Reply
 from bot.chat.commands.request import Answer, LogWanted, Request, say
+from bot.operations import owners
 from bot.presentation import approval_cards, cards, flow_cards
 from ledger.flows import actions, lookup, records
 from ledger.flows.records import Flow
+from ledger.tasks.records import Task
 from ledger.tasks.subject import named
 from ledger.transaction import Tx
 
 
+async def _find(tx: Tx, request: Request) -> Task | Flow:
+    find = owners.reaching_owned(request.actor.access, lookup.find_task_or_flow)
+    return await find(tx, request.typed_id, request.actor.scope, to_change=False)
+
+
 async def show(tx: Tx, request: Request) -> Reply:
-    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
+    subject = await _find(tx, request)
     if isinstance(subject, Flow):
         return Reply(await flow_cards.card(tx, subject, with_outcome=True))
     is_own_dm = request.actor.place.is_direct and subject.requested_by == request.actor.person_id
@@ -30,8 +37,8 @@ async def question(tx: Tx, request: Request) -> Reply:
 
 async def log(tx: Tx, request: Request) -> Answer:
     """Ask for a task's log to be sent. For a flow, that is the log of its latest task."""
-    subject = await lookup.find_task_or_flow(tx, request.typed_id, request.actor.scope)
-    request.actor.access.require_control(subject, "read its log")
+    subject = await _find(tx, request)
+    await owners.require_control(tx, request.actor.access, subject, "read its log")
     found = await records.tasks_of(tx, subject) if isinstance(subject, Flow) else [subject]
     return LogWanted(found[-1]) if found else say(f"{named(subject)} has run no task yet.")
 
