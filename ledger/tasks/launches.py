@@ -23,6 +23,15 @@ class Retry:
         return round(pause * random.uniform(0.9, 1.1) if self.jitter else pause)
 
 
+@dataclass(frozen=True)
+class NeededApproval:
+    prompt: str = ""
+    approvers: list[str] | None = None  # Names of people and groups.
+    self_approve: bool = True
+    count: int = 1
+    timeout: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class _Options:
     timeout: int | None = None
@@ -43,6 +52,7 @@ class Command(_Options):
     job: str | None = None
     arguments: dict[str, str] = field(default_factory=dict)
     makes_files: bool = False  # It runs in an empty folder, and what it leaves there is attached.
+    approval: NeededApproval | None = None
 
 
 @dataclass(frozen=True)
@@ -65,4 +75,5 @@ def to_json(launch: Launch) -> dict[str, Any]:
 def from_json(stored: dict[str, Any]) -> Launch:
     kind = Prompt if stored["prompt"] else Command
     values: dict[str, Any] = stored | (stored["prompt"] or {}) | {"retry": Retry(**stored["retry"])}
+    values["approval"] = stored.get("approval") and NeededApproval(**stored["approval"])
     return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
