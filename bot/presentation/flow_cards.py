@@ -53,16 +53,16 @@ async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
     """Draw a flow's live card or, `with_outcome`, its details."""
     progress = steps.progress_of(flow)
     lines = await _step_lines(tx, flow, progress) if progress else [entry(flow, tx.now).note if flow.is_live else ""]
+    lines.insert(0, await cards.waiting(tx, flow))
     buttons: list[Button] = [cards.cancel_button(flow.flow_id)] if flow.is_live else []
     if with_outcome:
         lines.append(clip(flow.error or flow.summary or "", cards.TEXT_WIDTH))
         buttons += [cards.retry_button(flow.flow_id)] if flow.can_be_retried else []
         if flow.runs_steps and (approval_id := flow.wait.get("approvalId")):
             lines.append(f"Decide with /tasks approve {approval_id}, or reject.")
-    facts = joined("flow", state(flow, tx.now) if with_outcome or not flow.is_live else flow.status)
-    return Card(
-        heading(flow), flow.flow_id, facts, "\n".join(filter(None, lines)), buttons=tuple(buttons), tone=_look(flow)[1]
-    )
+    facts = joined(await cards.kind(tx, flow), state(flow, tx.now) if with_outcome or not flow.is_live else flow.status)
+    text, footer = "\n".join(filter(None, lines)), cards.started_by(tx, flow)
+    return Card(heading(flow), flow.flow_id, facts, text, footer=footer, buttons=tuple(buttons), tone=_look(flow)[1])
 
 
 async def _step_lines(tx: Tx, flow: Flow, progress: list[StepProgress]) -> list[str]:
@@ -84,7 +84,7 @@ async def _step_line(tx: Tx, flow: Flow, step: StepProgress) -> str:
         task = await tasks.get(tx, step.task_id)
         icon, note = (
             _look(flow)[0],
-            joined(f"{task.percent}%" if task.percent is not None else "", phrases.latest_word(task)),
+            joined(await cards.outlook(tx, task), phrases.latest_word(task)),
         )
     else:
         icon, note = _look(flow)[0], step.verdict or what_it_waits_for(flow, tx.now)

@@ -113,6 +113,11 @@ async def ready(tx: Tx) -> list[Attempt]:
     return list(map(_from_row, rows))
 
 
+async def is_full(tx: Tx) -> bool:
+    """Whether this node runs as many commands as it may."""
+    return not await _free_places(tx)
+
+
 async def _free_places(tx: Tx) -> int:
     running = (
         f"SELECT count(*) FROM task_launches WHERE {_OPEN} AND state = 'claimed' AND NOT uncapped AND node = :node"
