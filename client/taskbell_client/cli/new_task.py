@@ -29,7 +29,7 @@ def add_options(parser: Parser) -> None:
     add("--for", dest="person", metavar="PERSON", help="The requester. By default, the owner.")
     add("--session", metavar="KEY", help="The session whose board shows it.")
     add("--label", metavar="TEXT", help="The title.")
-    add("--notify", choices=get_args(Notify), default="done_only", help="What to tell. By default, the end.")
+    add("--notify", choices=get_args(Notify), help="What to tell. By default, the end.")
 
 
 def request_for(command: Sequence[str], options: Namespace, key: str, scrub: Scrubber) -> Json:
@@ -43,7 +43,7 @@ def request_for(command: Sequence[str], options: Namespace, key: str, scrub: Scr
         **_place(options.channel, options.to),
         "requestedBy": options.person,
         "requesterSessionKey": options.session,
-        "notifyPolicy": options.notify,
+        "notifyPolicy": options.notify or "done_only",
         "leaseSeconds": LEASE_SECONDS,
         "host": socket.gethostname() or None,
     }
@@ -59,7 +59,9 @@ def announce(spooled: SpooledRun, task: Json) -> None:
     if os.isatty(2):
         destination = outlook.get("destination") or task["requesterSessionKey"]
         told = "silent" if task["notifyPolicy"] == "silent" else f"the result goes to {destination}"
-        only_failures = spooled.run.request.get("onlyFailures")
+        only_failures = task["notifyPolicy"] == "silent" and any(
+            map(spooled.run.request.get, ("check", "onlyFailures"))
+        )
         warn(f"task {task['taskId']}, {f'failures go to {destination}' if only_failures else told}")
     if outlook.get("obstacle"):
         warn(outlook["obstacle"])

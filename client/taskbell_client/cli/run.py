@@ -35,16 +35,17 @@ def parser() -> Parser:
     add("--attach", metavar="GLOB", action="append", default=[], help="Send these files with the result.")
     add("--alert-if-quiet", metavar="D", type=duration, help="Tell once if it prints nothing for this long.")
     add("--alert-on", metavar="REGEX", type=_pattern, help="Tell once if a line of its output matches.")
+    add("--check", metavar="NAME", type=_check_name, help="Make it a run of this check, which tells only of trouble.")
     add(
         "--only-failures",
         action="store_true",
-        help="For a crontab line: tell only failures, ever more rarely, and the recovery.",
+        help="For a crontab line: as --check, with the check of its label.",
     )
     add(
         "--expect-every",
         metavar="D",
         type=duration,
-        help="Tell once if this label has not run for this long. 0 ends that.",
+        help="Its check is down if no run comes for this long. 0 ends that.",
     )
     # Whatever follows the command's name is its own, with or without the `--`.
     add("command", nargs=argparse.REMAINDER, help="The command and its arguments.")
@@ -77,7 +78,11 @@ def main(words: Sequence[str], connector: Connector) -> int:
         "expectEverySeconds": options.expect_every and options.expect_every / SECOND,
         "timeoutSeconds": job.timeout / SECOND if job.timeout else None,
     }
-    if options.only_failures and _is_on_an_ephemeral_host():
+    if options.check:
+        run.request |= {"check": scrub(options.check), "label": run.request["label"] if options.label else None}
+        if options.only_failures or not options.notify:
+            run.request["notifyPolicy"] = "silent"
+    if (options.check or options.only_failures) and _is_on_an_ephemeral_host():
         run.request["ephemeralHost"] = True
     with closing(SpooledRun(connector, run, warn)) as spooled:
         try:
@@ -94,6 +99,12 @@ def main(words: Sequence[str], connector: Connector) -> int:
 def _is_assignment(word: str) -> bool:
     name, equals, _ = word.partition("=")
     return bool(equals and name) and "/" not in name and name.split() == [name]
+
+
+def _check_name(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("The name is empty.")
+    return text
 
 
 def _pattern(text: str) -> str:
