@@ -252,7 +252,7 @@ async def _subject_of(tx: Tx, card: LiveCard) -> Subject:
 async def _draw(tx: Tx, card: LiveCard) -> Card:
     if card.is_flow:
         return await flow_cards.card(tx, await flows.get(tx, card.ref))
-    return cards.live(await tasks.get(tx, card.ref), tx.now)
+    return await cards.live_card(tx, await tasks.get(tx, card.ref))
 
 
 def _placeholder(subject: Subject) -> Card:
