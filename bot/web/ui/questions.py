@@ -8,7 +8,7 @@ from ledger.approvals import Approval
 from ledger.delivery import stats
 from ledger.transaction import Tx
 
-_SHOWN = 10
+_SHOWN = 200
 
 
 @dataclass(frozen=True)

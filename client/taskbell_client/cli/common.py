@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+from taskbell_client.cli.examples import EXAMPLES, examples_text
 from taskbell_client.durations import parse_duration
 from taskbell_client.http_transport import HttpTransport, LocalTransport
 from taskbell_client.location import NOWHERE, service_in_environment
@@ -22,8 +23,12 @@ class UsageError(Exception):
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str, usage: str | None = None) -> None:
-        layout = partial(argparse.HelpFormatter, max_help_position=26, width=100)
+        layout = partial(argparse.HelpFormatter, max_help_position=26, width=78)
         super().__init__(f"taskbell {command}", usage, description, formatter_class=layout, allow_abbrev=False)
+
+    def format_help(self) -> str:
+        command = self.prog.partition(" ")[2]
+        return f"{super().format_help()}\n{examples_text(command, EXAMPLES.get(command, ()))}"
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message.removeprefix('argument ').rstrip('.')}. See: {self.prog} --help")

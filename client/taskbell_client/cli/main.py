@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from taskbell_client.cli import COMMANDS
 from taskbell_client.cli.common import UsageError, warn
+from taskbell_client.cli.examples import EXAMPLES, examples_text
 from taskbell_client.location import state_folder
 from taskbell_client.runner.connector import Connector
 from taskbell_client.transport import Refused, ReportError
@@ -44,6 +45,7 @@ def _call(words: list[str], fallback: str | None) -> int:
     if name in ("-h", "--help"):
         listed = "\n".join(f"  {command:<10}{summary}" for command, summary in COMMANDS.items())
         print(f"usage: taskbell COMMAND ...\n\n{listed}\n\nTASKBELL_URL and TASKBELL_TOKEN name the service.")
+        print("\n" + examples_text("run", EXAMPLES["run"]), end="")
         return 0
     if name == "--keep-trying":
         name, words = "flush", ["flush", *words]

@@ -10,14 +10,15 @@ from functools import partial
 from itertools import islice
 from urllib.parse import urlencode
 
+from taskbell_client.cli import task_text
 from taskbell_client.cli.common import Parser, UsageError, duration, print_json, service_for, warn
+from taskbell_client.cli.tables import print_table
 from taskbell_client.durations import SECOND
 from taskbell_client.file_names import LOG
 from taskbell_client.http_transport import HttpTransport, LocalTransport, task_route
 from taskbell_client.reporter import within_rate
 from taskbell_client.runner.connector import Connector
 from taskbell_client.scrubbing import printable
-from taskbell_client.text import last_lines, one_line
 from taskbell_client.transport import Json, Unreachable
 
 _ACTIONS = {
@@ -71,10 +72,8 @@ def _list(transport: HttpTransport, options: Namespace) -> int:
     if options.json:
         print_json({"runtime": options.runtime, "status": options.status, "tasks": tasks, "count": len(tasks)})
         return 0
-    rows = [("Task", "Status", "Made", "Summary")] if tasks else []
-    rows += [(task["taskId"], task["status"], _local_time(task["createdAt"]), _summary(task)) for task in tasks]
-    for task_id, status, made, summary in rows:
-        print(printable(f"{task_id:<8}{status:<11}{made:<21}{summary}"))
+    if tasks:
+        print_table(task_text.COLUMNS, [task_text.row(task, _now()) for task in tasks], task_text.LEAST_USEFUL_FIRST)
     if not tasks:
         print("No tasks match." if filters else "No tasks.")
     elif next(found, None):
@@ -96,15 +95,7 @@ def _show(transport: HttpTransport, options: Namespace) -> int:
     if options.json:
         print_json(task)
         return 0
-    events, files = task.pop("timeline"), task.pop("files")
-    for name, value in task.items():
-        text = ":".join(map(str, value.values())) if isinstance(value, dict) else str(value)
-        _print_field(name, _local_time(value) if name.endswith(("At", "After")) else text)
-    for file in files:
-        _print_field("file", f"{file['name']} ({file['size']:,} bytes)")
-    print()
-    for event in events:
-        _print_field(_local_time(event["at"]), f"{event['kind']}  {event.get('detail', '')}".strip())
+    print(task_text.page(task, task_text.headline(task, _now())))
     return 0
 
 
@@ -130,7 +121,7 @@ def _wait(transport: HttpTransport, options: Namespace) -> int:
     if task and options.json:
         print_json(task)
     elif task:
-        print(printable(f"{task['taskId']} {task['status'].replace('_', ' ')}: {_summary(task)}"))
+        print(printable(f"{task['taskId']} {task['status'].replace('_', ' ')}: {task_text.summary(task)}"))
     return int(task["status"] != "succeeded") if task and has_ended else _TIMED_OUT_EXIT
 
 
@@ -142,7 +133,7 @@ def _cancel(transport: HttpTransport, options: Namespace) -> int:
     if options.json:
         print_json(task)
     else:
-        print(printable(f"Cancelled {task['taskId']} ({_title(task)})."))
+        print(printable(f"Cancelled {task['taskId']} ({task_text.title(task)})."))
     return 0
 
 
@@ -151,19 +142,5 @@ def _log(transport: HttpTransport, options: Namespace) -> int:
     return 0
 
 
-def _title(task: Json) -> str:
-    return one_line(task.get("label") or task["task"].strip().partition("\n")[0], 50)
-
-
-def _summary(task: Json) -> str:
-    latest = task.get("progressSummary") if task["status"] in _LIVE else task.get("terminalSummary")
-    word = task.get("error", "").partition("\n")[0] or last_lines(latest or "", 1)
-    return " · ".join(filter(None, (_title(task), one_line(word, 80))))
-
-
-def _print_field(name: str, text: str) -> None:
-    print(printable(f"{name:<21}{text}").replace("\n", "\n" + " " * 21))
-
-
-def _local_time(instant: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(instant / SECOND))
+def _now() -> int:
+    return round(time.time() * SECOND)
