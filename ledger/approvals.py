@@ -1,7 +1,7 @@
 """A question for named people, with a deadline and exactly one decision."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -27,6 +27,9 @@ from ledger.transaction import KeyedRead, Tx
 _ID_PREFIX = "a"
 _LISTED = 20
 _APPROVAL = Expected()
+
+# Run when a question gets its decision. `ledger.features` fills it.
+settled: list[Callable[[Tx, Approval], Awaitable[None]]] = []
 
 
 class Audience(Enum):
@@ -281,7 +284,10 @@ async def _settle(tx: Tx, approval: Approval, decision: str, **values: object) -
         id=approval.approval_id,
     )
     await question_copies.mark_settled(tx, approval.approval_id)
-    return await _changed(tx, approval)
+    await _changed(tx, approval)
+    for hook in settled:
+        await hook(tx, approval)
+    return approval
 
 
 async def _changed(tx: Tx, approval: Approval) -> Approval:

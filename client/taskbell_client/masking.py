@@ -29,8 +29,9 @@ _URL_PASSWORD = lazy_pattern(r"://[^\s/:@]{0,256}:([^\s/@]{1,256})@")
 
 
 def secret_values(environment: Mapping[str, str]) -> Iterator[str]:
-    """Our own token, the variables whose names say that they are secret, and the passwords in URLs."""
+    """Our own token, the variables that TASKBELL_MASK lists or whose names sound secret, and passwords in URLs."""
     yield environment.get("TASKBELL_TOKEN", "")
+    yield from (environment.get(name, "") for name in environment.get("TASKBELL_MASK", "").split())
     for name, value in environment.items():
         if (kind := kind_of(name)) and _could_be_secret(value.strip(), kind):
             yield value

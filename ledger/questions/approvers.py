@@ -8,7 +8,7 @@ from ledger.directory import People
 
 @dataclass(frozen=True)
 class Approvers:
-    names: Sequence[str] | None = None  # Ids, once stored. By default, the requester and the operators.
+    names: Sequence[str] | None = None  # As `People.references`. By default, the requester and the operators.
     self_approve: bool = True
     count: int = 1  # How many must approve. One rejection is always enough.
 
@@ -20,7 +20,7 @@ class Approvers:
     def among(self, people: People, requester: str) -> list[str]:
         """Return who may decide. It is looked up each time, so someone who has been removed no longer can."""
         operators = [people.owner, *(person.id for person in people.persons if person.operator)]
-        names = dict.fromkeys([requester, *operators] if self.names is None else self.names)
+        names = people.expand([requester, *operators] if self.names is None else self.names)
         return [
             name
             for name in names
