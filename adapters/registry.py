@@ -10,6 +10,7 @@ _NAMES = (
     "telegram",
     "slack",
     "discord",
+    "apprise",
 )
 
 PLATFORMS: dict[str, Platform] = {name: import_module(f"adapters.{name}.spec").PLATFORM for name in _NAMES}

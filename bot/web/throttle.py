@@ -19,7 +19,6 @@ TRANSFERS_AT_ONCE = 16
 class _Use:
     """One caller's use of the service. Entering it counts an open call."""
 
-    paid_until: float = 0  # Each call moves this on by its share of a second.
     open_calls: int = 0
     transfers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(TRANSFERS_AT_ONCE))
 
@@ -30,9 +29,29 @@ class _Use:
         self.open_calls -= 1
 
 
+class CallRates:
+    """The rate of each holder of one kind of secret. Count only holders that exist, since none is forgotten."""
+
+    def __init__(self, holder: str, calls_per_second: Callable[[], int]) -> None:
+        self._holder = holder
+        self._calls_per_second = calls_per_second
+        self._paid_until: dict[str, float] = {}  # Each call moves this on by its share of a second.
+
+    def count(self, key: str, burst_seconds: float = BURST_SECONDS) -> None:
+        """Count a call, or refuse it."""
+        now, rate, paid_until = time.monotonic(), self._calls_per_second(), self._paid_until.get(key, 0)
+        if (wait := paid_until - now - burst_seconds) >= 0:
+            raise TooMany(
+                f"{self._holder} may make {rate} calls a second. "
+                "The operator can raise `token_calls_per_second` under [limits].",
+                math.floor(wait) + 1,
+            )
+        self._paid_until[key] = max(paid_until, now) + 1 / rate
+
+
 class Throttle:
     def __init__(self, calls_per_second: Callable[[], int]) -> None:
-        self._calls_per_second = calls_per_second
+        self._rates = CallRates("A reporter token", calls_per_second)
         self._most_open_calls = most_connections() // 2
         self._uses: defaultdict[str, _Use] = defaultdict(_Use)
 
@@ -50,14 +69,5 @@ class Throttle:
 
     def count_call(self, caller: Caller, *, is_progress: bool) -> None:
         """Refuse a token's call past its rate. Progress is refused first, so that it cannot crowd out results."""
-        if not caller.token:
-            return
-        use, burst_seconds = self._uses[caller.creator], BURST_SECONDS / 2 if is_progress else BURST_SECONDS
-        now, rate = time.monotonic(), self._calls_per_second()
-        if (wait := use.paid_until - now - burst_seconds) >= 0:
-            raise TooMany(
-                f"A reporter token may make {rate} calls a second. "
-                "The operator can raise `token_calls_per_second` under [limits].",
-                math.floor(wait) + 1,
-            )
-        use.paid_until = max(use.paid_until, now) + 1 / rate
+        if caller.token:
+            self._rates.count(caller.creator, BURST_SECONDS / 2 if is_progress else BURST_SECONDS)

@@ -1,0 +1,1 @@
+"""Pagers, mail and the other services that Apprise can send to."""

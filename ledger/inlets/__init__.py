@@ -1,0 +1,1 @@
+"""Ways in that other programs already speak: ping URLs and CI webhooks."""
