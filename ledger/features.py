@@ -6,13 +6,14 @@ from ledger.checks import runs as check_runs
 from ledger.cron import runs as cron_runs
 from ledger.delivery import live_cards, results
 from ledger.flows import task_hooks as flows
+from ledger.inlets import ci_runs
 from ledger.tasks import attempts, hooks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 # Each decides who is notified of a task's end, or returns None to leave that to the next.
-_NOTIFIERS = (cron_runs.run_ended, subagents.task_ended, check_runs.task_ended)
+_NOTIFIERS = (ci_runs.run_ended, cron_runs.run_ended, subagents.task_ended, check_runs.task_ended)
 
 
 def install() -> None:

@@ -26,6 +26,7 @@ from bot.service.agent_loader import AgentLoader
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
 from bot.service.launcher import Launcher
 from bot.service.leadership import SCHEDULER, Leadership
+from bot.service.monitoring import Monitor
 from bot.service.scheduler import Scheduler
 from bot.service.sweep import sweep as run_sweep
 from bot.settings.provider import SettingsProvider
@@ -120,6 +121,7 @@ class Service:
             self._start_scheduler()
             stack.push_async_callback(self._stop_scheduler)
             keep("Watching the clock", self._watch_clock)
+            keep("Calling the ping URL", Monitor(self._settings, self.ledger, self._accounts).ping_if_due)
             server = Server(create_app(self._settings, self.ledger, token))
             stack.push_async_callback(_stop_server, server, asyncio.create_task(server.serve([listener])))
             yield

@@ -22,6 +22,7 @@ from bot.validation import describe
 from bot.web import flow_routes, metrics, runner_routes, task_routes
 from bot.web.connections import Connections
 from bot.web.guard import UI_ROOT, Guard, refusal
+from bot.web.inlets.routing import Inlets
 from bot.web.readiness import Readiness
 from bot.web.ui.app import create_ui
 from bot.web.ui.changes import Changes
@@ -41,6 +42,7 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
     )
     app.state.ledger = ledger
     app.add_middleware(Guard, ledger=ledger, operator_token=operator_token)
+    app.add_middleware(Inlets, ledger=ledger)
     app.include_router(task_routes.router)
     app.include_router(task_routes.batch_router)
     app.include_router(flow_routes.router)
