@@ -71,7 +71,22 @@ def _add_tasks(app: typer.Typer) -> None:
 
 
 def _add_all(app: typer.Typer) -> None:
-    from bot.cli import agent, cron, db, doctor, flows, history, init, people, serve, status, tasks, tokens, ui
+    from bot.cli import (
+        agent,
+        cron,
+        db,
+        doctor,
+        flows,
+        history,
+        init,
+        people,
+        serve,
+        status,
+        tasks,
+        tokens,
+        ui,
+        webhooks,
+    )
 
     app.command()(init.init)
     app.command()(serve.demo)
@@ -92,6 +107,7 @@ def _add_all(app: typer.Typer) -> None:
     app.add_typer(people.app, name="people")
     _add_tasks(app)
     app.add_typer(tokens.app, name="tokens")
+    app.add_typer(webhooks.app, name="webhooks")
 
 
 def main() -> None:
