@@ -1,16 +1,16 @@
-"""The commands, and how their errors become a sentence and an exit code."""
+"""The commands."""
 
 import gc
 import os
 import sys
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from bot.errors import CommandError, SettingsError
+from bot.cli.help import lay_out
+from bot.cli.output import errors_as_sentences
+from bot.errors import CommandError
 from bot.supervisor import FALLBACK
-from ledger.errors import Invalid, LedgerError
 from taskbell_client.cli import COMMANDS
 from taskbell_client.cli import main as client
 
@@ -43,15 +43,11 @@ def taskbell(
         )
 
 
-def build_app(words: Sequence[str] = ()) -> typer.Typer:
-    """If `words` call the command that scripts run most, it is spared the time to load all the others."""
+def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(taskbell)
-    match words:
-        case ["tasks", "list", *_]:
-            _add_tasks(app)
-        case _:
-            _add_all(app)
+    _add_all(app)
+    lay_out(app)
     return app
 
 
@@ -62,12 +58,6 @@ def _add_clients_command(app: typer.Typer, name: str) -> None:
     @app.command(name, help=COMMANDS[name], context_settings=settings, add_help_option=False)
     def call(context: typer.Context) -> None:
         client.main([name, *context.args], FALLBACK)
-
-
-def _add_tasks(app: typer.Typer) -> None:
-    from bot.cli import tasks
-
-    app.add_typer(tasks.app, name="tasks")
 
 
 def _add_all(app: typer.Typer) -> None:
@@ -105,32 +95,17 @@ def _add_all(app: typer.Typer) -> None:
     app.add_typer(cron.app, name="cron")
     app.add_typer(db.app, name="db")
     app.add_typer(people.app, name="people")
-    _add_tasks(app)
+    app.add_typer(tasks.app, name="tasks")
     app.add_typer(tokens.app, name="tokens")
     app.add_typer(webhooks.app, name="webhooks")
 
 
 def main() -> None:
-    app = build_app(sys.argv[1:])
+    app = build_app()
     gc.freeze()
     gc.enable()
     try:
-        _run(app)
+        with errors_as_sentences():
+            app(prog_name="taskbell")
     finally:
         gc.freeze()
-
-
-def _run(app: typer.Typer) -> None:
-    from bot.cli.common import warn
-
-    try:
-        app(prog_name="taskbell")
-    except (LedgerError, CommandError, SettingsError) as error:
-        warn(str(error))
-        sys.exit(2 if isinstance(error, Invalid | SettingsError) else 1)
-    except UnicodeEncodeError:
-        warn("An argument is not valid UTF-8 text.")
-        sys.exit(2)
-    except OSError as error:
-        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
-        sys.exit(1)

@@ -47,13 +47,16 @@ async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncG
             await asyncio.sleep(1)
 
 
-async def redraw_on_change(ledger: Ledger, read: Callable[[Tx], Awaitable[T]], draw: Callable[[T], None]) -> None:
-    """Draw now and after each change. At a terminal each drawing replaces the last; in a pipe it follows it."""
+async def redraw_on_change(
+    ledger: Ledger, read: Callable[[Tx], Awaitable[T]], draw: Callable[[T], None], content: Callable[[T], object]
+) -> None:
+    """Draw now and when `content` changes. At a terminal each drawing replaces the last; in a pipe it follows it."""
     drawn = None
     async with aclosing(readings(ledger, read)) as states:
         async for latest in states:
-            if latest != drawn:
+            if content(latest) != drawn:
                 print(_CLEAR_SCREEN if sys.stdout.isatty() else "" if drawn is None else "\n", end="")
-                draw(drawn := latest)
+                draw(latest)
+                drawn = content(latest)
                 sys.stdout.flush()
             await asyncio.sleep(_BETWEEN_DRAWS_SECONDS)

@@ -10,6 +10,11 @@ from typer.core import TyperCommand, TyperGroup
 from bot.cli.examples import EXAMPLES
 from taskbell_client.cli.examples import examples_text
 
+_CRON_OPTIONS = {
+    "When": "--cron --every --at --tz --grace",
+    "What": "--command --job --flow --message --session --system-event --arg --clear-args --timeout",
+    "Who is told": "--to --channel --failure-to --for --announce",
+}
 # By command, the headings and the names under each. Whatever is not named comes last.
 _GROUPS: dict[str, dict[str, str]] = {
     "": {
@@ -28,14 +33,8 @@ _GROUPS: dict[str, dict[str, str]] = {
     },
     "tasks flow": {"Look": "list show", "Act": "run cancel retry", "Answer": "approve reject answer signal"},
     "cron": {"Look": "list show runs", "Change": "add edit rm", "Control": "run enable disable"},
-    **dict.fromkeys(
-        ("cron add", "cron edit"),
-        {
-            "When": "--cron --every --at --tz --grace",
-            "What": "--command --job --flow --message --session --system-event --arg --clear-args --timeout",
-            "Who is told": "--to --channel --failure-to --for --announce",
-        },
-    ),
+    "cron add": _CRON_OPTIONS,
+    "cron edit": _CRON_OPTIONS,
 }
 _TYPE_NAME = re.compile(r" <[^|>]*>")  # Such as `<list[str]>`, unlike a list of choices.
 _RANGE = re.compile(r"[\d.]+<=?x(<=?[\d.]+)?(; )?|x[<>]=?[\d.]+(; )?|(; )?required(?=\]$)")

@@ -16,6 +16,15 @@ def main() -> None:
         from taskbell_client.cli import main as client
 
         client.main(fallback=FALLBACK)
+    if command == "tasks":
+        from bot.cli.output import errors_as_sentences
+        from bot.cli.task_list import TaskList
+
+        if wanted := TaskList.of_plain_call(sys.argv[2:]):
+            gc.freeze()
+            gc.enable()
+            with errors_as_sentences():
+                return wanted.print()
     from bot.cli import app
 
-    app.main()
+    return app.main()

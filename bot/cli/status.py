@@ -7,7 +7,7 @@ import typer
 from bot.cli import common
 from bot.cli.common import AsJson, print_json, with_ledger
 from bot.errors import did_you_mean
-from bot.operations import views
+from bot.operations import trouble, views
 from bot.presentation.phrases import joined, roughly
 from ledger.database import Ledger
 from ledger.maintenance import audit
@@ -23,22 +23,25 @@ _IN_WORDS = {"tasks": "Tasks", "taskFlows": "Flows", "sessions": "Sessions", "cl
 
 
 def status(as_json: AsJson = False) -> None:
-    """Show the task counts, the audit, and each account's health."""
+    """Show the task counts, and what is wrong now."""
 
     async def show(tx: Tx) -> None:
         counts, summary, service = await listing.counts(tx), await audit.summary(tx), await views.running_service(tx)
         nodes = await views.running_services(tx)
+        wrong = await trouble.present(tx, summary)
         if as_json:
             accounts = [_account_json(account) for account in service.accounts] if service else []
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
             parts["nodes"] = [{"node": node.node, "host": node.host, "pid": node.pid} for node in nodes]
             audits = {"taskAudit": summary.to_json(Of.TASK), "taskFlowAudit": summary.to_json(Of.FLOW)}
-            print_json({"tasks": counts.to_json(), **audits, **parts})
+            print_json({"tasks": counts.to_json(), **audits, **parts, "trouble": wrong})
             return
         queued, running = (f"{counts.by_status[each]} {each}" for each in (Status.QUEUED, Status.RUNNING))
         issues, audited = plural(counts.failures, "issue"), f"audit {_verdict(summary)}"
         print("Tasks", joined(f"{counts.active} active", queued, running, issues, audited, f"{counts.total} tracked"))
+        over = f" The {'issue is an earlier failure' if counts.failures == 1 else 'issues are earlier failures'}."
+        print(f"Trouble now: {joined(*wrong)}" if wrong else f"No trouble now.{over if counts.failures else ''}")
         for finding in await audit.findings(tx, limit=_FINDINGS_IN_STATUS):
             what = f"{finding.severity} {finding.code} {one_line(finding.subject.ref, 40)}"
             print(f"  {what}: {finding.detail} Run: {finding.fix}")
@@ -64,7 +67,7 @@ def audit_tasks(
     fail_on: Annotated[Severity | None, typer.Option(help="Exit 1 if a finding is at least this severe.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List what looks wrong, errors first, each with the command that mends it."""
+    """List what looks wrong. Errors come first, each with the command that mends it."""
     if code is not None and code not in audit.CODES:
         hint = did_you_mean(code, audit.CODES) or f" The codes are {', '.join(audit.CODES)}."
         raise typer.BadParameter(f"There is no code {code!r}.{hint}", param_hint="--code")

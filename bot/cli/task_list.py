@@ -1,15 +1,12 @@
-"""`taskbell tasks list`. Scripts call it in loops, so it imports as little as it can."""
+"""`taskbell tasks list`. Scripts call it in loops, so a plain call loads neither Typer nor the settings' models."""
 
 import asyncio
 import sys
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
-import typer
-
-from bot.cli import common, rules_cache
-from bot.cli.common import AsJson
+from bot.cli import output, rules_cache
+from bot.durations import parse_duration
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
 from ledger.tasks import listing
@@ -17,79 +14,85 @@ from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
 from taskbell_client.cli import task_text
 
-_TABLE_ROWS = 50
+TABLE_ROWS = 50
+_VALUES: dict[str, Any] = {
+    "--runtime": Runtime,
+    "--status": Status,
+    "--session": str,
+    "--since": parse_duration,
+    "--limit": int,
+}
 
 
-@dataclass
-class _Table:
-    """Two are equal unless the second is worth drawing. In a pipe, the mere passing of time is not."""
-
-    rows: list[tuple[str, ...]] = field(compare=False)
+class Table(NamedTuple):
+    tasks: list[dict[str, Any]]
     total: int
-    content: list[tuple[str, ...]]
+    now: int
 
 
-def list_tasks(
-    context: typer.Context,
-    runtime: Annotated[Runtime | None, typer.Option(help="Only this kind of work.")] = None,
-    status: Annotated[Status | None, typer.Option(help="Only this status.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="KEY", help="Only this session's.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="D", help="Only those made in the last D, such as 2h.")] = None,
-    limit: common.Limit = None,
-    keep_drawing: Annotated[bool, typer.Option("--watch", help="Keep the table up to date, until Ctrl-C.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """List tasks, newest first."""
-    if context.invoked_subcommand:
-        if any((runtime, status, session, since, limit, keep_drawing, as_json)):
-            raise typer.BadParameter(f"Put the options after `{context.invoked_subcommand}`.")
-        return
-    if keep_drawing and as_json:
-        raise typer.BadParameter("It draws a table, so leave out --json.", param_hint="--watch")
-    age = common.duration(since, "--since")
+class TaskList(NamedTuple):
+    runtime: Runtime | None = None
+    status: Status | None = None
+    session: str | None = None
+    since: int | None = None  # An age.
+    limit: int | None = None
+    as_json: bool = False
 
-    def wanted(now: int) -> listing.Filter:
-        return listing.Filter(runtime, status, session, None if age is None else now - age)
+    @classmethod
+    def of_plain_call(cls, words: Sequence[str]) -> Self | None:
+        """Read the words after `tasks`. None for all else, and for any mistake: the full parser explains those."""
+        rest = iter(words[1:] if words[:1] == ["list"] else words)
+        options: dict[str, Any] = {}
+        try:
+            for word in rest:
+                name, is_joined, value = word.partition("=")
+                if word == "--json":
+                    options["as_json"] = True
+                else:
+                    options[name.removeprefix("--")] = _VALUES[name](value if is_joined else next(rest))
+        except (KeyError, ValueError, StopIteration):
+            return None
+        return cls(**options) if 1 <= options.get("limit", 1) <= 10**9 else None
 
-    async def stream(ledger: Ledger) -> None:
-        now = ledger.clock()
+    def print(self) -> None:
+        async def look() -> None:
+            async with rules_cache.open_to_read(StateFolder.from_environment()) as ledger:
+                if self.as_json:
+                    await self._stream(ledger)
+                else:
+                    self.draw(await ledger.read(self.table, self.limit or TABLE_ROWS))
+
+        asyncio.run(look())
+        sys.stdout.flush()
+
+    async def table(self, tx: Tx, most: int, *, active_first: bool = False) -> Table:
+        wanted = self._filter(tx.now)
+        found = await (listing.active_first if active_first else listing.page)(tx, wanted, most)
+        total = await listing.count(tx, wanted) if len(found) == most else len(found)
+        return Table([task.to_json(tx.people) for task in found], total, tx.now)
+
+    def draw(self, table: Table) -> None:
+        wanted = self._filter(table.now)
+        output.print_listing(
+            task_text.COLUMNS,
+            [task_text.row(task, table.now) for task in table.tasks],
+            table.total,
+            "No tasks." if wanted == listing.Filter() else "No tasks match.",
+            task_text.LEAST_USEFUL_FIRST,
+            is_exact=listing.is_count_kept(wanted) or table.total != listing.MOST_COUNTED,
+        )
+
+    def _filter(self, now: int) -> listing.Filter:
+        return listing.Filter(self.runtime, self.status, self.session, None if self.since is None else now - self.since)
+
+    async def _stream(self, ledger: Ledger) -> None:
+        wanted = self._filter(ledger.clock())
 
         async def page(tx: Tx, size: int, after: tuple[int, int] | None) -> list[Task]:
-            return await listing.page(tx, wanted(now), size, after)
+            return await listing.page(tx, wanted, size, after)
 
         async def task_json(tx: Tx, task: Task) -> dict[str, object]:
             return task.to_json(tx.people)
 
-        await common.stream_json(ledger, {"runtime": runtime, "status": status}, "tasks", page, task_json, limit)
-
-    async def table(tx: Tx, most: int) -> _Table:
-        found = await (listing.active_first if keep_drawing else listing.page)(tx, wanted(tx.now), most)
-        total = await listing.count(tx, wanted(tx.now)) if len(found) == most else len(found)
-        listed = [task.to_json(tx.people) for task in found]
-        rows = [task_text.row(task, tx.now) for task in listed]
-        return _Table(rows, total, rows if sys.stdout.isatty() else [task_text.row(task, 0) for task in listed])
-
-    def draw(drawn: _Table) -> None:
-        if_empty = "No tasks." if wanted(0) == listing.Filter() else "No tasks match."
-        is_exact = listing.is_count_kept(wanted(0)) or drawn.total < listing.MOST_COUNTED
-        common.print_listing(
-            task_text.COLUMNS, drawn.rows, drawn.total, if_empty, task_text.LEAST_USEFUL_FIRST, is_exact=is_exact
-        )
-
-    async def watch(ledger: Ledger) -> None:
-        from bot.cli import follow
-
-        await follow.redraw_on_change(ledger, lambda tx: table(tx, limit or follow.rows_that_fit(_TABLE_ROWS)), draw)
-
-    async def look() -> None:
-        async with rules_cache.open_to_read(StateFolder.from_environment()) as ledger:
-            if as_json:
-                await stream(ledger)
-            else:
-                draw(await ledger.read(table, limit or _TABLE_ROWS))
-
-    if keep_drawing:
-        with suppress(KeyboardInterrupt):
-            common.with_ledger(watch)
-    else:
-        asyncio.run(look())
+        filters = {"runtime": self.runtime, "status": self.status}
+        await output.stream_json(ledger, filters, "tasks", page, task_json, self.limit)

@@ -13,8 +13,9 @@ from typing import IO, Annotated
 import typer
 
 from bot.cli import common, follow
-from bot.cli.common import AsJson, Lookup, local_time, print_json, with_ledger
-from bot.operations import task_logs, views
+from bot.cli.common import AsJson, Lookup, print_json, with_ledger
+from bot.cli.task_list import TABLE_ROWS, Table, TaskList
+from bot.operations import task_details, task_logs, views
 from bot.operations.access import COMMAND_LINE
 from bot.operations.cancel import cancel
 from bot.operations.lookup import find_to_change
@@ -23,19 +24,14 @@ from bot.presentation import phrases
 from ledger.database import Ledger
 from ledger.delivery import results
 from ledger.flows.lookup import find_task_or_flow
-from ledger.tasks import creation, files, listing, timeline
+from ledger.tasks import creation, files
 from ledger.tasks import lookup as lookups
 from ledger.tasks.records import NotifyPolicy, Runtime, Status, Task
-from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+from taskbell_client.cli import task_text
 
 app = typer.Typer(help="List tasks, and act on them.")
-
-Table = tuple[list[tuple[str, ...]], int, str]  # The rows, how many there are in all, and what to say of none.
-
-_TABLE_ROWS = 50
-_COLUMNS = ("Task", "Kind", "Status", "Delivery", "Run", "Child Session", "Summary")
 
 
 @app.callback(invoke_without_command=True)
@@ -57,42 +53,21 @@ def list_tasks(
         return
     if keep_drawing and as_json:
         raise typer.BadParameter("It draws a table, so leave out --json.", param_hint="--watch")
-    age = common.duration(since, "--since")
-
-    def wanted(now: int) -> listing.Filter:
-        return listing.Filter(runtime, status, session, None if age is None else now - age)
-
-    async def stream(ledger: Ledger) -> None:
-        now = ledger.clock()
-
-        async def page(tx: Tx, size: int, after: tuple[int, int] | None) -> list[Task]:
-            return await listing.page(tx, wanted(now), size, after)
-
-        async def task_json(tx: Tx, task: Task) -> dict[str, object]:
-            return task.to_json(tx.people)
-
-        await common.stream_json(ledger, {"runtime": runtime, "status": status}, "tasks", page, task_json, limit)
+    wanted = TaskList(runtime, status, session, common.duration(since, "--since"), limit, as_json)
+    if not keep_drawing:
+        wanted.print()
+        return
 
     async def table(tx: Tx) -> Table:
-        most = limit or (follow.rows_that_fit(_TABLE_ROWS) if keep_drawing else _TABLE_ROWS)
-        found = await (listing.active_first if keep_drawing else listing.page)(tx, wanted(tx.now), most)
-        total = await listing.count(tx, wanted(tx.now)) if len(found) == most else len(found)
-        return (
-            [_row(tx, task) for task in found],
-            total,
-            "No tasks." if wanted(tx.now) == listing.Filter() else "No tasks match.",
-        )
+        return await wanted.table(tx, limit or follow.rows_that_fit(TABLE_ROWS), active_first=True)
 
-    def draw(drawn: Table) -> None:
-        common.print_listing(_COLUMNS, *drawn)
+    def content(table: Table) -> object:
+        """In a pipe, the mere passing of time is not worth another table."""
+        now = table.now if sys.stdout.isatty() else 0
+        return [task_text.row(task, now) for task in table.tasks], table.total
 
-    if as_json:
-        with_ledger(stream)
-    elif keep_drawing:
-        with suppress(KeyboardInterrupt):
-            with_ledger(lambda ledger: follow.redraw_on_change(ledger, table, draw))
-    else:
-        draw(with_ledger(lambda ledger: ledger.read(table)))
+    with suppress(KeyboardInterrupt):
+        with_ledger(lambda ledger: follow.redraw_on_change(ledger, table, wanted.draw, content))
 
 
 @app.command()
@@ -120,7 +95,9 @@ def cancel_task(lookup: Lookup, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def notify(lookup: Lookup, policy: NotifyPolicy, as_json: AsJson = False) -> None:
+def notify(
+    lookup: Lookup, policy: Annotated[NotifyPolicy, typer.Argument(metavar="POLICY")], as_json: AsJson = False
+) -> None:
     """Change when a task notifies: at its end, at every change, or never."""
     _change(
         lambda tx: set_policy(tx, COMMAND_LINE, lookup, policy, lookups.find),
@@ -238,21 +215,12 @@ def _change(change: Callable[[Tx], Awaitable[Task]], as_json: bool, done: Callab
     print(with_ledger(lambda ledger: ledger.write(write)))
 
 
-def _row(tx: Tx, task: Task) -> tuple[str, ...]:
-    run, child = one_line(task.run_id or "-", 9), one_line(tx.people.public_key(task.child_session_key or "-"), 36)
-    summary = clip(": ".join(filter(None, (task.title, phrases.latest_word(task)))), 120)
-    return one_line(task.task_id, 40), task.runtime, task.status, task.delivery_status, run, child, summary
-
-
 async def _print_task(tx: Tx, task: Task) -> None:
-    values = task.to_json(tx.people)
-    if task.origin:
-        values["requesterOrigin"] = task.origin
-    if stored := await files.of(tx, task.task_id):
-        values["files"] = ", ".join(f"{file.name} ({phrases.size(file.size)})" for file in stored)
-    print(phrases.joined(phrases.heading(task.status, task.title), phrases.state(task, tx.now)), end="\n\n")
-    common.print_fields(values, tx.scrub)
-    print("\nTimeline")
-    for event in await timeline.of(tx, task.task_id):
-        times = f" ({event.repeats + 1} times)" if event.repeats else ""
-        print(f"  {local_time(event.at)}  {event.kind:<15} {one_line(event.detail or '', 300)}{times}".rstrip())
+    better = {
+        "Reports to": str(task.origin) if task.origin else "",
+        "Delivery": await task_details.delivery(tx, task),
+        "Comes from": "",
+        await task_details.relation_to_parent(tx, task): task.parent_task_id or "",
+    }
+    heading = phrases.joined(phrases.heading(task.status, task.title, task.error), phrases.state(task, tx.now))
+    print(task_text.page(await views.task_in_full(tx, task), heading, better))

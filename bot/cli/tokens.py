@@ -11,6 +11,7 @@ from bot.cli.common import AsJson, local_time, print_json, warn, with_ledger
 from ledger.addresses import Origin
 from ledger.people import tokens
 from ledger.transaction import Tx
+from taskbell_client.cli.tables import print_table
 
 app = typer.Typer(help="Manage the tokens with which other machines report.", no_args_is_help=True)
 
@@ -61,7 +62,6 @@ def _set_up_lines(url: str | None, secret: str) -> str:
 @app.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List the reporter tokens."""
-    from bot.cli.tables import print_table
 
     async def read(tx: Tx) -> list[tuple[tokens.ReporterToken, str]]:
         return [(token, tx.people.name_of(token.person)) for token in await tokens.every(tx)]

@@ -23,7 +23,8 @@ _COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup 
         AND ended_at >= CASE WHEN ended_from > :since THEN ended_from ELSE :since END
         AND ended_at < ended_from + {_COUNTED_SPAN}) END)
     FROM board_counts WHERE board_key = :board AND ended_from > CAST(:since AS BIGINT) - {_COUNTED_SPAN}"""
-# Spelled exactly as in its partial index.
+# Spelled exactly as in their partial indexes.
+_IS_OVER = "status <> 'queued' AND status <> 'running'"
 UNTOLD = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND NOT {ACTIVE}"
 MOST_COUNTED = 1000  # Of the lists for which no count is kept.
 
@@ -136,7 +137,7 @@ async def _parts(tx: Tx, wanted: Filter, by: Time) -> Sequence[str]:
     if Counts.of(admitted).total >= others and admitted:
         return otherwise
     kinds = [
-        f"status || runtime = '{Status(status)}{Runtime(runtime)}' AND NOT {ACTIVE}" for status, runtime, _ in admitted
+        f"status || runtime = '{Status(status)}{Runtime(runtime)}' AND {_IS_OVER}" for status, runtime, _ in admitted
     ]
     return [*kinds, ACTIVE] if by == "created_at" and any(status.is_active for status in wanted.statuses) else kinds
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from ledger.tasks.records import NotifyPolicy, Status
@@ -17,8 +19,8 @@ async def test_the_table_shows_fifty_and_json_streams_them_all(home, ledger):
     for number in range(503):
         newest = await ledger.new(f"[red]job {number}", run_id="nightly")
     header, first, *rest, more = (await home.cli("tasks")).out.splitlines()
-    assert " ".join(header.split()) == "Task Kind Status Delivery Run Child Session Summary"
-    assert first.split() == [newest.task_id, "cli", "queued", "pending", "nightly", "-", "[red]job", "502"]
+    assert " ".join(header.split()) == "Task Kind Status Delivery Run Child Session When Took Summary"
+    assert re.fullmatch(rf"{newest.task_id} +cli +queued +pending +nightly +- +\w+ ago +- +\[red\]job 502", first)
     assert (len(rest), more.split(".")[0]) == (49, "+453 more")
     listed = (await home.cli("tasks", "list", "--json")).json
     assert (
@@ -40,7 +42,7 @@ async def test_the_table_shows_fifty_and_json_streams_them_all(home, ledger):
 async def test_show_notify_wait_and_cancel_work_with_no_service(home, ledger):
     task_id = (await ledger.started("deploy", "telegram:111")).task_id
     shown = (await home.cli("tasks", "show", task_id[:5].upper())).out
-    assert all(words in shown for words in ("🔄 deploy", "requesterOrigin      telegram:111", "Timeline"))
+    assert all(words in shown for words in ("🔄 deploy", "Reports to    telegram:111", "Timeline"))
     assert (await home.cli("tasks", "notify", task_id, "silent", "--json")).json["notifyPolicy"] == "silent"
     assert (await home.cli("tasks", "log", task_id, "--json")).json["log"] == ""
     assert (await home.cli("tasks", "wait", task_id, "--timeout", "200ms")).code == 124
@@ -72,8 +74,9 @@ async def test_the_status_line(home, ledger):
     await ledger.started()
     for status in (Status.SUCCEEDED, Status.SUCCEEDED, Status.CANCELLED, Status.FAILED):
         await ledger.ended(status=status)
-    assert (await home.cli("status")).out.splitlines() == [
+    assert re.sub(r"for \d+s", "for 1s", (await home.cli("status")).out).splitlines() == [
         "Tasks 2 active · 1 queued · 1 running · 1 issue · audit clean · 6 tracked",
+        "Trouble now: no service · 4 messages undelivered for 1s",
         "Service not running, so nothing is being sent. Start it with: taskbell serve",
     ]
     status = (await home.cli("status", "--json")).json

@@ -36,7 +36,7 @@ async def test_with_a_url_a_command_for_the_local_ledger_refuses(line, remote, m
     for name, value in (remote | {"TASKBELL_STATE_DIR": str(tmp_path / "unused")}).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(CommandError, match="TASKBELL_URL names a service"):
-        app.build_app(line.split())(line.split())
+        app.build_app()(line.split())
     assert not (tmp_path / "unused").exists()
 
 

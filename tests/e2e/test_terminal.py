@@ -1,146 +1,159 @@
-"""What a person at a terminal meets."""
+"""What the commands look like in a terminal: tables, one task, present trouble and the help."""
 
-import shutil
-import termios
+import re
+import shlex
+import sys
+from importlib import import_module
 
-import psutil
 import pytest
+import typer
+from typer.testing import CliRunner
 
-from tests.fakes.waiting import until
-from tests.support.home import TASKBELL, is_gone
-from tests.support.terminal import PROMPT, shell_at_a_terminal
+from bot.cli import rules_cache
+from bot.cli.app import build_app
+from bot.operations import task_details, trouble
+from bot.state_folder import StateFolder
+from ledger.delivery import outbox, standing
+from ledger.maintenance import audit
+from ledger.tasks.records import Runtime, Status
+from ledger.timing import HOUR
+from taskbell_client.cli import COMMANDS
+from taskbell_client.cli.tables import table_lines
+from tests.support.home import PEOPLE, finished
+from tests.support.ledgers import ACCOUNTS, ClockedLedger
 
-COUNT_INTERRUPTS = """
-import os, signal, sys
-seen = []
-signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b"caught\\n")))
-print("waiting", flush=True)
-sys.stdin.readline()
-sys.exit(40 + len(seen))
-"""
+CHILD = "agent:claude:acp:0b9c2f6e-6f0e-4c47-9d0b-7f1f2a3b4c5d"
 
 
 @pytest.fixture
-async def terminal(home):
-    async with shell_at_a_terminal(home) as terminal:
-        yield terminal
+async def local(home):
+    home.configure(**PEOPLE)
+    async with ClockedLedger(home.database) as ledger:
+        yield ledger
 
 
-async def test_the_command_has_a_real_terminal_and_ours_is_given_back(home, terminal):
-    before = termios.tcgetattr(terminal.master)
-    script = (
-        "test -t 0 -a -t 1 -a -t 2 && stty size; stty -echo; printf 'Password: '; read p </dev/tty; echo ${#p} letters"
+async def test_a_narrow_screen_loses_whole_columns_and_keeps_ids_and_times(home, local):
+    task = await local.ended("Review the migration " * 9, runtime=Runtime.ACP, child_session_key=CHILD, run_id="r" * 36)
+    for width, gone in ((50, 6), (80, 3), (220, 0)):
+        header, row = (await home.cli("tasks", env={"COLUMNS": str(width)})).out.splitlines()
+        assert max(len(header), len(row)) <= width
+        assert len(re.split(r"  +", header)) == 9 - gone, header
+        assert row.startswith(f"{task.task_id}  ") and "…" not in row[:-1]
+        assert (CHILD in row, "When" in header and "Took" in header) == (width == 220, width >= 80)
+
+
+def test_wide_characters_keep_the_columns_in_line():
+    lines = table_lines(("Name", "Note"), [("夜間", "バックアップ処理"), ("e\u0301", "a\nb\x1b[31m")], 15)
+    assert lines == ["Name  Note", "夜間  バックア…", "e\u0301     a b"]
+
+
+async def test_show_is_written_for_a_person(home, local):
+    task = await local.ended("./deploy.sh", "telegram:111", label="Deploy", status=Status.FAILED, error="No space left")
+    await local.accept_at("telegram:111")
+    shown = (await home.cli("tasks", "show", task.task_id, env={"COLUMNS": "80"})).out
+    assert shown.startswith("❌ Deploy · failed after")
+    assert all(part in shown for part in ("Error\n  No space left", "./deploy.sh", "Sent to telegram:111."))
+    assert not re.search(r"\b[a-z]+[A-Z]\w+|\w_\w", shown)
+
+
+async def test_present_trouble_is_told_apart_from_old_failures(ledger):
+    async def wrong():
+        await ledger.check_in(ACCOUNTS)
+        return await ledger.read(trouble.present, await ledger.read(audit.summary))
+
+    task = await ledger.ended(to="slack:channel:C1", status=Status.FAILED)
+    assert await wrong() == []  # Its result is only on its way.
+    await ledger.write(
+        outbox.record_not_sent, await ledger.claim("slack:channel:C1"), "HTTP 502", 0, doubt_remains=False
     )
-    (home.path / "ask.sh").write_text(script)
-    terminal.type("taskbell run --to telegram:111 -- sh ask.sh\n")
-    await terminal.expect(r"taskbell: task \w{6}, the result goes to telegram:111\r\n")
-    await terminal.expect("30 120\r\nPassword: ")
-    terminal.type("hunter2\r")
-    await terminal.expect(f"7 letters\r\n{PROMPT}")
-    assert termios.tcgetattr(terminal.master) == before
-    assert "hunter2" not in (await home.cli("tasks", "log", "agent:main:telegram:direct:111")).out
+    assert await wrong() == ["1 message undelivered for 1s"]
+    (waiting,) = await ledger.read(trouble.waiting, await ledger.read(standing.backlogs))
+    assert (waiting.backlog.place, waiting.backlog.notices, waiting.reason) == ("slack:channel:C1", 1, "HTTP 502")
+    said = await ledger.read(task_details.delivery, await ledger.fresh(task))
+    assert said == "Not sent yet. It waits for slack:channel:C1. Last: HTTP 502."
+
+    await ledger.refuse_at("slack:channel:C1")
+    await ledger.beat()
+    (address,) = await ledger.read(outbox.results_due)
+    await ledger.accept_at(address)
+    assert await wrong() == []
+    said = await ledger.read(task_details.delivery, await ledger.fresh(task))
+    assert said == f"Sent to me's DM, {address}, because slack:channel:C1 could not be reached."
+
+    await ledger.new()
+    await ledger.serve_for(HOUR)
+    assert await wrong() == ["1 task stuck"]
 
 
-async def test_a_resize_reaches_the_command(home, terminal):
-    terminal.type(
-        """taskbell run -- sh -c 'echo $$ > pid; until [ "$(stty size)" = "40 99" ]; do sleep 0.05; done'\n"""
-    )
-    await home.pid_in("pid")
-    termios.tcsetwinsize(terminal.master, (40, 99))
-    await home.task_where(status="succeeded")
+async def test_a_second_list_loads_no_settings_yet_masks_and_follows_them(home, local):
+    await local.new("uses hunter-two-secret and later-secret")
+    script = "import sys, atexit; from bot.cli.main import main; atexit.register(lambda: print(*sys.modules)); main()"
+
+    async def listed():
+        return (await finished(await home.spawn("-P", "-c", script, "tasks", "list", program=sys.executable))).out
+
+    home.configure(secrets=["hunter-two-secret"], **PEOPLE)
+    first, second = await listed(), await listed()
+    assert "pydantic" in first.split()
+    assert {"pydantic", "typer", "rich", "ledger.features", "adapters.contract"}.isdisjoint(second.split())
+    assert "hunter-two" not in second and "later-secret" in second
+    assert b"hunter-two" not in bytes.fromhex(home.database.with_name("rules-cache").read_text().split()[1])
+    home.configure(secrets=["later-secret"], **PEOPLE)
+    assert "later-secret" not in await listed()
+    (home.state / "taskbell.toml").write_text("owner = ")
+    (await home.cli("tasks", "list")).refused(2, "not valid TOML")
 
 
-async def test_ctrl_c_cancels_and_leaves_the_shells_loop(home, terminal):
-    terminal.type("bash -c 'for i in 1 2; do taskbell run -- sh -c \"echo \\$\\$ > pid; exec sleep 600\"; done'\n")
-    await home.pid_in("pid")
-    terminal.type("\x03")
-    await terminal.expect(PROMPT)
-    assert [task["status"] for task in await home.tasks()] == ["cancelled"]
+async def test_a_damaged_cache_of_the_settings_is_made_anew(home, local):
+    folder, cache = StateFolder(home.state), home.database.with_name("rules-cache")
+    await rules_cache.open_to_read(folder).close()
+    cache.write_text(cache.read_text()[:90])
+    async with rules_cache.open_to_read(folder) as ledger:
+        assert [person.name for person in ledger.rules().people.persons] == list(PEOPLE["people"])
 
 
-@pytest.mark.parametrize("pipeline", ["", "| (trap '' INT; cat)"])
-async def test_one_ctrl_c_is_one_interrupt(home, terminal, pipeline):
-    (home.path / "count.py").write_text(COUNT_INTERRUPTS)
-    terminal.type(f"taskbell run -- python count.py {pipeline}\n")
-    await terminal.expect("waiting")
-    terminal.type("\x03")
-    await terminal.expect("caught")
-    await home.task_where(progressSummary="caught" if pipeline else "^Ccaught")
-    terminal.type("\r")
-    await terminal.expect(PROMPT)
-    terminal.type("echo code ${PIPESTATUS[0]}\n")
-    assert (await terminal.expect(r"code (\d+)"))[1] == "41"
+def commands(command, path=()):
+    yield path, command
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands(below, (*path, name))
 
 
-@pytest.mark.parametrize("pipeline", ["", "| cat"])
-async def test_ctrl_z_suspends_and_fg_resumes(home, terminal, pipeline):
-    terminal.type(f"taskbell run -- sh -c 'echo $$ > pid; read line; echo got $line' {pipeline}\n")
-    pid = await home.pid_in("pid")
-    terminal.type("\x1a")
-    await terminal.expect(f"(?s)Stopped.*{PROMPT}")
-    assert psutil.Process(pid).status() == psutil.STATUS_STOPPED
-    assert (await home.cli("event", "the ledger is not locked")).code == 0
-    terminal.type("fg\n")
-    await until(lambda: psutil.Process(pid).status() != psutil.STATUS_STOPPED)
-    terminal.type("it\r")
-    await terminal.expect("got it")
-    await home.task_where(status="succeeded")
+def parse(root, words):
+    """Check a call as its command would, and run nothing."""
+    if is_clients(words):
+        module = import_module(f"taskbell_client.cli.{words[0]}")
+        return module.parser().parse_args(words[1:])
+    command, context = root, None
+    while words and words[0] in getattr(command, "commands", {}):
+        context = typer.Context(command, context)
+        command, words = command.commands[words[0]], words[1:]
+    return command.make_context("taskbell", list(words), context)
 
 
-async def test_in_the_background_it_leaves_the_keyboard_to_the_shell(home, terminal):
-    terminal.type("taskbell run -- sh -c 'echo $$ > pid; until [ -e go ]; do sleep 0.05; done' &\n")
-    await home.pid_in("pid")
-    terminal.type("touch go\n")
-    await home.task_where(status="succeeded")
+def is_clients(words):
+    return bool(words) and words[0] in COMMANDS and words[0] != "tasks"
 
 
-async def test_what_the_command_left_running_is_not_hung_up(home, terminal):
-    terminal.type("taskbell run -- sh -c '(until [ -e go ]; do sleep 0.05; done; echo the daemon li\"\"ves) &'\n")
-    await terminal.expect(PROMPT)
-    terminal.type("touch go\n")
-    await terminal.expect("the daemon lives")
-
-
-@pytest.mark.parametrize(("trap", "status"), [("", "failed"), ('trap "" HUP;', "succeeded")])
-async def test_losing_the_terminal_never_loses_the_result(home, terminal, trap, status):
-    terminal.type(f"taskbell run -- sh -c '{trap} echo $$ > pid; until [ -e go ]; do sleep 0.05; done; seq 50000'\n")
-    pid = await home.pid_in("pid")
-    terminal.hang_up()
-    if trap:
-        (home.path / "go").touch()
-    task = await home.task_where(status=status)
-    assert is_gone(pid)
-    assert task["terminalSummary"].endswith("50000") if trap else task["error"].startswith("Killed by signal SIGHUP.")
-
-
-@pytest.mark.skipif(not shutil.which("tmux"), reason="needs tmux")
-async def test_in_a_detached_tmux_session(home):
-    tmux = "tmux -S socket -f /dev/null"
-    (home.path / "wait.sh").write_text("test -t 1 && echo $$ > pid; sleep 600")
-    await home.shell(f"{tmux} new-session -d '{TASKBELL} run -- sh wait.sh' >/dev/null 2>&1")
-    await home.pid_in("pid")
-    await home.shell(f"{tmux} send-keys C-c")
-    await home.task_where(status="cancelled")
-
-
-async def test_with_no_platform_the_terminal_of_serve_is_the_chat(home, terminal):
-    home.configure()
-    terminal.type("taskbell serve\n")
-    await terminal.expect("This terminal is the chat")
-    assert (await home.cli("run", "--label", "[bold]backup", "--", "true")).err == ""
-    await terminal.expect(r"✅ \[bold\]backup")
-    terminal.type("/Tasks\n")
-    await terminal.expect("1 ended")
-    terminal.type("\x03")
-    await terminal.expect(PROMPT)
-    assert "Traceback" not in terminal.screen
-
-
-async def test_after_the_demo_the_user_can_type_commands(home, terminal):
-    terminal.type("taskbell demo; echo code $?\n")
-    await terminal.expect("Your turn")
-    terminal.type("/tasks\n")
-    await terminal.expect("6 ended")
-    terminal.type("\x04")
-    await terminal.expect("code 0")
-    assert await home.tasks() == []
+def test_every_help_is_grouped_fits_and_has_an_example_that_parses():
+    app = build_app()
+    root, faults = typer.main.get_command(app), []
+    for path, command in commands(root):
+        if command.hidden:
+            continue
+        if is_clients(path):
+            text = import_module(f"taskbell_client.cli.{path[0]}").parser().format_help()
+        else:
+            text = CliRunner().invoke(app, [*path, "--help"], prog_name="taskbell", terminal_width=78).output
+        examples = re.findall(r"^  (taskbell .*)", text.partition("\nExample")[2], re.MULTILINE)
+        is_long_list = len(getattr(command, "commands", ())) > 6
+        problems = {
+            "no example": not any(f"{each} ".startswith(" ".join(("taskbell", *path, ""))) for each in examples),
+            "a type's name": re.search(r"<(list|str|int|float|path|bool)\b|\[x?[\d.]+<=|\{[A-Z]", text),
+            "a cut summary": re.search(r"[a-z]\.\.\.$", text, re.MULTILINE) and not is_clients(path),
+            "ungrouped commands": "Other commands" in text or (is_long_list and "\nCommands:" in text),
+            "too wide": any(len(line) > 80 for line in text.splitlines()),
+        }
+        faults += [(" ".join(path), name) for name, found in problems.items() if found]
+        for example in examples:
+            parse(root, shlex.split(example)[1:])
+    assert faults == []

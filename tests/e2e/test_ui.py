@@ -98,11 +98,12 @@ async def test_an_action_needs_a_post_from_our_own_page_with_its_token(home, own
         {"Sec-Fetch-Site": "same-site"},
     ):
         assert (await owner.press(cancel, headers=headers)).status_code == 403
-    assert (await owner.post(cancel, content=b"x" * 5000)).status_code == 413
+    assert (await owner.post(cancel, content=b"x" * 300_000)).status_code == 413
     assert (await home.tasks())[0]["status"] == "queued"
     proxied = {"Origin": "https://bell.example", "X-Forwarded-Host": "bell.example"}
     assert (await owner.press(cancel, headers=proxied)).headers["location"] == f"/ui/tasks/{task_id}"
-    assert "had already ended: cancelled" in (await owner.press(cancel)).text
+    assert (await owner.press(cancel)).status_code == 303  # As the second half of a double click.
+    assert "had already ended: succeeded" in (await owner.press(f"/ui/cancel/{await home.complete()}")).text
     assert "Taskbell did not start it" in (await owner.press(f"/ui/retry/{task_id}")).text
 
 

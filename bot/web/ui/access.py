@@ -16,7 +16,7 @@ from ledger.errors import Forbidden
 from ledger.people import sign_ins
 from ledger.timing import SECOND
 
-_MAX_FORM_BYTES = 4096
+_MAX_FORM_BYTES = 256 * 1024
 
 router = APIRouter()
 
@@ -88,8 +88,9 @@ async def sign_in(request: Request, ledger: TheLedger, form: OwnForm) -> Respons
     return answer
 
 
-@router.post("/sign-out", dependencies=[Depends(require_intent)])
-async def sign_out(request: Request, ledger: TheLedger) -> Response:
+@router.post("/sign-out")
+async def sign_out(request: Request, ledger: TheLedger, _: OwnForm) -> Response:
+    """Any of our own pages may sign out. One from before the latest sign-in has an older CSRF token."""
     await ledger.write(sign_ins.sign_out, session_secret(request))
     answer = RedirectResponse(SIGN_IN, 303)
     answer.delete_cookie(request.app.state.cookie_name, path=UI_ROOT)

@@ -1,10 +1,14 @@
-"""The routes for the page's buttons. Each calls the shared operation, as the owner."""
+"""The routes for the page's buttons. Each calls the shared operation, as the owner.
+
+A press that asks for what has just been done succeeds too, since it is mostly the second half of a double click.
+"""
 
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
+from bot.operations import retry_offers
 from bot.operations.access import CONTROL_UI
 from bot.operations.cancel import cancel
 from bot.operations.decide import decide
@@ -12,6 +16,8 @@ from bot.operations.retry import retry
 from bot.web.common import TheLedger
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import page_of
+from ledger import approvals
+from ledger.approvals import Approval
 from ledger.errors import Conflict
 from ledger.flows.lookup import find_task_or_flow
 from ledger.tasks.subject import Subject, named
@@ -34,14 +40,18 @@ def _answer(request: Request, subject: Subject | None, message: str) -> Response
 @router.post("/cancel/{ref}")
 async def press_cancel(request: Request, ledger: TheLedger, ref: str) -> Response:
     cancellation = await ledger.write(cancel, CONTROL_UI, ref, find_task_or_flow)
-    if cancellation.had_ended:
-        raise Conflict(cancellation.message)
-    return _answer(request, cancellation.subject, cancellation.message)
+    cancelled = cancellation.require_cancelled()
+    return _answer(request, cancelled, f"Cancelled {named(cancelled)}.")
 
 
 @router.post("/retry/{ref}")
 async def press_retry(request: Request, ledger: TheLedger, ref: str) -> Response:
-    started = await retry(ledger, request.app.state.settings, CONTROL_UI, ref, find_task_or_flow)
+    try:
+        started = await retry(ledger, request.app.state.settings, CONTROL_UI, ref, find_task_or_flow)
+    except Conflict:
+        if (earlier := await ledger.read(retry_offers.retry_under_way, ref)) is None:
+            raise
+        started = earlier
     return _answer(request, started, f"Retrying {named(started)}.")
 
 
@@ -54,9 +64,20 @@ async def press_answer(
     number: Annotated[int, Path(ge=0)],
 ) -> Response:
     async def write(tx: Tx) -> Response:
-        approval = await decide(tx, tx.people.owner, approval_id, kind, number)
+        approval = await approvals.find(tx, approval_id)
+        if not (approval and _is_owners_answer(tx, approval, kind, number)):
+            approval = await decide(tx, tx.people.owner, approval_id, kind, number)
         ref = approval.flow_id or approval.task_id  # A permission in a chat turn has neither.
         subject = await find_task_or_flow(tx, ref) if ref else None
         return _answer(request, subject, f"{approval.title} was {approval.verdict}.")
 
     return await ledger.write(write)
+
+
+def _is_owners_answer(tx: Tx, approval: Approval, kind: str, number: int) -> bool:
+    """Whether the owner has already given this very answer."""
+    if number >= len(approval.options) or (pressed := approval.options[number]).kind != kind:
+        return False
+    if any(vote.person_id == tx.people.owner for vote in approval.votes):
+        return approval.chosen == pressed or (approval.decision is None and kind == "approve")
+    return approval.chosen == pressed and approval.decided_by in (tx.people.name_of(tx.people.owner), "the owner")

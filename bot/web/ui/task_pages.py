@@ -1,11 +1,13 @@
 """The pages of tasks, of one task, and of one session."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bot.operations import views
+from bot.operations import retry_offers, task_details, views
 from bot.web.common import After, TheLedger
 from bot.web.downloads import download
 from bot.web.ui import questions
@@ -14,6 +16,7 @@ from bot.web.ui.rendering import render
 from ledger import approvals
 from ledger.delivery import results, system_events
 from ledger.errors import Invalid
+from ledger.flows.records import Flow
 from ledger.people import last_routes
 from ledger.scrubbing import printable
 from ledger.tasks import files, listing, lookup, outcomes, related, timeline
@@ -25,6 +28,7 @@ _STATUS_CHOICES = {
     "active": tuple(status for status in Status if status.is_active),
     "ended": tuple(status for status in Status if not status.is_active),
     "issues": tuple(status for status in Status if status.is_failure),
+    "undelivered": tuple(status for status in Status if not status.is_active),
     **{status.value: (status,) for status in Status},
 }
 Typed = Annotated[str, Query(max_length=255)]
@@ -45,13 +49,16 @@ async def list_tasks(
     if status not in ("", *_STATUS_CHOICES) or runtime not in ("", *Runtime):
         raise Invalid("There is no such status or kind of task.")
     wanted = listing.Filter(Runtime(runtime) if runtime else None, session=printable(session), text=q.strip())
+    lists = await ledger.read(_lists, wanted, status, after)
     return render(
         request,
         "tasks.html",
         filters={"q": q, "status": status, "runtime": runtime, "session": session},
         statuses=_STATUS_CHOICES,
         runtimes=Runtime,
-        lists=await ledger.read(_lists, wanted, status, after),
+        lists=lists,
+        retryable=await retryable(request, *(page.shown for page in lists.values())),
+        has_jobs=bool(request.app.state.settings.current.jobs),
         counts=await ledger.read(listing.counts),
         questions=await ledger.read(questions.most_urgent),
     )
@@ -59,7 +66,9 @@ async def list_tasks(
 
 @router.get("/tasks/{ref}")
 async def show_task(request: Request, ledger: TheLedger, ref: str) -> Response:
-    return render(request, "task.html", **await ledger.read(_about_task, ref))
+    about = await ledger.read(_about_task, ref)
+    offered = await retryable(request, [about["task"]], about["children"].shown)
+    return render(request, "task.html", retryable=offered, **about)
 
 
 @router.get("/tasks/{ref}/files/{name}")
@@ -73,6 +82,8 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
     if not stored:
         raise Invalid("Say which session: give its key.")
     events = await ledger.read(system_events.waiting_in, stored, ONE_MORE)
+    lists = await ledger.read(_lists, listing.Filter(session=key))
+    runs_in_it = await ledger.read(related.newest_run_in, stored, 10)
     return render(
         request,
         "session.html",
@@ -80,10 +91,16 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         route=await ledger.read(last_routes.last_route, stored),
         events=events[:PAGE_SIZE],
         has_more_events=len(events) > PAGE_SIZE,
-        runs_in_it=await ledger.read(related.newest_run_in, stored, 10),
-        lists=await ledger.read(_lists, listing.Filter(session=key)),
+        runs_in_it=runs_in_it,
+        lists=lists,
+        retryable=await retryable(request, runs_in_it, *(page.shown for page in lists.values())),
         questions=await ledger.read(questions.of, await ledger.read(approvals.of_chat, stored)),
     )
+
+
+async def retryable(request: Request, *lists: Iterable[Task | Flow]) -> set[str]:
+    """Name those on a page that get a Retry button."""
+    return await retry_offers.among(request.app.state.ledger, request.app.state.settings, chain(*lists))
 
 
 async def _lists(
@@ -95,7 +112,10 @@ async def _lists(
 
 async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, int] | None) -> Page[Task]:
     """Read one page. Ended tasks are sorted by their end, so that a long one is at the top when it ends."""
-    among = _STATUS_CHOICES[choice]
+    if choice == "active":  # The running come first, however many are queued. A later page of those is `queued`.
+        found = await listing.page(tx, replace(wanted, status=Status.RUNNING), ONE_MORE, after)
+        return Page(found + await listing.page(tx, replace(wanted, status=Status.QUEUED), ONE_MORE - len(found)))
+    among, wanted = _STATUS_CHOICES[choice], replace(wanted, undelivered=choice == "undelivered")
     is_by_end = not any(status.is_active for status in among)
     read = listing.last_ended if is_by_end else listing.page
     return Page(await read(tx, replace(wanted, among=among), ONE_MORE, after), is_by_end)
@@ -107,6 +127,8 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
     text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     return {
         "task": task,
+        "delivery": await task_details.delivery(tx, task),
+        "relation_to_parent": await task_details.relation_to_parent(tx, task),
         "result_text": text,
         "result_output": "" if task.is_live or log else output,
         "log": log,

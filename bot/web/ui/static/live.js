@@ -11,6 +11,7 @@ const localTime = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
 });
 let stream, reconnectTimer, toastTimer, endRest, aim;
+const underWay = new Set();
 let isOutdated = false;
 let isRefreshing = false;
 
@@ -102,9 +103,11 @@ function connect() {
 }
 
 async function act(form) {
+  if (underWay.has(form)) return;
   const label = form.querySelector("button").getAttribute("aria-label");
   const question = form.dataset.confirm ?? (hasJustSlidUnderPointer(form) && `${label}?`);
   if (question && !confirm(question)) return;
+  underWay.add(form);
   try {
     const body = new URLSearchParams(new FormData(form));
     const answer = await fetch(form.action, { method: "POST", body, headers: { Accept: "application/json" } });
@@ -112,6 +115,7 @@ async function act(form) {
   } catch {
     toast("The service did not answer, so that may not have been done.", true);
   }
+  underWay.delete(form);
   refreshAtOnce();
 }
 
@@ -121,7 +125,12 @@ function applyFilters(form) {
   refreshAtOnce();
 }
 
+// The second half of a double click must not press again, nor press the button that has taken the first one's place.
+main.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
 main.addEventListener("submit", (event) => {
+  if (!event.target.matches("[data-action], #filters")) return;
   event.preventDefault();
   (event.target.hasAttribute("data-action") ? act : applyFilters)(event.target);
 });

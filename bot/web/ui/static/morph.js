@@ -3,23 +3,36 @@
 
 // A log holds only its end, so it stands still for someone who has scrolled up to read it.
 const logsBeingRead = new WeakSet();
+const lastSizes = new WeakMap();
+
+const logs = () => document.querySelectorAll("[data-follow]");
+const sizeOf = (log) => `${log.clientWidth} ${log.clientHeight} ${log.scrollHeight}`;
+
+// Turning a phone wraps the lines anew, which moves the end away too. That is not the reader's doing.
+function noteWhetherRead(log) {
+  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight <= 8;
+  if (isAtEnd) logsBeingRead.delete(log);
+  else if (lastSizes.get(log) === sizeOf(log)) logsBeingRead.add(log);
+  log.classList.toggle("paused", logsBeingRead.has(log));
+}
 
 export function morph(shown, fresh) {
   const focused = document.activeElement;
-  for (const log of shown.querySelectorAll("[data-follow]")) {
-    if (log.scrollHeight - log.scrollTop - log.clientHeight > 8) logsBeingRead.add(log);
-    else logsBeingRead.delete(log);
-  }
+  logs().forEach(noteWhetherRead);
   morphChildren(shown, fresh);
   if (!focused.isConnected) focusNear(focused);
   followLogs();
 }
 
 export function followLogs() {
-  for (const log of document.querySelectorAll("[data-follow]")) {
+  for (const log of logs()) {
     if (!logsBeingRead.has(log)) log.scrollTop = log.scrollHeight;
+    lastSizes.set(log, sizeOf(log));
   }
 }
+
+addEventListener("resize", followLogs);
+addEventListener("scroll", ({ target }) => target.matches?.("[data-follow]") && noteWhetherRead(target), true);
 
 // A row that moves to another list is made anew, and a button goes once it has been used.
 function focusNear(gone) {

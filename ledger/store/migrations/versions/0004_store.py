@@ -12,11 +12,11 @@ _ENDED = "NOT status IN ('queued', 'running')"
 
 
 def upgrade() -> None:
+    # Spelled as no other query is, since SQLite has no statistics and would scan these for any ended tasks.
+    is_over = "status <> 'queued' AND status <> 'running'"
     for time in ("created_at", "ended_at"):
-        # An expression, so that no other query about a status is drawn to it.
-        op.execute(
-            f"CREATE INDEX task_runs_kind_by_{time} ON task_runs ((status || runtime), {time}, seq) WHERE {_ENDED}"
-        )
+        columns = f"(status || runtime), {time}, seq"
+        op.execute(f"CREATE INDEX task_runs_kind_by_{time} ON task_runs ({columns}) WHERE {is_over}")
     untold = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND {_ENDED}"
     index("task_runs", "untold", "ended_at", "seq", where=untold)
     op.create_table(
