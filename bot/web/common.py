@@ -33,8 +33,9 @@ async def _after(
     return (int(cursor.split("-")[0]), int(cursor.split("-")[1])) if cursor else None
 
 
+_bearer = Depends(_BearerCaller())
 TheLedger = Annotated[Ledger, Depends(_ledger)]
-TheCaller = Annotated[Caller, Depends(_BearerCaller())]
+TheCaller = Annotated[Caller, _bearer]
 After = Annotated[tuple[int, int] | None, Depends(_after)]
 PageSize = Annotated[int, Query(ge=1, le=500)]
 IdempotencyKey = Annotated[Name | None, Header()]
@@ -45,4 +46,4 @@ def next_cursor(created_at: int, seq: int) -> dict[str, str]:
 
 
 def guarded_router(prefix: str) -> APIRouter:
-    return APIRouter(prefix=prefix, responses=responses.ERRORS)
+    return APIRouter(prefix=prefix, responses=responses.ERRORS, dependencies=[_bearer])

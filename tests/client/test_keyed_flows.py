@@ -51,13 +51,15 @@ async def test_run_again_while_the_service_is_away_it_raises_or_waits(served):
     assert (await finished(await start(served, source))).out == "building\n"
     await served.stop()
 
-    hurried = await finished(await start(served, f"        tb.flows._STATE_WAIT_SECONDS = 0{source}"))
+    hurried = await finished(
+        await start(served, f"        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = 0{source}")
+    )
     assert (hurried.code, hurried.out) == (1, "")
     assert "Unavailable: The flow's state cannot be read, so its work was not begun. No service" in hurried.err
     misconfigured = await finished(await start(served, source, {"TASKBELL_URL": "taskbell"}))
     assert (misconfigured.code, misconfigured.out) == (1, "")
 
-    program = await start(served, f"        tb.flows._STATE_WAIT_SECONDS = 120{source}")
+    program = await start(served, f"        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = 120{source}")
     assert b"No service is running" in await program.stderr.readline()
     await served.serve()
     assert (await finished(program)).out == "publishing\n"

@@ -13,7 +13,7 @@ from taskbell_client.celery import report_tasks
 
 app = Celery("shop", broker=os.environ["REDIS"], backend=os.environ["REDIS"])
 app.conf.worker_pool_start_method = os.environ.get("START_METHOD", "fork")
-report_tasks(app, only="shop.*", timeout=float(os.environ["PATIENCE"]))
+report_tasks(app, only="shop.*", patience=float(os.environ["PATIENCE"]))
 
 
 def wait_for(name, meanwhile=lambda: None):
