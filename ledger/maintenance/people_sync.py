@@ -10,7 +10,7 @@ from ledger.people import identities
 from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
-WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "checks", "agent_turns")
+WITH_AN_ORIGIN = ("task_runs", "flow_runs", "cron_jobs", "checks", "agent_turns", "ping_keys", "webhooks")
 _OPEN_TURN = "state <> 'done'"  # A turn that is done sends nothing more, so its route no longer matters.
 _NAMING_A_PERSON = (
     *((table, "requested_by") for table in WITH_AN_ORIGIN),
