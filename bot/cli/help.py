@@ -22,7 +22,7 @@ _GROUPS: dict[str, dict[str, str]] = {
         "Track work": "run follow progress ask event agent",
         "See what happens": "tasks status history ui",
         "Schedule and watch": "cron checks",
-        "Let others in": "people tokens inlets hooks",
+        "Let others in": "people tokens webhooks hooks",
         "Keep it healthy": "doctor db flush",
     },
     "tasks": {
