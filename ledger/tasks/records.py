@@ -16,7 +16,6 @@ from ledger.transaction import KeyedRead, Tx
 
 # Spelled exactly as in the partial indexes, or SQLite will not use them.
 ACTIVE = "status IN ('queued', 'running')"
-UNSUCCESSFUL = f"status <> 'succeeded' AND NOT {ACTIVE}"
 UNDELIVERED = f"(delivery_status IN ('pending', 'session_queued') OR delivery_status = 'failed') AND NOT {ACTIVE}"
 TIMES_DISAGREE = f"(started_at < created_at OR ended_at < started_at OR ({ACTIVE} AND ended_at IS NOT NULL))"
 MAX_TASK_BYTES = 256 * 1024
