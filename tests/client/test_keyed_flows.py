@@ -51,7 +51,8 @@ async def test_run_again_while_the_service_is_away_it_raises_or_waits(served):
     assert (await finished(await start(served, source))).out == "building\n"
     await served.stop()
 
-    hurried = await finished(
+    waiting = "        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = "
+    hurried = await finished(await start(served, f"{waiting}0{source}"))
         await start(served, f"        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = 0{source}")
     )
     assert (hurried.code, hurried.out) == (1, "")
@@ -59,7 +60,7 @@ async def test_run_again_while_the_service_is_away_it_raises_or_waits(served):
     misconfigured = await finished(await start(served, source, {"TASKBELL_URL": "taskbell"}))
     assert (misconfigured.code, misconfigured.out) == (1, "")
 
-    program = await start(served, f"        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = 120{source}")
+    program = await start(served, f"{waiting}120{source}")
     assert b"No service is running" in await program.stderr.readline()
     await served.serve()
     assert (await finished(program)).out == "publishing\n"
