@@ -12,9 +12,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from rich.console import Console
+from rich.style import Style
 from rich.text import Text
 
 from adapters.contract import Button, Card, CheckResult, Failure, Host, Inbound, PlatformLimits, SendError, Tone, Upload
+from adapters.prose import Block, BlockKind, bullet_of
 from ledger.addresses import CONSOLE, Address
 
 _COLOURS = {Tone.NEUTRAL: "dim", Tone.ACTIVE: "blue", Tone.GOOD: "green", Tone.WARNING: "yellow", Tone.BAD: "red"}
@@ -114,6 +116,7 @@ def _read_when_in_foreground() -> bytes:
 
 def _lines(card: Card) -> list[Text]:
     lines = [Text(card.title, "bold"), _ref_and_facts(card.ref, card.facts), *map(Text, card.text.splitlines())]
+    lines += [line for block in card.body for line in _formatted(block).split()]
     lines += [Text(f"  {line}") for line in card.output.splitlines()]
     for entry in card.entries:
         lines += [Text(entry.title, "bold"), Text("   ") + _ref_and_facts(entry.ref, entry.facts)]
@@ -121,6 +124,15 @@ def _lines(card: Card) -> list[Text]:
     choices = card.menu.choices if card.menu else ()
     lines += [Text(card.footer, "dim"), Text(_as_commands((*choices, *card.buttons)), "dim")]
     return [line for line in lines if line.plain.strip()]
+
+
+def _formatted(block: Block) -> Text:
+    text = Text("> " * block.is_quoted + bullet_of(block))
+    for span in block.spans:
+        colour = "cyan" if span.code or block.kind is BlockKind.CODE else None
+        is_bold = span.bold or block.kind is BlockKind.HEADING
+        text.append(span.text, Style(color=colour, bold=is_bold, italic=span.italic, strike=span.strike))
+    return text
 
 
 def _ref_and_facts(ref: str, facts: str) -> Text:

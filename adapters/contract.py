@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import IO, Protocol, runtime_checkable
 
+from adapters.prose import Prose
 from ledger.addresses import Address
 
 # What the application promises about a card, in UTF-16 units before any escaping.
@@ -76,7 +77,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Card:
-    """A message, shown in the order of these fields. All of it is plain text: it pings nobody and forms no markup."""
+    """A message, shown in the order of these fields. Its text is literal: it pings nobody and forms no markup."""
 
     title: str = ""
     ref: str = ""  # An id or address to copy, in monospace, on the same line as `facts`.
@@ -89,6 +90,7 @@ class Card:
     tone: Tone = Tone.NEUTRAL
     mentions: tuple[str, ...] = ()  # The platform ids of the only users to ping.
     menu: Menu | None = None  # Shown above `buttons`.
+    body: Prose = ()  # Formatted text, shown below `text`. It takes `prose.room_for` of `MAX_CARD_TEXT`.
 
 
 @dataclass(frozen=True)

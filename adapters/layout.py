@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeVar
 
+from adapters import prose
 from adapters.contract import MAX_CARD_TEXT, Button, Card, Entry, Reply
 from taskbell_client.text import clip_middle
 
@@ -25,13 +27,14 @@ def stacked(*parts: str, gap: str = "\n") -> str:
 
 def headline(card: Card) -> str:
     """The one line that a push notification shows."""
-    parts = (card.title or card.text or card.output, card.ref, card.facts, card.footer)
+    parts = (card.title or card.text or prose.as_text(card.body) or card.output, card.ref, card.facts, card.footer)
     return dotted(*(clip_middle(" ".join(part.split()), 120) for part in parts))
 
 
 def fitted(card: Card, render: Callable[[Card], T], fits: Callable[[T], bool]) -> T:
     """Render a card. If escaping made it too long, shorten its longest texts until it fits, and drop none."""
-    if not stacked(card.title, card.ref, card.facts, card.text, card.output, card.footer).strip() and not card.entries:
+    has_text = stacked(card.title, card.ref, card.facts, card.text, card.output, card.footer).strip()
+    if not (has_text or card.entries or card.body):
         card = replace(card, text="…")  # Every platform refuses an empty message.
     limit = MAX_CARD_TEXT
     while not fits(rendered := render(_clipped(card, limit))) and limit > _SHORTEST_CUT:
@@ -48,13 +51,22 @@ def _clipped(card: Card, limit: int) -> Card:
         for entry in card.entries
     )
     card = replace(card, title=cut(card.title), ref=cut(card.ref), facts=cut(card.facts), entries=entries)
-    return replace(card, text=cut(card.text), output=cut(card.output), footer=cut(card.footer))
+    body = prose.clipped(card.body, limit)
+    return replace(card, body=body, text=cut(card.text), output=cut(card.output), footer=cut(card.footer))
 
 
 def entry_buttons(entry: Entry, *, beside_it: bool = False) -> list[Button]:
     """An entry's buttons, labelled so that a person can tell which entry they act on."""
     suffix = entry.tag if entry.tag is not None else "" if beside_it else entry.ref
     return [replace(button, label=f"{button.label} {suffix}".strip()) for button in entry.buttons]
+
+
+def entry_groups(card: Card) -> list[list[Button]]:
+    """The entries' buttons, where they go below the card. Neighbours that have one each are grouped together."""
+    groups: list[list[Button]] = []
+    for is_lone, run in groupby(filter(None, map(entry_buttons, card.entries)), key=lambda group: len(group) == 1):
+        groups += [[button for (button,) in run]] if is_lone else list(run)
+    return groups
 
 
 def shown_card(reply: Reply) -> Card:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from adapters.contract import MAX_VALUE, Button, Card, Menu, Prompt
-from adapters.layout import entry_buttons, rows_of
+from adapters.layout import entry_groups, rows_of
 from taskbell_client.text import clip, clip_middle, one_line
 
 Json = dict[str, Any]
@@ -83,7 +83,7 @@ def _select(menu: Menu) -> Json:
 
 def _rows(card: Card, room: int) -> list[list[Button]]:
     """A row for each entry, and then the card's own. If that is too many, entries share rows, from the bottom up."""
-    rows = [row for entry in card.entries for row in rows_of(entry_buttons(entry), _ROW_SIZE)]
+    rows = [row for group in entry_groups(card) for row in rows_of(group, _ROW_SIZE)]
     own = rows_of(list(card.buttons), _ROW_SIZE)
     for lower in reversed(range(1, len(rows))):
         if len(rows + own) > room and len(rows[lower - 1] + rows[lower]) <= _ROW_SIZE:

@@ -7,6 +7,7 @@ from typing import Any
 from adapters.contract import Card, Tone
 from adapters.discord.controls import components
 from adapters.layout import EMOJI_CODE, INVISIBLE, URL, dotted, fitted, headline, stacked
+from adapters.prose import Block, BlockKind, Prose, Span, bullet_of, gap_between
 from taskbell_client.text import width
 
 Json = dict[str, Any]
@@ -18,6 +19,8 @@ _COLOURS = {
     Tone.WARNING: 0xF0B232,
     Tone.BAD: 0xDA373C,
 }
+
+_MARKS = ("*", "~", "`")
 
 # A URL is left whole, since a backslash would become part of it. An underscore inside a word forms nothing.
 _MARKUP = re.compile(
@@ -43,7 +46,9 @@ def marker(key: str) -> str:
 
 
 def _embed(card: Card, mark: str) -> Json:
-    top = stacked(dotted(_code(card.ref), _escaped(card.facts)), _escaped(card.text), _code_block(card.output))
+    top = stacked(
+        dotted(_code(card.ref), _escaped(card.facts)), _escaped(card.text), _prose(card.body), _code_block(card.output)
+    )
     entries = (
         stacked(_bold(entry.title), dotted(_code(entry.ref), _escaped(entry.facts)), _escaped(entry.note))
         for entry in card.entries
@@ -88,5 +93,40 @@ def _code(text: str) -> str:
     return text and "`{}`".format(text.replace("`", "'"))
 
 
-def _code_block(text: str) -> str:
-    return text and "```\n{}\n```".format(re.sub("`(?=`)", f"`{INVISIBLE}", text))
+def _code_block(text: str, language: str = "") -> str:
+    return text and f"```{language}\n{_without_fences(text)}\n```"
+
+
+def _without_fences(text: str) -> str:
+    return re.sub("`(?=`)", f"`{INVISIBLE}", text)
+
+
+def _prose(prose: Prose) -> str:
+    gaps = ("", *map(gap_between, prose, prose[1:]))
+    return "".join(gap + _block(block) for gap, block in zip(gaps, prose, strict=False))
+
+
+def _block(block: Block) -> str:
+    if block.kind is BlockKind.CODE:
+        return _code_block(block.text, block.language)
+    text = ""
+    for piece in map(_span, block.spans):
+        # Two marks that touch would be read as one.
+        text += INVISIBLE + piece if text.endswith(_MARKS) and piece.startswith(_MARKS) else piece
+    if block.kind is BlockKind.HEADING:
+        text = "### " + text.replace("\n", " ")
+    indent = "   " * block.depth
+    text = (bullet_of(block, "-") or indent) + text.replace("\n", f"\n{indent}")
+    return re.sub("(?m)^", "> ", text) if block.is_quoted else text
+
+
+def _span(span: Span) -> str:
+    if span.link:
+        return f"<{span.text}>"  # In brackets, it ends where it should, whatever follows.
+    if span.code:
+        return f"`` {_without_fences(span.text)} ``" if "`" in span.text else f"`{span.text}`"
+    words = span.text.strip()
+    if not words:
+        return span.text
+    marks = "~~" * span.strike + "**" * span.bold + "*" * span.italic
+    return span.text.replace(words, f"{marks}{_escaped(words)}{marks[::-1]}", 1)

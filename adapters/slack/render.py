@@ -8,6 +8,7 @@ from typing import Any
 
 from adapters.contract import MAX_VALUE, Button, Card, Entry, Menu, Prompt
 from adapters.layout import EMOJI_CODE, INVISIBLE, dotted, entry_buttons, fitted, headline, stacked
+from adapters.slack.rich_text import block_of, inert
 from taskbell_client.text import clip, clip_middle, one_line, width
 
 Json = dict[str, Any]
@@ -18,7 +19,6 @@ _MAX_BLOCKS_JSON = 12_000  # Slack refuses at about 13,000, a limit that it does
 _MAX_TEXT_OBJECT = 3000
 _MAX_CAPTION = 700  # Five times as long once escaped, it is still one message.
 
-_CONTROL_SEQUENCE = re.compile(r"<(?=[!@#][^\s>|]+[>|]|\w+:[^\s>|]+\|)")
 _MRKDWN = re.compile(rf"[*~`]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|{EMOJI_CODE}|(?<!\w)[@#]\w|://|www\.|^>", re.MULTILINE)
 
 
@@ -83,11 +83,11 @@ def _notification(card: Card) -> str:
 
 def _blocks(card: Card, thread: str | None) -> list[Json]:
     mention = [part for user in card.mentions for part in ({"type": "user", "user_id": user}, _text(" "))]
-    top = _rich_text(
-        rich_text_section=mention + _lines(Entry(card.title, card.ref, card.facts, card.text)),
-        rich_text_preformatted=[_text(card.output)] if card.output else [],
-    )
-    blocks = [top]
+    blocks = [
+        _rich_text(rich_text_section=mention + _lines(Entry(card.title, card.ref, card.facts, card.text))),
+        block_of(card.body),
+        _rich_text(rich_text_preformatted=[_text(card.output)] if card.output else []),
+    ]
     for number, entry in enumerate(card.entries):
         buttons = _actions(
             f"{'entry' if entry.tag is None else 'tagged'}-{number}", entry_buttons(entry, beside_it=True), thread
@@ -114,16 +114,11 @@ def _rich_text(**parts: list[Json]) -> Json:
 
 
 def _text(text: str, style: str | None = None) -> Json:
-    return {"type": "text", "text": _inert(text)} | ({"style": {style: True}} if style else {})
+    return {"type": "text", "text": inert(text)} | ({"style": {style: True}} if style else {})
 
 
 def _plain_text(text: str) -> Json:
-    return {"type": "plain_text", "text": _inert(text), "emoji": False}
-
-
-def _inert(text: str) -> str:
-    """Break up pings. Text elements are literal already, so this is a second safeguard."""
-    return _CONTROL_SEQUENCE.sub(f"<{INVISIBLE}", text)
+    return {"type": "plain_text", "text": inert(text), "emoji": False}
 
 
 def _actions(block_id: str, buttons: Sequence[Button], thread: str | None) -> Json:

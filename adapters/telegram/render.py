@@ -7,7 +7,8 @@ from collections.abc import Callable
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
 from adapters.contract import Button, Card
-from adapters.layout import INVISIBLE, URL, dotted, entry_buttons, fitted, stacked
+from adapters.layout import INVISIBLE, URL, dotted, entry_groups, fitted, stacked
+from adapters.prose import Block, BlockKind, Prose, Span, bullet_of, gap_between
 from taskbell_client.text import clip_middle, width
 
 PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
@@ -26,16 +27,16 @@ def card_html(card: Card) -> str:
     def fits(markup: str) -> bool:
         return width(html.unescape(re.sub("<[^>]*>", "", markup))) <= _MAX_TEXT
 
-    return fitted(card, lambda card: _within_entity_limit(lambda prose: _card(card, prose)), fits)
+    return fitted(card, lambda card: _within_entity_limit(lambda words: _card(card, words)), fits)
 
 
 def caption_html(caption: str) -> str:
     caption = clip_middle(caption, _MAX_CAPTION * 2 // 3)  # Leaves room for `_broken_up`.
-    return _within_entity_limit(lambda prose: prose(caption, ""))
+    return _within_entity_limit(lambda words: words(caption, ""))
 
 
 def keyboard(card: Card) -> InlineKeyboardMarkup | None:
-    groups = [*map(entry_buttons, card.entries), list(card.menu.choices if card.menu else ()), list(card.buttons)]
+    groups = [*entry_groups(card), list(card.menu.choices if card.menu else ()), list(card.buttons)]
     rows = [
         [
             InlineKeyboardButton(clip_middle(button.label, 64), callback_data=PRESS_PREFIX + button.command)
@@ -64,28 +65,57 @@ def toast(card: Card) -> str | None:
     return clip_middle(card.text, _MAX_TOAST) if is_short_text else None
 
 
-_Prose = Callable[[str, str], str]
+_Words = Callable[[str, str], str]
 
 
-def _within_entity_limit(render: Callable[[_Prose], str]) -> str:
+def _within_entity_limit(render: Callable[[_Words], str]) -> str:
     """Write a card's HTML within Telegram's limit on formatting, past which words become tappable again."""
     markup = render(_set_in_code)
     return markup if markup.count("</") <= _MAX_ENTITIES else render(_broken_up)
 
 
-def _card(card: Card, prose: _Prose) -> str:
+def _card(card: Card, words: _Words) -> str:
     def head(title: str, ref: str, facts: str, text: str) -> str:
-        return stacked(prose(title, "b"), dotted(_tagged(ref, "code"), prose(facts, "")), prose(text, ""))
+        return stacked(words(title, "b"), dotted(_tagged(ref, "code"), words(facts, "")), words(text, ""))
 
-    top = stacked(head(card.title, card.ref, card.facts, card.text), _tagged(card.output, "pre"))
+    top = stacked(head(card.title, card.ref, card.facts, card.text), _prose(card.body, words), gap="\n\n")
+    top = stacked(top, _tagged(card.output, "pre"))
     entries = (head(entry.title, entry.ref, entry.facts, entry.note) for entry in card.entries)
-    body = stacked(top, *entries, prose(card.footer, "i"), gap="\n\n" if card.entries else "\n")
+    body = stacked(top, *entries, words(card.footer, "i"), gap="\n\n" if card.entries else "\n")
     return "".join(f'<a href="tg://user?id={html.escape(user)}">🔔</a> ' for user in card.mentions) + body
 
 
-def _tagged(text: str, tag: str) -> str:
+def _prose(prose: Prose, words: _Words) -> str:
+    gaps = ("", *map(gap_between, prose, prose[1:]))
+    return "".join(gap + _block(block, words) for gap, block in zip(gaps, prose, strict=False))
+
+
+def _block(block: Block, words: _Words) -> str:
+    if block.kind is BlockKind.CODE:
+        code = html.escape(block.text, quote=False)
+        return (
+            f'<pre><code class="language-{block.language}">{code}</code></pre>'
+            if block.language
+            else f"<pre>{code}</pre>"
+        )
+    is_heading = block.kind is BlockKind.HEADING
+    text = (bullet_of(block) or "   " * block.depth) + "".join(_span(span, words, is_heading) for span in block.spans)
+    return f"<blockquote>{text}</blockquote>" if block.is_quoted else text
+
+
+def _span(span: Span, words: _Words, is_heading: bool) -> str:
+    if span.code or span.link:
+        return _tagged(span.text, "code" if span.code else "")  # Telegram makes a link of an address by itself.
+    # Telegram looks for @names in the text without its tags, where this span's last sign may begin one.
+    text = span.text + INVISIBLE if span.text.endswith(("@", "/")) or re.search(r"@\w$", span.text) else span.text
+    return words(text, "b " * (span.bold or is_heading) + "i " * span.italic + "s" * span.strike)
+
+
+def _tagged(text: str, tags: str) -> str:
     escaped = html.escape(text, quote=False)
-    return f"<{tag}>{escaped}</{tag}>" if tag and text.strip() else escaped
+    for tag in tags.split() if text.strip() else ():
+        escaped = f"<{tag}>{escaped}</{tag}>"
+    return escaped
 
 
 def _set_in_code(text: str, tag: str) -> str:

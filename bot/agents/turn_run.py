@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from bot.agents import admission, answers
+from bot.agents import admission, answers, patches
 from bot.agents.conversation import Conversation
 from bot.agents.permissions import Permissions
 from bot.agents.pool import Conversations
@@ -26,6 +26,7 @@ from ledger.tasks.records import MAX_TASK_BYTES, Status, Task
 from ledger.tasks.transitions import Progress
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
+from taskbell_client.git_changes import Baseline
 
 _REPORT_SECONDS = 0.5
 _RENEW_SECONDS = 10
@@ -155,9 +156,19 @@ class TaskRun(TurnRun):
         self._reported = Progress()
         self._piped: str | None = None
         self._unusable: str | None = None
+        self._baseline: Baseline | None = None
+
+    async def _converse(self) -> str:
+        try:
+            return await super()._converse()
+        finally:  # An agent that failed or was stopped may have changed files too.
+            if self._baseline:
+                await patches.store(self._ledger, self._attempt.task_id, self._baseline, self._scrub)
 
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
         launch = self._prompt
+        folder = folder_of(self._conversations.settings, launch.agent, conversation.agent)
+        self._baseline = await asyncio.to_thread(Baseline.take, folder)
         parts = [
             prompt,
             await self._ledger.read(_input_of, self._attempt),

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from adapters.contract import Button, Card, Entry, Menu, Tone, Upload
+from adapters.prose import Block, BlockKind, Span
 from bot.presentation.phrases import joined
 from ledger import file_transfers
 from ledger.database import Ledger
@@ -33,6 +34,7 @@ def card_of(message: Message) -> Card:
     stored = message.contents
     entries = tuple(Entry(**entry | {"buttons": _buttons(entry)}) for entry in stored["entries"])
     card = replace(Card(**stored), entries=entries, buttons=_buttons(stored), tone=Tone(stored["tone"]))
+    card = replace(card, body=tuple(map(_block, stored.get("body", ()))))
     if menu := stored.get("menu"):
         card = replace(card, menu=Menu(menu["placeholder"], tuple(Button(**choice) for choice in menu["choices"])))
     return labelled(card, message)
@@ -56,3 +58,9 @@ async def upload_of(ledger: Ledger, message: Message) -> AsyncIterator[Upload]:
 
 def _buttons(stored: dict[str, Any]) -> tuple[Button, ...]:
     return tuple(Button(**button) for button in stored["buttons"])
+
+
+def _block(stored: dict[str, Any]) -> Block:
+    return Block(
+        **stored | {"kind": BlockKind(stored["kind"]), "spans": tuple(Span(**span) for span in stored["spans"])}
+    )

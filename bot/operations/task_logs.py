@@ -13,13 +13,13 @@ from ledger.tasks.records import Task
 
 
 async def shown_copy(ledger: Ledger, task: Task, name: str) -> IO[bytes]:
-    """Copy an attachment as it is, or the log with its secrets masked.
+    """Copy an attachment as it is, or the log or the patch with its secrets masked.
 
     While a task runs, only the log's end is kept.
     """
-    if name != files.LOG:
+    if name not in files.MASKED:
         return await file_transfers.temporary_copy(ledger, task.task_id, name)
-    if not await ledger.read(files.find, task.task_id, name):
+    if name == files.LOG and not await ledger.read(files.find, task.task_id, name):
         return await scrubbed(io.BytesIO((task.output_tail or "").encode()), ledger.rules().scrub)
     with await file_transfers.temporary_copy(ledger, task.task_id, name) as stored:
         return await scrubbed(stored, ledger.rules().scrub)

@@ -124,7 +124,7 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
         data = stack.enter_context(file_transfers.temporary_file())
         async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
             await file_transfers.write(data, piece)
-        if name == files.LOG:
+        if name in files.MASKED:
             data = stack.enter_context(await task_logs.scrubbed(data, ledger.rules().scrub))
             await task_logs.keep_end(data, files.MAX_FILE_BYTES)  # Masks can make it longer.
         stored = await task_reports.store_file(ledger, caller, lookup, name, data)

@@ -17,6 +17,8 @@ from taskbell_client.file_names import MAX_FILE_BYTES as MAX_FILE_BYTES
 from taskbell_client.file_names import MAX_FILES as MAX_FILES
 from taskbell_client.file_names import PIPED as PIPED
 
+PATCH = "agent.patch"
+MASKED = (LOG, PATCH)  # Texts that are fetched on request. Any other file is an attachment.
 CHUNK_BYTES = 1024 * 1024
 CHUNKS_PER_COMMIT = 4
 ABANDONED_AFTER = 5 * MINUTE
@@ -55,7 +57,7 @@ async def check_limits(tx: Tx, task_id: str, name: str, size: int) -> None:
     check_name(name)
     if size > MAX_FILE_BYTES:
         raise TooLarge("A file is limited to 50 MiB.")
-    if name != LOG and len([file for file in await attachments(tx, task_id) if file.name != name]) >= MAX_FILES:
+    if name not in MASKED and len([file for file in await attachments(tx, task_id) if file.name != name]) >= MAX_FILES:
         raise TooLarge(f"A task takes {MAX_FILES} attachments at most.")
 
 
@@ -183,7 +185,7 @@ async def of(tx: Tx, task_id: str) -> list[StoredFile]:
 
 
 async def attachments(tx: Tx, task_id: str) -> list[StoredFile]:
-    return [file for file in await of(tx, task_id) if file.name != LOG]
+    return [file for file in await of(tx, task_id) if file.name not in MASKED]
 
 
 async def find(tx: Tx, task_id: str, name: str) -> StoredFile | None:

@@ -142,6 +142,9 @@ class Session:
         result = self.tools.ask("tools/call", name=name, arguments=arguments)
         note(tool=name, is_error=result.get("isError", False), result=result["content"][0]["text"])
 
+    def write(self, path, text):
+        Path(path).write_text(text)
+
     def wait_for(self, name):
         while not (Path(name).exists() or cancelled.wait(0.02)):
             pass

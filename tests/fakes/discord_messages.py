@@ -8,13 +8,17 @@ from tests.fakes.platform import Shown, require
 _MARKDOWN = re.compile(
     r"\\(?P<escaped>[^0-9A-Za-z\s])"
     r"|```(?:\w*\n)?(?P<block>.+?)\n?```"
+    r"|`` ?(?P<wide_code>.+?) ?``(?!`)"
     r"|`(?P<code>[^`]+)`"
+    r"|<(?P<link>https?://[^\s>]+)>"
     r"|(?P<url>https?://[^\s<\\]+)"
     r"|\*\*(?P<bold>(?:\\.|[^\\])+?)\*\*(?!\*)"
     r"|(?P<mark>\*|__|\b_|~~|\|\|)(?P<styled>(?:\\.|[^\\])+?)(?P=mark)"
     r"|(?P<live>\[[^\]]*\]\([^)]*\)|<(?:[@#/]|t:|a?:)[^>]*>|:[a-z_]+:|^[ ]*(?:#{1,3}|-#|>+|-|\d+\.)[ ])",
     re.DOTALL | re.MULTILINE | re.ASCII,
 )
+
+_STYLES = {"bold": "bold", "*": "italic", "~~": "strike", "code": "code", "wide_code": "code", "block": "block"}
 
 
 def read(body):
@@ -60,7 +64,10 @@ def _markdown(text, shown):
         if match["live"] or match["styled"]:
             shown.markup.append(match[0])
         inner = match["bold"] or match["styled"]
-        return _markdown(inner, shown) if inner else match[match.lastgroup]
+        text = _markdown(inner, shown) if inner else match[match.lastgroup]
+        if style := _STYLES.get(match["mark"] or match.lastgroup):
+            shown.styled.append((style, text))
+        return text
 
     return _MARKDOWN.sub(rendered, text)
 

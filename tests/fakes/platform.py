@@ -21,6 +21,7 @@ class Shown:
     markup: list[str] = field(default_factory=list)  # What became a link, a preview, an emoji or otherwise tappable.
     handles: dict = field(default_factory=dict, repr=False)  # Label to what a press sends back.
     choices: dict[str, str] = field(default_factory=dict)  # What can be picked, label to command.
+    styled: list[tuple[str, str]] = field(default_factory=list, repr=False)  # Such as ("bold", its text).
     is_prompt: bool = False  # A modal, or a message that forces a reply.
 
 

@@ -73,13 +73,24 @@ def _mrkdwn(text, shown):
 
 def _rich_text(part, shown):
     require(part["elements"], "invalid_blocks")
+    if part["type"] == "rich_text_list":
+        require(part["style"] in ("bullet", "ordered") and 0 <= part.get("indent", 0) <= 8, "invalid_blocks")
+        require(all(item["type"] == "rich_text_section" for item in part["elements"]), "invalid_blocks")
+        items, indent = enumerate(part["elements"], part.get("offset", 0) + 1), "   " * part.get("indent", 0)
+        bullet = "•" if part["style"] == "bullet" else "{}."
+        return "\n".join(f"{indent}{bullet.format(number)} {_rich_text(item, shown)}" for number, item in items)
     pieces = []
     for element in part["elements"]:
         if element["type"] == "user":
             shown.pings.append(element["user_id"])
             pieces.append(f"@{element['user_id']}")
+        elif element["type"] == "link":
+            shown.markup += [element["url"]] if "text" in element else []
+            pieces.append(element.get("text", element["url"]))
         else:
             require(element["type"] == "text" and element["text"], "invalid_blocks")
+            styles = ["block"] if part["type"] == "rich_text_preformatted" else element.get("style", {})
+            shown.styled += [(style, element["text"]) for style in styles]
             pieces.append(element["text"])
     return "".join(pieces)
 

@@ -8,6 +8,7 @@ from tests.fakes.platform import Shown, require
 
 FILE_FIELDS = ("document", "photo", "animation")
 _TAGS = {"a", "b", "blockquote", "code", "i", "pre", "s", "u"}
+_STYLES = {"b": "bold", "i": "italic", "s": "strike", "code": "code", "pre": "block"}
 _MAX_ENTITIES = 100
 _URL = re.compile(r"https?://[\w-]+\.\S+")
 _TAPPABLE = re.compile(r"(?<![\w/<>])/[A-Za-z0-9_]{1,64}(?![\w/<>])|(?<!\w)@[A-Za-z0-9_]{2,32}(?!\w)")
@@ -18,6 +19,7 @@ class _Html(HTMLParser):
         super().__init__()
         self.text = ""
         self.outside_code = ""
+        self.styled = []
         self.links = []
         self.link_offsets = []
         self.open_tags = []
@@ -25,6 +27,7 @@ class _Html(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         require(tag in _TAGS, f"can't parse entities: unsupported start tag {tag}")
+        require(tag != "blockquote" or tag not in self.open_tags, "can't parse entities: nested blockquote")
         self.open_tags.append(tag)
         self._entities += 1
         if tag == "a":
@@ -37,6 +40,7 @@ class _Html(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+        self.styled += [(_STYLES[tag], data) for tag in self.open_tags if tag in _STYLES]
         is_code = {"code", "pre"} & set(self.open_tags) and self._entities <= _MAX_ENTITIES
         self.outside_code += " " if is_code else data
 
@@ -67,6 +71,7 @@ def read(fields):
         text=parsed.text.replace("\u200b", ""),
         buttons=buttons,
         choices=buttons,
+        styled=parsed.styled,
         is_prompt=bool(controls.get("force_reply")),
         pings=mentions + [word for word in tappable if word.startswith("@")],
         markup=tappable
