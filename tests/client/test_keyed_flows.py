@@ -53,8 +53,6 @@ async def test_run_again_while_the_service_is_away_it_raises_or_waits(served):
 
     waiting = "        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = "
     hurried = await finished(await start(served, f"{waiting}0{source}"))
-        await start(served, f"        from taskbell_client import flows; flows._STATE_WAIT_SECONDS = 0{source}")
-    )
     assert (hurried.code, hurried.out) == (1, "")
     assert "Unavailable: The flow's state cannot be read, so its work was not begun. No service" in hurried.err
     misconfigured = await finished(await start(served, source, {"TASKBELL_URL": "taskbell"}))
