@@ -32,9 +32,7 @@ def serve(
 
     async def serve_until_stopped() -> None:
         stop_requested = stop_signal()
-        async with Service(
-            settings, ConsoleAdapter(has_agent=lambda: "main" in settings.current.agents) if uses_console else None
-        ).running():
+        async with Service(settings, ConsoleAdapter() if uses_console else None).running():
             tune_garbage_collection()
             if uses_console:
                 print("This terminal is the chat. Type /tasks, or /tasks help.", flush=True)
