@@ -5,6 +5,7 @@ from ledger.agents import subagents
 from ledger.checks import runs as check_runs
 from ledger.cron import runs as cron_runs
 from ledger.delivery import live_cards, results
+from ledger.flows import held_tasks
 from ledger.flows import task_hooks as flows
 from ledger.inlets import ci_runs
 from ledger.tasks import attempts, hooks
@@ -17,12 +18,13 @@ _NOTIFIERS = (ci_runs.run_ended, cron_runs.run_ended, subagents.task_ended, chec
 
 
 def install() -> None:
-    hooks.created[:] = check_runs.task_created, live_cards.task_created, flows.task_created
+    hooks.created[:] = check_runs.task_created, live_cards.task_created, flows.task_created, held_tasks.task_created
     hooks.changed[:] = live_cards.mark_outdated, flows.task_changed
     hooks.ended[:] = approvals.task_ended, attempts.task_ended, _notify_of_end
     hooks.closed[:] = (subagents.notify_for_children,)
     hooks.late_result[:] = check_runs.late_result, results.notify_late
     hooks.known_outcome[:] = (cron_runs.result_of,)
+    approvals.settled[:] = (held_tasks.question_settled,)
 
 
 async def _notify_of_end(tx: Tx, task: Task) -> Task:

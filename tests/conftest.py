@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.work",
     "tests.support.chat",
     "tests.support.agents",
+    "tests.support.team",
 ]
 
 

@@ -21,6 +21,7 @@ from bot.delivery.sender import Sender
 from bot.errors import CommandError, SettingsError
 from bot.loops import keep_running, run_logged, stop, wait_for
 from bot.operations import revocation, views
+from bot.runtimes import scheduled_jobs
 from bot.service.accounts import CONSOLE_KEY, Accounts
 from bot.service.agent_loader import AgentLoader
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
@@ -183,10 +184,14 @@ class Service:
         await self._check_in(tx)
         await people_sync.sync(tx)
         await recovery.end_cut_off(tx, tx.node)
-        await revocation.cancel_what_is_forbidden(tx, self._settings)
+        await self._apply_jobs(tx)
         is_console_only = list(self._accounts) == [CONSOLE_KEY]
         if is_console_only and not await last_routes.last_route(tx, direct_session(tx.people.owner)):
             await last_routes.set_last_route(tx, CONSOLE)
+
+    async def _apply_jobs(self, tx: Tx) -> None:
+        await revocation.cancel_what_is_forbidden(tx, self._settings)
+        await scheduled_jobs.sync(tx, self._settings)
 
     async def _leave(self) -> None:
         await self.ledger.write(nodes.check_out)
@@ -217,7 +222,7 @@ class Service:
             await self.ledger.write(people_sync.sync)
             self._synced_people = people
         if (current := self._settings.current) is not self._enforced_settings:
-            await self.ledger.write(revocation.cancel_what_is_forbidden, self._settings)
+            await self.ledger.write(self._apply_jobs)
             self._enforced_settings = current
 
     async def _end_overdue(self) -> None:
