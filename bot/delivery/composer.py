@@ -15,8 +15,9 @@ from adapters.contract import (
     Entry,
     Tone,
 )
+from bot.delivery import agent_answers
 from bot.delivery.contents import FileContents, freeze
-from bot.presentation import approval_cards, cards, phrases
+from bot.presentation import approval_cards, cards, markdown, phrases
 from bot.presentation.flow_cards import BLOCKED_ICON
 from bot.presentation.phrases import joined
 from ledger import approvals
@@ -46,9 +47,11 @@ _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
     drafts = []
-    for group in _groups(waiting):
+    for group in _groups([await agent_answers.with_answer_marked(tx, notice) for notice in waiting]):
         if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
             drafts += _reply_drafts(tx, address, group)
+        elif len(group) == 1 and group[0].facts.is_markdown:
+            drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], tx.scrub)
         elif len(group) == 1:
             drafts.append(Draft(MessageKind.TEXT, freeze(await _notice_card(tx, address, group[0])), group))
         else:
@@ -89,15 +92,17 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     entries = tuple(
         Entry(_title(notice), notice.facts.ref, _outcome(notice), _note(notice)) for notice in group if notice.reply
     )
-    used = sum(width(entry.title + entry.ref + entry.facts + entry.note) for entry in entries)
+    is_markdown = bool(group[0].reply) or group[0].facts.is_markdown
     card = Card(
-        text=clip(text, max(1, min(_REPLY_WIDTH, _ROOM_FOR_ENTRIES - used))),
+        text="" if is_markdown else clip(text, _REPLY_WIDTH),
         entries=entries,
         footer=_meant_for(tx, address, group[0]),
         buttons=_buttons(results[0]) if len(results) == 1 else (),
         mentions=_mentions(tx, address, group),
     )
     whole = FileContents("reply.txt", "The whole reply", text=f"{text}\n")
+    if is_markdown:
+        return agent_answers.drafts(card, text, whole, group, tx.scrub)
     return [
         Draft(MessageKind.TEXT, freeze(card), group),
         *([Draft(MessageKind.FILE, freeze(whole), group)] if card.text != text else []),
@@ -140,7 +145,10 @@ async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
 
 def _buttons(notice: Notice) -> tuple[Button, ...]:
     ref = notice.facts.ref
-    return (cards.details_button(ref), *([cards.retry_button(ref)] if notice.facts.retry else [])) if ref else ()
+    patch = [cards.task_button("Patch", "patch", ref)] if notice.facts.has_patch else []
+    return (
+        (cards.details_button(ref), *patch, *([cards.retry_button(ref)] if notice.facts.retry else [])) if ref else ()
+    )
 
 
 async def _cancel_button(tx: Tx, notice: Notice) -> tuple[Button, ...]:
@@ -185,7 +193,8 @@ def _entry(tx: Tx, address: Address, notice: Notice, group_size: int) -> Entry:
 def _note(notice: Notice) -> str:
     facts = notice.facts
     cut = "… " if "\n" in facts.output.strip() else ""
-    return one_line(f"{facts.text} {cut}{last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
+    text = markdown.gist(facts.text) if facts.is_markdown else facts.text
+    return one_line(f"{text} {cut}{last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
 
 
 def _title(notice: Notice) -> str:
@@ -229,9 +238,8 @@ async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileCont
     # A result's text is one command away, but an event's is nowhere else.
     room = _NOTE_WIDTH if in_digest and notice.kind is notices.NoticeKind.EVENT else cards.TEXT_WIDTH
     found = []
-    if notice.kind is not notices.NoticeKind.REPLY and (
-        width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH
-    ):
+    is_laid_out = notice.kind is notices.NoticeKind.REPLY or (facts.is_markdown and not in_digest)
+    if not is_laid_out and (width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH):
         whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
         found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
     if notice.task_id and facts.status:

@@ -118,3 +118,8 @@ async def notices_in(tx: Tx, message: Message) -> list[Notice]:
     return await notices.select(
         tx, "id IN (SELECT notice_id FROM message_notices WHERE message_id = :id) ORDER BY id", id=message.id
     )
+
+
+async def has_unsent_text(tx: Tx, notice: Notice) -> bool:
+    carrying = "id IN (SELECT message_id FROM message_notices WHERE notice_id = :id)"
+    return bool(await tx.value(f"SELECT 1 FROM messages WHERE {carrying} AND {UNSENT} AND kind = 'text'", id=notice.id))

@@ -53,6 +53,8 @@ class NoticePayload:
     file: str = ""
     blocked: bool = False
     retry: bool = False
+    is_markdown: bool = False  # An agent wrote `text`.
+    has_patch: bool = False  # `output` is its diffstat.
     mentions: Sequence[str] = ()  # People to ping in a shared chat.
 
 

@@ -1,11 +1,13 @@
 """The notices that carry a task's result."""
 
+from dataclasses import replace
+
 from ledger import nodes
 from ledger.addresses import Origin
 from ledger.delivery import notices, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.errors import Conflict
-from ledger.tasks import files, timeline
+from ledger.tasks import files, patches, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import DeliveryStatus, NotifyPolicy, ResultRecipient, Status, Task
@@ -46,6 +48,7 @@ def payload_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") ->
         remark=remark,
         text=text,
         output=output,
+        is_markdown=task.is_agents_work and text == outcome.summary,
         retry=task.can_be_retried and outcome.status is not Status.SUCCEEDED,
         mentions=[task.requested_by] if task.asked_in_chat or outcome.status.is_failure else [],
     )
@@ -54,7 +57,9 @@ def payload_of(task: Task, outcome: Outcome, ended_at: int, remark: str = "") ->
 async def payload_with_host(tx: Tx, task: Task, outcome: Outcome, ended_at: int, remark: str = "") -> NoticePayload:
     if host := await remote_host(tx, task):
         remark = f"On {host}. {remark}".strip()
-    return payload_of(task, outcome, ended_at, remark)
+    payload = payload_of(task, outcome, ended_at, remark)
+    diffstat = "" if payload.output else await patches.diffstat(tx, task)
+    return replace(payload, output=diffstat, has_patch=True) if diffstat else payload
 
 
 async def remote_host(tx: Tx, task: Task) -> str | None:
@@ -122,7 +127,7 @@ async def redeliver(tx: Tx, task: Task) -> Task:
 async def publish_file(tx: Tx, staged: files.StoredFile, name: str) -> tuple[files.StoredFile, files.StoredFile | None]:
     """As `files.publish`. An attachment that missed the result's message follows it."""
     stored, earlier = await files.publish(tx, staged, name)
-    is_new = name not in (files.LOG, files.PIPED) and (earlier is None or earlier.digest != stored.digest)
+    is_new = name not in (*files.MASKED, files.PIPED) and (earlier is None or earlier.digest != stored.digest)
     left = f"task_id = :id AND {notices.IS_RESULT} AND state IN ('composed', 'delivered')"
     if is_new and await notices.select(tx, left, id=stored.task_id):
         task = await tasks.get(tx, stored.task_id)

@@ -1,0 +1,72 @@
+"""Lay an agent's Markdown out over one message, or a few."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from adapters import prose
+from adapters.contract import MAX_CARD_TEXT, Card
+from bot.delivery.contents import FileContents, freeze
+from bot.presentation import markdown
+from bot.presentation.phrases import joined
+from ledger.delivery.messages import Draft, MessageKind
+from ledger.delivery.notices import Notice, NoticeKind
+from ledger.flows import records as flows
+from ledger.scrubbing import Scrubber
+from ledger.tasks.records import Status
+from ledger.text import clip, width
+from ledger.transaction import Tx
+
+_MOST_MESSAGES = 4
+_REMARK_WIDTH = 400
+_LEAST_ROOM = 1000
+_ROOM_FOR_PAGE_NUMBER = 50
+
+
+def result_drafts(card: Card, notice: Notice, scrub: Scrubber) -> list[Draft]:
+    facts = notice.facts
+    whole = FileContents(f"{facts.ref}.txt", f"{facts.title} ({facts.ref})", notice.task_id, f"{facts.text}\n")
+    return drafts(replace(card, text=clip(facts.remark, _REMARK_WIDTH)), facts.text, whole, [notice], scrub)
+
+
+def drafts(card: Card, answer: str, whole: FileContents, told: Sequence[Notice], scrub: Scrubber) -> list[Draft]:
+    return [
+        Draft(MessageKind.TEXT if isinstance(part, Card) else MessageKind.FILE, freeze(part), told)
+        for part in _laid_out(card, answer, whole, scrub)
+    ]
+
+
+def _laid_out(card: Card, answer: str, whole: FileContents, scrub: Scrubber) -> list[Card | FileContents]:
+    """Put an answer between a card's heading and the rest of it. If it is too long, its start goes with `whole`."""
+    body = markdown.parse(answer, scrub)
+    head = Card(card.title, card.ref, card.facts, card.text, tone=card.tone, mentions=card.mentions)
+    room = MAX_CARD_TEXT - _ROOM_FOR_PAGE_NUMBER - _used(head)
+    if prose.room_for(body) <= MAX_CARD_TEXT - _used(card) and len(answer) <= markdown.MAX_LENGTH:
+        return [replace(card, body=body)]
+    pages = list(islice(prose.pages(body, room), _MOST_MESSAGES + 1))
+    if len(pages) > _MOST_MESSAGES or len(answer) > markdown.MAX_LENGTH:
+        start = prose.clipped(body, max(_LEAST_ROOM, MAX_CARD_TEXT - _used(card)))
+        return [replace(card, body=start), whole]
+    tail = replace(card, title="", ref="", facts="", text="", mentions=())
+    if len(pages) == 1 or prose.room_for(pages[-1]) + _used(tail) > room:
+        pages.append(())
+    frames = [head, *[Card(tone=card.tone)] * (len(pages) - 2), tail]
+    return [
+        replace(frame, body=page, footer=joined(f"{number} of {len(pages)}", frame.footer))
+        for number, (frame, page) in enumerate(zip(frames, pages, strict=True), 1)
+    ]
+
+
+async def with_answer_marked(tx: Tx, notice: Notice) -> Notice:
+    """A flow's result is its last step's output. Mark it as Markdown if an agent wrote that."""
+    facts = notice.facts
+    if notice.kind is NoticeKind.FLOW_RESULT and facts.status is Status.SUCCEEDED and facts.output and not facts.text:
+        for task in await flows.tasks_of(tx, await flows.get(tx, facts.ref)):
+            if task.is_agents_work and task.terminal_summary == facts.output:
+                return replace(notice, facts=replace(facts, text=facts.output, output="", is_markdown=True))
+    return notice
+
+
+def _used(card: Card) -> int:
+    entries = (entry.title + entry.ref + entry.facts + entry.note for entry in card.entries)
+    return width("".join((card.title, card.ref, card.facts, card.text, card.output, card.footer, *entries)))
