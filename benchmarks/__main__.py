@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import growth, latency, postgres, processes, throughput
+from benchmarks import growth, latency, pings, postgres, processes, throughput
 from benchmarks.figures import HEADING
 from benchmarks.run import Run
 from bot.cli.serve import tune_garbage_collection
@@ -21,6 +21,7 @@ from bot.cli.serve import tune_garbage_collection
 ROWS = {
     "lifecycles": throughput.lifecycles,
     "http": throughput.http,
+    "pings": pings.rates,
     "postgres": postgres.in_process,
     "nodes": postgres.over_http,
     "send": latency.finish_to_send,

@@ -19,13 +19,15 @@ class Connection:
     token: str
 
     async def call(self, method: str, path: str, **body: Any) -> Any:
-        sent = json.dumps(body) if body else ""
+        return json.loads(await self.send(method, path, json.dumps(body) if body else ""))
+
+    async def send(self, method: str, path: str, sent: str = "") -> bytes:
         headers = f"Host: localhost\r\nAuthorization: Bearer {self.token}\r\nContent-Length: {len(sent)}"
         self.writer.write(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n{sent}".encode())
         head = await self.reader.readuntil(b"\r\n\r\n")
         answer = await self.reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
         assert head.startswith(b"HTTP/1.1 2"), head + answer
-        return json.loads(answer)
+        return answer
 
 
 @asynccontextmanager

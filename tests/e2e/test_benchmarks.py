@@ -15,7 +15,7 @@ async def table_of(home, *arguments):
 @pytest.mark.parametrize(
     ("rows", "figures"),
     [
-        ("lifecycles http send commands output", 10),
+        ("lifecycles http pings send commands output", 12),
         ("idle board cli sweep page launch", 16),
         ("start draining pruning", 3),
     ],
