@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
+from operator import itemgetter
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -152,7 +153,7 @@ class Check(NamedTuple):
 STATE_IN_SQL = """CASE WHEN down_since IS NOT NULL THEN 'down' WHEN open_runs > 0 THEN 'running'
     WHEN expected_at < :now THEN 'late' WHEN last_run_at IS NULL THEN 'new' ELSE 'up' END"""
 _AS_JSON = ("escalations", "owners", "runs", "hosts", "alerted", "escalated")
-_COLUMNS = [name for name in Check._fields if name != "origin"]
+_in_order = itemgetter(*Check._fields)
 
 
 def slug_of(name: str) -> str:
@@ -161,15 +162,18 @@ def slug_of(name: str) -> str:
 
 
 def from_row(row: Row) -> Check:
-    values = {name: row[name] for name in _COLUMNS}
-    values["escalations"] = tuple(map(Escalation._make, json.loads(values["escalations"])))
-    values["runs"] = tuple(map(Run._make, json.loads(values["runs"])))
-    values["hosts"] = {name: Host._make(host) for name, host in json.loads(values["hosts"]).items()}
+    """Every ping decodes a row, so its columns are not searched for by name, and its JSON is parsed in one call."""
+    values = dict(zip(row.keys(), row, strict=True))
+    values.update(zip(_AS_JSON, json.loads(f"[{','.join([values[name] for name in _AS_JSON])}]"), strict=True))
+    values["escalations"] = tuple(map(Escalation._make, values["escalations"]))
+    values["runs"] = tuple(map(Run._make, values["runs"]))
+    values["hosts"] = {name: Host._make(host) for name, host in values["hosts"].items()}
     for name in ("owners", "alerted", "escalated"):
-        values[name] = tuple(json.loads(values[name]))
+        values[name] = tuple(values[name])
     for name in ("is_automatic", "is_spooled"):
         values[name] = bool(values[name])
-    return Check(**values, origin=tasks.origin_in(row))
+    values["origin"] = tasks.origin_in(row)
+    return Check._make(_in_order(values))
 
 
 def _columns(values: dict[str, Any]) -> dict[str, Any]:
