@@ -46,6 +46,7 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
     for table in ("task_runs", "flow_runs", "checks"):
         await tx.run(f"UPDATE {table} SET requester_session_key = :new WHERE requester_session_key = :old", **keys)
     await tx.run("UPDATE notices SET session_key = :new WHERE session_key = :old", **keys)
+    await tx.run("UPDATE approvals SET session_key = :new WHERE session_key = :old AND decision IS NULL", **keys)
     for column, which in (
         ("requester_session_key", _OPEN_TURN),
         ("requester_session_key", "kind = 'chat'"),
