@@ -134,7 +134,7 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
         "log": log,
         "is_log_cut": is_cut,
         "events": await timeline.of(tx, task.task_id),
-        "attachments": await files.attachments(tx, task.task_id),
+        "attachments": [file for file in await files.of(tx, task.task_id) if file.name != files.LOG],
         "children": Page(await related.newest_children(tx, task.task_id, ONE_MORE)),
         "questions": await questions.of(tx, await approvals.of_tasks(tx, [task.task_id])),
     }
