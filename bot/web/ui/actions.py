@@ -14,6 +14,7 @@ from bot.operations.cancel import cancel
 from bot.operations.decide import decide
 from bot.operations.retry import retry
 from bot.web.common import TheLedger
+from bot.web.ui.access import OwnForm
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import page_of
 from ledger import approvals
@@ -60,13 +61,17 @@ async def press_answer(
     request: Request,
     ledger: TheLedger,
     approval_id: str,
-    kind: Literal["approve", "reject"],
+    kind: Literal["approve", "reject", "answer"],
     number: Annotated[int, Path(ge=0)],
+    form: OwnForm,
 ) -> Response:
+    fields = {name[6:]: text.replace("\r\n", "\n") for name, text in form.items() if name.startswith("field-")}
+
     async def write(tx: Tx) -> Response:
         approval = await approvals.find(tx, approval_id)
-        if not (approval and _is_owners_answer(tx, approval, kind, number)):
-            approval = await decide(tx, tx.people.owner, approval_id, kind, number)
+        if fields or not (approval and _is_owners_answer(tx, approval, kind, number)):
+            source = CONTROL_UI.author.source
+            approval = await decide(tx, tx.people.owner, approval_id, kind, number, answer=fields, source=source)
         ref = approval.flow_id or approval.task_id  # A permission in a chat turn has neither.
         subject = await find_task_or_flow(tx, ref) if ref else None
         return _answer(request, subject, f"{approval.title} was {approval.verdict}.")
