@@ -63,6 +63,7 @@ def _add_clients_command(app: typer.Typer, name: str) -> None:
 def _add_all(app: typer.Typer) -> None:
     from bot.cli import (
         agent,
+        checks,
         cron,
         db,
         doctor,
@@ -93,6 +94,7 @@ def _add_all(app: typer.Typer) -> None:
     tasks.app.command("maintenance")(status.maintain)
     tasks.app.add_typer(flows.app, name="flow")
     app.add_typer(cron.app, name="cron")
+    app.add_typer(checks.app, name="checks")
     app.add_typer(db.app, name="db")
     app.add_typer(people.app, name="people")
     app.add_typer(tasks.app, name="tasks")

@@ -32,6 +32,14 @@ _GROUPS: dict[str, dict[str, str]] = {
         "Upkeep": "audit maintenance",
     },
     "tasks flow": {"Look": "list show", "Act": "run cancel retry", "Answer": "approve reject answer signal"},
+    "checks": {"Look": "list show", "Change": "add edit rm ping-key", "Respond": "ack mute unmute"},
+    **dict.fromkeys(
+        ("checks add", "checks edit"),
+        {
+            "When it is down": "--every --cron --tz --grace --max-run --after-failures",
+            "Who is told": "--to --channel --for --remind-every --escalate --owner",
+        },
+    ),
     "cron": {"Look": "list show runs", "Change": "add edit rm", "Control": "run enable disable"},
     "cron add": _CRON_OPTIONS,
     "cron edit": _CRON_OPTIONS,

@@ -5,10 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from bot.cli import common
+from bot.cli.checks import print_status
 from bot.cli.common import AsJson, print_json, with_ledger
 from bot.errors import did_you_mean
 from bot.operations import trouble, views
 from bot.presentation.phrases import joined, roughly
+from ledger.checks import listing as check_listing
 from ledger.database import Ledger
 from ledger.maintenance import audit
 from ledger.maintenance.audit import Finding, Of, Severity
@@ -28,14 +30,14 @@ def status(as_json: AsJson = False) -> None:
     async def show(tx: Tx) -> None:
         counts, summary, service = await listing.counts(tx), await audit.summary(tx), await views.running_service(tx)
         nodes = await views.running_services(tx)
-        wrong = await trouble.present(tx, summary)
+        wrong, checks = await trouble.present(tx, summary), await check_listing.counts(tx)
         if as_json:
             accounts = [_account_json(account) for account in service.accounts] if service else []
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
             parts["nodes"] = [{"node": node.node, "host": node.host, "pid": node.pid} for node in nodes]
             audits = {"taskAudit": summary.to_json(Of.TASK), "taskFlowAudit": summary.to_json(Of.FLOW)}
-            print_json({"tasks": counts.to_json(), **audits, **parts, "trouble": wrong})
+            print_json({"tasks": counts.to_json(), "checks": checks.to_json(), **audits, **parts, "trouble": wrong})
             return
         queued, running = (f"{counts.by_status[each]} {each}" for each in (Status.QUEUED, Status.RUNNING))
         issues, audited = plural(counts.failures, "issue"), f"audit {_verdict(summary)}"
@@ -47,6 +49,8 @@ def status(as_json: AsJson = False) -> None:
             print(f"  {what}: {finding.detail} Run: {finding.fix}")
         if summary.count() > _FINDINGS_IN_STATUS:
             print(f"  +{summary.count() - _FINDINGS_IN_STATUS} more. Run: taskbell tasks audit")
+        if checks.total:
+            await print_status(tx, checks)
         if service is None:
             print("Service not running, so nothing is being sent. Start it with: taskbell serve")
             return

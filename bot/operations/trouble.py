@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from bot.operations import views
 from bot.presentation.phrases import roughly
+from ledger.checks import listing as check_listing
+from ledger.checks.records import State
 from ledger.delivery import standing
 from ledger.delivery.notices import Notice
 from ledger.delivery.standing import Backlog
@@ -69,4 +71,6 @@ async def present(tx: Tx, summary: audit.Summary) -> list[str]:
     for of, noun in ((Of.TASK, "task"), (Of.FLOW, "flow")):
         if stuck := sum(summary.count(code=code, of=of) for code in _STUCK):
             found.append(f"{plural(stuck, noun)} stuck")
+    if down := (await check_listing.counts(tx)).by_state[State.DOWN]:
+        found.append(f"{plural(down, 'check')} down")
     return found

@@ -232,7 +232,7 @@ async def test_every_page_on_each_store(on_each_store, home, owner):
 
     for path, status in (
         ("tasks?q=%00&session=%00", 200),
-        ("cron?after=%00", 200),
+        ("checks?skip=99", 200),
         ("tasks?status=x", 400),
         ("tasks?cursor=x", 400),
         ("sessions/%00", 400),

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bot.operations.task_reports import http_status
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
-from bot.web.ui import access, actions, flow_pages, job_pages, service_pages, task_pages
+from bot.web.ui import access, actions, check_pages, flow_pages, job_pages, service_pages, task_pages
 from bot.web.ui.changes import Changes
 from bot.web.ui.links import HOME
 from bot.web.ui.rendering import render
@@ -45,8 +45,16 @@ def create_ui(settings: SettingsProvider, ledger: Ledger, changes: Changes) -> A
     app.state.cookie_name = f"taskbell_{digest_of(str(settings.folder.path))[:8]}"
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(access.router)
-    app.include_router(actions.router, dependencies=[Depends(access.require_intent)])
-    for pages in (_router, task_pages.router, flow_pages.router, job_pages.router, service_pages.router):
+    for buttons in (actions.router, check_pages.actions_router):
+        app.include_router(buttons, dependencies=[Depends(access.require_intent)])
+    for pages in (
+        _router,
+        task_pages.router,
+        flow_pages.router,
+        check_pages.router,
+        job_pages.router,
+        service_pages.router,
+    ):
         app.include_router(pages, dependencies=[Depends(access.require_session)])
 
     @app.exception_handler(access.SignedOut)

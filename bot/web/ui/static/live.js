@@ -8,7 +8,7 @@ const REACTION_MS = 1000;
 const SILENCE_MS = 20000;
 const main = document.querySelector("main");
 const localTime = new Intl.DateTimeFormat(undefined, {
-  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
+  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23", timeZoneName: "short",
 });
 let stream, reconnectTimer, toastTimer, endRest, aim;
 const underWay = new Set();

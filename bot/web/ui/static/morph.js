@@ -71,6 +71,7 @@ function morphNode(shown, fresh) {
     return;
   }
   if (shown.hasAttribute("data-keep") || logsBeingRead.has(shown)) return;
+  if (shown.nodeName === "DETAILS") fresh.toggleAttribute("open", shown.open);
   for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   morphChildren(shown, fresh);
