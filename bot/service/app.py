@@ -24,6 +24,7 @@ from bot.operations import revocation, views
 from bot.runtimes import scheduled_jobs
 from bot.service.accounts import CONSOLE_KEY, Accounts
 from bot.service.agent_loader import AgentLoader
+from bot.service.askers import AskerWatch
 from bot.service.clock_jumps import LONGEST_ALARM, bring_forward
 from bot.service.launcher import Launcher
 from bot.service.leadership import SCHEDULER, Leadership
@@ -113,6 +114,7 @@ class Service:
             keep("Watching the ledger", self._follow_changes)
             keep("Checking in", self._stay_checked_in)
             keep("Watching deadlines", self._end_overdue, _POLL_SECONDS)
+            keep("Watching askers", AskerWatch(self.ledger, self._is_scheduler).look)
             keep("Watching the settings", self._follow_settings, _POLL_SECONDS)
             keep("The scheduler", self._due_work.run)
             keep("Watching supervisors", self._launcher.rescue_stalled)

@@ -19,7 +19,7 @@ from bot.loops import keep_running, stop, wait_for
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
-from bot.web import flow_routes, metrics, runner_routes, task_routes
+from bot.web import flow_routes, message_routes, metrics, runner_routes, task_routes
 from bot.web.connections import Connections
 from bot.web.guard import UI_ROOT, Guard, refusal
 from bot.web.inlets.routing import Inlets
@@ -46,6 +46,7 @@ def create_app(settings: SettingsProvider, ledger: Ledger, operator_token: str) 
     app.include_router(task_routes.router)
     app.include_router(task_routes.batch_router)
     app.include_router(flow_routes.router)
+    app.include_router(message_routes.router)
     app.include_router(metrics.router)
     app.include_router(runner_routes.router)
     app.state.changes = Changes(settings.open_ledger())

@@ -7,12 +7,13 @@ from ledger import file_transfers
 from ledger.agents import sessions as agent_sessions
 from ledger.board import countdown
 from ledger.database import Ledger
-from ledger.delivery import inbound, outbox, system_events
+from ledger.delivery import inbound, outbox, system_events, uploads
 from ledger.delivery.messages import UNSENT
 from ledger.flows.records import LIVE
 from ledger.forms import records as forms
 from ledger.maintenance import flow_sweep
 from ledger.people import history
+from ledger.questions import askers
 from ledger.tasks import files, leases
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED
@@ -83,6 +84,9 @@ async def sweep(ledger: Ledger) -> Swept:
     await in_batches(ledger, _prune_messages)
     await in_batches(ledger, lambda tx: history.prune(tx, _BATCH))
     await ledger.write(_prune_rest)
+    await in_batches(ledger, askers.prune)
+    while await ledger.write(uploads.prune_some):
+        pass
     await ledger.store.release_space()
     return Swept(reconciled, stamped, pruned, flows_reconciled, flows_pruned, await ledger.write(agent_sessions.sweep))
 
