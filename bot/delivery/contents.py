@@ -18,12 +18,13 @@ REPEAT_LABEL = "This may be a repeat."
 
 @dataclass(frozen=True)
 class FileContents:
-    """Either one of a task's stored files, or a text that was too long for its message."""
+    """One of a task's stored files, a message's upload, or a text that was too long for its message."""
 
     name: str
     caption: str
     task_id: str | None = None
     text: str | None = None
+    upload_id: str | None = None
 
 
 def freeze(contents: Card | FileContents) -> dict[str, Any]:
@@ -49,7 +50,9 @@ async def upload_of(ledger: Ledger, message: Message) -> AsyncIterator[Upload]:
     file = FileContents(**message.contents)
     caption = joined(file.caption, REPEAT_LABEL if message.unsettled else "")
     async with (
-        file_transfers.opened(ledger, file.task_id or "", file.name)
+        file_transfers.opened_upload(ledger, file.upload_id)
+        if file.upload_id
+        else file_transfers.opened(ledger, file.task_id or "", file.name)
         if file.text is None
         else nullcontext(io.BytesIO(file.text.encode()))
     ) as source:
