@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, replace
 
+from bot.operations import owners
 from bot.operations.access import Access, require_agent, require_job
 from bot.operations.lookup import Finder, find_to_change
 from bot.runtimes import cron, jobs
@@ -74,16 +75,19 @@ async def retry(
 async def prepare_retry(
     ledger: Ledger, settings: SettingsProvider, access: Access, ref: str, find: Finder[Task | Flow]
 ) -> PreparedRetry:
-    subject = await ledger.read(what_to_retry, await ledger.read(find_to_change, access, ref, find))
+    found = await ledger.read(find_to_change, access, ref, owners.reaching_owned(access, find))
+    subject = await ledger.read(what_to_retry, found)
     await ledger.read(_require_rights, settings, access, subject)
     return PreparedRetry(subject, await _load_work(ledger, settings, subject))
 
 
 async def _require_rights(tx: Tx, settings: SettingsProvider, access: Access, subject: Task | Flow) -> None:
-    access.require_control(subject, "retry it")
+    await owners.require_control(tx, access, subject, "retry it")
     if (actor := access.actor) is None:
         return
     rights = await rights_for(tx, subject)
+    if not rights.agent and await owners.is_owner(tx, access, subject):
+        return
     if not (actor.operator or rights.cron_requester in (None, actor.person_id)):
         raise Forbidden(f"That cron job now belongs to {tx.people.name_of(rights.cron_requester or '')}.")
     if rights.job:
@@ -116,7 +120,7 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
     subject = await tasks.get(tx, prepared.subject.task_id)
     source = await _source_of(tx, subject)
     if isinstance(prepared.work, cron.PreparedRun):
-        task = await cron.run_now(tx, prepared.work, follows=subject)
+        task = await cron.run_now(tx, prepared.work, subject, access.actor.person_id if access.actor else None)
     else:
         assert isinstance(source, attempts.Attempt)
         work = prepared.work.work if prepared.work else (source.launch, source.pool)
