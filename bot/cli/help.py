@@ -33,13 +33,13 @@ _GROUPS: dict[str, dict[str, str]] = {
     },
     "tasks flow": {"Look": "list show", "Act": "run cancel retry", "Answer": "approve reject answer signal"},
     "checks": {"Look": "list show", "Change": "add edit rm ping-key", "Respond": "ack mute unmute"},
-    **dict.fromkeys(
-        ("checks add", "checks edit"),
-        {
+    **{
+        name: {
             "When it is down": "--every --cron --tz --grace --max-run --after-failures",
             "Who is told": "--to --channel --for --remind-every --escalate --owner",
-        },
-    ),
+        }
+        for name in ("checks add", "checks edit")
+    },
     "cron": {"Look": "list show runs", "Change": "add edit rm", "Control": "run enable disable"},
     "cron add": _CRON_OPTIONS,
     "cron edit": _CRON_OPTIONS,
