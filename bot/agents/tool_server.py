@@ -12,6 +12,7 @@ from bot.agents import tools
 from bot.agents.tools import Json
 from bot.errors import SettingsError
 from bot.loops import log_failure
+from bot.operations import schedules
 from bot.operations.access import require_job
 from bot.runtimes import jobs
 from bot.settings.agents import MediaKind
@@ -82,6 +83,17 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
             require_job((await ledger.read(tools.caller_in, settings, session_key)).actor, settings, name)
             job = await jobs.prepare(settings, name, params or {})
         return await call(tools.run_job, job)
+
+    @server.tool()
+    async def remind(when: str, text: str) -> Json:
+        """Post `text` in this chat later, as a reminder for the person you are answering.
+
+        `when` is in their time zone, and like 20m, 17:00, tomorrow 9am, friday 14:30 or 2027-03-01 09:00.
+        """
+        with _explained():
+            actor = (await ledger.read(tools.caller_in, settings, session_key)).actor
+            prepared = await schedules.prepare_reminder(ledger, actor, when, text)
+        return await call(tools.remind, prepared)
 
     def add_generator(kind: MediaKind) -> None:
         @server.tool(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bot.agents.transcript import visible
+from bot.operations import schedules
 from bot.operations.access import Access, Actor, require_agent, require_job
 from bot.operations.cancel import cancel as cancel_subject
 from bot.runtimes import jobs, prompts
@@ -175,6 +176,12 @@ async def run_job(tx: Tx, caller: Caller, job: jobs.PreparedJob) -> Json:
     require_job(caller.actor, caller.settings, job.name)
     await _require_room(tx, caller)
     return await _accepted(tx, await jobs.submit(tx, job, caller.new_task(job.name), caller.author))
+
+
+async def remind(tx: Tx, caller: Caller, prepared: schedules.PreparedReminder) -> Json:
+    reminder = await schedules.remind(tx, caller.actor, prepared)
+    when = reminder.schedule.written(prepared.at)
+    return {"id": reminder.job_id, "when": when, "note": "Tell the user this time. /tasks cron lists and removes it."}
 
 
 async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_status: bool) -> Json:

@@ -14,8 +14,9 @@ from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
 from ledger.cron import jobs
 from ledger.cron import runs as cron_runs
-from ledger.cron.jobs import CronJob, Payload, PayloadKind
+from ledger.cron.jobs import CronJob, Payload, PayloadKind, Source
 from ledger.database import Ledger
+from ledger.errors import Conflict, Invalid
 from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.people.history import TERMINAL
@@ -34,10 +35,10 @@ def _text(metavar: str, help_text: str) -> Any:
 def save(
     context: typer.Context,
     lookup: Annotated[str | None, typer.Argument(metavar="JOB", help="For edit: the job's name or id.")] = None,
-    name: Annotated[str | None, _text("TEXT", "Its name.")] = None,
+    name: Annotated[str | None, _text("TEXT", "Its name. By default, it is named after what it runs.")] = None,
     cron: Annotated[str | None, _text("EXPR", "When, as in a crontab: '0 7 * * 1-5'.")] = None,
     every: Annotated[str | None, _text("D", "Or: at this interval, from now.")] = None,
-    at: Annotated[str | None, _text("TIME", "Or: once, at '2027-03-01 09:00' or in '20m'.")] = None,
+    at: Annotated[str | None, _text("TIME", "Or: once, like 20m, 17:00, 'tomorrow 9am' or '2027-03-01 09:00'.")] = None,
     tz: Annotated[str | None, _text("ZONE", "The time zone. By default, this machine's.")] = None,
     command: Annotated[str | None, _text("LINE", "What to run: a shell line, in the present folder.")] = None,
     job: Annotated[str | None, _text("NAME", "Or: a job from the settings.")] = None,
@@ -71,7 +72,9 @@ def save(
     }
 
     async def as_given(tx: Tx) -> CronJob:
-        old = await jobs.find(tx, lookup) if lookup else None
+        old = await _to_change(tx, lookup) if lookup else None
+        if old and old.is_reminder:
+            raise Invalid("A reminder cannot be edited. Remove it, and set another.")
         payload = cron_options.payload({kind: value for kind, value in what.items() if value is not None}, old, tx.node)
         kept = old.payload.arguments if old and not clear_args else {}
         payload = replace(payload, arguments=kept | arguments.from_options(arg or ()))
@@ -79,8 +82,9 @@ def save(
             payload if timeout is None else replace(payload, timeout=common.duration(timeout, "--timeout") or None)
         )
         schedule = cron_options.schedule(cron, every, at, tz, old, tx.now)
+        usual = replace(payload, value=tx.scrub(payload.value))
         changes = {
-            "name": name,
+            "name": name if old or name is not None else await jobs.free_name(tx, cron_options.usual_name(usual)),
             "session_target": cron_options.session_target(session, payload, old),
             "announce": announce,
             "grace": common.duration(grace, "--grace"),
@@ -99,7 +103,8 @@ def save(
 
     async def check_and_save(ledger: Ledger) -> CronJob:
         # A bad job, parameter or step file is refused now, and not at its first run.
-        work = await load_work(settings, await ledger.read(as_given))
+        # It also loads the library that reads `--at`, which is too slow to do within a write.
+        work = await load_work(settings, await ledger.read(as_given), is_due=True)
 
         async def write(tx: Tx) -> CronJob:
             new = await as_given(tx)  # Again, so that an edit made meanwhile is kept.
@@ -211,20 +216,29 @@ def disable(lookup: Lookup, as_json: AsJson = False) -> None:
 def rm(lookup: Lookup) -> None:
     """Remove a job and its history."""
 
-    from bot.runtimes.cron import cancel_blocked_flows
+    from bot.runtimes import cron
 
     async def remove(tx: Tx) -> str:
-        job = await jobs.find(tx, lookup)
-        await cancel_blocked_flows(tx, job, "Its cron job was removed.")
-        await jobs.remove(tx, job)
+        job = await _to_change(tx, lookup)
+        await cron.remove(tx, job)
         return job.name
 
     print(f"Removed {with_ledger(lambda ledger: ledger.write(remove))}.")
 
 
+async def _to_change(tx: Tx, lookup: str) -> CronJob:
+    job = await jobs.find(tx, lookup)
+    if job.payload.source is Source.SETTINGS:
+        raise Conflict(
+            f"{job.name} is the `schedule` of [jobs.{job.named_job}]. Change it in the settings, "
+            f"or pause it with: taskbell cron disable {job.job_id}"
+        )
+    return job
+
+
 def _switch(lookup: str, enabled: bool, as_json: bool) -> None:
     async def write(tx: Tx) -> CronJob:
-        return await jobs.save(tx, replace(await jobs.find(tx, lookup), enabled=enabled))
+        return await jobs.switch(tx, await jobs.find(tx, lookup), TERMINAL, enabled=enabled)
 
     _report(lambda ledger: ledger.write(write), as_json, "Enabled" if enabled else "Disabled", common.settings())
 

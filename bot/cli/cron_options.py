@@ -3,19 +3,18 @@
 import os
 import re
 from dataclasses import replace
-from datetime import datetime
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from bot.cli import common
-from bot.durations import parse_duration
 from bot.local_zone import local_zone_name
+from bot.runtimes.times import parse_time
 from bot.settings.tables import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
-from ledger.crontab import instants_of
 from ledger.errors import Invalid
-from ledger.timing import SECOND
+from ledger.text import one_line
 
 _UNNAMED = "This machine's time zone has no name"
 
@@ -54,7 +53,7 @@ def schedule(
     if given != 1:
         raise Invalid("Say when, with one of --cron, --every and --at.")
     if at is not None:
-        return Schedule(key, start=common.parsed(lambda text: _instant(text, zone, now), at, "--at"))
+        return Schedule(key, start=parse_time(at, lambda: _known(zone), now))
     if cron is not None:
         return Schedule(_known(zone).key, cron=" ".join(cron.split()))
     return Schedule(key, every=common.duration(every, "--every"), start=now)
@@ -67,25 +66,12 @@ def _known(zone: ZoneInfo | None) -> ZoneInfo:
     return zone
 
 
-def _instant(text: str, zone: ZoneInfo | None, now: int) -> int:
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError as error:
-        if "-" in text or ":" in text or not text.strip().removeprefix("+")[:1].isdigit():
-            why = "" if "isoformat" in str(error) else f" ({error})"
-            raise ValueError(
-                f"{text!r} is not a time{why}. Write it like '2027-03-01 09:00', or as a delay like 20m."
-            ) from None
-        return now + parse_duration(text.strip().removeprefix("+"))
-    if moment.tzinfo:
-        return round(moment.timestamp() * SECOND)
-    zone = _known(zone)
-    instants = instants_of(moment, zone)
-    if len(instants) != 1:
-        what = (
-            "comes twice, when the clocks go back. Add its offset, as in +01:00"
-            if instants
-            else "is skipped when the clocks go forward"
-        )
-        raise ValueError(f"In {zone.key}, {text} {what}.")
-    return instants[0]
+def usual_name(payload: Payload) -> str:
+    """Name a cron job after what it runs. A shell line gives only its first words, since chats see the name."""
+    if payload.kind is PayloadKind.FLOW:
+        return Path(payload.value).stem
+    if payload.kind is PayloadKind.COMMAND:
+        words = dropwhile(lambda word: "=" in word, payload.value.split())
+        plain = takewhile(lambda word: re.fullmatch(r"[\w./~][\w./-]*", word), words)
+        return " ".join(Path(word).name for word in islice(plain, 2)).strip() or "command"
+    return one_line(payload.value, 40)

@@ -3,6 +3,8 @@
 from bot.operations.access import Access
 from bot.operations.lookup import Finder, S
 from bot.runtimes.job_runs import job_run_of
+from ledger.checks import owners as check_owners
+from ledger.checks import records as checks
 from ledger.errors import Ambiguous, Forbidden, NotFound
 from ledger.flows.records import Flow
 from ledger.tasks.lookup import EVERYTHING, Scope
@@ -12,7 +14,10 @@ from ledger.transaction import Tx
 
 async def owners_of(tx: Tx, subject: Task | Flow) -> list[str]:
     run = await job_run_of(tx, subject)
-    return tx.people.named_by(tx.people.job_owners.get(run.job or "", ()))
+    owners = tx.people.named_by(tx.people.job_owners.get(run.job or "", ()))
+    if run.cron_job and (check := await checks.of_job(tx, run.cron_job.job_id)):
+        return owners + check_owners.of_check(tx, check)
+    return owners + await check_owners.of_run(tx, subject) if isinstance(subject, Task) else owners
 
 
 async def is_owner(tx: Tx, access: Access, subject: Task | Flow) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.runtimes import jobs, prompts
+from bot.runtimes.job_runs import job_run_of
 from bot.runtimes.jobs import Work
 from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
@@ -11,14 +12,15 @@ from bot.settings.provider import SettingsProvider
 from ledger.agents import sessions
 from ledger.checks import records as checks
 from ledger.cron import jobs as cron_jobs
+from ledger.cron import reminders
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
 from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.directory import direct_session
+from ledger.directory import UNCLAIMED, direct_session
 from ledger.errors import Conflict, Invalid, NotFound
-from ledger.flows import engine, lookup
+from ledger.flows import engine, environment, held_tasks, lookup
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.plan import Plan
 from ledger.people import history
@@ -42,7 +44,7 @@ class PreparedRun:
     problem: str | None = None
 
 
-async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
+async def load_work(settings: SettingsProvider, job: CronJob, *, is_due: bool = False) -> Work | None:
     """Load what a job runs now, so that edits count. None for an event. It reads files, so never call it in a write."""
     payload, own_pool = job.payload, Pool(f"cron {job.job_id}")
     work: Work
@@ -53,7 +55,7 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
                 own_pool,
             )
         case PayloadKind.JOB:
-            work = (await jobs.prepare(settings, payload.value, payload.arguments)).work
+            work = (await jobs.prepare(settings, payload.value, payload.arguments, is_scheduled=is_due)).work
         case PayloadKind.FLOW:
             plan = await load_plan(settings, Path(payload.value), payload.arguments, Path(payload.cwd))
             work = replace(plan, pool=own_pool)
@@ -66,43 +68,68 @@ async def load_work(settings: SettingsProvider, job: CronJob) -> Work | None:
     return replace(work[0], timeout=payload.timeout or work[0].timeout, node=payload.node or work[0].node), work[1]
 
 
-async def prepare(settings: SettingsProvider, job: CronJob) -> PreparedRun:
+async def prepare(settings: SettingsProvider, job: CronJob, *, is_due: bool = False) -> PreparedRun:
     """Prepare a run. If its work cannot be loaded, the run is still made, and fails with the reason."""
     try:
-        return PreparedRun(job.job_id, job.payload, await load_work(settings, job))
+        return PreparedRun(job.job_id, job.payload, await load_work(settings, job, is_due=is_due))
     except (Invalid, NotFound) as error:
         return PreparedRun(job.job_id, job.payload, problem=str(error))
 
 
 async def fire(ledger: Ledger, settings: SettingsProvider, job: CronJob) -> None:
     """Start the job's run if a slot is due."""
-    await ledger.write(_start_if_due, await prepare(settings, job))
+    await ledger.write(_start_if_due, await prepare(settings, job, is_due=True))
 
 
 async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
     """Start a run if a slot is due. A job that was edited since it was prepared stays due, and is prepared again."""
     job = await cron_jobs.with_id(tx, prepared.job_id)
-    if job and job.payload == prepared.payload and (run := await cron_runs.claim_slot(tx, job)):
-        await _start(tx, job, prepared, run)
+    if job is None or job.payload != prepared.payload:
+        return
+    if job.is_reminder:
+        if job.next_run_at is not None and job.next_run_at <= tx.now:
+            await reminders.post(tx, job)
+    elif run := await cron_runs.claim_slot(tx, job):
+        task = await _start(tx, job, prepared, run)
+        if job.named_job:
+            await _record_start(tx, history.SCHEDULE, task)
 
 
-async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None) -> Task:
-    """Start a run, and leave the schedule alone. A retry always sends its result, since somebody is waiting for it."""
+async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, person_id: str | None = None) -> Task:
+    """Start a run, and leave the schedule alone. A retry always sends its result, since somebody is waiting for it.
+
+    A named job runs for `person_id`, so that they cannot get round its `self_approve`.
+    """
     job = await cron_jobs.with_id(tx, prepared.job_id)
     if job is None or job.payload != prepared.payload:
         raise Conflict("The cron job was changed or removed just now, so nothing was started.")
-    return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows)
+    if job.is_reminder:
+        raise Conflict("A reminder has nothing to run.")
+    requester = person_id if job.named_job else None
+    return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows, requester)
 
 
-async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author) -> Task:
-    task = await run_now(tx, prepared)
-    await history.record(tx, history.Action.START, author, task.title, ref=task.task_id, job=task.task)
-    return task
+async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author, *, notifies: bool = False) -> Task:
+    """`notifies` sends its result even if the job announces none."""
+    task = await run_now(tx, prepared, person_id=None if author.person_id == UNCLAIMED else author.person_id)
+    await _record_start(tx, author, task)
+    return await transitions.set_notify_policy(tx, task, NotifyPolicy.DONE_ONLY) if notifies and task.is_live else task
+
+
+async def _record_start(tx: Tx, author: history.Author, task: Task) -> None:
+    run = await job_run_of(tx, task)
+    name, values = run.job or task.task, environment.shown(run.values)
+    await history.record(tx, history.Action.START, author, task.title, ref=task.task_id, job=name, values=values)
 
 
 async def resume(tx: Tx, job: CronJob, follows: Task) -> Task:
     """Start a run in which an earlier run's flow resumes."""
     return await transitions.start(tx, await _new_run(tx, job, await cron_runs.claim_by_hand(tx, job), follows))
+
+
+async def remove(tx: Tx, job: CronJob) -> None:
+    await cancel_blocked_flows(tx, job, "Its cron job was removed.")
+    await cron_jobs.remove(tx, job)
 
 
 async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
@@ -111,9 +138,14 @@ async def cancel_blocked_flows(tx: Tx, job: CronJob, reason: str) -> None:
 
 
 async def _new_run(
-    tx: Tx, job: CronJob, run: int, follows: Task | None, launch: tuple[Launch, Pool] | None = None
+    tx: Tx,
+    job: CronJob,
+    run: int,
+    follows: Task | None,
+    launch: tuple[Launch, Pool] | None = None,
+    person_id: str | None = None,
 ) -> Task:
-    requester = job.requester_among(tx.people)
+    requester = person_id or job.requester_among(tx.people)
     is_prompt = launch is not None and isinstance(launch[0], Prompt)
     check = await checks.of_job(tx, job.job_id)
     new = NewTask(
@@ -133,10 +165,17 @@ async def _new_run(
     return task
 
 
-async def _start(tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows: Task | None = None) -> Task:
+async def _start(
+    tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows: Task | None = None, person_id: str | None = None
+) -> Task:
     work, problem = prepared.work, prepared.problem
+    if isinstance(work, tuple):
+        try:
+            held_tasks.check_approvers(tx.people, work[0], person_id or job.requester_among(tx.people))
+        except Invalid as error:
+            work, problem = None, str(error)
     await cancel_blocked_flows(tx, job, "A later run has taken its place.")
-    task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None)
+    task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None, person_id)
     if isinstance(work, tuple):
         return task
     task = await transitions.start(tx, task)

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bot.errors import did_you_mean
+from bot.runtimes import job_environment
 from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger import nodes
+from ledger.approvals import Approvers
 from ledger.errors import Conflict, NotFound
 from ledger.flows import engine, environment
-from ledger.flows.plan import Plan
+from ledger.flows.plan import Gate, Plan, Step
 from ledger.flows.records import Flow
 from ledger.paths import typed_path
 from ledger.people import history
@@ -20,7 +22,7 @@ from ledger.people.history import Action, Author
 from ledger.tasks import attempts, creation
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
-from ledger.tasks.launches import Command, Launch, Retry
+from ledger.tasks.launches import Command, Launch, NeededApproval, Retry
 from ledger.tasks.records import NotifyPolicy, Task
 from ledger.text import one_line
 from ledger.transaction import Tx
@@ -48,16 +50,24 @@ def as_command(configured: str | tuple[str, ...]) -> list[str]:
     return ["/bin/sh", "-c", configured] if isinstance(configured, str) else list(configured)
 
 
-async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) -> PreparedJob:
+async def prepare(
+    settings: SettingsProvider, name: str, given: dict[str, str], *, is_scheduled: bool = False
+) -> PreparedJob:
     """Check the values and read the step file, as the settings stand. Relative paths start at the settings' folder."""
     job, folder = named(settings, name), settings.folder.path
     values, pool = await asyncio.to_thread(job.values_from, given, name), Pool(f"job {name}", job.concurrency)
     cwd = folder / typed_path(job.cwd) if job.cwd else None
     title, node = _title(name, values), nodes.named_in_settings(job.on) if job.on else ""
+    approval = _needed_approval(job, is_scheduled)
     if job.flow:
         path = folder / typed_path(job.flow)
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
+        if job.env_file:  # What one step prints may be shown with another's approval.
+            variables = await asyncio.to_thread(job_environment.from_file, folder, job)
+            plan = replace(plan, secrets=[*plan.secrets, *filter(None, variables.values())])
+        if approval:
+            plan = replace(plan, steps=(_approval_step(approval), *plan.steps))
         return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on, values)
     launch = Command(
         as_command(job.command),
@@ -68,8 +78,25 @@ async def prepare(settings: SettingsProvider, name: str, given: dict[str, str]) 
         job=name,
         arguments=values,
         node=node,
+        approval=approval,
     )
     return PreparedJob(name, title, (launch, pool), job.notify, job.on, values)
+
+
+def _needed_approval(job: JobSettings, is_scheduled: bool) -> NeededApproval | None:
+    if (wanted := job.approval) is None:
+        return None
+    approvers = None if wanted.approvers is None else list(wanted.approvers)
+    # Nobody asked for a scheduled run, so nobody is left out.
+    self_approve = wanted.self_approve or is_scheduled
+    return NeededApproval(
+        wanted.prompt or job.description, approvers, self_approve, wanted.count, wanted.timeout or None
+    )
+
+
+def _approval_step(needed: NeededApproval) -> Step:
+    approvers = Approvers(needed.approvers, needed.self_approve, needed.count)
+    return Step("job approval", gate=Gate(needed.prompt, approvers, needed.timeout))  # No file's step can have that id.
 
 
 def localised(settings: SettingsProvider, command: Command) -> Command:

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from zoneinfo import ZoneInfo
 
 from bot.durations import parse_duration
-from ledger.cron.schedule import instants_of
+from ledger.crontab import instants_of
 from ledger.errors import Invalid
 from ledger.text import one_line
 from ledger.timing import SECOND

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from itertools import chain, count
 from typing import Any
 
 from ledger import nodes
@@ -12,6 +13,7 @@ from ledger.cron.schedule import Schedule
 from ledger.directory import People
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows.environment import shown
+from ledger.people import history
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.ownership import Requester
@@ -30,6 +32,14 @@ class PayloadKind(StrEnum):
     SYSTEM_EVENT = "system_event"
 
 
+class Source(StrEnum):
+    """What made a cron job."""
+
+    COMMAND_LINE = "command_line"
+    SETTINGS = "settings"
+    REMINDER = "reminder"
+
+
 @dataclass(frozen=True)
 class Payload:
     """What to run: a shell line, a job's name, a step file's path, an agent's prompt or an event's text."""
@@ -40,6 +50,7 @@ class Payload:
     arguments: dict[str, str] = field(default_factory=dict)
     timeout: int | None = None
     node: str = ""  # Where a shell line or a step file was entered, and therefore runs.
+    source: Source = Source.COMMAND_LINE
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,14 @@ class CronJob:
     enabled: bool = True
     job_id: str = ""
     next_run_at: int | None = None
+
+    @property
+    def is_reminder(self) -> bool:
+        return self.payload.source is Source.REMINDER
+
+    @property
+    def named_job(self) -> str | None:
+        return self.payload.value if self.payload.kind is PayloadKind.JOB else None
 
     def requester_among(self, people: People) -> str:
         """Return the job's requester, or the owner if that person has been removed."""
@@ -74,7 +93,8 @@ class CronJob:
             "tz": schedule.tz or None,
             "kind": payload.kind,
             "runs": tx.scrub(payload.value),
-            "cwd": payload.cwd,
+            "source": payload.source,
+            "cwd": payload.cwd or None,
             "node": payload.node or None,
             "args": {name: tx.scrub(value) for name, value in shown(payload.arguments).items()} or None,
             "timeoutMs": payload.timeout,
@@ -90,10 +110,11 @@ class CronJob:
 
 def _from_row(row: Row) -> CronJob:
     payload = json.loads(row["payload"])
+    source = Source(payload.get("source", Source.COMMAND_LINE))
     return CronJob(
         name=row["name"],
         schedule=Schedule(**json.loads(row["schedule"])),
-        payload=Payload(**payload | {"kind": PayloadKind(payload["kind"])}),
+        payload=Payload(**payload | {"kind": PayloadKind(payload["kind"]), "source": source}),
         requested_by=row["requested_by"],
         grace=row["grace_ms"],
         origin=tasks.origin_in(row),
@@ -135,6 +156,16 @@ async def _id_named(tx: Tx, name: str) -> str | None:
     return next((row[0] for row in rows if row[1].casefold() == name.casefold()), None)
 
 
+async def free_name(tx: Tx, name: str) -> str:
+    """Number a name that another cron job has."""
+    name, taken = (
+        one_line(tx.scrub(name), 80),
+        {each.casefold() for each in await tx.column("SELECT name FROM cron_jobs")},
+    )
+    candidates = chain([name], (f"{name} ({number})" for number in count(2)))
+    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+
+
 async def save(tx: Tx, job: CronJob) -> CronJob:
     """Add a job, or store a change. A schedule that is new, changed or switched on counts from now."""
     job = replace(job, name=one_line(tx.scrub(job.name), 200))
@@ -165,16 +196,26 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
     while row is None:
         row = await tx.insert_new("cron_jobs", job_id=tasks.new_id(_ID_PREFIX), created_at=tx.now, **values)
     job = _from_row(row)
+    if job.is_reminder:
+        return job
     await job_checks.update(
         tx,
         job.job_id,
         job.name,
         Requester(origin=job.failure_to or job.origin, requester=job.requested_by, created_by=SERVICE),
         tz=job.schedule.tz or "UTC",
-        named_job=job.payload.value if job.payload.kind is PayloadKind.JOB else None,
+        named_job=job.named_job,
         enabled=job.enabled,
     )
     return job
+
+
+async def switch(tx: Tx, job: CronJob, author: history.Author, *, enabled: bool) -> CronJob:
+    """Pause or resume a job."""
+    if job.enabled != enabled:
+        action = history.Action.RESUME if enabled else history.Action.PAUSE
+        await history.record(tx, action, author, job.name, ref=job.job_id, job=job.named_job or job.name)
+    return await save(tx, replace(job, enabled=enabled))
 
 
 async def remove(tx: Tx, job: CronJob) -> None:

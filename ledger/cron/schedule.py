@@ -45,6 +45,13 @@ class Schedule:
     def written(self, instant: int) -> str:
         return datetime.fromtimestamp(instant / SECOND, ZoneInfo(self.tz or "UTC")).strftime("%a %Y-%m-%d %H:%M:%S %Z")
 
+    def spoken(self, instant: int, now: int) -> str:
+        """Write an instant for a chat, as in `tomorrow at 09:00 CET`."""
+        moment, present = (datetime.fromtimestamp(each / SECOND, ZoneInfo(self.tz or "UTC")) for each in (instant, now))
+        date = f"on {moment:%a} {moment.day} {moment:%b}" + ("" if moment.year == present.year else f" {moment.year}")
+        day = {0: "today", 1: "tomorrow"}.get((moment.date() - present.date()).days, date)
+        return f"{day} at {moment:%H:%M %Z}"
+
     def __str__(self) -> str:
         if self.cron is not None:
             return f"{self.cron} ({self.tz})"

@@ -1,0 +1,57 @@
+"""A team's guarded job, reminders and history, through the real service."""
+
+import csv
+import io
+import signal
+
+from tests.support.home import PEOPLE
+
+ME, ANA, GROUP = "telegram:111", "telegram:222", "telegram:-100123"
+
+
+async def test_a_guarded_scheduled_job_is_one_table(home, fakes):
+    fake = fakes["telegram"]
+    (home.state / "deploy.env").write_text("DB=plainword\n")
+    deploy = {
+        "description": "Ship the shop",
+        "command": 'taskbell progress "at $DB"; echo "$REGION" > out.txt; echo "used $DB in $REGION"',
+        "params": {"db_password": {"pattern": ".+", "default": "cat"}},
+        "schedule": "2s",
+        "to": GROUP,
+        "env": {"REGION": "north"},
+        "env_file": "deploy.env",
+        "attach": "*.txt",
+        "approval": ["devs"],
+    }
+    home.configure(fake, jobs={"deploy": deploy}, groups={"devs": {"members": ["ana"]}}, **PEOPLE)
+    await home.serve()
+    question = await fake.wait_for_post(GROUP, "Ship the shop")
+    (await home.cli("cron", "rm", "deploy")).refused(1, "[jobs.deploy]")
+    assert "Paused" in (await fake.command(GROUP, ME, "cron pause deploy")).text
+    assert "I will remind you" in (await fake.command(GROUP, ANA, "remind 2s water the <b>plants")).text
+    await home.stop(signal.SIGKILL)
+    await home.serve()
+    assert (await fake.wait_for_post(GROUP, "🔔 Reminder")).pings == ["222"]
+    assert not (home.path / "out.txt").exists()
+    await fake.press(question, "Approve", ANA)
+    await fake.wait_for_post(GROUP, "used [secret] in north")
+    await fake.wait_for_post(GROUP, "out.txt")
+    assert not any(b"plainword" in file.read_bytes() for file in home.database.parent.iterdir())
+
+    found = (await home.cli("history", "--job", "deploy", "--since", "1h", "--json")).json["history"]
+    assert [(each["action"], each["by"], each["from"], each["values"]) for each in found] == [
+        ("approve", "ana", GROUP, {"db_password": "[secret]"}),
+        ("pause", "me", GROUP, {}),
+        ("start", None, "schedule", {"db_password": "[secret]"}),
+    ]
+    home.check_log()
+
+
+async def test_a_cron_job_needs_no_name_and_no_cell_of_the_history_is_a_formula(home):
+    home.configure(**PEOPLE)
+    added = await home.cli("cron", "add", "--at", "tomorrow 9am", "--tz", "Asia/Tokyo", "--system-event", '=1+1;"@a')
+    assert ('Added =1+1;"@a' in added.out, "09:00:00 JST" in added.out) == (True, True)
+    await home.cli("cron", "run", '=1+1;"@a')
+    (row,) = csv.DictReader(io.StringIO((await home.cli("history", "--csv", "--by", "me")).out))
+    assert (row["action"], row["from"], row["job"], row["title"]) == ("start", "terminal", *["'=1+1;\"@a"] * 2)
+    (await home.cli("history", "--by", "nobody", "--json")).refused(2, "There is no person 'nobody'")
