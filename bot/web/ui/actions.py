@@ -13,6 +13,7 @@ from bot.operations.access import CONTROL_UI
 from bot.operations.cancel import cancel
 from bot.operations.decide import decide
 from bot.operations.retry import retry
+from bot.presentation.flow_cards import retry_remark
 from bot.web.common import TheLedger
 from bot.web.ui.access import OwnForm
 from bot.web.ui.links import HOME
@@ -53,7 +54,7 @@ async def press_retry(request: Request, ledger: TheLedger, ref: str) -> Response
         if (earlier := await ledger.read(retry_offers.retry_under_way, ref)) is None:
             raise
         started = earlier
-    return _answer(request, started, f"Retrying {named(started)}.")
+    return _answer(request, started, f"Retrying {named(started)}.{retry_remark(started)}")
 
 
 @router.post("/decide/{approval_id}/{kind}/{number}")
