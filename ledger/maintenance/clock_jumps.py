@@ -4,13 +4,10 @@ What only delays work is always brought back. What can start or end work is move
 been ahead, since a clock that has gone back may also be the wrong one. The outbox sees to its own tables.
 """
 
-import json
-
 from ledger.checks import interruptions
 from ledger.cron import runs as cron_runs
-from ledger.flows import records
-from ledger.flows.plan import Plan
-from ledger.flows.records import LIVE, Flow
+from ledger.flows import engine, records
+from ledger.flows.records import LIVE
 from ledger.tasks.records import ACTIVE
 from ledger.timing import DAY, SECOND
 from ledger.transaction import Tx
@@ -58,7 +55,7 @@ async def _rewind(tx: Tx, future: int) -> None:
     """Move each event that is dated in the future to the present, and its timers with it."""
     for flow in await records.select(tx, f"{LIVE} AND updated_at > :future AND wake_at IS NOT NULL", future=future):
         if plan := flow.plan:
-            await _restart_timers(tx, flow, plan)
+            await engine.restart_timers(tx, flow, plan)
     task_times = _not_after_now("created_at", "started_at", "ended_at", "last_event_at", "progress_at")
     flow_times = _not_after_now("created_at", "updated_at", "ended_at", "cancel_requested_at")
     began_at = "coalesce(started_at, created_at)"
@@ -73,18 +70,6 @@ async def _rewind(tx: Tx, future: int) -> None:
         await tx.run(statement, future=future)
     await cron_runs.rewind(tx, future)
     await interruptions.rewind(tx, future)
-
-
-async def _restart_timers(tx: Tx, flow: Flow, plan: Plan) -> None:
-    """Cut each timer of a step file to its whole duration, and wake the flow."""
-    state = flow.state
-    if "deadlineAt" in state and plan.timeout:
-        state["deadlineAt"] = min(state["deadlineAt"], tx.now + plan.timeout)
-    for step in plan.steps:
-        record = state["steps"].get(step.id, {})
-        if "until" in record and step.wait and step.wait.duration:
-            record["until"] = min(record["until"], tx.now + step.wait.duration)
-    await records.update(tx, flow, state_json=json.dumps(state), wake_at=tx.now)
 
 
 def _not_after_now(*columns: str) -> str:
