@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from adapters.contract import Adapter, Inbound, Reply, Suggestion
 from bot.chat.claim import Claim
-from bot.chat.commands import agent, log, registry
+from bot.chat.commands import agent, log, questions, registry
 from bot.chat.commands.request import Answer, LogWanted, PreparedAction, Request, say
 from bot.errors import SettingsError
 from bot.operations import access
@@ -69,6 +69,8 @@ class Dispatcher:
         actor = await access.meet(self._ledger, inbound)
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
+        if actor and inbound.command is None and inbound.reply_to:
+            inbound = await self._ledger.read(questions.as_command, inbound, bool(self._settings.current.agents))
         if inbound.command is None:
             return await self._hear(actor, inbound, is_stale) if actor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]

@@ -1,11 +1,10 @@
-"""The commands that change existing work: cancel, notify, approve and reject."""
+"""The commands that change existing work: cancel and notify."""
 
 from adapters.contract import Reply
 from bot.chat.commands.request import Request, say
 from bot.operations.cancel import cancel, find_cancellable
-from bot.operations.decide import decide
 from bot.operations.notify import set_policy
-from bot.presentation import approval_cards, cards, flow_cards, phrases
+from bot.presentation import cards, flow_cards, phrases
 from ledger.errors import Invalid
 from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.records import Flow
@@ -40,14 +39,3 @@ async def notify(tx: Tx, request: Request) -> Reply:
         raise Invalid(f"The policy is one of {', '.join(NotifyPolicy)}.")
     subject = await set_policy(tx, request.actor.access, request.typed_id, NotifyPolicy(policy), find_task_or_flow)
     return say(f"{named(subject)} is now {policy}.")
-
-
-async def answer_question(tx: Tx, request: Request, *, kind: str) -> Reply:
-    """Approve or reject. A button for one of several answers of a kind adds its number to the id."""
-    ref, _, number = request.typed_id.partition("/")
-    actor, option = request.actor, int(number) if number.isdecimal() and len(number) < 3 else None
-    # A press on a settled question takes its buttons away.
-    approval = await decide(tx, actor.person_id, ref, kind, option, scope=actor.scope, settled_ok=request.pressed)
-    if request.pressed:
-        return Reply(approval_cards.settled(approval), replaces_pressed=True)
-    return Reply(approval_cards.decision(approval))

@@ -80,7 +80,9 @@ class QuestionTarget:
     async def prepare(self, values: dict[str, str]) -> Submission:
         async def submit(tx: Tx) -> Reply:
             actor = self._actor
-            question = await decide(tx, actor.person_id, self.name, "answer", answer=values, scope=actor.scope)
+            question = await decide(
+                tx, actor.person_id, self.name, "answer", answer=values, scope=actor.scope, source=str(actor.place)
+            )
             return Reply(approval_cards.decision(question), is_ack=True)
 
         return submit

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.contract import Card, Entry, Reply, Suggestion
-from bot.chat.commands import agent, board, control, form, run, show
+from bot.chat.commands import agent, board, control, form, questions, run, show
 from bot.chat.commands.request import Action, Answer, Group, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.operations.access import Actor, jobs_for
@@ -116,8 +116,9 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "cancel": _manage(control.cancel_now, "ID", "stop it"),
     "log": _manage(show.log, "ID", "its log, in your DM", writes=False),
     "notify": _manage(control.notify, "ID POLICY", ", ".join(NotifyPolicy)),
-    "approve": _answer(partial(control.answer_question, kind="approve"), "ID", "say yes"),
-    "reject": _answer(partial(control.answer_question, kind="reject"), "ID", "say no"),
+    "approve": _answer(partial(questions.answer, kind="approve"), "ID", "say yes"),
+    "reject": _answer(partial(questions.answer, kind="reject"), "ID", "say no"),
+    "answer": _answer(partial(questions.answer, kind="answer"), "ID [VALUE]", "give a choice or a text"),
     "ask": _agents(agent.ask, "[agent=NAME] TEXT", "give an agent a task"),
     "stop": _agents(agent.stop, summary="end its present answer"),
     "release": _agents(agent.release, summary="unbind it from this thread", shown_to=_has_agents_in_thread),
