@@ -1,28 +1,15 @@
-"""Many tasks at once: the list in pages, the counts, and a session's board."""
+"""Many tasks at once: the list in pages, and the counts."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ledger.directory import board_key
 from ledger.tasks import newest, search
-from ledger.tasks import records as tasks
-from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, Scope
+from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.newest import Time
 from ledger.tasks.records import ACTIVE, Runtime, Status, Task
-from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
-BOARD_SIZE = 5
-_ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
-_COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
-_STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
-# Tasks are counted one by one only in a span of which some may be too old to show.
-_COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup > :now THEN tasks ELSE (
-        SELECT count(*) FROM task_runs WHERE board_key = :board AND {_STILL_SHOWN}
-        AND ended_at >= CASE WHEN ended_from > :since THEN ended_from ELSE :since END
-        AND ended_at < ended_from + {_COUNTED_SPAN}) END)
-    FROM board_counts WHERE board_key = :board AND ended_from > CAST(:since AS BIGINT) - {_COUNTED_SPAN}"""
 # Spelled exactly as in their partial indexes.
 _IS_OVER = "status <> 'queued' AND status <> 'running'"
 UNTOLD = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND NOT {ACTIVE}"
@@ -94,17 +81,6 @@ class AgentCounts:
     agent_id: str
     active: int = 0
     total: int = 0
-
-
-@dataclass(frozen=True)
-class Board:
-    shown: list[Task]
-    active: int
-    recent: int
-
-    @property
-    def more(self) -> int:
-        return max(0, self.active + self.recent - len(self.shown))
 
 
 def _where(tx: Tx, wanted: Filter) -> tuple[str, dict[str, Any]]:
@@ -218,26 +194,3 @@ async def agent_counts(tx: Tx, session_key: str) -> AgentCounts:
     agent_id = session_key.split(":")[1]
     row = await tx.row("SELECT active, total FROM agent_counts WHERE agent_id = :id", id=agent_id)
     return AgentCounts(agent_id, *row or ())
-
-
-async def board(tx: Tx, session_key: str) -> Board:
-    """Return a session's board: active tasks first, then those that ended lately, each newest first."""
-    return await _board(tx, session_key, tx.timing.board_recent, failures_first=False)
-
-
-async def snapshot(tx: Tx, session_key: str) -> Board:
-    """Return a session's status: its active tasks or, with none of those, the failures that have just happened."""
-    return await _board(tx, session_key, tx.timing.status_recent, failures_first=True)
-
-
-async def _board(tx: Tx, key: str, recent_for: int, *, failures_first: bool) -> Board:
-    params = {"key": key, "board": board_key(key), "since": tx.now - recent_for}
-    is_active = f"{_ON_BOARD} AND {ACTIVE}"
-    is_thread = key != board_key(key)
-    is_recent = f"{newest.IN_THREAD if is_thread else _ON_BOARD} AND ended_at >= :since AND {_STILL_SHOWN}"
-    active = await tasks.select(tx, f"{is_active} {NEWEST_FIRST} LIMIT {BOARD_SIZE}", **params)
-    lead = "status IN ('failed', 'timed_out', 'lost') DESC, " if failures_first and not active else ""
-    recent = await tasks.select(tx, f"{is_recent} ORDER BY {lead}ended_at DESC, seq DESC LIMIT {BOARD_SIZE}", **params)
-    active_count = await tx.value(f"SELECT count(*) FROM task_runs WHERE {is_active}", **params)
-    counting = f"SELECT count(*) FROM task_runs WHERE {is_recent}" if is_thread else _COUNT_RECENT
-    return Board((active + recent)[:BOARD_SIZE], active_count, int(await tx.value(counting, **params) or 0))
