@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from adapters.contract import Adapter, Inbound, Reply, Suggestion
 from bot.chat.claim import Claim
-from bot.chat.commands import agent, log, questions, registry
+from bot.chat.commands import agent, log, patch, questions, registry
 from bot.chat.commands.request import Answer, LogWanted, PreparedAction, Request, say
 from bot.errors import SettingsError
 from bot.operations import access
@@ -41,7 +41,8 @@ class Dispatcher:
         try:
             answer = await self._answer(inbound)
             if isinstance(answer, LogWanted):
-                return await log.answer(self._ledger, adapter, inbound, answer.task)
+                send = patch.answer if answer.is_patch else log.answer
+                return await send(self._ledger, adapter, inbound, answer.task)
             return answer
         except (Unavailable, SettingsError, OSError) as error:
             logger.error("A command from %s failed: %s", inbound.sender, error)

@@ -2,15 +2,16 @@
 
 import socket
 
+from adapters import prose
 from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Tone
-from bot.presentation import phrases
+from bot.presentation import markdown, phrases
 from bot.presentation.phrases import joined
 from ledger.board import queue
 from ledger.delivery import results
 from ledger.directory import UNCLAIMED
 from ledger.flows import records as flows
 from ledger.flows.records import Flow
-from ledger.tasks import attempts, durations, files, outcomes
+from ledger.tasks import attempts, durations, files, outcomes, patches
 from ledger.tasks.records import Runtime, Task
 from ledger.text import clip, clip_start, one_line, plural
 from ledger.transaction import Tx
@@ -19,6 +20,8 @@ from taskbell_client.text import clip_middle, width
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200
 _COMMAND_WIDTH = 600
+_ANSWER_ROOM = 1500
+_ANSWER_READ = 4 * _ANSWER_ROOM
 
 
 def task_button(label: str, action: str, task_id: str, *, danger: bool = False) -> Button:
@@ -48,11 +51,15 @@ async def details(tx: Tx, task: Task, *, with_command: bool = False) -> Card:
     if with_command and task.is_command and task.task != task.title:
         command = f"$ {clip_middle(task.task, _COMMAND_WIDTH)}\n"
     retry = [retry_button(task.task_id)] if task.can_be_retried and not task.retried_as else []
+    is_markdown = task.is_agents_work and text == task.terminal_summary
+    diffstat = await patches.diffstat(tx, task)
+    output = output or diffstat
+    patch = [task_button("Patch", "patch", task.task_id)] if diffstat else []
     return Card(
         phrases.heading(task.status, task.title, task.error),
         task.task_id,
         await facts(tx, task),
-        clip(text, TEXT_WIDTH),
+        "" if is_markdown else clip(text, TEXT_WIDTH),
         command + clip_start(output, OUTPUT_WIDTH - width(command)) if output else command.rstrip(),
         footer=joined(
             "" if task.requested_by == UNCLAIMED else f"for {one_line(people.name_of(task.requested_by), 64)}",
@@ -61,7 +68,8 @@ async def details(tx: Tx, task: Task, *, with_command: bool = False) -> Card:
             f"linked to {clip(earlier, 40)}" if (earlier := task.parent_task_id or task.parent_flow_id) else "",
             f"goes on as {later}" if (later := task.continued_as or task.retried_as) else "",
         ),
-        buttons=(task_button("Log", "log", task.task_id), *_cancel_if_active(task), *retry),
+        buttons=(task_button("Log", "log", task.task_id), *patch, *_cancel_if_active(task), *retry),
+        body=prose.clipped(markdown.parse(text[:_ANSWER_READ], tx.scrub), _ANSWER_ROOM) if is_markdown else (),
         tone=phrases.tone(task.status, task.error),
     )
 

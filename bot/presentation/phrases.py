@@ -1,6 +1,7 @@
 """How a task's state is put into words, the same on every card."""
 
 from adapters.contract import Tone
+from bot.presentation import markdown
 from ledger.board.queue import Wait
 from ledger.tasks.records import DeliveryStatus, Status, Task
 from ledger.tasks.subject import named
@@ -140,6 +141,8 @@ def latest_word(task: Task) -> str:
         cause, _, rest = task.error.partition("\n")
         return one_line(f"{cause} {last_lines(rest, 1) if task.is_command else ''}", _NOTE_WIDTH)
     summary = task.terminal_summary or ""
+    if task.is_agents_work and not task.is_command:
+        summary = markdown.gist(summary)
     return one_line(last_lines(summary, 1) if task.is_command else summary, _NOTE_WIDTH)
 
 

@@ -115,6 +115,7 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "retry": PreparedAction(run.retry, "ID", "start it again", group=Group.START, shown_to=_can_start),
     "cancel": _manage(control.cancel_now, "ID", "stop it"),
     "log": _manage(show.log, "ID", "its log, in your DM", writes=False),
+    "patch": _manage(partial(show.log, is_patch=True), "ID", "what its agent changed, in your DM", writes=False),
     "notify": _manage(control.notify, "ID POLICY", ", ".join(NotifyPolicy)),
     "approve": _answer(partial(questions.answer, kind="approve"), "ID", "say yes"),
     "reject": _answer(partial(questions.answer, kind="reject"), "ID", "say no"),

@@ -33,6 +33,7 @@ class LogWanted:
     """A request to send a log to the actor's DM. That needs the network, so it is done outside the transaction."""
 
     task: Task
+    is_patch: bool = False
 
 
 Answer = Reply | LogWanted

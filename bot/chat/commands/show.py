@@ -35,12 +35,12 @@ async def question(tx: Tx, request: Request) -> Reply:
     return Reply(card)
 
 
-async def log(tx: Tx, request: Request) -> Answer:
-    """Ask for a task's log to be sent. For a flow, that is the log of its latest task."""
+async def log(tx: Tx, request: Request, *, is_patch: bool = False) -> Answer:
+    """Ask for a task's log, or its patch, to be sent. A flow's is that of its latest task."""
     subject = await _find(tx, request)
     await owners.require_control(tx, request.actor.access, subject, "read its log")
     found = await records.tasks_of(tx, subject) if isinstance(subject, Flow) else [subject]
-    return LogWanted(found[-1]) if found else say(f"{named(subject)} has run no task yet.")
+    return LogWanted(found[-1], is_patch) if found else say(f"{named(subject)} has run no task yet.")
 
 
 async def here(tx: Tx, request: Request) -> Reply:
