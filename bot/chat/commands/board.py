@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from adapters.contract import Card, Reply
+from bot.chat.commands import checks
 from bot.chat.commands.request import Operation, Request
 from bot.presentation import board_cards
 from bot.presentation.board_cards import View, ViewKind
@@ -84,6 +85,8 @@ async def _draw(tx: Tx, request: Request, view: View, text: str = "") -> Reply:
         page = await _PAGES[view.kind](tx, key, view.start)
     if page.totals and (unanswered := await turns.unanswered_in(tx, key)):
         text = f"{text}\nThe agent is answering {plural(len(unanswered), 'message')}. /tasks stop ends that.".strip()
+    if view.kind is ViewKind.STATUS:
+        text = f"{text}\n{await checks.summary(tx, request.actor)}".strip()
     card = await board_cards.board(tx, page, view, text, words)
     if page.totals and not (page.rows or text):
         everywhere = await listing.agent_counts(tx, key)

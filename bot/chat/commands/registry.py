@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.contract import Card, Entry, Reply, Suggestion
-from bot.chat.commands import agent, board, control, form, questions, run, show
+from bot.chat.commands import agent, board, checks, control, form, questions, run, show
 from bot.chat.commands.request import Action, Answer, Group, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.operations.access import Actor, jobs_for
@@ -41,6 +41,8 @@ async def suggest(tx: Tx, settings: SettingsProvider, actor: Actor, words: Seque
     elif wanted[:1] == ["ID"]:
         shown = (await rows.recent(tx, actor.session_key)).subjects
         choices = [Suggestion(f"{subject.ref} · {subject.title}", subject.ref) for subject in shown]
+    elif wanted[:1] in (["NAME"], ["[NAME]"]) and ACTIONS[before[0]].group is Group.CHECKS:
+        choices = await checks.suggest_names(tx, actor)
     else:
         values = list(NotifyPolicy) if wanted[:1] == ["POLICY"] else list(jobs) if before == ["run"] else []
         if before[0] == "run" and before[1:] and (job := jobs.get(before[1])):
@@ -101,6 +103,7 @@ def _has_agents_in_thread(actor: Actor, settings: SettingsProvider) -> bool:
 _look = partial(Action, group=Group.LOOK)
 _manage = partial(Action, writes=True, shown_to=_can_have_work)
 _answer = partial(Action, writes=True, group=Group.ANSWER, shown_to=_can_have_work)
+_checks = partial(Action, writes=True, group=Group.CHECKS, shown_to=_can_have_work)
 _agents = partial(Action, writes=True, group=Group.AGENTS, shown_to=_has_agents)
 
 ACTIONS: dict[str, Action | PreparedAction] = {
@@ -120,6 +123,12 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "approve": _answer(partial(questions.answer, kind="approve"), "ID", "say yes"),
     "reject": _answer(partial(questions.answer, kind="reject"), "ID", "say no"),
     "answer": _answer(partial(questions.answer, kind="answer"), "ID [VALUE]", "give a choice or a text"),
+    "approve": _answer(partial(control.answer_question, kind="approve"), "ID", "say yes"),
+    "reject": _answer(partial(control.answer_question, kind="reject"), "ID", "say no"),
+    "checks": _checks(checks.list_checks, summary="this chat's recurring work", writes=False),
+    "ack": _checks(checks.acknowledge, "[NAME]", "take one that is down"),
+    "mute": _checks(checks.mute, "NAME [DURATION]", "silence it for a time"),
+    "unmute": _checks(checks.unmute, "[NAME]", "end its mute"),
     "ask": _agents(agent.ask, "[agent=NAME] TEXT", "give an agent a task"),
     "stop": _agents(agent.stop, summary="end its present answer"),
     "release": _agents(agent.release, summary="unbind it from this thread", shown_to=_has_agents_in_thread),
@@ -128,6 +137,8 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "on-board": Action(_on_board, "VIEW [COMMAND]", writes=True),
     "board-cancel": Action(control.cancel_pressed, "ID", writes=True),
     "ask-cancel": Action(control.cancel_pressed, "ID", writes=True),
+    "alert-ack": Action(partial(checks.answer_alert, mutes=False), "ID [all]", writes=True),
+    "alert-mute": Action(partial(checks.answer_alert, mutes=True), "ID [all]", writes=True),
     "keep": Action(control.keep, "ID"),
     "jobs": Action(run.list_jobs, "[START] [MARK]"),
     "pick-job": Action(run.pick_job, "JOB MARK", writes=True),
