@@ -33,11 +33,9 @@ async def test_a_parameter_reaches_the_job_as_data_and_its_result_mentions_who_s
             "allow": ["ana"],
         },
     )
-    assert (
-        "Starting deploy env=prod"
-        in (await fake.command(places.thread, places.ana, f"run Deploy Env=Prod note={HOSTILE}")).text
-    )
-    notice = await fake.wait_for_post(places.thread, "succeeded")
+    await fake.command(places.thread, places.ana, f"run Deploy Env=Prod note={HOSTILE}")
+    notice = await fake.wait_for_post(places.thread, "done")
+    assert "deploy env=prod" in notice.text
     assert (notice.pings, notice.markup) == ([places.ana.rpartition(":")[2]], [])
     assert ((home.path / "prod").read_text(), (home.path / "ran").exists()) == (HOSTILE, False)
 
@@ -49,7 +47,7 @@ async def test_what_is_not_allowed_or_declared_starts_nothing(home, serve):
     }
     fake = await serve(open_chats=[GROUP], deploy=deploy, status={"command": "true", "allow": [GROUP]})
     for place, sender, typed, answer in (
-        (ME, ME, "run deploy", "deploy needs env=…"),
+        (ME, ME, "run deploy", "Choose env."),
         (ME, ME, "run deploy staging", "name=value"),
         (ME, ME, "run deploy env=prod", "env must be one of staging."),
         (ME, ME, "run deploy env=staging ref=a;b", "ref must match"),
