@@ -14,6 +14,8 @@ from ledger.agents import briefing, recovery, sessions, turns
 from ledger.agents.sessions import AgentSession
 from ledger.delivery import messages
 from ledger.errors import Invalid
+from ledger.people import history
+from ledger.people.history import Action
 from ledger.scrubbing import printable
 from ledger.tasks import related
 from ledger.tasks.creation import NewTask
@@ -31,9 +33,13 @@ async def ask(tx: Tx, request: Request) -> Reply:
     if not found[2]:
         raise Invalid("Write it as: /tasks ask [agent=NAME] TEXT")
     new = NewTask(found[2], request.actor.as_requester(SERVICE), runtime=Runtime.ACP, agent_id=agent)
-    return await started(
-        tx, f"Asked {agent}:", await prompts.start(tx, request.settings, new, also_in=request.actor.also_in)
-    )
+    return await _start(tx, request.settings, request.actor, new)
+
+
+async def _start(tx: Tx, settings: SettingsProvider, actor: Actor, new: NewTask) -> Reply:
+    task = await prompts.start(tx, settings, new, also_in=actor.also_in)
+    await history.record(tx, Action.START, actor.author, task.title, ref=task.task_id, detail=f"agent {new.agent_id}")
+    return await started(tx, f"Asked {new.agent_id}:", task)
 
 
 async def release(tx: Tx, request: Request) -> Reply:
@@ -54,7 +60,9 @@ async def stop(tx: Tx, request: Request) -> Reply:
         await recovery.close_turn(tx, turn)
     if not own:
         return say("No agent is answering a message of yours here. For a task, use /tasks cancel ID.")
-    return say(f"Stopped the agent's answer to {plural(len(own), 'message')}.")
+    stopped = f"the agent's answer to {plural(len(own), 'message')}"
+    await history.record(tx, Action.CANCEL, actor.author, stopped)
+    return say(f"Stopped {stopped}.")
 
 
 async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
@@ -143,4 +151,4 @@ async def _continue(
         source_id=answered.task_id,
         child_session_key=session.session_key,
     )
-    return await started(tx, f"Asked {session.agent}:", await prompts.start(tx, settings, new, also_in=actor.also_in))
+    return await _start(tx, settings, actor, new)

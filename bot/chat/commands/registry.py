@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.contract import Card, Entry, Reply, Suggestion
-from bot.chat.commands import agent, board, checks, control, form, questions, run, show
+from bot.chat.commands import agent, board, checks, control, form, questions, run, schedules, show
 from bot.chat.commands.request import Action, Answer, Group, PreparedAction, Request
 from bot.errors import did_you_mean
 from bot.operations.access import Actor, jobs_for
@@ -129,6 +129,8 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "ack": _checks(checks.acknowledge, "[NAME]", "take one that is down"),
     "mute": _checks(checks.mute, "NAME [DURATION]", "silence it for a time"),
     "unmute": _checks(checks.unmute, "[NAME]", "end its mute"),
+    "remind": PreparedAction(schedules.remind, "WHEN [TEXT]", "in 20m, at 17:00, tomorrow 9am", group=Group.SCHEDULES),
+    "cron": PreparedAction(schedules.manage, "[pause|resume|run NAME]", "this chat's schedules", group=Group.SCHEDULES),
     "ask": _agents(agent.ask, "[agent=NAME] TEXT", "give an agent a task"),
     "stop": _agents(agent.stop, summary="end its present answer"),
     "release": _agents(agent.release, summary="unbind it from this thread", shown_to=_has_agents_in_thread),
