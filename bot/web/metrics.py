@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from bot.operations import views
 from bot.web.common import TheCaller, TheLedger, guarded_router
+from ledger.checks import listing as check_listing
 from ledger.delivery import stats
 from ledger.errors import Forbidden
 from ledger.nodes import AccountState
@@ -43,7 +44,9 @@ async def metrics(ledger: TheLedger, caller: TheCaller) -> Response:
 
 
 async def _scrape(tx: Tx) -> _Scrape:
-    return _Scrape([await _tasks(tx), *await _outbox(tx), await _delivery_delay(tx), *await _accounts(tx)])
+    return _Scrape(
+        [await _tasks(tx), *await _checks(tx), *await _outbox(tx), await _delivery_delay(tx), *await _accounts(tx)]
+    )
 
 
 async def _tasks(tx: Tx) -> Metric:
@@ -52,6 +55,18 @@ async def _tasks(tx: Tx) -> Metric:
     for group in product(Status, Runtime):  # Zeros too, so that no series comes and goes.
         family.add_metric(group, counted.get(group, 0))
     return family
+
+
+async def _checks(tx: Tx) -> tuple[Metric, ...]:
+    counts = await check_listing.counts(tx)
+    family = GaugeMetricFamily("taskbell_checks", "Checks in each state.", labels=("state",))
+    for state, number in counts.by_state.items():
+        family.add_metric((state,), number)
+    return (
+        family,
+        GaugeMetricFamily("taskbell_checks_muted", "Checks that are muted.", counts.muted),
+        GaugeMetricFamily("taskbell_checks_acknowledged", "Checks that are down and taken.", counts.acknowledged),
+    )
 
 
 async def _outbox(tx: Tx) -> tuple[Metric, Metric]:

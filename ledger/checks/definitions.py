@@ -129,7 +129,7 @@ async def _validated(tx: Tx, check: Check) -> Check:
 async def _require_room(tx: Tx, check: Check) -> None:
     most = MAX_MADE_BY_LABEL if check.series else MAX_MADE_BY_NAME
     made = await tx.value(
-        f"""SELECT count(*) FROM checks WHERE requested_by = :person AND created_by NOT IN :own
+        f"""SELECT count(*) FROM checks WHERE requested_by = :person AND NOT (created_by IN :own)
             AND series IS {"NOT NULL" if check.series else "NULL"}""",
         person=check.requested_by,
         own=[OPERATOR, SERVICE],

@@ -200,7 +200,12 @@ async def test_crontab_lines(home, serve):
     fake = await serve()
     for command in ("true", "false", "false", "true"):
         await home.cli("run", "--label", "backup", "--only-failures", "--to", GROUP, "--", command)
+    await fake.wait_for_post(GROUP, "backup is up again")
     await home.cli("run", "--label", "sync", "--only-failures", "--expect-every", "1s", "--to", GROUP, "--", "true")
-    await fake.wait_for_post(GROUP, "It has not run for")
-    assert [post.text.split("\n")[0].removeprefix("🔔 ") for post in fake.posts] == ["❌ backup", "✅ backup", "⚠️ sync"]
+    await fake.wait_for_post(GROUP, "sync is down")
+    assert [post.text.split("\n")[0].removeprefix("🔔 ") for post in fake.posts] == [
+        "🔴 backup is down",
+        "✅ backup is up again",
+        "🔴 sync is down",
+    ]
     assert (await home.cli("tasks", "audit", "--json")).json["count"] == 0

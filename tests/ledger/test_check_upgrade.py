@@ -1,0 +1,82 @@
+"""The watches and cron jobs of the first schema become checks, and go on where they were."""
+
+import json
+
+import pytest
+from alembic import command
+from sqlalchemy import NullPool, text
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from ledger.checks import listing
+from ledger.store.migrate import alembic_config
+from ledger.tasks import records as tasks
+from ledger.timing import DAY, HOUR, MINUTE, system_clock
+from tests.ledger.test_check_reports import OK, report, token_of
+from tests.support import postgres
+from tests.support.checks import pass_time, sent
+from tests.support.ledgers import STORES, ClockedLedger
+
+SESSION = "agent:main:direct:me"
+
+
+def write_first_format(connection, now):
+    def insert(table, **values):
+        marks = ", ".join(f":{name}" for name in values)
+        connection.execute(text(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})"), values)
+
+    config = alembic_config()
+    config.attributes["connection"] = connection
+    command.upgrade(config, "0001")
+    whose = {"requested_by": "me", "requester_session_key": SESSION}
+    for key, title, failures, expect, ran_at in (
+        ("token:old:aaa me nightly sync", "sync", 5, HOUR, now - 3 * HOUR),
+        ("token:new:bbb me nightly sync", "sync", 2, None, now),
+        ("operator me nightly sync", "sync", 0, None, now),
+        ("cron u1", "report", 1, None, None),
+    ):
+        times = {"expect_ms": expect, "last_run_at": ran_at, "due_at": expect and ran_at + expect}
+        insert("watches", watch_key=key, title=title, failures=failures, **times, **whose)
+    task = {"runtime": "cli", "status": "running", "delivery_status": "not_applicable", "notify_policy": "silent"}
+    task |= {"task": "sync", "agent_id": "main", "created_by": "token:new:bbb", "lease_node": "web1"}
+    task |= {"owner_key": SESSION, "board_key": SESSION, "watch_key": "token:new:bbb me nightly sync"}
+    insert("task_runs", task_id="t1", created_at=now, **task, **whose)
+    job = {"schedule": json.dumps({"tz": "Europe/Madrid", "cron": "0 3 * * *"}), "session_target": "main"}
+    job |= {"payload": json.dumps({"kind": "command", "value": "./report", "cwd": "/"}), "grace_ms": HOUR}
+    job |= {"failure_to": "slack:channel:C2:thread:171.001@work", "enabled": True, "next_run_at": now + DAY}
+    insert("cron_jobs", job_id="u1", name="report", requested_by="me", created_at=now - 3 * DAY, **job)
+    for status, error, at in (("succeeded", None, now - 2 * DAY), ("failed", "Exit code 3.\nmore", now - DAY)):
+        insert("cron_runs", job_id="u1", status=status, error=error, created_at=at - MINUTE, ended_at=at)
+
+
+@pytest.fixture(params=STORES)
+def unused_database(request, tmp_path):
+    if request.param == "sqlite":
+        yield tmp_path / "old.sqlite", f"sqlite+aiosqlite:///{tmp_path}/old.sqlite"
+    else:
+        with postgres.scratch_database() as url:
+            yield url, url.replace("postgresql://", "postgresql+asyncpg://")
+
+
+async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
+    (database, url), now = unused_database, system_clock()
+    async with create_async_engine(url, poolclass=NullPool).begin() as connection:
+        await connection.run_sync(write_first_format, now)
+    async with ClockedLedger(database) as ledger:
+        tokens, job, operators = await ledger.read(listing.page)
+        assert [(check.name, check.state(now)) for check in (job, tokens, operators)] == [
+            ("report", "down"),
+            ("sync (2)", "down"),
+            ("sync", "up"),
+        ]
+        assert (tokens.every, tokens.expected_at, tokens.open_runs) == (HOUR, now + HOUR, 1)
+        assert ([run.duration for run in job.runs], job.last_good_at) == ([MINUTE, MINUTE], now - 2 * DAY)
+        assert job.requester_session_key == "agent:main:slack:channel:C2:thread:171.001"
+        assert await sent(ledger) == []
+
+        await ledger.finish(await ledger.read(tasks.get, "t1"))
+        assert ["It works again" in each.facts.remark for each in await sent(ledger)] == [True]
+        await report(ledger, OK, await token_of(ledger, "me"), label="nightly sync", expectEverySeconds=0)
+        await pass_time(ledger, DAY + MINUTE)
+        (reminder,) = (await sent(ledger))[1:]
+        assert reminder.address == "slack:channel:C2:thread:171.001@work"
+        assert reminder.facts.text == "The last run failed: Exit code 3."
