@@ -123,8 +123,6 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "approve": _answer(partial(questions.answer, kind="approve"), "ID", "say yes"),
     "reject": _answer(partial(questions.answer, kind="reject"), "ID", "say no"),
     "answer": _answer(partial(questions.answer, kind="answer"), "ID [VALUE]", "give a choice or a text"),
-    "approve": _answer(partial(control.answer_question, kind="approve"), "ID", "say yes"),
-    "reject": _answer(partial(control.answer_question, kind="reject"), "ID", "say no"),
     "checks": _checks(checks.list_checks, summary="this chat's recurring work", writes=False),
     "ack": _checks(checks.acknowledge, "[NAME]", "take one that is down"),
     "mute": _checks(checks.mute, "NAME [DURATION]", "silence it for a time"),
