@@ -17,11 +17,12 @@ from adapters.contract import (
 )
 from bot.delivery import agent_answers
 from bot.delivery.contents import FileContents, freeze
-from bot.presentation import approval_cards, cards, markdown, phrases
+from bot.presentation import approval_cards, cards, check_cards, markdown, phrases
 from bot.presentation.flow_cards import BLOCKED_ICON
 from bot.presentation.phrases import joined
 from ledger import approvals
 from ledger.addresses import Address
+from ledger.checks import alerts
 from ledger.delivery import notices
 from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
@@ -47,13 +48,18 @@ _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
     drafts = []
-    for group in _groups([await agent_answers.with_answer_marked(tx, notice) for notice in waiting]):
+    of_checks = await alerts.notices_with_alerts(tx, [notice.id for notice in waiting])
+    marked = [each if each.id in of_checks else await agent_answers.with_answer_marked(tx, each) for each in waiting]
+    for group in _groups(marked, of_checks):
         if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
             drafts += _reply_drafts(tx, address, group)
         elif len(group) == 1 and group[0].facts.is_markdown:
             drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], tx.scrub)
         elif len(group) == 1:
-            drafts.append(Draft(MessageKind.TEXT, freeze(await _notice_card(tx, address, group[0])), group))
+            card = await _notice_card(tx, address, group[0])
+            if group[0].id in of_checks:
+                card = await check_cards.for_notice(tx, group[0], card) or card
+            drafts.append(Draft(MessageKind.TEXT, freeze(card), group))
         else:
             for part in _parts(tx, address, group):
                 drafts.append(Draft(MessageKind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
@@ -71,7 +77,7 @@ def instead_of_file(message: Message, reason: str, scrub: Scrubber) -> Draft:
     return Draft(MessageKind.TEXT, freeze(Card(text=scrub(text), footer=file.caption, tone=Tone.WARNING)))
 
 
-def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
+def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence[Notice]]:
     """A backlog leaves together, and so does what one heartbeat brought. The order never changes."""
     is_backlog = len(waiting) > _SINGLE_UP_TO
 
@@ -81,7 +87,7 @@ def _groups(waiting: Sequence[Notice]) -> Iterator[Sequence[Notice]]:
         is_alone = notice.kind in (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY) or (
             notice.path is DeliveryPath.DIRECT and not is_backlog
         )
-        return ("alone", notice.id) if is_alone else ("digest", None)
+        return ("alone", notice.id) if is_alone or notice.id in of_checks else ("digest", None)
 
     return (list(run) for _, run in groupby(waiting, key=company))
 

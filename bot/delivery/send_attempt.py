@@ -9,7 +9,7 @@ from adapters.contract import Adapter, Card, ChatMoved, Failure, SendError
 from bot.delivery import composer, contents
 from bot.delivery.rate_limit import RateLimiter, Slot
 from bot.loops import log_failure, persist
-from bot.presentation import approval_cards, cards, flow_cards
+from bot.presentation import approval_cards, cards, check_cards, flow_cards
 from ledger import approvals
 from ledger.addresses import CONSOLE, Address
 from ledger.database import Ledger
@@ -80,7 +80,9 @@ class SendAttempt:
             if error.failure is not Failure.PERMANENT and not isinstance(error, ChatMoved):
                 await persist(self._ledger, question_copies.postpone, message, LONGEST_BACKOFF)
                 return
-        await persist(self._ledger, question_copies.finish, message)
+        # An alert can be acknowledged and then muted, so it may have changed again during the edit.
+        if card == await self._ledger.read(_settled_question, message):
+            await persist(self._ledger, question_copies.finish, message)
 
     async def update_next_card(self) -> None:
         card = await self._ledger.read(live_cards.next_at, self._address)
@@ -260,10 +262,12 @@ def _placeholder(subject: Subject) -> Card:
 
 
 async def _settled_question(tx: Tx, message: Message) -> Card | None:
-    """Return the card for a question that has been settled, or None if its approval has been pruned."""
+    """Return the card for a question or alert that has been answered, or None if that has been pruned."""
     for notice in await messages.notices_in(tx, message):
         if approval := await approvals.find(tx, notice.approval_id or ""):
             return contents.labelled(approval_cards.settled(approval), message)
+        if card := await check_cards.for_notice(tx, notice, contents.card_of(message)):
+            return card
     return None
 
 
