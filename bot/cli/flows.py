@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import textwrap
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -14,7 +15,7 @@ import typer
 
 from bot.cli import common, follow
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
-from bot.operations import views
+from bot.operations import history, views
 from bot.operations.access import COMMAND_LINE
 from bot.operations.cancel import cancel
 from bot.operations.decide import decide
@@ -24,12 +25,14 @@ from bot.settings import arguments
 from ledger import approvals
 from ledger.database import Ledger
 from ledger.directory import People
-from ledger.flows import actions, engine, records
+from ledger.flows import actions, engine, records, steps
 from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
+from ledger.people.history import Action
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.text import one_line
+from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
 app = typer.Typer(help="List flows, run step files, and act on them.", no_args_is_help=True)
@@ -87,7 +90,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
             print_json(await views.flow_in_full(tx, flow))
             return
         print(phrases.joined(flow_cards.heading(flow), flow_cards.state(flow, tx.now)))
-        print((await flow_cards.card(tx, flow)).text, end="\n\n")
+        print(await _step_tree(tx, flow) or (await flow_cards.card(tx, flow)).text, end="\n\n")
         values = flow.to_json(tx.people) | ({"requesterOrigin": str(flow.origin)} if flow.origin else {})
         common.print_fields(
             {
@@ -106,6 +109,16 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
     with_ledger(lambda ledger: ledger.read(show))
 
 
+async def _step_tree(tx: Tx, flow: Flow) -> str:
+    lines = []
+    for depth, step in steps.flattened(await steps.progress_of(tx, flow)):
+        took = None if step.status == "skipped" else step.duration(tx.now)
+        item = step.description if step.path.endswith("]") else ""
+        note = phrases.joined(item, flow_cards.step_note(step, tx.now), "" if took is None else spell_duration(took))
+        lines.append(f"{'  ' * depth}{flow_cards.step_icon(step)} {step.id}" + (f": {note}" if note else ""))
+    return "\n".join(lines)
+
+
 @app.command()
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A step file.")],
@@ -114,23 +127,25 @@ def run(
     person: For = None,
     arg: common.Arguments = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for its end. Exit 0 only if it succeeded.")] = False,
-    check: Annotated[bool, typer.Option("--check", help="Only check the file, and list its steps.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Only check the file, and print its plan as a tree.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check a step file, and have the service run it."""
     from bot.runtimes.step_files.loading import load_plan
+    from bot.runtimes.step_files.outline import outline
 
     settings, origin = common.settings(), common.origin(channel, to)
     plan = asyncio.run(load_plan(settings, file.absolute(), arguments.from_options(arg or ()), Path.cwd()))
     if check:
         engine.check_approvers(plan, settings.rules.people, _id_of(person, settings.rules.people))
-        order = " → ".join(step.id for step in plan.steps if not step.skipped)
-        print(f"{one_line(settings.rules.scrub.including(plan.secrets)(plan.name), 80)} is valid: {order}")
+        print(settings.rules.scrub.including(plan.secrets)(outline(plan)))
         return
 
     async def submit(tx: Tx) -> Flow:
         requester = Requester(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
-        return await engine.start(tx, replace(plan, node=tx.node), requester)
+        flow = await engine.start(tx, replace(plan, node=tx.node), requester)
+        await history.record(tx, Action.START, COMMAND_LINE.author, flow)
+        return flow
 
     async def start(ledger: Ledger) -> Flow:
         flow = await ledger.write(submit)
@@ -141,7 +156,7 @@ def run(
         if as_json:
             print_json(await ledger.read(views.flow_in_full, flow))
         elif wait:
-            shown = flow.blocked_summary or flow.error or flow.summary
+            shown = flow_cards.outcome_text(flow)
             print(
                 f"{flow.flow_id} ({flow.title}) {flow_cards.state(flow, ledger.clock())}."
                 + (f"\n{shown}" if shown else "")
@@ -165,14 +180,15 @@ def cancel_flow(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command("retry")
 def retry_flow(lookup: Lookup, as_json: AsJson = False) -> None:
-    """Go on from the step at which a flow failed or was blocked."""
+    """Run again what did not succeed, from the stored file."""
     from bot.operations.retry import retry
 
     settings = common.settings()
 
     async def resume(ledger: Ledger) -> str:
         resumed = await retry(ledger, settings, COMMAND_LINE, lookup, lookups.find)
-        return await ledger.read(_changed, await ledger.read(records.get, resumed.ref), as_json)
+        said = await ledger.read(_changed, await ledger.read(records.get, resumed.ref), as_json)
+        return said if as_json else said + flow_cards.retry_remark(resumed)
 
     print(with_ledger(resume, settings))
 
@@ -199,14 +215,28 @@ def reject(lookup: Lookup, person: Decider = None, as_json: AsJson = False) -> N
     _decide(lookup, person, "reject", as_json)
 
 
+@app.command()
+def answer(
+    lookup: Lookup,
+    value: Annotated[
+        list[str], typer.Argument(metavar="VALUE...", help="A choice, a text, or name=value for each field.")
+    ],
+    person: Decider = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer the `input` step that a flow waits at."""
+    is_form = len(value) > 1 and all("=" in each for each in value)
+    _decide(lookup, person, "answer", as_json, shlex.join(value) if is_form else " ".join(value))
+
+
 def _id_of(person: str | None, people: People) -> str:
     return people.require(person).id if person else people.owner
 
 
-def _decide(lookup: str, person: str | None, kind: str, as_json: bool) -> None:
+def _decide(lookup: str, person: str | None, kind: str, as_json: bool, given: str | None = None) -> None:
     async def write(tx: Tx) -> str:
         person_id = _id_of(person, tx.people)
-        approval = await decide(tx, person_id, lookup, kind, on_behalf=person_id != tx.people.owner)
+        approval = await decide(tx, person_id, lookup, kind, answer=given, on_behalf=person_id != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
         return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."
@@ -236,6 +266,7 @@ async def _follow(ledger: Ledger, flow: Flow) -> Flow:
             if (flow.current_step, flow.status) != shown:
                 shown = flow.current_step, flow.status
                 question = flow.wait.get("approvalId")
-                hint = f". Decide with: taskbell tasks flow approve {question}" if question else ""
+                how = f"answer {question} VALUE" if flow.wait.get("kind") == "input" else f"approve {question}"
+                hint = f". Decide with: taskbell tasks flow {how}" if question else ""
                 warn(f"{flow_cards.entry(flow, ledger.clock()).note or flow.status}{hint}")
     return flow

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from bot.operations import owners
+from bot.operations import history, owners
 from bot.operations.access import Access, require_agent, require_job
 from bot.operations.lookup import Finder, find_to_change
 from bot.runtimes import cron, jobs
@@ -15,6 +15,7 @@ from ledger.errors import Conflict, Forbidden
 from ledger.flows import engine, lookup, records
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
+from ledger.people.history import Action
 from ledger.tasks import attempts, creation, related, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.ownership import Requester
@@ -116,6 +117,7 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
     """Start one new, linked task, however often it is asked for. A flow goes on as itself."""
     await _require_rights(tx, settings, access, prepared.subject)  # The settings may have changed meanwhile.
     if isinstance(prepared.subject, Flow):
+        await history.record(tx, Action.RETRY, access.author, prepared.subject)
         return await _resume_flow(tx, await records.get(tx, prepared.subject.flow_id))
     subject = await tasks.get(tx, prepared.subject.task_id)
     source = await _source_of(tx, subject)
@@ -133,6 +135,7 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
         recipient = ResultRecipient.FILES if source.command and source.command.makes_files else None
         task = await creation.create(tx, replace(creation.like(subject, requester), launch=work, tells=recipient))
     await _link(tx, subject, task)
+    await history.record(tx, Action.RETRY, access.author, task, f"in place of {subject.task_id}")
     return task
 
 

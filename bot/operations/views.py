@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from ledger import approvals, nodes
 from ledger.addresses import Origin
-from ledger.flows import records
+from ledger.flows import records, steps
 from ledger.flows.records import Flow
 from ledger.nodes import NodeStatus
 from ledger.scrubbing import Scrubber
@@ -39,6 +39,7 @@ async def flow_in_full(tx: Tx, flow: Flow, scope: Scope = EVERYTHING) -> dict[st
     counts = Counts.of((task.status, task.runtime, 1) for task in own)
     return flow.to_json(tx.people) | {
         "tasks": [task.to_json(tx.people) for task in own],
+        "steps": [step.to_json() for step in await steps.progress_of(tx, flow)],
         "taskSummary": counts.to_json(),
         "approvals": [each.to_json() for each in await approvals.of_flow(tx, flow.flow_id)],
     }

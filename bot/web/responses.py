@@ -68,6 +68,7 @@ class Flow(Body):
     created_at: int
     updated_at: int
     tasks: list[Task]
+    steps: list[dict[str, Any]]
     task_summary: dict[str, Any]
     approvals: list[dict[str, Any]]
     requested_by: str | None = None

@@ -4,8 +4,10 @@ A template has `${NAME}`, `${NAME-default}` and `${NAME:-default}` as a shell do
 filled in is never read again.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ledger.errors import Invalid
 from taskbell_client.masking import MASK, secret_values
@@ -34,6 +36,20 @@ def shown(values: Mapping[str, str]) -> dict[str, str]:
 def literal(text: str) -> str:
     """Return the template that expands to exactly this text."""
     return text.replace("$", "$$")
+
+
+def argument_variables(values: Mapping[str, str], typed: Mapping[str, Any]) -> dict[str, str]:
+    """Return the variables that carry a step file's arguments. Only in the JSON do those in `typed` have a type."""
+    variables = {"LOBSTER_ARGS_JSON": json.dumps({**values, **typed}, ensure_ascii=False, separators=(",", ":"))}
+    for name, value in values.items():
+        own = name.upper().replace("-", "_")
+        lobsters = re.sub("_+", "_", own).strip("_")
+        variables |= dict.fromkeys((f"TASKBELL_ARG_{own}", f"LOBSTER_ARG_{own}", f"LOBSTER_ARG_{lobsters}"), value)
+    return variables
+
+
+def argument_templates(values: Mapping[str, str], typed: Mapping[str, Any]) -> list[list[str]]:
+    return [[name, literal(value)] for name, value in argument_variables(values, typed).items()]
 
 
 def expanded(

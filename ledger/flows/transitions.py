@@ -8,8 +8,9 @@ from ledger import approvals
 from ledger.delivery import live_cards, notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.errors import Conflict, Invalid, TooLarge
-from ledger.flows import records
+from ledger.flows import records, runs
 from ledger.flows.records import LIVE, Flow, FlowStatus, SyncMode
+from ledger.flows.runs import RunStatus
 from ledger.tasks import outcomes, ownership, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
@@ -46,6 +47,8 @@ async def block(tx: Tx, flow: Flow, task_id: str | None, summary: str | None, **
     is_news = flow.status is not FlowStatus.BLOCKED
     values |= {"blocked_task_id": task_id, "blocked_summary": outcomes.shown_text(tx, summary), "wake_at": None}
     flow = await change(tx, flow, **values | {"status": FlowStatus.BLOCKED})
+    if flow.runs_steps:
+        await runs.close_all(tx, flow.flow_id, RunStatus.BLOCKED)
     if is_news:
         await _report(tx, flow, Outcome(Status.FAILED, error=f"It is blocked. {flow.blocked_summary or ''}".strip()))
     return flow
@@ -57,6 +60,8 @@ async def end(tx: Tx, flow: Flow, outcome: Outcome, **values: Any) -> Flow:
     status = FlowStatus.FAILED if outcome.status is Status.TIMED_OUT else FlowStatus(outcome.status)
     values |= {"summary": outcome.summary, "error": outcome.error, "wait_json": None, "wake_at": None}
     flow = await change(tx, flow, **values | {"status": status, "ended_at": tx.now})
+    if flow.runs_steps:
+        await runs.close_all(tx, flow.flow_id, RunStatus.CANCELLED)
     await approvals.withdraw(tx, flow.link)
     await _report(tx, flow, outcome)
     return flow
@@ -68,14 +73,10 @@ async def cancel(tx: Tx, flow: Flow, reason: str) -> Flow:
         return flow
     unreadable = {column: None for column in records.JSON_COLUMNS if not records.is_json(getattr(flow, column))}
     await records.update(tx, flow, cancel_requested_at=flow.cancel_requested_at or tx.now, **unreadable)
-    await stop_tasks(tx, flow, Outcome(Status.CANCELLED, error=reason))
+    for task in await tasks.select(tx, f"parent_flow_id = :id AND {tasks.ACTIVE} ORDER BY seq", id=flow.flow_id):
+        await transitions.end(tx, await tasks.get(tx, task.task_id), Outcome(Status.CANCELLED, error=reason))
     flow = await records.get(tx, flow.flow_id)
     return await end(tx, flow, Outcome(Status.CANCELLED, error=reason)) if flow.is_live else flow
-
-
-async def stop_tasks(tx: Tx, flow: Flow, outcome: Outcome) -> None:
-    for task in await records.tasks_of(tx, flow):
-        await transitions.end(tx, await tasks.get(tx, task.task_id), outcome)
 
 
 async def add_signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:

@@ -15,6 +15,10 @@ from tests.support.ledgers import PEOPLE
 HOSTILE = """a  b'; touch ran; ' "$(touch ran)" `touch ran` \\ * $HOME ${v}\nEOF\ntouch ran #"""
 
 
+def no_reference(written, use):
+    return None
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(text, **given):
@@ -45,7 +49,7 @@ def read(tmp_path):
 )
 def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, script, printed):
     values = {"v": HOSTILE, "n": "4"}
-    command = [shutil.which(shell), "-c", fill_in(script, values)]
+    command = [shutil.which(shell), "-c", fill_in(script, values, no_reference)]
     ran = subprocess.run(command, env=arguments.environment(values), cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
 
@@ -53,14 +57,14 @@ def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, scri
 def test_a_here_string_is_no_here_document():
     """Where /bin/sh is bash."""
     values = {"v": "a  b"}
-    command = ["bash", "-c", fill_in('cat <<< "${v}"\necho ${v}', values)]
+    command = ["bash", "-c", fill_in('cat <<< "${v}"\necho ${v}', values, no_reference)]
     assert subprocess.check_output(command, env=arguments.environment(values) | {"PATH": os.defpath}) == b"a  b\n" * 2
 
 
 @pytest.mark.parametrize("script", ["echo $((${v} + 1))", "echo ${v:-x}", "echo ${#v}", "cat <<'EOF'\n${v}\nEOF"])
 def test_where_a_value_cannot_be_data_it_is_refused(script):
     with pytest.raises(Unfillable):
-        fill_in(script, {"v": "a[$(touch ran)]"})
+        fill_in(script, {"v": "a[$(touch ran)]"}, no_reference)
 
 
 def test_values_stay_what_was_typed(read):
@@ -103,7 +107,7 @@ steps:
     assert (collect.launch.retry, collect.launch.timeout) == (Retry(3, 10, exponential=True), 5000)
     assert [collect.launch.pipes, again.launch.pipes, send.launch.pipes] == ["json", "text", None]
     assert (confirm.gate.prompt, send.skipped, send.launch.cwd) == (
-        "Send the daily mail?",
+        ("Send the daily mail?",),
         False,
         str(tmp_path / "work"),
     )
@@ -115,12 +119,12 @@ steps:
     ("step", "message"),
     [
         ("{id: b, comand: x}", "has no key 'comand'. Did you mean command?"),
-        ("{id: b, pipeline: x}", "has no key 'pipeline'"),
+        ("{id: b, pipeline: x}", "this has x. For x, write `run:`"),
         ("{id: a, run: x}", "already a step a"),
         ("{run: x}", "needs an `id`"),
         ("{id: b, run: x, stdin: $a}", "$STEP.stdout or $STEP.json"),
-        ("{id: b, run: x, stdin: $aa.json.items}", "$STEP.stdout or $STEP.json"),
-        ("{id: b, run: cat $b.json}", "cannot be pasted in"),
+        ("{id: b, run: x, stdin: $aa.json.items}", "no step aa before this one. Did you mean a?"),
+        ("{id: b, run: cat $b.json}", "no step b before this one"),
         ("{id: b, approval: {approvers: }}", "`approvers` is empty"),
         ("{id: b, approval: {approvers: []}}", "`approvers` is empty"),
         ("{id: b, approval: {self_approve: }}", "`self_approve` is empty"),
@@ -130,15 +134,15 @@ steps:
         ("{id: b, run: x, run: y}", "given twice"),
         ("{id: b, run: [x]}", "must be text"),
         ("{id: b, run: x, stdin: $c.json}", "no step c before this one"),
-        ("{id: b, run: x, stdin: $a.stderr}", "$STEP.stdout or $STEP.json"),
-        ("{id: b, run: echo $a.stdout}", "Pass it on as `stdin: $a.stdout`"),
+        ("{id: b, run: x, stdin: $a.stderr}", "Use $a.error or $a.errorMessage"),
+        ("{id: b, run: cat $a.stdout.txt}", "stdout has no parts"),
         ("{id: b, run: x, when: $a.approved}", "has no `approval`"),
         ("{id: b, run: x, when: maybe}", "A condition is"),
         ("{id: b, run: x, approval: }", "`approval` is empty"),
         ("{id: b, run: x, approval: required}", "last step is an approval"),
         ("{id: b, approval: {approvers: [anna]}}", "no person 'anna'"),
         ("{id: b, wait: 5 parsecs}", "not a duration"),
-        ("{id: b, wait: 1s, retry: 2}", "`retry` needs a `command`"),
+        ("{id: b, wait: 1s, retry: 2}", "`retry` does not go with `wait`. It needs a `command`"),
         ("{id: b, run: x, timeout_ms: 5s}", "whole number"),
         ("{id: b, run: !!python/object x}", "tag"),
         ("{id: b, run: *nope}", "no anchor"),

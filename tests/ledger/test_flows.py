@@ -6,7 +6,7 @@ from ledger import approvals
 from ledger.addresses import Origin
 from ledger.delivery import question_copies
 from ledger.errors import Conflict, Forbidden, Invalid, NotFound
-from ledger.flows import actions, engine, lookup, managed, records
+from ledger.flows import actions, engine, lookup, managed, records, runs
 from ledger.flows import transitions as flows
 from ledger.flows.plan import Gate, Plan, Step
 from ledger.maintenance import audit, sweep
@@ -238,7 +238,7 @@ async def test_an_old_button_cannot_answer_a_later_question(ledger, simulator):
     with pytest.raises(Conflict, match="the open one is flow › two"):
         await decide(ledger, flow.flow_id, "me", "approve")
     await on_fresh(ledger, flows.cancel, flow, "Cancelled.")
-    later = await ledger.read(approvals.find, (await simulator.fresh(flow)).state["steps"]["two"]["approvalId"])
+    later = await ledger.read(approvals.find, (await ledger.read(runs.get, flow.flow_id, "two")).approval_id)
     assert later.verdict == "no longer needed"
 
 

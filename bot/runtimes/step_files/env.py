@@ -47,7 +47,7 @@ def secrets_of(plan: Plan, line: int) -> list[str]:
     """Return a plan's secrets, up to a limit: each of their lines is searched for in all that the flow shows."""
     secrets: set[str] = set()
     size = lines = 0
-    for secret in plan.secrets_of(plan.steps, {}):
+    for secret in plan.secrets_in({}):
         if secret not in secrets:
             secrets.add(secret)
             size, lines = size + len(secret), lines + len(secret.splitlines())

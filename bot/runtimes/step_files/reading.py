@@ -1,311 +1,382 @@
-"""Check a whole step file with its arguments, before any step runs."""
+"""Check a whole step file with its arguments and sub-flows, before any step runs."""
 
-import json
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bot.durations import LONGEST, parse_duration
+from bot.durations import LONGEST
 from bot.errors import did_you_mean
-from bot.runtimes.step_files import env, references, shell, tree, values
-from bot.runtimes.step_files.references import REFERENCE
+from bot.runtimes.step_files import arguments as args
+from bot.runtimes.step_files import conditions, env, launches, piping, tree, values
+from bot.runtimes.step_files.keys import DESCRIBING, entries
+from bot.runtimes.step_files.launches import Folder
+from bot.runtimes.step_files.problems import Problems
+from bot.runtimes.step_files.questions import QuestionReader
+from bot.runtimes.step_files.references import UNKNOWN, Scope, Source, Usage
 from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
-from ledger.approvals import Approvers
 from ledger.directory import People
-from ledger.errors import Invalid
+from ledger.errors import Invalid, LedgerError
 from ledger.flows import environment
-from ledger.flows.plan import Gate, Plan, Step, Wait
+from ledger.flows.conditions import holds
+from ledger.flows.plan import MAX_ITEMS, Block, Loop, OnError, Parallel, Plan, Step, SubFlow
+from ledger.flows.references import Text, as_text, fixed, inside, parsed
 from ledger.paths import typed_path
 from ledger.scrubbing import Scrubber
-from ledger.tasks.launches import Command, Launch, Prompt, Retry
-from ledger.tasks.records import MAIN
-from ledger.text import clip
+from ledger.text import one_line
 
 MAX_STEPS = 500
-_MAX_COMMAND_BYTES = 100_000  # The kernel takes no argument over 128 KiB.
-_MAX_VARIABLES = 500
-_MAX_DURATION = 100
-_MAX_PATH = 4096
-_FILE_KEYS = ("name", "description", "args", "env", "cwd", "steps")
-_COMMAND_KEYS = ("env", "cwd", "retry", "timeout_ms")
-_STEP_KEYS = (
-    "id",
-    "command",
-    "run",
-    "stdin",
-    "approval",
-    "wait",
-    "condition",
-    "when",
-    "agent",
-    "prompt",
-    "schema",
-    *_COMMAND_KEYS,
-)
+MAX_DEPTH = 8
+MAX_AT_ONCE = 100
+_ID = r"[\w-]{1,64}"
+_FILE_KEYS = ("args", "env", "cwd", "steps", *DESCRIBING)
+_ATTEMPT_KEYS = ("retry", "timeout_ms")
+_WORK_KEYS = ("env", "cwd", *_ATTEMPT_KEYS, "approval")
+# Each key that says what a step does, with the keys that can go with it.
+_KINDS = {
+    "run": ("stdin", *_WORK_KEYS),
+    "command": ("stdin", *_WORK_KEYS),
+    "agent": ("prompt", "schema", "stdin", *_ATTEMPT_KEYS, "approval"),
+    "pipeline": ("stdin", *_ATTEMPT_KEYS, "approval"),
+    "parallel": _WORK_KEYS,
+    "for_each": ("steps", "item_var", "index_var", "concurrency", "batch_size", "pause_ms", *_WORK_KEYS),
+    "workflow": ("workflow_args", *_WORK_KEYS),
+    "input": ("stdin",),
+    "wait": (),
+    "approval": ("stdin",),
+}
+_COMMON_KEYS = ("id", "when", "condition", "on_error", "always", *DESCRIBING)
+_STEP_KEYS = tuple(dict.fromkeys([*_COMMON_KEYS, *_KINDS, *(key for keys in _KINDS.values() for key in keys)]))
 
 
 def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, agents: Collection[str] = ()) -> Plan:
     """Read a step file, whose steps run in `cwd` by default. This blocks: the service calls `loading.load_plan`."""
+    problems = Problems(Scrubber(environment.secrets_in(given)))
+    problems.path, plan = path, None
     try:
-        return _Reader(path, people, cwd, agents).read(tree.parse(tree.read_text(path)), given)
+        with problems.noted():
+            plan = _Reader(people, agents, problems).read(path, given, cwd)
     except RecursionError:
         raise Invalid(f"{path} is nested too deeply, once its aliases are expanded.") from None
-    except StepFileError as error:
-        problem = Scrubber(environment.secrets_in(given))(str(error))
-        raise Invalid(f"{path}, line {error.line}: {clip(problem, 500)}") from None
+    problems.refuse_if_any()
+    assert plan is not None
+    return plan
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a step stands."""
+
+    files: tuple[Path, ...]  # Its own, after those that call it.
+    scope: Scope
+    folder: Folder
+    parent: str = ""
+    depth: int = 0
+    loop: str = ""  # The innermost one. A step in it may reuse the id of a step outside.
 
 
 class _Reader:
-    def __init__(self, path: Path, people: People, cwd: Path, agents: Collection[str]) -> None:
-        self._agents = agents
-        self._path = path
+    def __init__(self, people: People, agents: Collection[str], problems: Problems) -> None:
         self._people = people
-        self._cwd = cwd
-        self._values: dict[str, str] = {}
-        self._steps: dict[str, Step] = {}
-        self._all_ids: set[str] = set()
-        self._filled_in = 0
+        self._agents = agents
+        self._problems = problems
+        self._noted = problems.noted
+        self._usage = Usage()
+        self._steps_read = 0
+        self._size_read = 0
 
-    def read(self, root: Node, given: Mapping[str, str]) -> Plan:
-        keys = root.mapping("A step file", _FILE_KEYS)
-        self._values = arguments.checked(given, values.defaults(keys.get("args")), self._path.name)
-        self._cwd = self._folder(keys.get("cwd"))
-        nodes = keys["steps"].items("`steps`") if "steps" in keys else []
-        if not 0 < len(nodes) <= MAX_STEPS:
-            raise StepFileError(
-                keys.get("steps", root).line, f"A flow has from 1 to {MAX_STEPS} `steps`, and this has {len(nodes)}."
-            )
-        ids = (node.value["id"].value for node in nodes if isinstance(node.value, dict) and "id" in node.value)
-        self._all_ids = {each for each in ids if isinstance(each, str)}
-        for node in nodes:
-            step = self._step(node)
-            self._steps[step.id] = step
-        if step.gate:
-            raise StepFileError(
-                node.line,
-                "The last step is an approval, which guards only the steps after it. Put it before the step to guard.",
-            )
+    def read(self, path: Path, given: Mapping[str, str], cwd: Path) -> Plan:
+        root = tree.parse(tree.read_text(path))
+        keys = entries(root, "A step file", _FILE_KEYS, self._problems)
+        declared = args.declared_in(keys.get("args"), self._problems)
+        defaults = {name: each.default for name, each in declared.items()}
+        try:
+            texts = arguments.checked(given, defaults, path.name)
+            known: dict[str, Text] = {name: (text,) for name, text in texts.items()}
+        except LedgerError as error:
+            self._problems.add(0, str(error))
+            texts, known = {}, dict.fromkeys(declared, UNKNOWN)
+        steps, templates = self._file(root, keys, _Place((path,), Scope(self._usage, known), Folder(cwd)))
         name = keys["name"].text("`name`") if "name" in keys else ""
-        variables = arguments.environment(self._values) | self._lobster_variables()
-        self._steps, steps = {}, tuple(self._steps.values())  # No step has run when the file's `env` is filled in.
-        plan = Plan(name.strip() or self._path.stem, steps, variables, self._env(keys.get("env")))
-        return replace(plan, secrets=env.secrets_of(plan, root.line))
+        typed = args.typed(texts, {name: each.type for name, each in declared.items()})
+        variables = environment.argument_variables(texts, typed)
+        plan = piping.with_pipes(Plan(name.strip() or path.stem, steps, variables, templates), self._usage.outputs)
+        return replace(plan, values=texts, secrets=env.secrets_of(plan, root.line))
 
-    def _step(self, node: Node) -> Step:
-        keys = node.mapping("A step", _STEP_KEYS)
-        step_id = keys["id"].text("`id`").strip() if "id" in keys else ""
-        if not re.fullmatch(r"[\w-]{1,64}", step_id):
-            raise StepFileError(node.line, "A step needs an `id` of letters, digits, - and _.")
-        if step_id in self._steps:
-            raise StepFileError(keys["id"].line, f"There is already a step {step_id}.")
-        command, condition = values.either(keys, "command", "run"), values.either(keys, "condition", "when")
-        for key in ("command", "run", "env", "cwd") if "agent" in keys else ("prompt", "schema"):
-            if key in keys:
-                raise StepFileError(
-                    node.key_lines[key], f"`{key}` {'does not go with' if 'agent' in keys else 'needs'} `agent`."
-                )
-        command = command or keys.get("agent")
-        values.refuse_empty(node, keys, ("approval", "condition", "when"))
-        gate = self._gate(keys["approval"]) if "approval" in keys else None
-        wait = self._wait(keys["wait"]) if "wait" in keys else None
-        if not (command or gate or wait) or (wait and (command or gate)):
-            raise StepFileError(
-                node.line, f"The step {step_id} must have a `command` or an `agent`, an `approval`, or else a `wait`."
-            )
-        for key in () if command else (*_COMMAND_KEYS, *(["stdin"] if wait else [])):
-            if key in keys:
-                raise StepFileError(node.key_lines[key], f"`{key}` needs a `command` in the same step.")
-        launch = self._launch(command, keys, pipes=gate is not None) if command else None
-        step = Step(step_id, launch, None, gate, wait, skipped=condition is not None and not self._holds(condition))
-        return self._with_input(step, keys["stdin"]) if "stdin" in keys else step
+    def _file(self, root: Node, keys: dict[str, Node], place: _Place) -> tuple[tuple[Step, ...], list[list[str]]]:
+        """Return a file's steps, and the templates of its `env`."""
+        scope = replace(place.scope, all_ids=frozenset(_ids_in(keys.get("steps"))))
+        place = self._with_folder(keys, replace(place, scope=scope))
+        templates = launches.env_templates(keys.get("env"), scope, {}, self._problems)
+        return self._sequence(keys.get("steps", root), place, is_listed="steps" in keys), templates
 
-    def _launch(self, command: Node, keys: dict[str, Node], *, pipes: bool) -> Launch:
-        launch = self._prompt(command, keys) if "agent" in keys else self._command(command, keys)
-        return replace(
-            launch,
-            timeout=values.number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None,
-            retry=values.retry(keys["retry"]) if "retry" in keys else Retry(),
-            pipes=launch.pipes or ("text" if pipes else None),
-        )
+    def _with_folder(self, keys: dict[str, Node], place: _Place) -> _Place:
+        with self._noted():
+            if "cwd" in keys:
+                return replace(place, folder=launches.folder(keys["cwd"], place.scope, place.files[-1]))
+        return place
 
-    def _prompt(self, agent: Node, keys: dict[str, Node]) -> Prompt:
-        """Read an agent's step.
-
-        With a `prompt`, `agent` is a name; without one, it is the prompt for the main agent.
-        """
-        name = agent.text("`agent`").strip() if "prompt" in keys else MAIN
-        if name not in self._agents:
-            raise StepFileError(
-                agent.line, f"The settings have no [agents.{name[:40]}].{did_you_mean(name, self._agents)}"
-            )
-        text = self._filled(keys.get("prompt", agent), "A prompt")
-        if text.strip() in ("", *self._agents):
-            raise StepFileError(agent.line, "An agent's step needs a `prompt`.")
-        schema = values.schema(keys["schema"]) if "schema" in keys else None
-        return Prompt(name, text, schema, pipes=None if schema is None else "json")
-
-    def _command(self, command: Node, keys: dict[str, Node]) -> Command:
-        script = self._without_references(command, "A command")
-        self._check_length(script, command)
-        try:
-            script = shell.fill_in(script, self._values) if self._values else script
-        except shell.Unfillable as error:
-            raise StepFileError(command.line, str(error)) from None
-        self._check_length(script, command)
-        folder = str(self._folder(keys.get("cwd")))
-        return Command(["/bin/sh", "-c", script], folder, env_templates=self._env(keys.get("env")))
-
-    def _check_length(self, script: str, command: Node) -> None:
-        if not 0 < len(script.strip().encode()) <= _MAX_COMMAND_BYTES:
-            raise StepFileError(
-                command.line, "A command is from 1 to 100,000 bytes long. Put a longer script in a file."
-            )
-
-    def _with_input(self, step: Step, node: Node) -> Step:
-        found = REFERENCE.fullmatch(node.text("`stdin`").strip())
-        if found is None and step.launch and not re.fullmatch(r"\$[\w.\[\]-]+", node.text("`stdin`").strip()):
-            return replace(step, launch=replace(step.launch, input_text=self._filled(node, "Literal `stdin`")))
-        if found is None or found[2] not in ("stdout", "json"):
-            raise StepFileError(node.line, "Here `stdin` must be $STEP.stdout or $STEP.json.")
-        source = self._earlier(node, found[1])
-        if source.launch is None or (source.skipped and not step.skipped):
-            raise StepFileError(
+    def _nodes(self, node: Node, what: str, place: _Place, *, is_listed: bool = True) -> list[Node]:
+        nodes = node.items(what) if is_listed else []
+        self._steps_read += len(nodes)
+        if not nodes or self._steps_read > MAX_STEPS:
+            self._problems.add(
                 node.line,
-                f"The step {source.id} {'is skipped' if source.launch else 'runs no command'}, so it has no output.",
+                f"A flow has from 1 to {MAX_STEPS} steps, with those inside others, and this has {self._steps_read}."
+                if nodes
+                else f"{what} must list at least one step.",
             )
-        if not step.skipped:
-            is_json = found[2] == "json" or source.launch.pipes == "json"
-            self._steps[source.id] = replace(source, launch=replace(source.launch, pipes="json" if is_json else "text"))
-        return replace(step, input_step=source.id)
+            if nodes:
+                self._problems.refuse_if_any()
+        if place.depth > MAX_DEPTH:
+            raise StepFileError(node.line, f"Branches, loops and sub-flows are nested at most {MAX_DEPTH} deep.")
+        return nodes
 
-    def _holds(self, condition: Node) -> bool:
-        """Evaluate a condition.
+    def _sequence(self, node: Node, place: _Place, *, is_listed: bool = True) -> tuple[Step, ...]:
+        """Read steps that run in order. Each can refer to those before it."""
+        steps: list[Step] = []
+        place, skips_at = replace(place, scope=place.scope.inner()), None
+        for each in (nodes := self._nodes(node, "`steps`", place, is_listed=is_listed)):
+            if step := self._named_step(each, place, place.scope.sources):
+                steps.append(step)
+                if each is nodes[-1] and not place.depth and step.needs_approval and (step.launch or step.block):
+                    self._problems.add(
+                        each.line,
+                        "The last step is an approval, which would ask only after its own work has run. "
+                        "Put the approval in a step before it.",
+                    )
+                skips_at = skips_at or (each.key_lines["on_error"] if step.on_error is OnError.SKIP_REST else None)
+                if place.depth and skips_at and step.holds_approval:
+                    self._problems.add(
+                        skips_at, f"Here `skip_rest` would let the flow go on without the approval of {step.id}."
+                    )
+        return tuple(steps)
 
-        That can be done before anything runs, since a flow passes only approvals that are given.
-        """
-        found = REFERENCE.search(condition.text("A condition"))
-        if found is None and (written := self._filled(condition, "A condition").strip().lower()) in values.FLAGS:
-            return values.FLAGS[written]
-        found = REFERENCE.fullmatch(condition.text("A condition").strip())
-        if found is None or found[2] not in ("approved", "skipped"):
-            raise StepFileError(
-                condition.line,
-                "A condition is $STEP.approved, $STEP.skipped, true, false, or an argument with such a value.",
+    def _named_step(self, node: Node, place: _Place, sources: dict[str, Source]) -> Step | None:
+        """Read a step, and add its name, with those of its branches, to `sources`."""
+        with self._noted():
+            keys = entries(node, "A step", _STEP_KEYS, self._problems)
+            step_id = keys["id"].text("`id`").strip() if "id" in keys else ""
+            if not re.fullmatch(_ID, step_id):
+                self._problems.add(node.line, "A step needs an `id` of letters, digits, - and _.")
+            elif step_id in sources and sources[step_id].path.startswith(place.loop):
+                self._problems.add(keys["id"].line, f"There is already a step {step_id}.")
+            path, before = inside(place.parent, step_id), self._problems.count
+            step = self._step(node, keys, Step(step_id), place, sources)
+            is_sound = self._problems.count == before
+            sources[step_id] = Source(path, step if is_sound else None, is_model_call="pipeline" in keys)
+            return step
+        return None
+
+    def _step(self, node: Node, keys: dict[str, Node], step: Step, place: _Place, sources: dict[str, Source]) -> Step:
+        kind = self._kind(node, keys, step.id)
+        step = self._with_control(node, keys, step, place.scope)
+        scope = replace(place.scope, is_certain=place.scope.is_certain and not (step.when or step.skipped))
+        place, questions = replace(place, scope=scope), QuestionReader(self._people, self._problems, scope)
+        with self._noted():
+            if "stdin" in keys:
+                is_text = isinstance(keys["stdin"].value, str)
+                stdin = scope.whole(keys["stdin"], "`stdin`") if is_text else (as_text(keys["stdin"].as_json()),)
+                step = replace(step, stdin=stdin)
+        with self._noted():
+            if kind in ("run", "command"):
+                templates = launches.env_templates(keys.get("env"), scope, step.variables, self._problems)
+                step = launches.command(step, keys[kind], scope, self._with_folder(keys, place).folder, templates)
+            elif kind in ("agent", "pipeline"):
+                step = launches.agent(step, keys, scope, self._agents)
+            elif kind in ("parallel", "for_each", "workflow"):
+                step = replace(step, block=self._block(kind, keys, step, place, sources))
+            elif kind == "input":
+                step = replace(step, gate=questions.input(keys[kind]))
+            elif kind == "wait":
+                step = replace(step, wait=questions.wait(keys[kind]))
+        with self._noted():
+            if "approval" in keys:
+                if step.launch or step.block:  # Its question comes after its work, and may speak of the result.
+                    own = Source(inside(place.parent, step.id), step)
+                    scope = replace(scope, sources=sources | scope.sources | {step.id: own})
+                gate = QuestionReader(self._people, self._problems, scope).approval(keys["approval"])
+                if gate is None and kind == "approval":
+                    raise StepFileError(node.line, f"The step {step.id} must have a `command`, since it does not ask.")
+                step = replace(step, gate=gate or step.gate)
+        if step.on_error is OnError.CONTINUE and replace(step, skipped=False).holds_approval:
+            self._problems.add(
+                node.key_lines["on_error"],
+                "`on_error: continue` would skip this step's approval. Use `stop`, or ask in a step of its own.",
             )
-        source = self._earlier(condition, found[1])
-        if found[2] == "approved" and source.gate is None:
-            raise StepFileError(condition.line, f"The step {source.id} has no `approval`.")
-        return source.skipped == (found[2] == "skipped")
+        return self._with_attempts(keys, step)
 
-    def _gate(self, node: Node) -> Gate | None:
-        if isinstance(node.value, str):
-            written = node.value.strip().lower()
-            if values.FLAGS.get(written, True):
-                return Gate("" if written == "required" or written in values.FLAGS else self._question(node))
-            if node.is_quoted or node.value not in ("false", "False", "FALSE"):
-                raise StepFileError(
-                    node.line,
-                    f"`approval: {written}` is ambiguous: Lobster would ask, with that word as the question. "
-                    "Write `required` to ask, or `false` with no quotes not to.",
-                )
-            return None
-        keys = node.mapping("`approval`", ("prompt", "approvers", "self_approve", "timeout"))
-        values.refuse_empty(node, keys, ("approvers", "self_approve"))
-        names = None
-        if listed := keys.get("approvers"):
-            names = [self._person(name) for name in (listed.value if isinstance(listed.value, list) else [listed])]
-        return Gate(
-            self._question(keys["prompt"]) if "prompt" in keys else "",
-            Approvers(names, values.flag(keys["self_approve"], "`self_approve`") if "self_approve" in keys else True),
-            self._duration(keys["timeout"]) if "timeout" in keys else None,
+    def _kind(self, node: Node, keys: dict[str, Node], step_id: str) -> str | None:
+        with self._noted():
+            values.either(keys, "command", "run")
+        kind = next((key for key in _KINDS if key in keys), None)
+        if kind is None and node.key_lines.keys() <= {*_STEP_KEYS} - {"approval"}:
+            self._problems.add(
+                node.line,
+                f"The step {step_id} must have a `command`, or else one of: "
+                "agent, pipeline, parallel, for_each, workflow, approval, input, wait.",
+            )
+        for key in keys if kind else ():
+            if key not in (*_COMMON_KEYS, kind, "run", "command", *_KINDS[kind or ""]):
+                needed = next((each for each, own in _KINDS.items() if key in own and key not in _KINDS), None)
+                advice = f" It needs {'a `command`' if needed == 'run' else f'`{needed}`'}." if needed else ""
+                self._problems.add(node.key_lines[key], f"`{key}` does not go with `{kind}`.{advice}")
+        return kind
+
+    def _with_control(self, node: Node, keys: dict[str, Node], step: Step, scope: Scope) -> Step:
+        with self._noted():
+            values.refuse_empty(node, keys, ("approval", "condition", "when"))
+        with self._noted():
+            if written := values.either(keys, "condition", "when"):
+                when = conditions.parse(written, scope)
+                if any(when.references()):
+                    step = replace(step, when=when, when_written=one_line(written.text("A condition"), 200))
+                else:
+                    step = replace(step, skipped=not holds(when, {}))
+        with self._noted():
+            if "on_error" in keys:
+                step = replace(step, on_error=OnError(values.choice(keys["on_error"], "`on_error`", tuple(OnError))))
+        with self._noted():
+            step = replace(step, always="always" in keys and values.flag(keys["always"], "`always`"))
+        described = (keys[key].value for key in ("description", "name", "title") if key in keys)
+        return replace(step, description=one_line(next((each for each in described if isinstance(each, str)), ""), 200))
+
+    def _with_attempts(self, keys: dict[str, Node], step: Step) -> Step:
+        work = step.launch or step.block
+        with self._noted():
+            retry = values.retry(keys["retry"], self._problems) if "retry" in keys else None
+            work = replace(work, retry=retry) if work and retry else work
+        with self._noted():
+            limit = values.number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None
+            work = replace(work, timeout=min(limit, work.timeout or limit)) if work and limit else work
+        return replace(step, block=work) if isinstance(work, Block) else replace(step, launch=work)
+
+    def _block(self, kind: str, keys: dict[str, Node], step: Step, place: _Place, sources: dict[str, Source]) -> Block:
+        path, outer = inside(place.parent, step.id), place.scope
+        place = replace(place, parent=path, depth=place.depth + 1)
+        if kind == "for_each":
+            loop = self._loop(keys, outer)
+            named = {loop.item_name: "item", loop.index_name: "index"}
+            scope = outer.inner(**{name: Source(loop.body(path), loop_value=own) for name, own in named.items()})
+            place = replace(place, scope=scope, parent=loop.body(path), loop=loop.body(path))
+        place = self._with_folder(keys, place)
+        templates = launches.env_templates(keys.get("env"), place.scope, step.variables, self._problems)
+        if kind == "for_each":
+            steps = self._sequence(keys.get("steps", keys[kind]), place, is_listed="steps" in keys)
+            return replace(loop, steps=steps, env_templates=templates)
+        block = self._parallel(keys[kind], place, sources) if kind == "parallel" else self._sub_flow(keys, place)
+        return replace(block, env_templates=templates)
+
+    def _loop(self, keys: dict[str, Node], scope: Scope) -> Loop:
+        loop, listed = Loop(), keys["for_each"]
+        with self._noted():
+            items = scope.whole(listed, "`for_each`") if isinstance(listed.value, str) else (args.text_of(listed),)
+            if (known := fixed(items)) is not None and not isinstance(parsed(known), list):
+                raise StepFileError(listed.line, "`for_each` takes a list, an argument that is one, or $STEP.json.")
+            if known is not None and len(parsed(known)) > MAX_ITEMS:
+                raise StepFileError(listed.line, f"A flow's loops are limited to {MAX_ITEMS:,} items.")
+            loop = Loop(items=items)
+
+        def number(key: str, least: int, most: int) -> int:
+            with self._noted():
+                if key in keys:
+                    filled = replace(keys[key], value=scope.fixed_text(keys[key], f"`{key}`"))
+                    return values.number(filled, f"`{key}`", least, most)
+            return least
+
+        loop = replace(
+            loop,
+            concurrency=number("concurrency", 1, MAX_AT_ONCE),
+            batch_size=number("batch_size", 1, MAX_ITEMS),
+            pause=number("pause_ms", 0, LONGEST),
         )
+        item, index = (
+            keys[f"{own}_var"].text(f"`{own}_var`") if f"{own}_var" in keys else own for own in ("item", "index")
+        )
+        if item == index or not (re.fullmatch(_ID, item) and re.fullmatch(_ID, index)):
+            raise StepFileError(listed.line, "`item_var` and `index_var` are two names of letters, digits, - and _.")
+        return replace(loop, item_name=item, index_name=index)
 
-    def _question(self, node: Node) -> str:
-        self._require_arguments(node, "An approval's prompt")
-        return self._filled(node, "An approval's prompt", environment.shown(self._values))
-
-    def _wait(self, node: Node) -> Wait:
-        if isinstance(node.value, str):
-            return (
-                Wait(self._duration(node))
-                if self._filled(node, "`wait`").strip()[:1].isdigit()
-                else Wait(event=self._event(node))
+    def _parallel(self, node: Node, place: _Place, sources: dict[str, Source]) -> Parallel:
+        keys = entries(node, "`parallel`", ("branches", "wait", "timeout_ms", "description"), self._problems)
+        block, steps = Parallel(), []
+        with self._noted():
+            block = Parallel(
+                first_wins="wait" in keys and values.choice(keys["wait"], "`wait`", ("all", "any")) == "any"
             )
-        keys = node.mapping("`wait`", ("event", "timeout"))
-        if "event" not in keys:
-            raise StepFileError(
-                node.line, "`wait` is a duration, an event's name, or a mapping with `event` and `timeout`."
-            )
-        return Wait(self._duration(keys["timeout"]) if "timeout" in keys else None, self._event(keys["event"]))
+        with self._noted():
+            if "timeout_ms" in keys:
+                block = replace(block, timeout=values.number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST))
+        # Branches see only what came before them all.
+        place = replace(place, scope=place.scope.inner())
+        for each in self._nodes(keys.get("branches", node), "`branches`", place, is_listed="branches" in keys):
+            if step := self._named_step(each, place, sources):
+                steps.append(step)
+                if step.holds_approval and (block.first_wins or step.on_error is OnError.SKIP_REST):
+                    what = "`wait: any`" if block.first_wins else "`skip_rest`"
+                    self._problems.add(
+                        each.line, f"With {what}, the flow could go on without the approval of {step.id}."
+                    )
+        return replace(block, steps=tuple(steps))
 
-    def _event(self, node: Node) -> str:
-        if not re.fullmatch(r"[A-Za-z][\w.:-]{0,99}", name := self._filled(node, "An event").strip()):
-            raise StepFileError(
-                node.line, f"{name[:100]!r} is neither a duration nor an event's name, which is one word."
-            )
-        return name
-
-    def _duration(self, node: Node) -> int:
-        if len(written := self._filled(node, "A duration")) > _MAX_DURATION:
-            raise StepFileError(node.line, "This is too long to be a duration. Write it like 90s, 30m, 1h30m or 2d.")
+    def _sub_flow(self, keys: dict[str, Node], place: _Place) -> SubFlow:
+        node, caller = keys["workflow"], place.files[-1]
+        written = place.scope.fixed_text(node, "The path of a `workflow`").strip()
+        path = caller.parent / typed_path(written)
+        given = keys["workflow_args"].mapping("`workflow_args`") if "workflow_args" in keys else {}
+        texts: dict[str, Text] = {}
+        for name, value in given.items():
+            texts[name] = UNKNOWN
+            with self._noted():
+                texts[name] = place.scope.text(value, name) if isinstance(value.value, str) else (args.text_of(value),)
         try:
-            return max(1, parse_duration(written))
-        except ValueError as error:
-            raise StepFileError(node.line, str(error)) from None
-
-    def _person(self, node: Node) -> str:
-        try:
-            return self._people.require(node.text("An approver").strip()).name
+            source = tree.read_text(path)
         except Invalid as error:
             raise StepFileError(node.line, str(error)) from None
+        if any(map(path.samefile, place.files)):
+            raise StepFileError(node.line, f"{written} would run itself, directly or through other files.")
+        self._size_read += len(source)
+        if self._size_read > tree.MAX_SIZE:
+            self._problems.add(node.line, "Its sub-flows come to more than the limit of 1 MiB.")
+            self._problems.refuse_if_any()
+        with self._problems.in_file(path), self._noted():
+            root = tree.parse(source)
+            own = entries(root, "A step file", _FILE_KEYS, self._problems)
+            declared = args.declared_in(own.get("args"), self._problems)
+            with self._problems.in_file(caller):
+                known = self._passed(node, texts, declared, source)
+            types = {name: args.type_of(given[name]) if name in given else declared[name].type for name in known}
+            typed = args.typed({name: fixed(text) or "" for name, text in known.items()}, types)
+            scope = Scope(self._usage, known, is_certain=place.scope.is_certain)
+            steps, templates = self._file(root, own, replace(place, files=(*place.files, path), scope=scope))
+            return SubFlow(file=written, steps=steps, arguments=known, typed=typed, file_templates=templates)
+        return SubFlow(file=written)
 
-    def _earlier(self, node: Node, step_id: str) -> Step:
-        if step_id not in self._steps:
-            raise StepFileError(
-                node.line, f"There is no step {step_id} before this one.{did_you_mean(step_id, self._steps)}"
+    def _passed(
+        self, node: Node, given: dict[str, Text], declared: dict[str, args.Declared], source: str
+    ) -> dict[str, Text]:
+        """Give a sub-flow's arguments their values. One that it uses need not be declared."""
+        for name in given.keys() - declared.keys():
+            is_used = any(
+                use in source for use in (f"${{{name}}}", arguments.variable_for(name, "_ARG_"), "_ARGS_JSON")
             )
-        return self._steps[step_id]
+            if problem := arguments.name_problem(name, declared) or (
+                not is_used and f"{node.value} has no parameter {name}.{did_you_mean(name, declared)}"
+            ):
+                self._problems.add(node.line, problem)
+        if missing := [name for name, each in declared.items() if each.default is None and name not in given]:
+            self._problems.add(node.line, f"{node.value} needs {', '.join(missing)} in `workflow_args`.")
+        return {name: UNKNOWN if each.default is None else (each.default,) for name, each in declared.items()} | given
 
-    def _env(self, node: Node | None) -> list[list[str]]:
-        templates: list[list[str]] = []
-        for name, value in node.mapping("`env`").items() if node else ():
-            if len(templates) == _MAX_VARIABLES:
-                raise StepFileError(value.line, f"An `env` has at most {_MAX_VARIABLES} variables.")
-            if not re.fullmatch(env.NAME, name):
-                raise StepFileError(value.line, f"{name!r} is not the name of an environment variable.")
-            text = "" if value.value is None else self._without_references(value, name)
-            if not environment.fits(name, text):
-                raise StepFileError(value.line, f"{name} is longer than the limit of {environment.VALUE_LIMIT}.")
-            templates.append([name, env.template_of(text, value.line, self._values)])
-        return templates
 
-    def _folder(self, node: Node | None) -> Path:
-        if node is None:
-            return self._cwd
-        self._require_arguments(node, "`cwd`")
-        if len(written := self._filled(node, "`cwd`")) > _MAX_PATH:
-            raise StepFileError(node.line, f"`cwd` is longer than the limit of {_MAX_PATH:,} characters.")
-        return self._path.parent / typed_path(written)
-
-    def _lobster_variables(self) -> dict[str, str]:
-        named = {arguments.variable_for(name, "LOBSTER_ARG_"): value for name, value in self._values.items()}
-        return named | {"LOBSTER_ARGS_JSON": json.dumps(self._values, ensure_ascii=False)}
-
-    def _filled(self, node: Node, what: str, given: Mapping[str, str] | None = None) -> str:
-        text, given = self._without_references(node, what), given or self._values
-        self._filled_in += sum(len(given.get(name, "")) for name in shell.PLACEHOLDER.findall(text))
-        if self._filled_in > tree.MAX_SIZE:
-            raise StepFileError(node.line, "The arguments that are filled in come to more than the limit of 1 MiB.")
-        return shell.PLACEHOLDER.sub(lambda found: given.get(found[1], found[0]), text)
-
-    def _require_arguments(self, node: Node, what: str) -> None:
-        for name in shell.PLACEHOLDER.findall(node.text(what)):
-            if name not in self._values:
-                hint = did_you_mean(name, self._values)
-                raise StepFileError(node.line, f"{what} can use only arguments, and there is no argument {name}.{hint}")
-
-    def _without_references(self, node: Node, what: str) -> str:
-        references.refuse_in(node.text(what), node.line, self._steps, self._all_ids)
-        return node.text(what)
+def _ids_in(node: Node | None) -> Iterator[str]:
+    """Yield the id of every step of a file, at any depth."""
+    if node and isinstance(node.value, list):
+        for each in node.value:
+            yield from _ids_in(each)
+    elif node and isinstance(node.value, dict):
+        if "id" in node.value and isinstance(own := node.value["id"].value, str):
+            yield own
+        for key in ("steps", "parallel", "branches"):
+            yield from _ids_in(node.value.get(key))

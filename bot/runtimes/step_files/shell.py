@@ -1,15 +1,16 @@
-"""Fill in a command's `${name}` without its value ever becoming part of the script.
+"""Fill in a command's arguments and references without a value ever becoming part of the script.
 
 The value travels in the environment, and the placeholder becomes a reference to it, quoted to suit where it stands.
 Misjudging the quotes could therefore garble a value, but never run it.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from bot.runtimes.step_files.references import PLACEHOLDER, REFERENCE
 from bot.settings.arguments import variable_for
+from ledger.flows.references import Use
 
-PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
 _MODIFIED = re.compile(r"\$\{#?([\w-]+)(?::[-=?+]?|[#%/=?+}])")
 _HEREDOC = re.compile(r"""<<(-?)[ \t]*(?:'([^']*)'|"([^"]*)"|(\\?)([\w.-]+))""")
 # These are keywords only where a command could start. Between them, a ) ends a pattern and closes nothing.
@@ -19,12 +20,16 @@ _CASE_OR_ESAC = re.compile(
 _SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT, _CASE = "'", '"', "`", "(", "((", "<<", "case"
 _MAX_DEPTH = 200
 
+Values = Mapping[str, str | None]  # None for an argument whose value comes from a step.
+# Names the variable that will carry what is written there, or gives None if that is the script's own.
+Carry = Callable[[str, Use], str | None]
+
 
 class Unfillable(Exception):
     pass
 
 
-def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS, depth: int = 0) -> str:
+def fill_in(script: str, values: Values, carry: Carry, within: str = _PARENTHESIS, depth: int = 0) -> str:
     written, position = [], 0
     stack = [within]
     heredocs: list[re.Match[str]] = []
@@ -36,7 +41,9 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS, 
         piece = taken = character
         is_code = inside in (_PARENTHESIS, _BACKTICK, _CASE)
         if (found := PLACEHOLDER.match(script, position)) and found[1] in values:
-            taken, piece = found[0], _reference(found[1], values[found[1]], stack)
+            taken, piece = found[0], _quoted(_argument(found[1], values[found[1]], carry, stack), stack)
+        elif (found := REFERENCE.match(script, position)) and (variable := carry(found[0], _use(stack))):
+            taken, piece = found[0], _quoted(variable, stack)
         elif (found := _MODIFIED.match(script, position)) and found[1] in values and inside != _SINGLE:
             raise Unfillable(
                 f"The shell knows the argument {found[1]} as {variable_for(found[1])}. Use that in {found[0]}...}}."
@@ -72,19 +79,30 @@ def fill_in(script: str, values: Mapping[str, str], within: str = _PARENTHESIS, 
             heredocs.append(found)
         elif is_code and character == "\n":
             while heredocs:
-                body, filled = _heredoc(script, position + len(taken), heredocs.pop(0), values, depth + len(stack))
+                body, filled = _heredoc(
+                    script, position + len(taken), heredocs.pop(0), values, carry, depth + len(stack)
+                )
                 taken, piece = taken + body, piece + filled
         written.append(piece)
         position += len(taken)
     return "".join(written)
 
 
-def _reference(name: str, value: str, stack: list[str]) -> str:
-    variable = f"${{{variable_for(name)}}}"
+def _use(stack: list[str]) -> Use:
+    return Use.NUMBER if _ARITHMETIC in stack else Use.QUOTED if stack[-1] in (_SINGLE, _DOUBLE, _TEXT) else Use.WORD
+
+
+def _argument(name: str, value: str | None, carry: Carry, stack: list[str]) -> str:
+    if value is None:
+        return carry(f"${{{name}}}", _use(stack)) or variable_for(name)
+    if _use(stack) is Use.NUMBER and not re.fullmatch(r"-?[0-9]+", value):
+        raise Unfillable(f"${{{name}}} is used in arithmetic, so its value must be a whole number.")
+    return variable_for(name)
+
+
+def _quoted(name: str, stack: list[str]) -> str:
+    variable = f"${{{name}}}"
     if _ARITHMETIC in stack:
-        # A shell evaluates what it finds in a variable here.
-        if not re.fullmatch(r"-?[0-9]+", value):
-            raise Unfillable(f"${{{name}}} is used in arithmetic, so its value must be a whole number.")
         return variable
     return {_SINGLE: f"""'"{variable}"'""", _DOUBLE: variable, _TEXT: variable}.get(stack[-1], f'"{variable}"')
 
@@ -94,16 +112,20 @@ def _line_end(script: str, position: int) -> int:
     return len(script) if end < 0 else end
 
 
-def _heredoc(script: str, start: int, opening: re.Match[str], values: Mapping[str, str], depth: int) -> tuple[str, str]:
+def _heredoc(
+    script: str, start: int, opening: re.Match[str], values: Values, carry: Carry, depth: int
+) -> tuple[str, str]:
     """Return a here-document's text with its closing line, both as written and filled in."""
     word = opening[2] or opening[3] or opening[5] or ""
     indent = r"\t*+" if opening[1] else ""
     closing = re.compile(rf"^{indent}{re.escape(word)}$\n?", re.MULTILINE).search(script, start)
     body = script[start : closing.end() if closing else len(script)]
     if opening[5] and not opening[4]:
-        return body, fill_in(body, values, _TEXT, depth)
-    if names := [name for name in PLACEHOLDER.findall(body) if name in values]:
+        return body, fill_in(body, values, carry, _TEXT, depth)
+    used = [found[0] for found in PLACEHOLDER.finditer(body) if found[1] in values]
+    if used := used or [found[0] for found in REFERENCE.finditer(body) if carry(found[0], Use.QUOTED)]:
         raise Unfillable(
-            f"${{{names[0]}}} cannot be filled in inside a quoted here-document. Write <<{word}, with no quotes."
+            f"{used[0]} cannot be filled in inside a quoted here-document. "
+            f"Pass it in `env`, or if the text is not a program, write <<{word} with no quotes."
         )
     return body, body

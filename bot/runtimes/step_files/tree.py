@@ -4,14 +4,12 @@ import json
 import os
 import re
 import stat
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
 import yaml
 
-from bot.errors import did_you_mean
 from ledger.errors import Invalid
 
 MAX_SIZE = 1024 * 1024
@@ -35,7 +33,7 @@ class Node:
     is_quoted: bool = False
 
     def as_json(self) -> object:
-        """Convert to JSON for a schema. Here an unquoted number or boolean keeps its type."""
+        """Convert to JSON. Here an unquoted number or boolean keeps its type."""
         if isinstance(self.value, dict):
             return {key: node.as_json() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -43,9 +41,9 @@ class Node:
         is_typed = (
             self.value
             and not self.is_quoted
-            and re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", self.value)
+            and re.fullmatch(r"true|false|True|False|TRUE|FALSE|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", self.value)
         )
-        return json.loads(self.value) if self.value and is_typed else self.value
+        return json.loads(self.value.lower()) if self.value and is_typed else self.value
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
@@ -60,17 +58,10 @@ class Node:
             raise StepFileError(self.line, f"{what} must be a list.")
         return self.value
 
-    def mapping(self, what: str, keys: Collection[str] | None = None) -> "dict[str, Node]":
-        """Return a mapping's entries. With `keys`, any other key is an error, and an empty one counts as absent."""
+    def mapping(self, what: str) -> "dict[str, Node]":
         if not isinstance(self.value, dict):
             raise StepFileError(self.line, f"{what} must be a mapping, written as `key: value`.")
-        if keys is None:
-            return self.value
-        for key in self.value:
-            if key not in keys:
-                hint = did_you_mean(key, keys) or f" It takes {', '.join(keys)}."
-                raise StepFileError(self.key_lines[key], f"{what} has no key {key!r}.{hint}")
-        return {key: node for key, node in self.value.items() if node.value is not None}
+        return self.value
 
 
 def read_text(path: Path) -> str:

@@ -1,47 +1,40 @@
 """The values in a step file that mean the same wherever they stand."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from bot.durations import LONGEST
+from bot.runtimes.step_files.keys import entries
+from bot.runtimes.step_files.problems import Problems
 from bot.runtimes.step_files.tree import Node, StepFileError
-from bot.settings import arguments
+from ledger.flows.conditions import FLAGS
+from ledger.flows.references import as_text
 from ledger.tasks.launches import Retry
 
 MAX_ATTEMPTS = 100
 _MAX_SCHEMA_SIZE = 64 * 1024
 _MAX_SCHEMA_VALUES = 2000  # Checking that a list has no two equal items compares each with each.
-FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def defaults(node: Node | None) -> dict[str, str | None]:
-    declared: dict[str, str | None] = {}
-    for name, details in node.mapping("`args`").items() if node else ():
-        if len(declared) == arguments.MAX_ARGUMENTS:
-            raise StepFileError(details.line, f"A flow has at most {arguments.MAX_ARGUMENTS} `args`.")
-        if problem := arguments.name_problem(name, declared):
-            raise StepFileError(details.line, problem)
-        default = (
-            details.mapping("An argument", ("default", "description")).get("default")
-            if isinstance(details.value, dict)
-            else details
-        )
-        declared[name] = None if default is None or default.value is None else default.text("A default")
-    return declared
-
-
-def either(keys: dict[str, Node], one: str, other: str) -> Node | None:
-    if one in keys and other in keys:
+def either(keys: dict[str, Node], *synonyms: str) -> Node | None:
+    one, other, *_ = *(key for key in synonyms if key in keys), "", ""
+    if other:
         raise StepFileError(keys[other].line, f"`{one}` and `{other}` mean the same. Keep one.")
-    return keys.get(one) or keys.get(other)
+    return keys.get(one)
 
 
-def retry(node: Node) -> Retry:
+def choice(node: Node, what: str, choices: Sequence[str]) -> str:
+    if (written := node.text(what).strip()) not in choices:
+        raise StepFileError(node.line, f"{what} is {', '.join(choices[:-1])} or {choices[-1]}.")
+    return written
+
+
+def retry(node: Node, problems: Problems) -> Retry:
     if isinstance(node.value, str):
         return Retry(1 + number(node, "`retry`", 0, MAX_ATTEMPTS - 1))
-    keys, usual = node.mapping("`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter")), Retry()
-    backoff = keys["backoff"].text("`backoff`") if "backoff" in keys else "fixed"
-    if backoff not in ("fixed", "exponential"):
-        raise StepFileError(keys["backoff"].line, "`backoff` is fixed or exponential.")
+    keys, usual = entries(node, "`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter"), problems), Retry()
+    backoff = choice(keys["backoff"], "`backoff`", ("fixed", "exponential")) if "backoff" in keys else "fixed"
     return Retry(
         number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
         number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
@@ -64,27 +57,28 @@ def flag(node: Node, what: str) -> bool:
     return FLAGS[written]
 
 
-def schema(node: Node) -> object:
+def schema(node: Node, what: str) -> dict[str, Any]:
+    return checked_schema(node.as_json(), node.line, what)
+
+
+def checked_schema(value: object, line: int, what: str) -> dict[str, Any]:
     import jsonschema
 
-    node.mapping("`schema`")
-    if node.size > _MAX_SCHEMA_SIZE or _count_values(node) > _MAX_SCHEMA_VALUES:
-        raise StepFileError(node.line, "A `schema` is limited to 64 KiB and 2,000 values.")
-    value = node.as_json()
-    assert isinstance(value, dict)
+    if not isinstance(value, dict):
+        raise StepFileError(line, f"{what} must be a mapping: a JSON Schema.")
+    if len(as_text(value)) > _MAX_SCHEMA_SIZE or _count_values(value) > _MAX_SCHEMA_VALUES:
+        raise StepFileError(line, f"{what} is limited to 64 KiB and 2,000 values.")
     try:
         jsonschema.validators.validator_for(value).check_schema(value)
     except jsonschema.SchemaError as error:
-        raise StepFileError(node.line, f"This is not a JSON Schema: {error.message[:200]}.") from None
+        raise StepFileError(line, f"This is not a JSON Schema: {error.message[:200]}.") from None
     except (OverflowError, RecursionError):
-        raise StepFileError(
-            node.line, "This JSON Schema, or a pattern in it, is too large or nested too deeply."
-        ) from None
+        raise StepFileError(line, "This JSON Schema, or a pattern in it, is too large or nested too deeply.") from None
     return value
 
 
-def _count_values(node: Node) -> int:
-    parts = node.value.values() if isinstance(node.value, dict) else node.value if isinstance(node.value, list) else ()
+def _count_values(value: object) -> int:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return 1 + sum(map(_count_values, parts))
 
 

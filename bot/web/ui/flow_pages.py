@@ -9,13 +9,15 @@ from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
 from ledger import approvals
-from ledger.flows import lookup
-from ledger.flows.records import FlowStatus
-from ledger.flows.steps import progress_of
+from ledger.flows import environment, lookup
+from ledger.flows.records import Flow, FlowStatus
+from ledger.flows.steps import StepProgress, flattened, progress_of
 from ledger.tasks import related
 from ledger.transaction import Tx
 
 router = APIRouter()
+
+_ITEMS_SHOWN = 50
 
 
 @router.get("/flows")
@@ -27,7 +29,7 @@ async def list_flows(request: Request, ledger: TheLedger, after: After, status: 
         page=page,
         status=status,
         statuses=FlowStatus,
-        steps={flow.flow_id: progress_of(flow) for flow in page.shown},
+        steps=await ledger.read(_steps_of, page.shown),
         questions=await ledger.read(questions.most_urgent),
     )
 
@@ -37,14 +39,28 @@ async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
     return render(request, "flow.html", **await ledger.read(_about_flow, ref))
 
 
+async def _steps_of(tx: Tx, flows: list[Flow]) -> dict[str, list[StepProgress]]:
+    return {flow.flow_id: await progress_of(tx, flow, items_shown=0) for flow in flows}
+
+
+def _arguments(tx: Tx, flow: Flow) -> dict[str, str]:
+    if (plan := flow.plan) is None:
+        return {}
+    scrub = tx.scrub.including(plan.secrets)
+    return {name: scrub(value) for name, value in environment.shown(plan.values or plan.arguments).items()}
+
+
 async def _about_flow(tx: Tx, ref: str) -> dict[str, Any]:
     flow = await lookup.find(tx, ref)
-    steps, own = progress_of(flow), await related.newest_in_flow(tx, flow.flow_id, ONE_MORE)
+    steps, own = await progress_of(tx, flow, _ITEMS_SHOWN), await related.newest_in_flow(tx, flow.flow_id, ONE_MORE)
+    every = [step for _, step in flattened(steps)]
     permissions = await approvals.of_tasks(tx, [task.task_id for task in own])
     return {
         "flow": flow,
         "steps": steps,
-        "step_tasks": {task.task_id: task for task in await related.with_ids(tx, [step.task_id for step in steps])},
+        "step_tasks": {task.task_id: task for task in await related.with_ids(tx, [step.task_id for step in every])},
+        "began_at": min((step.started_at for step in every if step.started_at), default=flow.created_at),
+        "arguments": _arguments(tx, flow),
         "page": Page(own),
         "questions": await questions.of(tx, [*await approvals.of_flow(tx, flow.flow_id), *permissions]),
     }
