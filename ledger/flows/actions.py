@@ -15,7 +15,7 @@ from ledger.transaction import Tx
 
 async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
     if plan := flow.plan:
-        awaited = [step.wait.event for step in plan.steps if step.wait and step.wait.event]
+        awaited = plan.events
         if event not in awaited:
             raise Invalid(
                 f"Flow {flow.flow_id} never waits for that. It waits for: {', '.join(awaited) or 'no event'}."
