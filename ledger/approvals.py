@@ -50,6 +50,15 @@ async def find(tx: Tx, ref: str) -> Approval | None:
     return next(iter(await select(tx, f"{latest} LIMIT 1", ref=ref)), None)
 
 
+async def with_ids(tx: Tx, approval_ids: Sequence[str]) -> list[Approval]:
+    return await select(tx, "approval_id IN :ids", ids=approval_ids)
+
+
+async def with_key(tx: Tx, creator: str, key: str) -> Approval | None:
+    """Find the question that a caller asked with this idempotency key."""
+    return next(iter(await select(tx, "created_by = :by AND idempotency_key = :key", by=creator, key=key)), None)
+
+
 async def of_flow(tx: Tx, flow_id: str) -> list[Approval]:
     return await _latest(tx, "flow_id = :id", id=flow_id)
 
@@ -152,6 +161,7 @@ async def _send(tx: Tx, approval: Approval, subject: Requested, question: Notice
     is_for_one = audience is Audience.FIRST_APPROVER or (audience is Audience.ORIGIN and not approval.approvers.names)
     names = names[:1] if is_for_one else names
     remarks = (
+        question.remark,
         "" if approval.requester == UNCLAIMED else f"Asked for {tx.people.name_of(approval.requester)}.",
         f"It needs {count} approvals." if count > 1 else "",
         f"It expires in {spell_duration(approval.timeout)}.",

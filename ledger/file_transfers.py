@@ -5,11 +5,12 @@ import hashlib
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
 from typing import IO
 from weakref import WeakKeyDictionary
 
 from ledger.database import Ledger
-from ledger.delivery import results
+from ledger.delivery import results, uploads
 from ledger.errors import LedgerError, Unavailable
 from ledger.tasks import files
 from ledger.tasks.files import CHUNK_BYTES, CHUNKS_PER_COMMIT, StoredFile
@@ -54,6 +55,17 @@ async def clear_abandoned(ledger: Ledger) -> None:
 async def opened(ledger: Ledger, task_id: str, name: str) -> AsyncIterator[IO[bytes]]:
     """Open a `temporary_copy`, and close it afterwards."""
     with await temporary_copy(ledger, task_id, name) as copy:
+        yield copy
+
+
+@asynccontextmanager
+async def opened_upload(ledger: Ledger, upload_id: str) -> AsyncIterator[IO[bytes]]:
+    """As `opened`, for a message's file."""
+    with temporary_file() as copy:
+        for position in count():
+            if not (data := await ledger.read(uploads.chunk, upload_id, position)):
+                break
+            await write(copy, data)
         yield copy
 
 

@@ -23,7 +23,7 @@ from bot.presentation.phrases import joined
 from ledger import approvals
 from ledger.addresses import Address
 from ledger.checks import alerts
-from ledger.delivery import notices
+from ledger.delivery import notices, uploads
 from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import DeliveryPath
@@ -43,6 +43,7 @@ _ICONS = {
     notices.NoticeKind.APPROVAL: "✋",
     notices.NoticeKind.ALERT: "⚠️",
 }
+_NEVER_IN_A_DIGEST = (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY, notices.NoticeKind.MESSAGE)
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 
@@ -53,6 +54,9 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[D
     for group in _groups(marked, of_checks):
         if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
             drafts += _reply_drafts(tx, address, group)
+        elif group[0].kind is notices.NoticeKind.MESSAGE:
+            drafts += await _message_drafts(tx, address, group[0])
+            continue
         elif len(group) == 1 and group[0].facts.is_markdown:
             drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], tx.scrub)
         elif len(group) == 1:
@@ -84,9 +88,7 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
     def company(notice: Notice) -> tuple[str, int | None]:
         if notice.reply:
             return "reply", notice.turn_id
-        is_alone = notice.kind in (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY) or (
-            notice.path is DeliveryPath.DIRECT and not is_backlog
-        )
+        is_alone = notice.kind in _NEVER_IN_A_DIGEST or (notice.path is DeliveryPath.DIRECT and not is_backlog)
         return ("alone", notice.id) if is_alone or notice.id in of_checks else ("digest", None)
 
     return (list(run) for _, run in groupby(waiting, key=company))
@@ -112,6 +114,23 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     return [
         Draft(MessageKind.TEXT, freeze(card), group),
         *([Draft(MessageKind.FILE, freeze(whole), group)] if card.text != text else []),
+    ]
+
+
+async def _message_drafts(tx: Tx, address: Address, notice: Notice) -> list[Draft]:
+    """A program's own words, and then its files."""
+    facts = notice.facts
+    source = f"{facts.title} ({facts.ref})" if facts.ref else ""
+    attached = [
+        FileContents(upload.name, source or upload.name, upload_id=upload.upload_id)
+        for upload in await uploads.of_notice(tx, notice.id)
+    ]
+    text = facts.text or one_line(f"📎 {', '.join(file.name for file in attached)}", _NOTE_WIDTH)
+    card = Card(text=clip(text, _REPLY_WIDTH), footer=joined(source, facts.remark, _meant_for(tx, address, notice)))
+    whole = [FileContents("message.txt", "The whole message", text=f"{text}\n")] if card.text != text else []
+    return [
+        Draft(MessageKind.TEXT, freeze(card), [notice]),
+        *(Draft(MessageKind.FILE, freeze(file), [notice]) for file in (*whole, *attached)),
     ]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,8 @@ from bot.state_folder import StateFolder, write_private
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.delivery import lookup
-from ledger.delivery.notices import NoticeKind
+from ledger.delivery.notices import Notice, NoticeKind
+from ledger.directory import direct_session
 from ledger.flows import engine, records
 from ledger.flows.records import Flow
 from ledger.tasks import listing
@@ -50,6 +52,7 @@ steps:
   - {id: review, approval: "Ship this to production?", stdin: $build.stdout}
   - {id: ship, run: 'echo "Shipped $(cat)"', stdin: $build.stdout, when: $review.approved}
 """
+_ASK = "taskbell ask 'Deploy?' && taskbell send 'Deployed the site'"
 _BACKUP = "echo 'Saved snapshot 4f2a: 1.2 GiB'"
 
 
@@ -110,6 +113,7 @@ class _Tour:
         await self._start("Nightly backup", _BACKUP)
         print()
         await self._until("Nightly backup", _is_delivered)
+        await self._show_a_question()
         await self._show_a_flow()
         await self._type("/tasks")
         if os.isatty(0) and os.isatty(1):
@@ -129,8 +133,30 @@ class _Tour:
             self._release(label)
             await process.wait()
 
+    async def _show_a_question(self) -> None:
+        self._narrate("Any script can ask a question, and send a message. In a real chat, a question has buttons:")
+        self._screen.print(f"$ {_ASK}\n", style="cyan")
+        taskbell = shlex.join([sys.executable, "-P", "-m", "bot"])
+        script = await asyncio.create_subprocess_shell(
+            f'taskbell() {{ {taskbell} "$@"; }}; {_ASK}',
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            question = await self._wait_for("Deploy?", lambda tx: _delivered_to_owner(tx, NoticeKind.APPROVAL))
+            await self._type(f"/tasks approve {question.approval_id}")
+            await self._wait_for("Deployed", lambda tx: _delivered_to_owner(tx, NoticeKind.MESSAGE))
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(script.pid, signal.SIGKILL)
+            raise
+        finally:
+            await script.wait()
+
     async def _show_a_flow(self) -> None:
-        self._narrate("A flow runs its steps in order, and stops for an approval. In a real chat, that has buttons:")
+        self._narrate("A flow runs its steps in order, and stops for an approval:")
         self._screen.print("$ taskbell tasks flow run release.yaml --to console\n", style="cyan")
         (path := self._folder.path / "release.yaml").write_text(_RELEASE)
         plan = read_plan(path, {}, self._ledger.rules().people, self._folder.path)
@@ -182,6 +208,10 @@ class _Tour:
 
     def _narrate(self, text: str) -> None:
         self._screen.print(text, style="bold")
+
+
+async def _delivered_to_owner(tx: Tx, kind: NoticeKind) -> list[Notice]:
+    return await lookup.delivered_in_session(tx, direct_session(tx.people.owner), kind)
 
 
 def _is_delivered(task: Task) -> bool:

@@ -1,6 +1,7 @@
 """Report straight to the database, for a supervisor whose service is not running."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import IO, TypeVar
 from pydantic import ValidationError
 
 from bot.errors import SettingsError
-from bot.operations import flow_reports, supervision, task_reports
+from bot.operations import flow_reports, messages, questions, supervision, task_reports
 from bot.operations.task_reports import Caller
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
@@ -95,6 +96,29 @@ class LedgerTransport:
             return flow.to_json(tx.people)
 
         return self.write(patch)
+
+    def send_message(self, body: Json, key: str) -> Json:
+        async def send(tx: Tx) -> Json:
+            return (await messages.send(tx, _OPERATOR, messages.Send.model_validate(body), key))[0]
+
+        return self.write(send)
+
+    def upload_for_message(self, name: str, path: Path) -> Json:
+        with path.open("rb") as file:
+            return self._call(messages.store_upload(self._ledger, _OPERATOR, name, file))
+
+    def ask(self, body: Json, key: str) -> Json:
+        async def ask(tx: Tx) -> Json:
+            return (await questions.ask(tx, _OPERATOR, questions.Ask.model_validate(body), key))[0]
+
+        return self.write(ask)
+
+    def read_question(self, question_id: str, wait: float) -> Json:
+        time.sleep(min(wait, 1))
+        return questions.to_json(self._call(questions.read_and_renew(self._ledger, _OPERATOR, question_id, 0)))
+
+    def withdraw_question(self, question_id: str, body: Json) -> Json:
+        return self.write(questions.withdraw, _OPERATOR, question_id, questions.Withdraw.model_validate(body))
 
     def write(self, operation: Callable[..., Awaitable[T]], *args: object) -> T:
         return self._call(self._ledger.write(operation, *args))

@@ -7,9 +7,9 @@ with taskbell_client.task("Train model") as t:
 # The library is imported at its first use, since the command line shares this package and must start quickly.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from taskbell_client.library import Cancelled, Flow, Task, Unavailable, current, flow, task, track
+    from taskbell_client.library import Cancelled, Flow, Task, Unavailable, ask, current, flow, send, task, track
 
-__all__ = ["Cancelled", "Flow", "Task", "Unavailable", "current", "flow", "task", "track"]
+__all__ = ["Cancelled", "Flow", "Task", "Unavailable", "ask", "current", "flow", "send", "task", "track"]
 
 
 def __getattr__(name: str) -> object:

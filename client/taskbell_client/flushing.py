@@ -143,6 +143,10 @@ class _Flush:
 def deliver(run: Run, connect: Connect, renewed: Endpoint | None = None) -> list[str]:
     try:
         with closing(connect(run.service)) as transport:
+            if run.is_message:
+                from taskbell_client import messages  # Not at the top, for the sake of start-up time.
+
+                return messages.deliver_late(transport, run)
             return (FlowReporter if run.is_flow else Reporter)(transport, run).deliver()
     except Refused as refusal:
         if refusal.status == _UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:

@@ -24,7 +24,7 @@ _FILE_SECONDS = 60
 _UNAUTHORIZED = 401
 _TOO_LARGE = 413
 _TOO_MANY = 429
-_ANSWER_KEYS = frozenset(("taskId", "flowId", "tasks", "results"))
+_ANSWER_KEYS = frozenset(("taskId", "flowId", "tasks", "results", "messageId", "uploadId", "questionId"))
 
 
 class HttpTransport:
@@ -58,10 +58,7 @@ class HttpTransport:
         return self._send("POST", task_route(task_id, action), body, {})
 
     def upload(self, task_id: str, name: str, path: Path) -> None:
-        route = task_route(task_id, *self._own_routes.get(name, ("files", name)))
-        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
-        with path.open("rb") as file:
-            self._call("PUT", route, file, headers, _FILE_SECONDS)
+        self._put(task_route(task_id, *self._own_routes.get(name, ("files", name))), path)
 
     def download_input(self, task_id: str, holder: str, target: IO[bytes]) -> None:
         target.seek(0)
@@ -74,6 +71,22 @@ class HttpTransport:
     def patch_flow(self, flow_id: str, body: Json) -> Json:
         return self._send("PATCH", f"/v1/flows/{quote(flow_id, safe='')}", body, {})
 
+    def send_message(self, body: Json, key: str) -> Json:
+        return self._send("POST", "/v1/messages", body, {"Idempotency-Key": key})
+
+    def upload_for_message(self, name: str, path: Path) -> Json:
+        return self._put(f"/v1/messages/files/{quote(name, safe='', errors='replace')}", path)
+
+    def ask(self, body: Json, key: str) -> Json:
+        return self._send("POST", "/v1/questions", body, {"Idempotency-Key": key})
+
+    def read_question(self, question_id: str, wait: float) -> Json:
+        route = f"/v1/questions/{quote(question_id, safe='')}?wait={wait:.3f}"
+        return self._call("GET", route, b"", {}, wait + _CALL_SECONDS)
+
+    def withdraw_question(self, question_id: str, body: Json) -> Json:
+        return self._send("POST", f"/v1/questions/{quote(question_id, safe='')}/withdraw", body, {})
+
     def get(self, route: str) -> Json:
         return self._call("GET", route, b"", {}, _CALL_SECONDS)
 
@@ -83,6 +96,11 @@ class HttpTransport:
 
     def close(self) -> None:
         """Each call has a connection of its own."""
+
+    def _put(self, route: str, path: Path) -> Json:
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
+        with path.open("rb") as file:
+            return self._call("PUT", route, file, headers, _FILE_SECONDS)
 
     def _send(self, method: str, route: str, body: Json, headers: dict[str, str]) -> Json:
         data = json.dumps(body, ensure_ascii=False).encode(errors="replace")

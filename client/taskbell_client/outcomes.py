@@ -23,7 +23,7 @@ class Cancelled(Exception):
 
 
 class Unavailable(ConnectionError):
-    """The state of a flow with a key cannot be read, so its block was not run."""
+    """What was needed of the service cannot be had: the state of a flow with a key, or a way to ask a question."""
 
 
 def result_of(error: BaseException | None) -> Json:

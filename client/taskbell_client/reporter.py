@@ -183,7 +183,9 @@ class FlowReporter:
 
 def as_one_call(run: Run) -> Json | None:
     """The body that makes or finds a run's task and ends it, if its result needs no other call."""
-    if run.is_flow or run.task_id or run.files or run.is_set_aside or run.result is None or run.ended_at is None:
+    if run.is_flow or run.is_message or run.task_id or run.files or run.is_set_aside:
+        return None
+    if run.result is None or run.ended_at is None:
         return None
     request = {name: value for name, value in run.request.items() if name != "timeoutSeconds"}
     duration = max(0, run.ended_at - run.began_at)

@@ -62,6 +62,10 @@ class Run:
     def is_set_aside(self) -> bool:
         return self.result is not None and "status" not in self.result
 
+    @property
+    def is_message(self) -> bool:
+        return "message" in self.request
+
     def to_json(self) -> Json:
         return vars(self) | {"service": self.service and self.service._asdict()}
 

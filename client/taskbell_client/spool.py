@@ -125,6 +125,12 @@ class Spool:
             with suppress(FileNotFoundError, _BadEntry):
                 yield _read(path)
 
+    def run_with_key(self, key: str) -> Run | None:
+        for path in self.folder.glob(f"*-{key}/run.json") if key.isalnum() else ():
+            with suppress(FileNotFoundError, _BadEntry):
+                return _read(path)
+        return None
+
     def drop_unfinished(self, key: str) -> None:
         """For one who knows how a run ended, so that the entry of its dying process does not say `lost`."""
         for path in self.folder.glob(f"*-{key}/run.json"):

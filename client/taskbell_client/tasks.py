@@ -7,7 +7,7 @@ import math
 import os
 import socket
 import traceback
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
@@ -16,14 +16,17 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from taskbell_client import conversation
 from taskbell_client.arguments import Notify, check_timeout, checked_request
 from taskbell_client.circuit_breaker import PATIENCE_SECONDS
+from taskbell_client.conversation import Files
 from taskbell_client.early_exit import reason_for
 from taskbell_client.file_names import LOG, MAX_FILE_BYTES, free_name
 from taskbell_client.masking import clipped, masked
 from taskbell_client.problems import warn_once
 from taskbell_client.reporter import ACTIVE, Reporter, with_notes
 from taskbell_client.run import Run
+from taskbell_client.speaking import Place
 from taskbell_client.tracking import Tracked
 from taskbell_client.transport import Json, Refused, Transport
 
@@ -131,6 +134,37 @@ class Task(Tracked):
             stored_as = self._file_names.setdefault((source, name), free_name(name or source.name, self._run.files))
             self._run.files = self._run.files | {stored_as: kept}
             self._left_out.pop((source, name), None)
+
+    def send(self, text: str = "", *, to: str | None = None, attach: Files = ()) -> bool:
+        """Send a message now, with any files, to this task's chat. See `taskbell_client.send`."""
+        return conversation.send(text, attach, self._place(to))
+
+    def ask(
+        self,
+        text: str,
+        *,
+        choices: Sequence[str] | None = None,
+        free_text: bool = False,
+        to: str | None = None,
+        approvers: Sequence[str] | None = None,
+        detail: str = "",
+        timeout: float | None = None,
+    ) -> bool | str | None:
+        """Ask in this task's chat, and block. See `taskbell_client.ask`."""
+        return conversation.ask(
+            text,
+            self._place(to),
+            choices=choices,
+            free_text=free_text,
+            approvers=approvers,
+            detail=detail,
+            timeout=timeout,
+        )
+
+    def _place(self, to: str | None) -> Place:
+        if self._is_reporting:  # So that the ledger knows which task is meant.
+            self._wait_briefly(lambda: not self._needs_registering or self._trouble is not None)
+        return Place.in_task(to, self.run_id, self._run.request)
 
     def _leave_out(self, source: Path, name: str | None, why: str) -> None:
         with self._changed:
@@ -245,6 +279,11 @@ def current() -> Task:
     if not (entered := _entered.get()):
         raise LookupError("This code is not inside a task.")
     return entered[-1]
+
+
+def current_place(to: str | None) -> Place:
+    entered = _entered.get()
+    return entered[-1]._place(to) if entered else Place(to)
 
 
 def _total_of(items: object, total: int | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Find the notices of a flow or of an agent's turn."""
+"""Find the notices of a flow, of a session or of an agent's turn."""
 
 from ledger.delivery import notices
 from ledger.delivery.notices import IS_RESULT, Notice, NoticeKind
@@ -7,6 +7,11 @@ from ledger.transaction import Tx
 
 async def delivered_for_flow(tx: Tx, flow_id: str, kind: NoticeKind) -> list[Notice]:
     return await notices.select(tx, "flow_id = :id AND kind = :kind AND state = 'delivered'", id=flow_id, kind=kind)
+
+
+async def delivered_in_session(tx: Tx, session_key: str, kind: NoticeKind) -> list[Notice]:
+    delivered = "session_key = :key AND kind = :kind AND state = 'delivered'"
+    return await notices.select(tx, delivered, key=session_key, kind=kind)
 
 
 async def results_for_turn(tx: Tx, turn_id: int, session_key: str) -> list[Notice]:

@@ -8,7 +8,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledger.addresses import Address, Origin
 from ledger.delivery import routing
@@ -29,11 +29,13 @@ class NoticeKind(StrEnum):
     ALERT = "alert"
     EVENT = "event"
     REPLY = "reply"
+    MESSAGE = "message"
 
 
 IS_RESULT = "kind IN ('result', 'late_result')"
 _OTHER_THAN_RESULTS = {
     NoticeKind.APPROVAL: "the question, ",
+    NoticeKind.MESSAGE: "a message, ",
     NoticeKind.ALERT: "an alert, ",
     NoticeKind.LATE_FILE: "a late file, ",
 }
@@ -56,6 +58,14 @@ class NoticePayload:
     is_markdown: bool = False  # An agent wrote `text`.
     has_patch: bool = False  # `output` is its diffstat.
     mentions: Sequence[str] = ()  # People to ping in a shared chat.
+
+
+class Sender(NamedTuple):
+    """The caller that sent a message."""
+
+    created_by: str
+    idempotency_key: str
+    stored_bytes: int  # What it counts for in a token's quota.
 
 
 @dataclass(frozen=True)
@@ -111,6 +121,13 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Notice]:
     return [_from_row(tx, row) for row in await tx.rows(f"SELECT * FROM notices WHERE {condition}", **params)]
 
 
+async def id_with_key(tx: Tx, creator: str, key: str) -> int | None:
+    found: int | None = await tx.value(
+        "SELECT id FROM notices WHERE created_by = :creator AND idempotency_key = :key", creator=creator, key=key
+    )
+    return found
+
+
 async def enqueue(
     tx: Tx,
     kind: NoticeKind,
@@ -126,6 +143,7 @@ async def enqueue(
     wakes: bool = True,
     unsettled: bool = False,
     is_for_agent: bool = False,
+    sender: Sender | None = None,
 ) -> bool:
     """Send directly to the origin where it can be completed, or else queue for the heartbeat. True if it is queued."""
     address = await routing.direct_address(tx, origin, session_key)
@@ -144,6 +162,7 @@ async def enqueue(
         "path": DeliveryPath.DIRECT if address else None,
         "address": str(address) if address else None,
         "addressed_at": tx.now if address else None,
+        **(sender._asdict() if sender else {}),
     }
     if address and not is_for_agent:
         await tx.add("notices", **columns)

@@ -76,6 +76,8 @@ async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
         f"""SELECT id, sender, reply_of FROM (
                 SELECT notices.id, CASE WHEN notices.reply IS NOT NULL THEN notices.turn_id END AS reply_of,
                     notices.requester || ' ' || coalesce(
+                        notices.created_by,
+                        (SELECT created_by FROM approvals WHERE approval_id = notices.approval_id),
                         (SELECT created_by FROM task_runs WHERE task_id = notices.task_id),
                         (SELECT created_by FROM flow_runs WHERE flow_id = notices.flow_id), '') AS sender
                 FROM notices WHERE state = 'addressed' AND address = :address) AS waiting

@@ -102,6 +102,10 @@ class Expected:
             AnswerKind.FORM: f"Answer with {' '.join(f'{field.name}=…' for field in self.fields)}, or decline.",
         }[self.kind]
 
+    def is_verdict(self, typed: str) -> bool:
+        """Whether typed words say yes or no."""
+        return self._meaning_of(typed)[0] != "answer"
+
     def _meaning_of(self, typed: str) -> tuple[str, int | None]:
         """Read typed words as a press. A phone may have added a capital or a full stop."""
         if self.kind in (AnswerKind.TEXT, AnswerKind.FORM):

@@ -154,7 +154,7 @@ def from_row(tx: Tx, row: Row) -> Approval:
         approval_id=row["approval_id"],
         task_id=row["task_id"],
         flow_id=row["flow_id"],
-        title=row["title"],
+        title=tx.scrub(row["title"]),
         question_json=row["question"] or "{}",
         scrub=tx.scrub,
         requester=row["requester"],

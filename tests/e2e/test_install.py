@@ -62,6 +62,8 @@ async def test_the_installed_demo(new_home, tmp_path, package):
         "✅ Build the site",
         "❌ Run the tests",
         "🚫 Migrate the database",
+        "✋ Deploy?",
+        "✅ Deploy?",
         "✅ Nightly backup",
         "✋ Release 1.4 › review",
         "approved by you",

@@ -3,6 +3,8 @@
 # Each has a module here, whose `main(words, connector)` gives the exit code.
 COMMANDS = {
     "run": "Run a command as a task, and tell a chat when it ends.",
+    "send": "Send a message, with any files, to a chat.",
+    "ask": "Ask a person in chat, wait, and print the answer.",
     "follow": "Tell a chat when a process that is already running ends.",
     "progress": "Report progress from inside `taskbell run`.",
     "flush": "Send the results that could not be handed to the ledger when their commands ended.",

@@ -85,6 +85,21 @@ class _WithFallback:
     def patch_flow(self, flow_id: str, body: Json) -> Json:
         return self._call(lambda transport: transport.patch_flow(flow_id, body))
 
+    def send_message(self, body: Json, key: str) -> Json:
+        return self._call(lambda transport: transport.send_message(body, key))
+
+    def upload_for_message(self, name: str, path: Path) -> Json:
+        return self._call(lambda transport: transport.upload_for_message(name, path))
+
+    def ask(self, body: Json, key: str) -> Json:
+        return self._call(lambda transport: transport.ask(body, key))
+
+    def read_question(self, question_id: str, wait: float) -> Json:
+        return self._call(lambda transport: transport.read_question(question_id, wait))
+
+    def withdraw_question(self, question_id: str, body: Json) -> Json:
+        return self._call(lambda transport: transport.withdraw_question(question_id, body))
+
     def close(self) -> None:
         if self._fallback:
             self._fallback.close()

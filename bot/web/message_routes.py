@@ -1,0 +1,115 @@
+"""The routes by which a program sends a message or asks a question."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import Path, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from bot.operations import messages, questions
+from bot.operations.task_reports import Body, Caller
+from bot.web.common import IdempotencyKey, TheCaller, TheLedger, guarded_router
+from bot.web.guard import body_of
+from bot.web.responses import File, answering
+from ledger import file_transfers
+from ledger.database import Ledger
+from ledger.tasks import files
+from ledger.timing import SECOND
+
+QuestionId = Annotated[str, Path(max_length=64)]
+Wait = Annotated[float, Query(ge=0, le=600, description="While it is open, hold the call for up to this many seconds.")]
+_UPLOAD_SECONDS = 60
+_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+
+router = guarded_router("/v1")
+
+
+class SentMessage(Body):
+    message_id: str
+    obstacle: str | None = Field(None, description="What keeps it from being posted for now.")
+
+
+class Upload(File):
+    upload_id: str
+
+
+class Question(Body):
+    question_id: str
+    status: Literal["open", "approved", "answered", "declined", "expired", "withdrawn", "abandoned"]
+    verdict: str
+    created_at: int
+    answer: str | None = Field(None, description="`yes`, the choice or the text. Without it, do not go ahead.")
+    choice_index: int | None = None
+    answered_by: str | None = None
+    task_id: str | None = None
+    shown_at: int | None = None
+    decided_at: int | None = None
+    obstacle: str | None = Field(None, description="What keeps it from being posted or answered for now.")
+
+
+@router.post("/messages", status_code=201, responses=answering(SentMessage, 201) | answering(SentMessage))
+async def send_message(
+    ledger: TheLedger, caller: TheCaller, body: messages.Send, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """Answers 201 once it is stored, or 200 when this caller has used the `Idempotency-Key` before."""
+    answer, is_new = await ledger.write(messages.send, caller, body, idempotency_key)
+    return JSONResponse(answer, 201 if is_new else 200)
+
+
+@router.put("/messages/files/{name}", responses=answering(Upload), openapi_extra={"requestBody": _BYTES})
+async def upload_for_message(ledger: TheLedger, caller: TheCaller, name: str, request: Request) -> Response:
+    """Up to 50 MiB. Name its `uploadId` in a message's `attachments` within an hour."""
+    files.check_name(name)
+    with file_transfers.temporary_file() as data:
+        async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
+            await file_transfers.write(data, piece)
+        return JSONResponse(await messages.store_upload(ledger, caller, name, data))
+
+
+@router.post("/questions", status_code=201, responses=answering(Question, 201) | answering(Question))
+async def ask_question(
+    request: Request,
+    ledger: TheLedger,
+    caller: TheCaller,
+    body: questions.Ask,
+    wait: Wait = 0,
+    idempotency_key: IdempotencyKey = None,
+) -> Response:
+    """Answers 201, or 200 with the same question when this caller has used the `Idempotency-Key` before."""
+    answer, is_new = await ledger.write(questions.ask, caller, body, idempotency_key)
+    if wait:
+        answer |= await _after_waiting(request, ledger, caller, answer["questionId"], wait)
+    return JSONResponse(answer, 201 if is_new else 200)
+
+
+@router.get("/questions/{question_id}", responses=answering(Question))
+async def show_question(
+    request: Request, ledger: TheLedger, caller: TheCaller, question_id: QuestionId, wait: Wait = 0
+) -> Response:
+    """Also renews its lease."""
+    return JSONResponse(await _after_waiting(request, ledger, caller, question_id, wait))
+
+
+@router.post("/questions/{question_id}/withdraw", responses=answering(Question))
+async def withdraw_question(
+    ledger: TheLedger, caller: TheCaller, question_id: QuestionId, body: questions.Withdraw
+) -> Response:
+    """An answer that came first stands, and is returned."""
+    return JSONResponse(await ledger.write(questions.withdraw, caller, question_id, body))
+
+
+async def _after_waiting(
+    request: Request, ledger: Ledger, caller: Caller, question_id: str, seconds: float
+) -> dict[str, Any]:
+    approval = await questions.read_and_renew(ledger, caller, question_id, round(seconds * SECOND))
+    if seconds and approval.decision is None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), aclosing(request.app.state.changes.follow()) as changes:
+                async for _ in changes:
+                    # Shielded, so that the end of the wait never cuts into a read.
+                    approval = await asyncio.shield(ledger.read(questions.find, caller, question_id))
+                    if approval.decision or await request.is_disconnected():
+                        break
+    return questions.to_json(approval)
