@@ -134,7 +134,7 @@ def _is_repeat(tx: Tx, check: Check, task: Task, ping: Ping) -> bool:
     return is_recent and task.status is ping.outcome.status
 
 
-async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping: Ping, timeout: int | None) -> Task:
+async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping: Ping) -> Task:
     if earlier and ping.rid:
         await tasks.update(tx, earlier, idempotency_key=None)
     asking = check.as_requester(creator)
@@ -143,7 +143,7 @@ async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping:
         replace(asking, idempotency_key=_run_key(check, ping.rid)) if ping.rid else asking,
         notify_policy=NotifyPolicy.SILENT,
         run_id=ping.rid,
-        timeout=timeout,
+        timeout=_longest_run(check) + tx.timing.unleased_timeout if ping.signal is Signal.START else None,
         check_id=check.check_id,
     )
     task = await transitions.start(tx, await creation.create(tx, new))
@@ -157,13 +157,12 @@ async def _start(tx: Tx, check: Check, creator: str, earlier: Task | None, ping:
             await transitions.end(tx, task, _OVERTAKEN)
     elif check.open_runs >= MAX_OPEN_RUNS:
         raise TooMany(f"A check can have {MAX_OPEN_RUNS} runs open at once.", 60)
-    timeout = _longest_run(check) + tx.timing.unleased_timeout
-    await ping_logs.append(tx, await _begin(tx, check, creator, earlier, ping, timeout), ping.log)
+    await ping_logs.append(tx, await _begin(tx, check, creator, earlier, ping), ping.log)
 
 
 async def _end(tx: Tx, check: Check, creator: str, task: Task | None, ping: Ping) -> None:
     if not (task and task.is_live):
-        task = await _begin(tx, check, creator, task, ping, None)
+        task = await _begin(tx, check, creator, task, ping)
     elif check.open_runs > 1:
         await _end_overtaken(tx, check, task)
     await transitions.finish(tx, await ping_logs.append(tx, task, ping.log), ping.outcome)

@@ -45,8 +45,8 @@ async def receiver():
         yield receiver
 
 
-async def test_a_result_reaches_a_pager_and_a_doubtful_repeat_says_so(home, receiver):
-    home.configure(apprise={"pager": {"url": receiver.apprise_url}})
+async def test_a_result_and_an_escalation_reach_a_pager_and_a_doubtful_repeat_says_so(home, receiver):
+    home.configure(apprise={name: {"url": receiver.apprise_url} for name in ("pager", "mail")})
     await home.serve()
     receiver.fail_next(lambda: web.Response(status=503), "500_after_accept")
     await home.complete("Backup", {"status": "failed", "error": "The disk is full."}, to="apprise:pager")
@@ -56,6 +56,12 @@ async def test_a_result_reaches_a_pager_and_a_doubtful_repeat_says_so(home, rece
     assert "The disk is full." in first["message"]
     assert "repeat" in repeat["message"]
     assert "repeat" not in first["message"]
+
+    added = await home.cli(
+        "checks", "add", "export", "--to", "apprise:mail", "--escalate", "1s=apprise:pager", "--json"
+    )
+    await home.api.get(f"{added.json['pingUrl']}/fail")
+    await until(lambda: any("escalated to you" in page["message"] for page in receiver.pages))
     assert "hush-hush" not in home.log
     home.check_log()
 

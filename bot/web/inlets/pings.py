@@ -33,6 +33,7 @@ _BY_UUID = re.compile(f"{ROOT}(?P<secret>{_UUID})(?:/{_ACTION}?)?")
 _BY_SLUG = re.compile(rf"{ROOT}(?P<secret>[\w-]{{1,64}})/(?P<slug>[\w-]{{1,200}})(?:/{_ACTION})?", re.ASCII)
 _SIGNALS = {"start": Signal.START, "log": Signal.LOG}
 _HEADERS = {"Ping-Body-Limit": str(MAX_BODY_BYTES), "Access-Control-Allow-Origin": "*", "Cache-Control": "no-store"}
+_BODY_HEADERS = {b"content-length", b"transfer-encoding"}
 _PREFLIGHT = {"Access-Control-Allow-Methods": "*", "Access-Control-Allow-Headers": "*"}
 
 
@@ -90,6 +91,8 @@ def _parse(path: str, query: bytes) -> tuple[Target, str, str | None]:
 async def _body(request: Request) -> bytes:
     """Read one byte more than is kept, to show that there was more."""
     kept, size = b"", 0
+    if _BODY_HEADERS.isdisjoint(name for name, _ in request.scope["headers"]):
+        return kept
     async for piece in body_of(request, sys.maxsize, "", BODY_SECONDS):
         kept += piece[: MAX_BODY_BYTES + 1 - len(kept)]
         if (size := size + len(piece)) > _MOST_READ:
