@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bot.agents.transcript import visible
-from bot.operations import schedules
+from bot.operations import history, schedules
 from bot.operations.access import Access, Actor, require_agent, require_job
 from bot.operations.cancel import cancel as cancel_subject
 from bot.runtimes import jobs, prompts
@@ -22,7 +22,7 @@ from ledger.directory import session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow
-from ledger.people.history import Author
+from ledger.people.history import Action, Author
 from ledger.tasks import attempts, creation, files, listing, lookup, outcomes, related
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
@@ -115,6 +115,7 @@ async def spawn(
         pool=pool,
         also_in=turn.also_in,
     )
+    await history.record(tx, Action.START, caller.author, spawned, f"agent {name}")
     if persistent:
         await sessions.release(tx, turn.requester_session_key)
         await sessions.update(tx, spawned.child_session_key or "", bound_to=turn.requester_session_key)
@@ -214,7 +215,9 @@ async def generate(tx: Tx, caller: Caller, kind: MediaKind, prompt: str, wants_s
         launch=work,
         tells=ResultRecipient.FILES,
     )
-    return await _accepted(tx, await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT)))
+    task = await creation.create(tx, replace(new, notify_policy=NotifyPolicy.SILENT))
+    await history.record(tx, Action.START, caller.author, task)
+    return await _accepted(tx, task)
 
 
 async def _require_room(tx: Tx, caller: Caller) -> None:

@@ -9,12 +9,15 @@ import typer
 from bot.cli import common, follow
 from bot.cli.common import AsJson, print_json, warn, with_ledger
 from bot.errors import CommandError
-from bot.operations import views
+from bot.operations import history, views
+from bot.operations.access import COMMAND_LINE
+from bot.operations.cancel import cancel
 from ledger.agents import sessions
 from ledger.database import Ledger
 from ledger.directory import People, direct_session
+from ledger.people.history import TERMINAL, Action
+from ledger.tasks import lookup
 from ledger.tasks import records as tasks
-from ledger.tasks import transitions
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.ownership import Requester
@@ -51,7 +54,9 @@ def agent(
             agent_id=name,
             child_session_key=shared,
         )
-        return await prompts.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
+        task = await prompts.start(tx, settings, new, pool=Pool(f"session {key}") if shared else None)
+        await history.record(tx, Action.START, TERMINAL, task, f"agent {name}")
+        return task
 
     async def ask(ledger: Ledger) -> tuple[Task, People]:
         task = await ledger.write(start)
@@ -61,7 +66,7 @@ def agent(
                     if not task.is_live:
                         break
         finally:
-            await ledger.write(_cancel_if_live, task.task_id)  # At Ctrl-C.
+            await ledger.write(cancel, COMMAND_LINE, task.task_id, lookup.find)  # At Ctrl-C.
         return task, ledger.rules().people
 
     task, people = with_ledger(ask, settings)
@@ -72,7 +77,3 @@ def agent(
     else:
         warn(task.error or task.status.spoken)
     raise typer.Exit(int(task.status is not Status.SUCCEEDED))
-
-
-async def _cancel_if_live(tx: Tx, task_id: str) -> None:
-    await transitions.cancel(tx, await tasks.get(tx, task_id), "the operator")
