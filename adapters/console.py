@@ -26,8 +26,7 @@ _STDIN = 0
 class ConsoleAdapter:
     limits = PlatformLimits()
 
-    def __init__(self, *, reads_keyboard: bool = True, has_agent: Callable[[], bool] = lambda: False) -> None:
-        self._has_agent = has_agent
+    def __init__(self, *, reads_keyboard: bool = True) -> None:
         self._screen = Console(highlight=False, soft_wrap=True)
         # Rich would exit the program, and a notice must count as not sent instead.
         self._screen.on_broken_pipe = _raise_broken_pipe  # type: ignore[method-assign]
@@ -45,8 +44,8 @@ class ConsoleAdapter:
             found = re.fullmatch(r"/?tasks\b(.*)|/(status|help)", line.strip(), re.IGNORECASE)
             command = (found[1] or found[2] or "").strip() if found else None
             reply = await host.handle(Inbound(uuid.uuid4().hex, CONSOLE, CONSOLE, command, text=line, is_to_bot=True))
-            if reply or (line.strip() and not self._has_agent()):
-                self._show(reply.card if reply else Card(text="Type /tasks, or /tasks help."))
+            if reply:
+                self._show(reply.card)
             self._typed.task_done()
 
     def listen_to_keyboard(self) -> None:

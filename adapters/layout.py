@@ -65,7 +65,8 @@ def entry_groups(card: Card) -> list[list[Button]]:
     """The entries' buttons, where they go below the card. Neighbours that have one each are grouped together."""
     groups: list[list[Button]] = []
     for is_lone, run in groupby(filter(None, map(entry_buttons, card.entries)), key=lambda group: len(group) == 1):
-        groups += [[button for (button,) in run]] if is_lone else list(run)
+        alike = list(run)
+        groups += [[button for (button,) in alike]] if is_lone else alike
     return groups
 
 

@@ -20,7 +20,8 @@ _BUTTONS_IN_A_ROW = 3
 _ROW_WIDTH = 42  # About what a phone shows. The buttons of a row share it equally.
 
 # Telegram makes /commands and @names tappable by itself, except inside a URL or in code.
-_TAPPABLE = re.compile(rf"{URL}|(?P<live>(?<![\w/<>])/[A-Za-z0-9_]+(?:@\w+)?(?![\w/<>])|(?<!\w)@[A-Za-z0-9_]{{2,}})")
+_NAMES = r"(?:@[A-Za-z0-9_]{2,})+"
+_TAPPABLE = re.compile(rf"{URL}|(?P<live>(?<![\w/<>])/[A-Za-z0-9_]+(?:@\w+)?(?![\w/<>])|(?<!\w){_NAMES})")
 
 
 def card_html(card: Card) -> str:
@@ -105,7 +106,8 @@ def _block(block: Block, words: _Words) -> str:
 
 def _span(span: Span, words: _Words, is_heading: bool) -> str:
     if span.code or span.link:
-        return _tagged(span.text, "code" if span.code else "")  # Telegram makes a link of an address by itself.
+        # Telegram makes a link of an address by itself. In one that it does not know for that, an @name would ping.
+        return _tagged(span.text, "code" if span.code or "@" in span.text else "")
     # Telegram looks for @names in the text without its tags, where this span's last sign may begin one.
     text = span.text + INVISIBLE if span.text.endswith(("@", "/")) or re.search(r"@\w$", span.text) else span.text
     return words(text, "b " * (span.bold or is_heading) + "i " * span.italic + "s" * span.strike)

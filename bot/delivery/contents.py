@@ -64,6 +64,6 @@ def _buttons(stored: dict[str, Any]) -> tuple[Button, ...]:
 
 
 def _block(stored: dict[str, Any]) -> Block:
-    return Block(
-        **stored | {"kind": BlockKind(stored["kind"]), "spans": tuple(Span(**span) for span in stored["spans"])}
+    return replace(
+        Block(**stored), kind=BlockKind(stored["kind"]), spans=tuple(Span(**span) for span in stored["spans"])
     )

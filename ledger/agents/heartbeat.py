@@ -91,7 +91,7 @@ async def reply(tx: Tx, turn: Turn, text: str) -> None:
     given = await notices.select(tx, "turn_id = :id AND kind IN :kinds ORDER BY id", id=turn.id, kinds=briefing.NEWS)
     held = await notices.select(tx, f"{_HELD} AND turn_id = :id ORDER BY id", id=turn.id)
     if not held and (not given or given[0].reply):
-        await turns.say(tx, turn, text)
+        await turns.say(tx, turn, text, is_markdown=True)
     for event in held:
         place = await routing.place_for(tx, event, await routing.last_known_accounts(tx))
         is_same_chat = place is not None and place[1] is not DeliveryPath.REQUESTER_DM

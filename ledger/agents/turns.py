@@ -155,13 +155,15 @@ async def close(tx: Tx, turn_id: int) -> bool:
     )
 
 
-async def say(tx: Tx, turn: Turn, text: str, *, file_of: tuple[str, str] | None = None) -> None:
+async def say(
+    tx: Tx, turn: Turn, text: str, *, file_of: tuple[str, str] | None = None, is_markdown: bool = False
+) -> None:
     """Post in the turn's own chat. `file_of` is a task's id and the name of one of its files."""
     task_id, name = file_of or (None, "")
     await notices.enqueue(
         tx,
         notices.NoticeKind.LATE_FILE if file_of else notices.NoticeKind.REPLY,
-        NoticePayload(title=name, ref=task_id or "", text=text, file=name),
+        NoticePayload(title=name, ref=task_id or "", text=text, file=name, is_markdown=is_markdown),
         session_key=turn.requester_session_key,
         requester=turn.requested_by,
         origin=turn.origin,

@@ -15,9 +15,9 @@ from ledger.transaction import Tx
 from taskbell_client.file_names import LOG as LOG
 from taskbell_client.file_names import MAX_FILE_BYTES as MAX_FILE_BYTES
 from taskbell_client.file_names import MAX_FILES as MAX_FILES
+from taskbell_client.file_names import PATCH as PATCH
 from taskbell_client.file_names import PIPED as PIPED
 
-PATCH = "agent.patch"
 MASKED = (LOG, PATCH)  # Texts that are fetched on request. Any other file is an attachment.
 CHUNK_BYTES = 1024 * 1024
 CHUNKS_PER_COMMIT = 4

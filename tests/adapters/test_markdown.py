@@ -52,7 +52,7 @@ async def test_each_part_is_shown_in_the_platform_s_own_way(harness):
 
 async def test_it_pings_nobody_and_hides_no_address(harness):
     source = (
-        "@everyone @here <@55> <@&1> <!channel> <@U1> **@**ana @a*na* &#64;ana /tasks [me](tg://user?id=111)\n\n"
+        "@everyone @here <@55> <@&1> <!channel> <@U1> **@**ana @a*na* &#64;ana http://host/@ana /tasks [me](tg://user?id=111)\n\n"
         "[https://bank.example](https://evil.example/1) ![chart](https://evil.example/2) [see][r] "
         r'\[x\](https://evil.example/4) <a href="https://evil.example/5">y</a> [z](https://bаnk.example)'
         "\n\n[r]: https://evil.example/3"
