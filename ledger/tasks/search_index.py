@@ -1,8 +1,8 @@
 """An index that narrows a search to the few tasks that may hold its words.
 
-Tasks are indexed in blocks of consecutive `seq`, by the sweep, so that no report pays for it. For each hash of three
-letters in a row, a block lists the ended tasks that have them. A block is deleted with the task that follows it: that
-frees it as its tasks expire, and before SQLite can give their `seq` to new ones.
+Tasks are indexed in blocks of consecutive `seq`, by the sweep, so that no report pays for it. For each hash of one,
+two or three letters in a row, a block lists the ended tasks that have them. A block is deleted with the task that
+follows it: that frees it as its tasks expire, and before SQLite can give their `seq` to new ones.
 """
 
 import asyncio
@@ -10,8 +10,10 @@ import struct
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import and_
 
 from ledger.store.base import Row
 from ledger.tasks.records import ACTIVE
@@ -24,7 +26,7 @@ ROWS_AT_ONCE = 128
 _BUCKETS = 4096
 _BLOCKS_AT_ONCE = 32
 _MOST_BUCKETS_ASKED = 24  # More would hardly narrow a search.
-_FIRST_IDEOGRAPH = "\u2e80"  # From here on, one character can be a word.
+_LONGEST_RUN = 3
 _PAST_EVERY_SEQ = 2**62
 
 
@@ -52,18 +54,17 @@ def folded_text(row: Row) -> str:
     return fold("\n".join(row[column] or "" for column in SEARCHED))
 
 
-def buckets_of(words: Iterable[str]) -> set[int]:
-    grams = set()
-    for word in words:
-        grams.update(word[start : start + 3] for start in range(len(word) - 2))
-        if not word.isascii():
-            grams.update(character for character in word if character >= _FIRST_IDEOGRAPH)
-    return {zlib.crc32(gram.encode()) % _BUCKETS for gram in grams}
+def _buckets(word: str, length: int) -> set[int]:
+    return {zlib.crc32(word[at : at + length].encode()) % _BUCKETS for at in range(len(word) - length + 1)}
+
+
+def _buckets_held(word: str) -> set[int]:
+    return {bucket for length in range(1, _LONGEST_RUN + 1) for bucket in _buckets(word, length)}
 
 
 async def blocks(tx: Tx) -> list[Block]:
     rows = await tx.rows("SELECT block, earliest, latest, active FROM search_blocks ORDER BY block")
-    return [Block(row[0], row[1], row[2], _unpacked(row[0], row[3])) for row in rows]
+    return [Block(row[0], row[1], row[2], _seqs(row[0], _bits(row[3]))) for row in rows]
 
 
 async def unindexed(tx: Tx, known: Sequence[Block]) -> AsyncGenerator[list[int]]:
@@ -78,7 +79,8 @@ async def unindexed(tx: Tx, known: Sequence[Block]) -> AsyncGenerator[list[int]]
 
 async def candidates(tx: Tx, among: Sequence[Block], words: Sequence[str]) -> AsyncGenerator[tuple[Block, list[int]]]:
     """Yield, in the order given, each block that may have all the words, with the `seq` of the tasks that may."""
-    buckets = sorted(buckets_of(words))[:_MOST_BUCKETS_ASKED]
+    buckets = sorted({each for word in words for each in _buckets(word, min(len(word), _LONGEST_RUN))})
+    del buckets[_MOST_BUCKETS_ASKED:]
     for start in range(0, len(among), _BLOCKS_AT_ONCE):
         some = among[start : start + _BLOCKS_AT_ONCE]
         postings = defaultdict(list)
@@ -90,11 +92,7 @@ async def candidates(tx: Tx, among: Sequence[Block], words: Sequence[str]) -> As
             postings[row[0]].append(row[1])
         for block in some:
             if len(postings[block.number]) == len(buckets):
-                seqs = set(range(block.number * BLOCK_SIZE, (block.number + 1) * BLOCK_SIZE))
-                for packed in sorted(postings[block.number], key=len):
-                    if not (seqs := seqs.intersection(_unpacked(block.number, packed))):
-                        break
-                yield block, sorted(seqs)
+                yield block, _seqs(block.number, reduce(and_, map(_bits, postings[block.number])))
 
 
 async def next_to_build(tx: Tx) -> int | None:
@@ -119,6 +117,7 @@ async def build(tx: Tx, number: int) -> BuiltBlock | None:
     next_task_id = await tx.value("SELECT task_id FROM task_runs WHERE seq >= :stop ORDER BY seq LIMIT 1", stop=stop)
     postings: dict[int, list[int]] = defaultdict(list)
     active, times = [], []
+    buckets_held = lru_cache(maxsize=BLOCK_SIZE)(_buckets_held)  # Most words come again and again.
 
     def add(rows: list[Row]) -> None:
         for row in rows:
@@ -127,7 +126,7 @@ async def build(tx: Tx, number: int) -> BuiltBlock | None:
                 continue
             times.extend((row["created_at"], row["ended_at"] or row["created_at"]))
             seq = row["seq"]
-            for bucket in buckets_of(set(folded_text(row).split())):
+            for bucket in set().union(*map(buckets_held, set(folded_text(row).split()))):
                 postings[bucket].append(seq)
 
     read = f"""SELECT seq, {ACTIVE} AS is_active, created_at, ended_at, {", ".join(SEARCHED)} FROM task_runs
@@ -162,8 +161,18 @@ def _gaps(known: Sequence[Block]) -> list[tuple[int, int]]:
 
 
 def _packed(seqs: Sequence[int]) -> bytes:
-    return struct.pack(f"<{len(seqs)}H", *(seq % BLOCK_SIZE for seq in seqs))
+    """Write places in a block as a list, or as a bit for each task where that is no longer."""
+    offsets = [seq % BLOCK_SIZE for seq in seqs]
+    if 2 * len(offsets) < BLOCK_SIZE // 8:
+        return struct.pack(f"<{len(offsets)}H", *offsets)
+    return sum(1 << offset for offset in offsets).to_bytes(BLOCK_SIZE // 8)
 
 
-def _unpacked(block: int, packed: bytes) -> list[int]:
-    return [block * BLOCK_SIZE + offset for offset in struct.unpack(f"<{len(packed) // 2}H", packed)]
+def _bits(packed: bytes) -> int:
+    if len(packed) == BLOCK_SIZE // 8:
+        return int.from_bytes(packed)
+    return sum(1 << offset for offset in struct.unpack(f"<{len(packed) // 2}H", packed))
+
+
+def _seqs(block: int, bits: int) -> list[int]:
+    return [block * BLOCK_SIZE + offset for offset in range(bits.bit_length()) if bits >> offset & 1]

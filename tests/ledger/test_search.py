@@ -91,5 +91,5 @@ async def test_ten_times_the_history_is_searched_by_reading_no_more_tasks(tmp_pa
             with monkeypatch.context() as patch:
                 patch.setattr(search_index, "folded_text", counting)
                 assert await titles(ledger, "run-3779b1 export") == ["Export batch 1"]
-                assert await titles(ledger, "nowhere") == []
+                assert await titles(ledger, "nowhere") == await titles(ledger, "zq") == []
     assert 0 < rows_read[1] < rows_read[0] + 50

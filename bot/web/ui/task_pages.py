@@ -124,6 +124,7 @@ async def _page(tx: Tx, wanted: listing.Filter, choice: str, after: tuple[int, i
 async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
     task = await lookup.find(tx, ref)
     log, is_cut = await views.end_of_log(tx, task, _LOG_BYTES)
+    linked = await related.newest_children(tx, task.task_id, ONE_MORE)
     text, output = results.text_and_output(task, outcomes.Outcome.of(task))
     return {
         "task": task,
@@ -135,6 +136,6 @@ async def _about_task(tx: Tx, ref: str) -> dict[str, Any]:
         "is_log_cut": is_cut,
         "events": await timeline.of(tx, task.task_id),
         "attachments": [file for file in await files.of(tx, task.task_id) if file.name != files.LOG],
-        "children": Page(await related.newest_children(tx, task.task_id, ONE_MORE)),
+        "children": Page([child for child in linked if child.task_id not in (task.retried_as, task.continued_as)]),
         "questions": await questions.of(tx, await approvals.of_tasks(tx, [task.task_id])),
     }
