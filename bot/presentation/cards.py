@@ -88,20 +88,6 @@ async def live_card(tx: Tx, task: Task) -> Card:
     )
 
 
-def live(task: Task, now: int) -> Card:
-    active = task.status.is_active
-    return Card(
-        phrases.heading(task.status, task.title, task.error),
-        task.task_id,
-        joined(task.runtime, phrases.state(task, now))
-        if active
-        else phrases.outcome(task.status, task.duration(now), task.error),
-        "\n".join(filter(None, (phrases.progress_bar(task, now), phrases.latest_word(task)))) if active else "",
-        buttons=(details_button(task.task_id), *_cancel_if_active(task)) if active else (),
-        tone=phrases.tone(task.status, task.error),
-    )
-
-
 def confirm_cancel(title: str, ref: str, state: str) -> Card:
     buttons = (task_button("Yes, cancel", "cancel", ref, danger=True), task_button("Keep it", "keep", ref))
     return Card(f"Cancel {title}?", ref, state, "Its work will be stopped.", buttons=buttons, tone=Tone.WARNING)

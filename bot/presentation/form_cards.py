@@ -88,7 +88,7 @@ class FormCard:
     ) -> tuple[Menu | None, list[Button]]:
         """Offer a few choices as buttons, and many as a menu with a button that turns its pages."""
         if len(choices) <= _MOST_AS_BUTTONS:
-            return None, choices
+            return None, list(choices)
         start = start if start < len(choices) else 0
         more = [self._button("More", f"{step} {start + MAX_CHOICES}")] if len(choices) > MAX_CHOICES else []
         return Menu(placeholder, tuple(choices[start : start + MAX_CHOICES])), more

@@ -25,13 +25,14 @@ def job_list(jobs: Mapping[str, JobSettings], start: int, person_id: str) -> Car
         buttons.append(Button("Next", f"jobs {start + _PAGE_SIZE} {mark}"))
     return Card(
         "Start a job",
-        entries=tuple(Entry(name, note=_summary(jobs[name])) for name in names),
+        entries=tuple(
+            Entry(name, note=one_line(jobs[name].description or parameters(jobs[name]), 200)) for name in names
+        ),
         footer=f"{start + 1}–{start + len(names)} of {len(jobs)}" if len(jobs) > _PAGE_SIZE else "",
         buttons=tuple(buttons),
     )
 
 
-def _summary(job: JobSettings) -> str:
-    """Its description, or else what it takes."""
-    takes = (f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())
-    return one_line(job.description or " ".join(takes), 200)
+def parameters(job: JobSettings) -> str:
+    """Such as `env=staging|production version=…`."""
+    return " ".join(f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())

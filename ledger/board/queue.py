@@ -35,7 +35,7 @@ async def of(tx: Tx, subject: Task | Flow) -> Wait | None:
     )
     if len(ahead) >= attempt.pool.size:
         return _behind(subject, await tasks.get(tx, ahead[0]), len(ahead))
-    return Wait() if attempt.command and not await attempts._free_places(tx) else None
+    return Wait() if attempt.command and await attempts.is_full(tx) else None
 
 
 async def _of_flow(tx: Tx, flow: Flow) -> Wait | None:

@@ -131,7 +131,7 @@ async def test_a_live_card_counts_down_with_no_progress_report_and_then_rests(le
 async def test_help_is_grouped_and_shows_only_what_this_person_can_do_here(chat):
     chat.configure(open_chats=[CHANNEL], jobs={"deploy": {"command": "true"}})
     mine, anas, guests = [(await chat.send("help", sender)).card for sender in (ME, ANA, GUEST)]
-    assert [entry.title for entry in guests.entries] == ["Look"]
+    assert [entry.title for entry in guests.entries] == ["Look", "Schedules"]
     assert ["/tasks run" in text_of(card) for card in (mine, anas, guests)] == [True, False, False]
     assert ("/tasks cancel" in text_of(anas), "/tasks ask" in text_of(mine)) == (True, False)
     chat.configure(agents={"main": {"command": ["agent"]}})

@@ -35,6 +35,7 @@ async def test_a_job_is_picked_filled_in_corrected_and_started_once(chat):
     listed = await chat.send("run")
     assert [(entry.title, entry.note) for entry in listed.card.entries] == [("deploy", "Ship it")]
     form = await chat.press(await chat.press(listed, "deploy"), "staging")
+    assert form.card.text == "Ship it\n\nenv: staging\n\nEnter version."
     refused = await chat.fill(form, "Enter version", "soon")
     assert "version must match" in refused.card.text
     form = await chat.fill(refused, "Enter version", " `1.4` ")

@@ -9,6 +9,7 @@ from bot.chat.commands.form_targets import QuestionTarget, Submission, Target, t
 from bot.chat.commands.request import Operation, Request, say
 from bot.operations.job_forms import cleaned
 from bot.presentation.form_cards import FormCard, key_of
+from ledger.addresses import CONSOLE
 from ledger.database import Ledger
 from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.forms import records as forms
@@ -138,7 +139,8 @@ async def _own_form(tx: Tx, request: Request, form_id: str) -> Form:
 
 async def _card(tx: Tx, request: Request, form: Form, target: Target) -> FormCard:
     whose = "" if request.actor.place.is_direct else f"For {one_line(tx.people.name_of(form.person), 64)} to fill in"
-    return FormCard(form, target.title, target.description, target.fields, target.submit_label, whose, tx.scrub)
+    footer = "To enter a value, type it after its command." if request.actor.place == CONSOLE else whose
+    return FormCard(form, target.title, target.description, target.fields, target.submit_label, footer, tx.scrub)
 
 
 def _number(word: str) -> int:

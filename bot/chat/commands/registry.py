@@ -58,12 +58,23 @@ def _offered(actor: Actor, settings: SettingsProvider) -> dict[str, Action | Pre
 
 
 async def _help(tx: Tx, request: Request) -> Reply:
-    lines: dict[Group, list[str]] = {group: [] for group in Group}
+    """List what this person can use here. Commands with the same summary share a line."""
+    groups: dict[Group, dict[tuple[str, str], list[str]]] = {group: {} for group in Group}
     for name, action in _offered(request.actor, request.settings).items():
         if name != "help" and (name in OPEN_TO_ANONYMOUS or not request.is_anonymous):
-            usage = "/tasks" if name == "list" else f"/tasks {name} {action.arguments}".rstrip()
-            lines[action.group].append(f"{usage}: {action.summary}")
-    return Reply(Card(entries=tuple(Entry(group, note="\n".join(own)) for group, own in lines.items() if own)))
+            groups[action.group].setdefault((action.arguments, action.summary), []).append(name)
+    if not await checks.summary(tx, request.actor):
+        del groups[Group.CHECKS]
+    entries = (
+        Entry(group, note="\n".join(f"{_usage(names, takes)}: {summary}" for (takes, summary), names in lines.items()))
+        for group, lines in groups.items()
+        if lines
+    )
+    return Reply(Card(entries=tuple(entries)))
+
+
+def _usage(names: list[str], arguments: str) -> str:
+    return "/tasks" if names == ["list"] else f"/tasks {'|'.join(names)} {arguments}".rstrip()
 
 
 async def _on_board(tx: Tx, request: Request) -> Answer:
@@ -115,21 +126,21 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "here": _look(show.here, summary="this chat's address", shown_to=_can_have_work),
     "help": _look(_help, summary="what you can do here"),
     "run": PreparedAction(run.run, "[JOB]", "pick a job and start it", group=Group.START, shown_to=_has_jobs),
-    "retry": PreparedAction(run.retry, "ID", "start it again", group=Group.START, shown_to=_can_start),
+    "retry": PreparedAction(run.retry, "ID", "start it again", shown_to=_can_start),
     "cancel": _manage(control.cancel_now, "ID", "stop it"),
     "log": _manage(show.log, "ID", "its log, in your DM", writes=False),
-    "patch": _manage(partial(show.log, is_patch=True), "ID", "what its agent changed, in your DM", writes=False),
     "notify": _manage(control.notify, "ID POLICY", ", ".join(NotifyPolicy)),
-    "approve": _answer(partial(questions.answer, kind="approve"), "ID", "say yes"),
-    "reject": _answer(partial(questions.answer, kind="reject"), "ID", "say no"),
+    "approve": _answer(partial(questions.answer, kind="approve"), "ID", "decide"),
+    "reject": _answer(partial(questions.answer, kind="reject"), "ID", "decide"),
     "answer": _answer(partial(questions.answer, kind="answer"), "ID [VALUE]", "give a choice or a text"),
     "checks": _checks(checks.list_checks, summary="this chat's recurring work", writes=False),
     "ack": _checks(checks.acknowledge, "[NAME]", "take one that is down"),
     "mute": _checks(checks.mute, "NAME [DURATION]", "silence it for a time"),
     "unmute": _checks(checks.unmute, "[NAME]", "end its mute"),
     "remind": PreparedAction(schedules.remind, "WHEN [TEXT]", "in 20m, at 17:00, tomorrow 9am", group=Group.SCHEDULES),
-    "cron": PreparedAction(schedules.manage, "[pause|resume|run NAME]", "this chat's schedules", group=Group.SCHEDULES),
+    "cron": PreparedAction(schedules.manage, "[VERB NAME]", "list, pause, resume or run", group=Group.SCHEDULES),
     "ask": _agents(agent.ask, "[agent=NAME] TEXT", "give an agent a task"),
+    "patch": _agents(partial(show.log, is_patch=True), "ID", "what it changed, in your DM", writes=False),
     "stop": _agents(agent.stop, summary="end its present answer"),
     "release": _agents(agent.release, summary="unbind it from this thread", shown_to=_has_agents_in_thread),
     # Only buttons send these.

@@ -10,7 +10,6 @@ from bot.chat.commands.started import started
 from bot.operations.access import jobs_for
 from bot.operations.retry import prepare_retry, submit_retry
 from bot.presentation import job_cards
-from bot.presentation.flow_cards import retry_remark
 from bot.settings import arguments
 from ledger.database import Ledger
 from ledger.flows.lookup import find_task_or_flow
@@ -44,7 +43,7 @@ async def pick_job(tx: Tx, request: Request) -> Reply:
 
 def _is_own_list(request: Request) -> bool:
     """Whether the pressed list of jobs was opened by this person. Anyone else gets a card of their own."""
-    return request.pressed and request.words[-1] == job_cards.mark_of(request.actor.person_id)
+    return request.pressed and job_cards.mark_of(request.actor.person_id) in request.words[1:]
 
 
 async def retry(ledger: Ledger, request: Request) -> Operation:
@@ -52,7 +51,6 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
     prepared = await prepare_retry(ledger, request.settings, access, request.typed_id, find_task_or_flow)
     is_elsewhere = prepared.subject.requester_session_key != request.actor.session_key and not prepared.is_cron_run
     remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
-    remark += retry_remark(prepared.subject)
 
     async def submit(tx: Tx) -> Reply:
         return await started(tx, "Retrying", await submit_retry(tx, request.settings, access, prepared), remark)
