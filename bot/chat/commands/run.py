@@ -10,6 +10,7 @@ from bot.chat.commands.started import started
 from bot.operations.access import jobs_for
 from bot.operations.retry import prepare_retry, submit_retry
 from bot.presentation import job_cards
+from bot.presentation.flow_cards import retry_remark
 from bot.settings import arguments
 from ledger.database import Ledger
 from ledger.flows.lookup import find_task_or_flow
@@ -51,6 +52,7 @@ async def retry(ledger: Ledger, request: Request) -> Operation:
     prepared = await prepare_retry(ledger, request.settings, access, request.typed_id, find_task_or_flow)
     is_elsewhere = prepared.subject.requester_session_key != request.actor.session_key and not prepared.is_cron_run
     remark = " Its result goes to the chat where it was first asked for." if is_elsewhere else ""
+    remark += retry_remark(prepared.subject)
 
     async def submit(tx: Tx) -> Reply:
         return await started(tx, "Retrying", await submit_retry(tx, request.settings, access, prepared), remark)
