@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from ledger.checks import recipients
 from ledger.checks.recipients import OWN_CHAT, Destination
@@ -125,17 +125,16 @@ async def close(tx: Tx, check: Check) -> None:
     await tx.run("UPDATE check_alerts SET is_open = FALSE WHERE check_id = :id AND is_open", id=check.check_id)
 
 
-async def show_response(tx: Tx, check: Check, column: str, who: str | None) -> None:
+async def show_response(tx: Tx, check: Check, column: Literal["acknowledged", "muted"], who: str | None) -> None:
     """Record who acknowledged or muted a check, and have each copy of its alerts edited to say so."""
-    notice_ids = await tx.column(
-        f"UPDATE check_alerts SET {column} = :who WHERE check_id = :id AND is_open RETURNING notice_id",
-        id=check.check_id,
-        who=who,
+    await tx.run(
+        f"UPDATE check_alerts SET {column} = :who WHERE check_id = :id AND is_open", id=check.check_id, who=who
     )
     await tx.run(
         """UPDATE messages SET edit_due_at = :now WHERE kind = 'text' AND state <> 'dropped'
-           AND id IN (SELECT message_id FROM message_notices WHERE notice_id IN :ids)""",
-        ids=list(filter(None, notice_ids)),
+           AND id IN (SELECT message_id FROM check_alerts JOIN message_notices USING (notice_id)
+                      WHERE check_id = :id AND is_open)""",
+        id=check.check_id,
     )
 
 

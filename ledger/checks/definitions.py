@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from ledger import crontab
-from ledger.checks import alerts, deadlines, recipients, records, timers
+from ledger.checks import deadlines, incidents, recipients, records
 from ledger.checks.recipients import OWN_CHAT
 from ledger.checks.records import Check
 from ledger.errors import Conflict, Invalid, TooLarge
@@ -72,12 +72,12 @@ async def edit(tx: Tx, before: Check, asking: Requester | None = None, **setting
             check = check._replace(grace=deadlines.default_grace(check, tx.now))
     if check.requester_session_key != before.requester_session_key and OWN_CHAT in check.alerted:
         check = check._replace(alerted=tuple(dict.fromkeys([*check.alerted, _as_recipient(tx, before)])))
-    return await timers.review(tx, check)
+    # Deadlines are left to the service, which knows whether it was there to hear the runs.
+    return await records.save(tx, (await incidents.settle(tx, check))._replace(wake_at=tx.now))
 
 
 async def remove(tx: Tx, check: Check) -> None:
     """Remove a check with its history. Its runs stay, as ordinary tasks."""
-    await alerts.close(tx, check)
     await tx.run("DELETE FROM checks WHERE check_id = :id", id=check.check_id)
 
 

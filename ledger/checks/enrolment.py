@@ -25,7 +25,9 @@ async def by_name(tx: Tx, new: NewTask, name: str, expect_every: int | None = No
     elif check.job_id and not is_operators:
         raise Forbidden("That check follows a cron job, so a token cannot report to it.")
     elif (is_operators or check.is_automatic) and not check.job_id:
-        check = await definitions.edit(tx, check, **_interval(expect_every))
+        is_moved = is_operators and check.is_automatic and asking.names_a_place
+        moved = replace(asking, requester=check.requested_by) if is_moved else None
+        check = await definitions.edit(tx, check, moved, **_interval(expect_every))
     if is_operators and not asking.names_a_place:
         asking = replace(check.as_requester(OPERATOR), idempotency_key=asking.idempotency_key)
     policy = new.notify_policy or NotifyPolicy.SILENT

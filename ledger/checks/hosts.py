@@ -43,7 +43,9 @@ def with_result(check: Check, name: str, at: int, failure: str | None) -> Check:
     before = own.failures
     for other_name, other in hosts.items():
         is_other_failing = other.failures and other_name != name
-        if is_other_failing and (other_name == UNNAMED or _replaces(own, other) or _never_return(check, hosts, at)):
+        # A run that names no host, as a ping does not, may be from the only one that is known.
+        may_be_the_same = other_name == UNNAMED or (name == UNNAMED and len(hosts) == 2)
+        if is_other_failing and (may_be_the_same or _replaces(own, other) or _never_return(check, hosts, at)):
             before += other.failures
             hosts[other_name] = other._replace(failures=0, reason="")
     hosts[name] = own._replace(failures=0 if failure is None else before + 1, reason=failure or "")

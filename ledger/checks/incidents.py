@@ -51,6 +51,15 @@ async def alert_again(tx: Tx, check: Check, to: list[str], why_now: str) -> Chec
     return check._replace(alerted=tuple(dict.fromkeys([*check.alerted, *to])))
 
 
+async def end_mute(tx: Tx, check: Check) -> Check:
+    check = check._replace(muted_until=None, muted_by=None)
+    if check.down_since is None:
+        return check
+    await alerts.show_response(tx, check, "muted", None)
+    check = await alert_again(tx, check, list(check.alerted or [OWN_CHAT]), "Its mute has ended.")
+    return check._replace(first_told_at=check.first_told_at or tx.now, last_told_at=tx.now)
+
+
 def _is_in_trouble(check: Check) -> bool:
     """Once it is down, a run that fails is no recovery, even if more failures in a row are allowed."""
     if check.missed or check.hung or hosts.failing(check):

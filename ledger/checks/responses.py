@@ -1,6 +1,6 @@
 """Acknowledge, mute and unmute a check. The caller has checked that the author may."""
 
-from ledger.checks import alerts, incidents, timers
+from ledger.checks import alerts, incidents
 from ledger.checks.records import Check
 from ledger.directory import UNCLAIMED
 from ledger.errors import Conflict, Invalid
@@ -39,7 +39,7 @@ async def unmute(tx: Tx, check: Check, author: Author) -> Check:
     if check.muted_until is None:
         raise Conflict(f"{check.name} is not muted.")
     await history.record(tx, Action.UNMUTE, author, check.name, ref=check.check_id, job=check.name)
-    return await timers.review(tx, check._replace(muted_until=tx.now))
+    return await incidents.settle(tx, await incidents.end_mute(tx, check))
 
 
 def _name_of(tx: Tx, author: Author) -> str:

@@ -1,7 +1,6 @@
 """Do what time alone brings about: missed and long runs, reminders, escalations and the end of a mute."""
 
-from ledger.checks import alerts, deadlines, incidents, reasons, recipients, records
-from ledger.checks.recipients import OWN_CHAT
+from ledger.checks import alerts, deadlines, definitions, incidents, reasons, recipients, records
 from ledger.checks.records import Check
 from ledger.delivery import results
 from ledger.tasks.leases import BATCH
@@ -20,15 +19,15 @@ async def run_due(tx: Tx) -> int:
     due = await records.select(tx, f"wake_at <= :now ORDER BY wake_at LIMIT {BATCH}")
     for check in due:
         if (forgotten_at := deadlines.forgotten_at(check)) and forgotten_at <= tx.now:
-            await tx.run("DELETE FROM checks WHERE check_id = :id", id=check.check_id)
+            await definitions.remove(tx, check)
         else:
-            await review(tx, check)
+            await _review(tx, check)
     if len(due) < BATCH:
         await alerts.send_waiting(tx)
     return len(due)
 
 
-async def review(tx: Tx, check: Check) -> Check:
+async def _review(tx: Tx, check: Check) -> Check:
     """Bring a check up to the present, and store it."""
     running = await incidents.open_runs(tx, check)
     check = await with_hung_run(tx, check._replace(open_runs=len(running)), running)
@@ -38,7 +37,7 @@ async def review(tx: Tx, check: Check) -> Check:
         if (slow_at := deadlines.slow_at(check, task)) and slow_at <= tx.now:
             check = await _note_slow_run(tx, check, task)
     if check.muted_until is not None and check.muted_until <= tx.now:
-        check = await _end_mute(tx, await incidents.settle(tx, check))
+        check = await incidents.end_mute(tx, await incidents.settle(tx, check))
     if deadlines.is_chased(check):
         check = await _chase(tx, await incidents.settle(tx, check))
     wake_at = deadlines.earliest(*(deadlines.of_run(check, task) for task in running))
@@ -65,15 +64,6 @@ async def _note_slow_run(tx: Tx, check: Check, task: Task) -> Check:
         text = f"This run has taken {taken} so far, and one usually takes {usual}. It has not been stopped."
         await incidents.note(tx, check, text, task.task_id)
     return check._replace(slow_told_to=task.created_at)
-
-
-async def _end_mute(tx: Tx, check: Check) -> Check:
-    check = check._replace(muted_until=None, muted_by=None)
-    if check.down_since is None:
-        return check
-    await alerts.show_response(tx, check, "muted", None)
-    check = await incidents.alert_again(tx, check, list(check.alerted or [OWN_CHAT]), "Its mute has ended.")
-    return check._replace(first_told_at=check.first_told_at or tx.now, last_told_at=tx.now)
 
 
 async def _chase(tx: Tx, check: Check) -> Check:

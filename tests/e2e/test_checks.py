@@ -60,7 +60,7 @@ async def test_an_alert_is_escalated_taken_on_every_copy_and_followed_by_the_rec
     assert "Checks 1 down · 1 muted" in (await home.cli("status")).out
     assert 'taskbell_checks{state="down"} 1.0' in (await home.api.get("/metrics")).text
 
-    await report(home, "nightly backup", "succeeded", host=(await home.tasks())[0]["host"])
+    await report(home, "nightly backup", "succeeded")
     for fake, place in ((slack, chat), (telegram, anas_dm), (discord, channel)):
         await fake.wait_for_post(place, "Nightly backup is up again")
         assert len(alerts_at(fake, place)) == 2

@@ -287,6 +287,15 @@ async def test_a_ping_that_was_due_while_the_service_was_down_is_excused(ledger,
     assert await state(ledger, pinged) == "down"
 
 
+async def test_an_edit_while_the_service_is_down_raises_no_alarm(sqlite_ledger):
+    check = await add(sqlite_ledger, every=HOUR)
+    await sqlite_ledger.check_in()
+    sqlite_ledger.skip(DAY)
+    await sqlite_ledger.write(definitions.edit, check, after_failures=2)
+    await sqlite_ledger.check_in()
+    assert await told(sqlite_ledger) == []
+
+
 async def test_a_runs_reason_outlives_its_task(ledger):
     check = await add(ledger)
     await run(ledger, check, BAD)
