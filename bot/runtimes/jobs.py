@@ -96,7 +96,8 @@ def _needed_approval(job: JobSettings, is_scheduled: bool) -> NeededApproval | N
 
 def _approval_step(needed: NeededApproval) -> Step:
     approvers = Approvers(needed.approvers, needed.self_approve, needed.count)
-    return Step("job approval", gate=Gate(needed.prompt, approvers, needed.timeout))  # No file's step can have that id.
+    gate = Gate((needed.prompt,) if needed.prompt else (), approvers, needed.timeout)
+    return Step("job approval", gate=gate)  # No step of a file can have that id.
 
 
 def localised(settings: SettingsProvider, command: Command) -> Command:

@@ -4,6 +4,7 @@ import csv
 import io
 import signal
 
+from tests.fakes.waiting import until
 from tests.support.home import PEOPLE
 
 ME, ANA, GROUP = "telegram:111", "telegram:222", "telegram:-100123"
@@ -35,7 +36,7 @@ async def test_a_guarded_scheduled_job_is_one_table(home, fakes):
     assert not (home.path / "out.txt").exists()
     await fake.press(question, "Approve", ANA)
     await fake.wait_for_post(GROUP, "used [secret] in north")
-    await fake.wait_for_post(GROUP, "out.txt")
+    assert await until(lambda: [post.file for post in fake.posts if post.file]) == [("out.txt", b"north\n")]
     assert not any(b"plainword" in file.read_bytes() for file in home.database.parent.iterdir())
 
     found = (await home.cli("history", "--job", "deploy", "--since", "1h", "--json")).json["history"]
