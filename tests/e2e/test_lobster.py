@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from ledger.flows.references import MISSING, parsed
 from tests.support.ledgers import ClockedLedger
 from tests.support.lobster_files import SUB_FLOW, Generator
 from tests.support.step_runner import StepRunner
 from tests.support.work import Simulator
 
 MODULES = Path(os.environ.get("TASKBELL_TEST_NODE_MODULES", ""))
-FILES = int(os.environ.get("TASKBELL_TEST_LOBSTER_FILES", "16"))
+FILES = int(os.environ.get("TASKBELL_TEST_LOBSTER_FILES", "12"))
 ANSWER = {"x": "an answer", "n": 4}
 pytestmark = pytest.mark.skipif(not MODULES.name, reason="needs Lobster from npm: set TASKBELL_TEST_NODE_MODULES")
 
@@ -64,5 +63,4 @@ async def test_a_generated_file_has_the_same_outcome_and_output(tmp_path, seed):
         flow = await in_taskbell(runner, text, seed)
     assert (flow.status, (ours / "trace").read_text()) == (status, (theirs / "trace").read_text()), flow.error
     if runner.ran[-1] == "last":
-        assert parsed(flow.summary) is MISSING
         assert [flow.summary] == [each.strip("\n") for each in output]

@@ -132,7 +132,8 @@ async def test_a_block_tries_again_by_itself_after_its_delay(runner):
 
 async def test_a_loop_keeps_to_its_concurrency_and_its_pauses(runner):
     await runner.start("""steps:
-      - {id: e, for_each: [1, 2, 3, 4, 5], concurrency: 2, batch_size: 3, pause_ms: 1000, steps: [{id: s, run: echo ok}]}""")
+      - {id: e, for_each: [1, 2, 3, 4, 5], concurrency: 2, batch_size: 3, pause_ms: 1000,
+         steps: [{id: s, run: echo ok}]}""")
     first = await runner.claim_all()
     await runner.execute(first["e[1]/s"])
     second = await runner.claim_all()

@@ -68,7 +68,7 @@ class Generator:
             step[self.pick(["when", "condition"])] = self.condition()
             if not own:
                 self.optional.append(f"${step_id}.skipped")
-                self.values.append(f"${step_id}.skipped")
+                self.values.append(f"skipped ${step_id}.skipped")
         return step
 
     def failure(self):
@@ -103,7 +103,7 @@ class Generator:
     def approval(self):
         step = {"id": next(self.ids), "approval": self.pick([True, "required", "Go on?"]), "when": self.condition()}
         self.optional.append(f"${step['id']}.approved")
-        self.values.append(f"${step['id']}.approved")
+        self.values.append(f"approved ${step['id']}.approved")
         return step
 
     def form(self):

@@ -32,7 +32,7 @@ _MEANT = {
     "max_parallel": ("concurrency", ""),
 }
 _NEEDLESS = {
-    "output": "Leave it out. A step's output is $STEP.stdout or $STEP.json, and a flow's is that of its last step.",
+    "output": "A flow's result is the output of its last step, so print it there.",
     "initiated_by": "Leave it out: the ledger knows who started the flow.",
     "cost_limit": "Taskbell does not price model calls. Set a limit with the model's provider.",
     "depends_on": "Steps run in order. Use `parallel` for those that may run together.",

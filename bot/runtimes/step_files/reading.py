@@ -46,7 +46,7 @@ _KINDS = {
     "wait": (),
     "approval": ("stdin",),
 }
-_COMMON_KEYS = ("id", "when", "condition", "on_error", "always", *DESCRIBING)
+_COMMON_KEYS = ("id", "when", "condition", "on_error", "always", "output", *DESCRIBING)
 _STEP_KEYS = tuple(dict.fromkeys([*_COMMON_KEYS, *_KINDS, *(key for keys in _KINDS.values() for key in keys)]))
 
 
@@ -239,6 +239,9 @@ class _Reader:
                 step = replace(step, on_error=OnError(values.choice(keys["on_error"], "`on_error`", tuple(OnError))))
         with self._noted():
             step = replace(step, always="always" in keys and values.flag(keys["always"], "`always`"))
+        if "output" in keys and keys["output"].value not in ("text", "json", "json_lines"):
+            advice = "Later steps read it as $STEP.stdout or $STEP.json."
+            self._problems.add(keys["output"].line, f"`output` only describes: text, json or json_lines. {advice}")
         described = (keys[key].value for key in ("description", "name", "title") if key in keys)
         return replace(step, description=one_line(next((each for each in described if isinstance(each, str)), ""), 200))
 
