@@ -20,6 +20,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "checks list": ("--state down",),
     "checks show": ("backup",),
     "checks rm": ("backup",),
+    "checks ping-key": ("",),
     "checks ack": ("backup",),
     "checks mute": ("backup 2h",),
     "checks unmute": ("backup",),

@@ -15,11 +15,15 @@ _CRON_OPTIONS = {
     "What": "--command --job --flow --message --session --system-event --arg --clear-args --timeout",
     "Who is told": "--to --channel --failure-to --for --announce",
 }
+_CHECK_OPTIONS = {
+    "When it is down": "--every --cron --tz --grace --max-run --after-failures",
+    "Who is told": "--to --channel --for --remind-every --escalate --owner",
+}
 # By command, the headings and the names under each. Whatever is not named comes last.
 _GROUPS: dict[str, dict[str, str]] = {
     "": {
         "Get started": "init demo serve",
-        "Track work": "run follow progress ask event agent",
+        "Track work": "run follow progress send ask event agent",
         "See what happens": "tasks status history ui",
         "Schedule and watch": "cron checks",
         "Let others in": "people tokens webhooks hooks",
@@ -33,13 +37,8 @@ _GROUPS: dict[str, dict[str, str]] = {
     },
     "tasks flow": {"Look": "list show", "Act": "run cancel retry", "Answer": "approve reject answer signal"},
     "checks": {"Look": "list show", "Change": "add edit rm ping-key", "Respond": "ack mute unmute"},
-    **{
-        name: {
-            "When it is down": "--every --cron --tz --grace --max-run --after-failures",
-            "Who is told": "--to --channel --for --remind-every --escalate --owner",
-        }
-        for name in ("checks add", "checks edit")
-    },
+    "checks add": _CHECK_OPTIONS,
+    "checks edit": _CHECK_OPTIONS,
     "cron": {"Look": "list show runs", "Change": "add edit rm", "Control": "run enable disable"},
     "cron add": _CRON_OPTIONS,
     "cron edit": _CRON_OPTIONS,
@@ -50,7 +49,8 @@ _RANGE = re.compile(r"[\d.]+<=?x(<=?[\d.]+)?(; )?|x[<>]=?[\d.]+(; )?|(; )?requir
 
 class _Help(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [piece.replace("{", "").replace("}", "") for piece in super().collect_usage_pieces(ctx)]
+        pieces = super().collect_usage_pieces(ctx)
+        return [re.sub(r"[{}]|\.\.\.(?=[]}]?\.\.\.)", "", piece) for piece in pieces]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         _write_parameters(self, ctx, formatter)
@@ -100,10 +100,11 @@ def _write_parameters(command: TyperCommand | TyperGroup, ctx: Any, formatter: A
                 "" if parameter.param_type_name == "argument" else " N" if "int" in name.partition("<")[2] else " TEXT"
             )
             name = _TYPE_NAME.sub(value, name)
+            text = _RANGE.sub("", text).replace("[]", "")
             if choices := re.search(r" <(.*\|.*)>", name):
                 name = name.replace(choices[0], f" {parameter.name or ''}".upper() if value else "")
                 text = f"{text} One of: {choices[1].replace('|', ', ')}."
-            text = " ".join(_RANGE.sub("", text).replace("[]", "").split())
+            text = " ".join(text.split())
             records[parameter.param_type_name][parameter.opts[0]] = name, text
     _write_section(formatter, "Arguments", records["argument"].values())
     groups = {} if isinstance(command, TyperGroup) else _GROUPS.get(_path(ctx), {})

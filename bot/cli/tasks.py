@@ -20,7 +20,7 @@ from bot.operations.access import COMMAND_LINE
 from bot.operations.cancel import cancel
 from bot.operations.lookup import find_to_change
 from bot.operations.notify import set_policy
-from bot.presentation import phrases
+from bot.presentation import cards, phrases
 from ledger.database import Ledger
 from ledger.delivery import results
 from ledger.flows.lookup import find_task_or_flow
@@ -222,5 +222,7 @@ async def _print_task(tx: Tx, task: Task) -> None:
         "Comes from": "",
         await task_details.relation_to_parent(tx, task): task.parent_task_id or "",
     }
+    if await cards.kind(tx, task) == "job":
+        better["Kind"] = "job"
     heading = phrases.joined(phrases.heading(task.status, task.title, task.error), phrases.state(task, tx.now))
     print(task_text.page(await views.task_in_full(tx, task), heading, better))

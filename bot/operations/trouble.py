@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bot.operations import views
 from bot.presentation.phrases import roughly
+from ledger.addresses import DEFAULT_ACCOUNT, Address
 from ledger.checks import listing as check_listing
 from ledger.checks.records import State
 from ledger.delivery import standing
@@ -16,6 +17,7 @@ from ledger.text import plural
 from ledger.transaction import Tx
 
 _NAMED_IN_A_BACKLOG = 10
+_LOOKED_INTO = 20
 _FINE = (AccountState.CONNECTED, AccountState.STANDBY)
 _STUCK = ("stale_queued", "stale_running", "cancel_stuck", "restore_failed", "missing_linked_tasks")
 
@@ -31,25 +33,51 @@ async def waiting(tx: Tx, backlogs: list[Backlog]) -> list[Waiting]:
     service, found = await views.running_service(tx), []
     for backlog in backlogs:
         oldest = await standing.oldest_in(tx, backlog, _NAMED_IN_A_BACKLOG)
-        setback = (await standing.last_setback(tx, oldest) or "").removeprefix(f"{backlog.place}: ")
-        found.append(
-            Waiting(backlog, oldest, setback or ("" if backlog.is_session else _obstacle(service, backlog.place)))
-        )
+        setback = await standing.last_setback(tx, oldest)
+        if backlog.is_session:
+            reason = _why_queued(service, backlog, oldest, setback)
+        else:
+            reason = setback.removeprefix(f"{backlog.place}: ") if setback else _obstacle(service, backlog.place)
+        found.append(Waiting(backlog, oldest, reason))
     return found
+
+
+def _why_queued(service: NodeStatus | None, backlog: Backlog, oldest: list[Notice], setback: str | None) -> str:
+    """Empty for what only waits for the next heartbeat."""
+    if failed := [address for notice in oldest for address in notice.tried]:
+        return setback or f"{failed[-1]} could not be reached"
+    if service is None:
+        return "no service is running"
+    if not service.accounts:
+        return "no platform is set up"
+    return "no chat is known for this session" if backlog.is_stranded else ""
 
 
 def _obstacle(service: NodeStatus | None, address: str) -> str:
     if service is None:
         return "no service is running"
-    channel, account = address.partition(":")[0], address.partition("@")[2]
-    accounts = [each for each in service.accounts if each.channel == channel and account in ("", each.account)]
+    place = Address.parse(address)
+    accounts = [each for each in service.accounts if (each.channel, each.account) == (place.channel, place.account)]
     if not accounts:
-        return f"the service has no {channel} account"
+        named = "" if place.account == DEFAULT_ACCOUNT else f" named {place.account}"
+        return f"the service has no {place.channel} account{named}"
     return next((each.failure or str(each) for each in accounts if _is_troubled(each)), "")
 
 
 def _is_troubled(account: AccountHealth) -> bool:
     return account.state not in _FINE or account.failing_since is not None
+
+
+async def _held_up(tx: Tx, service: NodeStatus | None) -> list[Backlog]:
+    """Leave out what is merely on its way, or was told to wait for the next heartbeat."""
+
+    def is_overdue(backlog: Backlog) -> bool:
+        return backlog.is_stranded if backlog.is_session else tx.now - backlog.since > tx.timing.send_timeout
+
+    backlogs = await standing.backlogs(tx)
+    in_doubt = [backlog for backlog in backlogs if not is_overdue(backlog)][:_LOOKED_INTO]
+    with_cause = {each.backlog for each in await waiting(tx, in_doubt) if each.reason}
+    return [backlog for backlog in backlogs if service is None or is_overdue(backlog) or backlog in with_cause]
 
 
 async def present(tx: Tx, summary: audit.Summary) -> list[str]:
@@ -59,12 +87,7 @@ async def present(tx: Tx, summary: audit.Summary) -> list[str]:
     for account in filter(_is_troubled, service.accounts if service else ()):
         state = AccountState.SENDS_FAILING if account.state in _FINE else account.state
         found.append(f"{account.channel}@{account.account} {state.replace('_', ' ')}")
-    # What is merely on its way, or was told to wait for the next heartbeat, is no trouble.
-    held_up = [
-        each.backlog
-        for each in await waiting(tx, await standing.backlogs(tx))
-        if each.reason or (not each.backlog.is_session and tx.now - each.backlog.since > tx.timing.send_timeout)
-    ]
+    held_up = await _held_up(tx, service)
     if held_up:
         count = sum(backlog.notices + backlog.files for backlog in held_up)
         found.append(f"{plural(count, 'message')} undelivered for {roughly(tx.now - held_up[0].since)}")

@@ -9,7 +9,6 @@ from ledger.transaction import Tx
 
 _OWED = "state <> 'delivered'"  # Spelled as in the partial index.
 _PLACE = "coalesce(address, session_key)"
-_SETBACKS = ("send_failed", "send_unknown", "session_queued", "delivery_failed")
 
 
 @dataclass(frozen=True)
@@ -21,18 +20,21 @@ class Backlog:
     notices: int
     files: int
     since: int
+    is_stranded: bool  # The heartbeat has looked for a place for some of it, and found none.
 
 
 async def backlogs(tx: Tx) -> list[Backlog]:
     """Return the longest wait first. A text message is not counted, since it only carries notices that are."""
     rows = await tx.rows(
-        f"""SELECT place, max(is_session), sum(is_notice), sum(1 - is_notice), min(created_at) AS since FROM (
+        f"""SELECT place, max(is_session), sum(is_notice), sum(1 - is_notice), min(created_at) AS since,
+                max(is_stranded) FROM (
                 SELECT {_PLACE} AS place, CASE WHEN address IS NULL THEN 1 ELSE 0 END AS is_session, 1 AS is_notice,
-                    created_at FROM notices WHERE {_OWED}
-                UNION ALL SELECT address, 0, 0, created_at FROM messages WHERE {UNSENT} AND kind = 'file') AS waiting
-            GROUP BY place ORDER BY since, place"""
+                    created_at, CASE WHEN address IS NULL AND stranded THEN 1 ELSE 0 END AS is_stranded
+                FROM notices WHERE {_OWED}
+                UNION ALL SELECT address, 0, 0, created_at, 0 FROM messages WHERE {UNSENT} AND kind = 'file'
+            ) AS waiting GROUP BY place ORDER BY since, place"""
     )
-    return [Backlog(row[0], bool(row[1]), int(row[2]), int(row[3]), row[4]) for row in rows]
+    return [Backlog(row[0], bool(row[1]), int(row[2]), int(row[3]), row[4], bool(row[5])) for row in rows]
 
 
 async def oldest_in(tx: Tx, backlog: Backlog, limit: int) -> list[Notice]:
@@ -49,8 +51,8 @@ async def last_setback(tx: Tx, among: list[Notice]) -> str | None:
         """SELECT detail FROM task_events WHERE task_id IN :tasks AND kind IN :kinds AND at >= :since
            ORDER BY at DESC, id DESC LIMIT 1""",
         tasks=[notice.task_id for notice in among if notice.task_id],
-        kinds=list(_SETBACKS),
-        since=min((notice.addressed_at or 0 if notice.address else 0 for notice in among), default=0),
+        kinds=["send_failed", "send_unknown"] if any(notice.address for notice in among) else ["session_queued"],
+        since=min((notice.addressed_at or 0 for notice in among if notice.address), default=0),
     )
     return tx.scrub.optional(latest)
 

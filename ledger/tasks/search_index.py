@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import chain
 from operator import and_
 
 from ledger.store.base import Row
@@ -79,8 +80,9 @@ async def unindexed(tx: Tx, known: Sequence[Block]) -> AsyncGenerator[list[int]]
 
 async def candidates(tx: Tx, among: Sequence[Block], words: Sequence[str]) -> AsyncGenerator[tuple[Block, list[int]]]:
     """Yield, in the order given, each block that may have all the words, with the `seq` of the tasks that may."""
-    buckets = sorted({each for word in words for each in _buckets(word, min(len(word), _LONGEST_RUN))})
-    del buckets[_MOST_BUCKETS_ASKED:]
+    # Short runs are asked for too, where there is room: they rule out most of what merely shares a hash.
+    runs = (sorted(_buckets(word, length)) for length in range(_LONGEST_RUN, 0, -1) for word in words)
+    buckets = list(dict.fromkeys(chain.from_iterable(runs)))[:_MOST_BUCKETS_ASKED]
     for start in range(0, len(among), _BLOCKS_AT_ONCE):
         some = among[start : start + _BLOCKS_AT_ONCE]
         postings = defaultdict(list)
@@ -116,7 +118,8 @@ async def build(tx: Tx, number: int) -> BuiltBlock | None:
     first, stop = number * BLOCK_SIZE, (number + 1) * BLOCK_SIZE
     next_task_id = await tx.value("SELECT task_id FROM task_runs WHERE seq >= :stop ORDER BY seq LIMIT 1", stop=stop)
     postings: dict[int, list[int]] = defaultdict(list)
-    active, times = [], []
+    active: list[int] = []
+    times: list[int] = []
     buckets_held = lru_cache(maxsize=BLOCK_SIZE)(_buckets_held)  # Most words come again and again.
 
     def add(rows: list[Row]) -> None:

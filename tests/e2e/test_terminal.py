@@ -155,5 +155,5 @@ def test_every_help_is_grouped_fits_and_has_an_example_that_parses():
         }
         faults += [(" ".join(path), name) for name, found in problems.items() if found]
         for example in examples:
-            parse(root, shlex.split(example)[1:])
-    assert faults == []
+            parse(root, shlex.split(re.split(" [<&|]", example)[0])[1:])
+    assert not faults, str(faults)

@@ -53,6 +53,12 @@ async def test_what_waits_is_named_and_nothing_pushes_running_work_or_approvals_
     assert listed(await owner.read("/ui/tasks", status="undelivered")) == [told]
     assert "Not sent yet. It waits" in words(await owner.read(f"/ui/tasks/{told}"))
 
+    await home.post(
+        "/v1/tasks", task="For nobody", status="succeeded", summary="Done", requesterSessionKey="agent:main:x"
+    )
+    assert "For nobody Done waiting for" in words(await owner.read("/ui/sessions/agent:main:x"))
+    assert "Held up: no platform is set up" in words(await owner.read("/ui/health"))
+
     running = await home.create("Long", status="running")
     queued = [await home.create(f"Row {number}") for number in range(52)]
     first = await owner.read("/ui/tasks", status="active")
@@ -92,6 +98,7 @@ async def test_a_job_starts_once_and_retry_is_offered_only_where_it_can_start(ho
     first, second = [(await send(env="staging", tag="`v7`")).headers["location"] for _ in range(2)]
     (task,) = await until(lambda: has_ended(home, 1))
     assert (first, second, task["task"]) == (f"/ui/tasks/{task['taskId']}", first, "deploy env=staging tag=v7")
+    assert "Kindjob" in words(await owner.read(first))
     assert "Control UI" in (await home.cli("history")).out
 
     async def offers_retry(path):

@@ -1,22 +1,20 @@
 """The pages of tasks, of one task, and of one session."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bot.operations import retry_offers, task_details, views
+from bot.operations import task_details, views
 from bot.web.common import After, TheLedger
 from bot.web.downloads import download
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE, Page
 from bot.web.ui.rendering import render
+from bot.web.ui.rows import row_facts
 from ledger import approvals
 from ledger.delivery import results, system_events
 from ledger.errors import Invalid
-from ledger.flows.records import Flow
 from ledger.people import last_routes
 from ledger.scrubbing import printable
 from ledger.tasks import files, listing, lookup, outcomes, related, timeline
@@ -57,7 +55,7 @@ async def list_tasks(
         statuses=_STATUS_CHOICES,
         runtimes=Runtime,
         lists=lists,
-        retryable=await retryable(request, *(page.shown for page in lists.values())),
+        **await row_facts(request, *(page.shown for page in lists.values())),
         has_jobs=bool(request.app.state.settings.current.jobs),
         counts=await ledger.read(listing.counts),
         questions=await ledger.read(questions.most_urgent),
@@ -67,8 +65,8 @@ async def list_tasks(
 @router.get("/tasks/{ref}")
 async def show_task(request: Request, ledger: TheLedger, ref: str) -> Response:
     about = await ledger.read(_about_task, ref)
-    offered = await retryable(request, [about["task"]], about["children"].shown)
-    return render(request, "task.html", retryable=offered, **about)
+    facts = await row_facts(request, [about["task"]], about["children"].shown)
+    return render(request, "task.html", **facts, **about)
 
 
 @router.get("/tasks/{ref}/files/{name}")
@@ -93,14 +91,9 @@ async def show_session(request: Request, ledger: TheLedger, key: str) -> Respons
         has_more_events=len(events) > PAGE_SIZE,
         runs_in_it=runs_in_it,
         lists=lists,
-        retryable=await retryable(request, runs_in_it, *(page.shown for page in lists.values())),
+        **await row_facts(request, runs_in_it, *(page.shown for page in lists.values())),
         questions=await ledger.read(questions.of, await ledger.read(approvals.of_chat, stored)),
     )
-
-
-async def retryable(request: Request, *lists: Iterable[Task | Flow]) -> set[str]:
-    """Name those on a page that get a Retry button."""
-    return await retry_offers.among(request.app.state.ledger, request.app.state.settings, chain(*lists))
 
 
 async def _lists(

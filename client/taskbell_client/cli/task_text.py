@@ -90,7 +90,7 @@ def _facts(task: TaskJson) -> dict[str, str | None]:
         "Reports to": place,
         "Notices": _NOTICES.get(task["notifyPolicy"]),
         "Delivery": None if task["status"] in _LIVE else delivered or _DELIVERY.get(task["deliveryStatus"]),
-        "Runs on": ", ".join(filter(None, (task.get("host"), "pid" in task and f"pid {task['pid']}"))),
+        "Runs on": ", ".join(filter(None, (task.get("host"), f"pid {task['pid']}" if "pid" in task else ""))),
         "Session": task["requesterSessionKey"],
         "Child session": task.get("childSessionKey"),
         "Run id": task.get("runId"),
