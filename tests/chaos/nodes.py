@@ -40,7 +40,7 @@ class NodeChaos(Chaos):
         while (result := await super().cli(work, *arguments, command=command)).code and not command:
             if "PostgreSQL ledger cannot be used" not in result.err:
                 break
-            if "may have been saved" in result.err and work.way in ("flow", "approval") and await self.has_flow(work):
+            if "may have been saved" in result.err and "flow" in arguments and await self.has_flow(work):
                 break
         return result
 

@@ -26,7 +26,8 @@ class Chats:
         owed = []
         for title, work in self._by_title.items():
             owed += [("result", title), *(("file", name) for name in work.files)]
-            owed += [("question", title)] if work.way == "approval" else []
+            owed += [("question", title)] if work.way in ("approval", "question") else []
+            owed += [("alert", title)] if work.way == "check" else []
         return [each for each in owed if each not in self.copies]
 
     @property
@@ -52,12 +53,15 @@ class Chats:
             elif post.file:
                 if work.files.get(post.file[0]) == post.file[1]:
                     self._count("file", post.file[0], "slack files" if platform == "slack" else platform, is_labelled)
+            elif post.is_reply:
+                break
+            elif work.way == "check":
+                is_down = re.findall("[🔴✅]", text.partition(title)[0])[-1] == "🔴"
+                self._count("alert" if is_down else "result", title, platform, is_labelled)
             elif "Go on?" in text and "flow · " not in text:
                 self._count("question", title, platform, is_labelled)
-                self.question_ids[title] = re.search(r"(\w+) · (needs approval|approved)", text)[1]
+                self.question_ids[title] = re.search(r"(\w+) · (needs an|needs approval|approved)", text)[1]
                 self._up_to_date["question", title].append(not post.buttons and "approved" in text)
-                break
-            elif post.is_reply:
                 break
             elif "Its result will come" in text:
                 if (post.address, str(post.id)) in self._known_cards:
@@ -69,6 +73,7 @@ class Chats:
                 self._up_to_date["live card", title].append(icon == ICONS[work.status])
                 break
             elif icon == ICONS[work.status]:
+                self.seen["Sent messages"] += work.way == "message" and ("result", title) not in self.copies
                 self._count("result", title, platform, is_labelled)
 
     def _count(self, kind, name, platform, is_labelled):

@@ -2,7 +2,7 @@
 
 Tasks are reported to a real service on three fake platforms. The service is killed again and again, often at the very
 moment of a send, and the platforms fail in every way they can. At the end, each chat is read as its people would:
-its results, digests, files, live cards and questions.
+its results, digests, files, live cards, questions, sent messages and checks' alerts.
 The seed fixes the plan of tasks, faults and kills; how they interleave is up to the machine.
 """
 
@@ -20,7 +20,7 @@ import httpx
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.delivery import outbox
-from tests.chaos.reading import Chats
+from tests.chaos.reading import ICONS, Chats
 from tests.fakes.server import FAULTS
 from tests.fakes.waiting import until
 from tests.support.home import FAKES, Home
@@ -29,6 +29,7 @@ PEOPLE_PER_PLATFORM = 4
 CHATS_PER_PLATFORM = 8
 FAULT_SHARE = 0.15
 WAYS = {7: "command", 17: "job", 27: "cron", 37: "flow", 47: "approval"}
+WAYS |= {2: "message", 12: "question", 32: "check", 42: "fan_out"}
 BURST = range(20, 27)  # Of each hundred, these end together in one chat, and so leave as a digest.
 
 
@@ -38,8 +39,12 @@ class Work:
     request: dict
     status: str
     belongs_in: set[str]
-    way: str  # Over the API, or as a command, a job, a cron run, a flow, or a flow with an approval.
+    way: str  # "api", or one of WAYS.
     files: dict[str, bytes]
+
+    @property
+    def requesters_dm(self):
+        return dm(self.request["requestedBy"][:-1], self.request["requestedBy"][-1])
 
 
 @dataclass
@@ -50,6 +55,7 @@ class Report:
     lost: list = field(default_factory=list)
     misplaced: list = field(default_factory=list)
     doubled: Counter = field(default_factory=Counter)  # Further copies with no label, by platform.
+    unlabelled: list = field(default_factory=list)  # What those are copies of.
     repeated: Counter = field(default_factory=Counter)  # Further copies with one.
     stale: list = field(default_factory=list)  # Live cards that never ended, and questions that kept their buttons.
     seen: Counter = field(default_factory=Counter)
@@ -76,6 +82,7 @@ class Report:
                 f"Doubled on {name}": f"{self.doubled[name]} unlabelled, {self.repeated[name]} labelled"
                 for name in (*FAKES, "slack files")
             },
+            "Doubled with no label": f"{len(self.unlabelled)} {self.unlabelled[:5] or ''}",
             "Left out of date": f"{len(self.stale)} {self.stale[:5] or ''}",
             "Not run exactly once": f"{len(self.not_run_once)} of {self.commands} {self.not_run_once[:5] or ''}",
             "Payloads refused": self.refused_payloads,
@@ -102,7 +109,7 @@ def plan(chance, count):
     """Chat 0 of each platform refuses the bot."""
     for number in range(count):
         platform, person = chance.choice(list(FAKES)), chance.randrange(PEOPLE_PER_PLATFORM)
-        platform = "telegram" if WAYS.get(number % 50) == "job" else platform
+        platform = "telegram" if WAYS.get(number % 50) in ("job", "question") else platform
         place = chance.randrange(-2, CHATS_PER_PLATFORM)
         if number % 100 in BURST:
             platform, place = list(FAKES)[number // 100 % 3], 1
@@ -257,11 +264,53 @@ class Chaos:
             ):
                 await asyncio.sleep(0.5)
 
-    async def start_flow(self, work, pause=None):
+    async def start_message(self, work):
+        await self.call("/v1/messages", self.spoken(work, ICONS[work.status]), {"Idempotency-Key": work.title})
+
+    async def start_question(self, work):
+        """Answered on Telegram, as `start_job` is. The asker sends the result only once it has heard the yes."""
+        (place,), asking = work.belongs_in, self.spoken(work, "Go on?")
+        question_id = (await self.call("/v1/questions", asking, {"Idempotency-Key": f"ask {work.title}"}))["questionId"]
+
+        async def is_approved():
+            await asyncio.sleep(1)
+            return (await self.call(f"/v1/questions/{question_id}"))["status"] == "approved"
+
+        with suppress(TimeoutError):  # It is then reported as lost.
+            await self.seen("question", work)
+            await self.fakes["telegram"].command(place, work.requesters_dm, f"approve {question_id}", wait=False)
+            await until(is_approved, 300)
+            await self.start_message(work)
+
+    async def start_check(self, work):
+        """One failure, and once its alert is seen, the success whose recovery is the result."""
+        work.status = "succeeded"
+        await self.cli(work, "checks", "add", work.title)
+        for status in ("failed", "succeeded"):
+            run = {"task": "A run", "check": work.title, "status": status, "requestedBy": work.request["requestedBy"]}
+            await self.call("/v1/tasks", run, {"Idempotency-Key": f"{status} {work.title}"})
+            with suppress(TimeoutError):
+                await self.seen("alert", work)
+
+    async def start_fan_out(self, work):
+        items = [f"{work.title}-{number}" for number in range(4)]
+        self.expected_runs += items
+        step = {"id": "one", "run": f"echo $item.json >> {self.home.path}/ran; sleep 0.5"}
+        loop = {"id": "each", "for_each": items, "concurrency": 2, "steps": [step]}
+        beside = {"id": "beside", "run": self.script(f"{work.title}-beside")}
+        await self.start_flow(work, {"parallel": {"branches": [loop, beside]}})
+
+    def spoken(self, work, words):
+        return {"text": f"{words} {work.title}", "to": work.request["to"], "requestedBy": work.request["requestedBy"]}
+
+    async def seen(self, kind, work):
+        await until(lambda: (kind, work.title) in self.chats().copies or asyncio.sleep(1), 300)
+
+    async def start_flow(self, work, middle=None):
         first, last = self.script(f"{work.title}-first"), self.script(f"{work.title}-last", work)
         steps = [
             {"id": "first", "run": first},
-            {"id": "pause", **(pause or {"wait": "1s"})},
+            {"id": "middle", **(middle or {"wait": "1s"})},
             {"id": "last", "run": last},
         ]
         (self.home.path / f"{work.title}.json").write_text(json.dumps({"steps": steps}))
@@ -270,17 +319,15 @@ class Chaos:
     async def start_job(self, work):
         """Typed on Telegram, which alone keeps a command until the bot has confirmed it."""
         (place,) = work.belongs_in
-        await self.fakes["telegram"].command(
-            place, dm("telegram", work.request["requestedBy"][-1]), f"run {work.title}", wait=False
-        )
+        await self.fakes["telegram"].command(place, work.requesters_dm, f"run {work.title}", wait=False)
 
-    async def call(self, path, body, headers=None):
+    async def call(self, path, body=None, headers=None):
         """Repeat until it is answered, as a reporter does."""
         while True:
             with suppress(httpx.TransportError):
                 home = next(self.doors)
                 token = {"Authorization": f"Bearer {home.token}"}
-                method, form = ("PUT", "content") if isinstance(body, bytes) else ("POST", "json")
+                method, form = ("PUT", "content") if isinstance(body, bytes) else ("POST" if body else "GET", "json")
                 answer = await self.api.request(
                     method, home.url + path, headers=token | (headers or {}), **{form: body}
                 )
@@ -314,6 +361,7 @@ class Chaos:
         runs = Counter((self.home.path / "ran").read_text().split())
         report.commands = len(self.expected_runs)
         report.not_run_once = [(name, runs[name]) for name in self.expected_runs if runs[name] != 1]
-        for seen in chats.copies.values():
+        for what, seen in chats.copies.items():
             for platform, is_labelled in self.further_copies(seen):
                 (report.repeated if is_labelled else report.doubled)[platform] += 1
+                report.unlabelled += [] if is_labelled else [what]

@@ -10,7 +10,8 @@ async def test_a_short_chaos_run(home, fakes):
     report = await Chaos([home], fakes, seed=1, tasks=150, rounds=4).run(timing={"send_timeout": "4s"})
     assert report.kept_the_promise, str(report)
     assert report.faults.total() > 0
-    assert all(report.seen[kind] for kind in ("Digests", "Files", "Live cards", "Questions")), str(report)
+    kinds = "Digests", "Files", "Live cards", "Questions", "Sent messages", "Alerts"
+    assert all(report.seen[kind] for kind in kinds), str(report)
 
 
 @pytest.mark.timeout(400)
