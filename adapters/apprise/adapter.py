@@ -71,12 +71,13 @@ class AppriseAdapter:
         if upload and not service.attachment_support:
             raise SendError(Failure.PERMANENT, f"{service.service_name} takes no files")
         title, body = render(card, service.title_maxlen, service.body_maxlen)
+        attachment = upload and AttachMemory(upload.rewound().read(), upload.name)  # type: ignore[no-untyped-call]
         with Apprise(service).notify(
             body,
             title,
             notify_type=NOTIFY_TYPES[card.tone],
             body_format="text",
-            attach=AttachMemory(content=upload.rewound().read(), name=upload.name) if upload else None,
+            attach=attachment,
             log_level=logging.DEBUG,
         ) as result:
             if not result:

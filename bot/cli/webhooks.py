@@ -6,6 +6,7 @@ import typer
 
 from bot.cli import common
 from bot.cli.common import AsJson, local_time, print_json, warn, with_ledger
+from bot.operations import views
 from bot.operations.service_url import base_url
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
@@ -41,7 +42,10 @@ def add(
 
     async def work(ledger: Ledger) -> None:
         _print_secret(settings, name, format, *await ledger.write(add), as_json)
-        await common.warn_if_unserved(ledger, "a CI run's result", origin)
+        if await ledger.read(views.running_service):
+            await common.warn_if_unserved(ledger, "its notices", origin)
+        else:
+            warn("No service is running on this ledger, so deliveries will fail. Start one with: taskbell serve")
 
     with_ledger(work, settings)
 

@@ -146,8 +146,11 @@ async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping:
         timeout=_longest_run(check) + tx.timing.unleased_timeout if ping.signal is Signal.START else None,
         check_id=check.check_id,
     )
-    task = await transitions.start(tx, await creation.create(tx, new))
-    return await tasks.update(tx, task, is_command=True)  # So that its log is shown as output.
+    task = await creation.create(tx, new)
+    if ping.signal is Signal.START:
+        task = await transitions.start(tx, task)
+    # As a command's, its log is shown as output. A run that is heard of only at its end has no start in its timeline.
+    return await tasks.update(tx, task, is_command=True, started_at=tx.now)
 
 
 async def _start(tx: Tx, check: Check, creator: str, earlier: Task | None, ping: Ping) -> None:
@@ -165,7 +168,7 @@ async def _end(tx: Tx, check: Check, creator: str, task: Task | None, ping: Ping
         task = await _begin(tx, check, creator, task, ping)
     elif check.open_runs > 1:
         await _end_overtaken(tx, check, task)
-    await transitions.finish(tx, await ping_logs.append(tx, task, ping.log), ping.outcome)
+    await transitions.end(tx, await ping_logs.append(tx, task, ping.log), ping.outcome)
 
 
 async def _end_overtaken(tx: Tx, check: Check, ending: Task) -> None:

@@ -1,13 +1,14 @@
 """Apprise and the monitoring ping, against servers on loopback."""
 
 import asyncio
+import io
 from email import message_from_bytes, policy
 
 import pytest
 from aiohttp import web
 
 from adapters.apprise.adapter import AppriseAdapter
-from adapters.contract import Button, Card, Failure, SendError
+from adapters.contract import Button, Card, Failure, SendError, Upload
 from ledger.addresses import Address
 from tests.fakes.server import FakeServer
 from tests.fakes.waiting import until
@@ -115,7 +116,10 @@ async def test_mail_reaches_an_smtp_server_with_its_text_as_text():
         url = f"mailto://127.0.0.1:{port}?smtp=127.0.0.1&mode=insecure&from=bell@example.com&to=ops@example.com"
         card = Card("❌ Backup", text="<b>full</b>", buttons=(Button("Acknowledge", "ack backup"),))
         await AppriseAdapter("pager", url=url).send(PAGER, card, "key")
-    (mail,) = mails
+        await AppriseAdapter("pager", url=url).upload(PAGER, Upload("report.txt", io.BytesIO(b"3 rows"), "Backup"), "k")
+    mail, with_file = mails
+    (file,) = with_file.iter_attachments()
+    assert (file.get_filename(), file.get_payload(decode=True)) == ("report.txt", b"3 rows")
     assert (mail["Subject"], mail["To"]) == ("❌ Backup", "ops@example.com")
     assert mail.get_content_type() == "text/plain"
     assert mail.get_content().splitlines()[:2] == ["<b>full</b>", "Acknowledge, in chat: /tasks ack backup"]
