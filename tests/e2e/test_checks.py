@@ -114,10 +114,11 @@ async def test_an_alert_its_escalation_and_its_reminder_come_once_each_across_ki
             await report(first, "backup", "succeeded")
             for place in (places.chat, places.other_chat):
                 await slack.wait_for_post(place, "backup is up again", 90)
-                # Another node cannot know that the one which was killed is not just slow, and says so.
                 posts = [post.text for post in alerts_at(slack, place)]
-                unlabelled = [text for text in posts if "may be a repeat" not in text]
-                assert len(set(unlabelled)) == len(unlabelled) <= 3 <= len(posts) <= 3 + (count > 1) * 3, posts
+                for words in ("backup is down" if place == places.chat else "escalated", "Reminder", "up again"):
+                    _, *repeats = [text for text in posts if words in text]
+                    # Another node cannot know that the one which was killed is not just slow, and says so.
+                    assert all(count > 1 and "may be a repeat" in text for text in repeats), posts
 
 
 async def bring_the_reminder_forward(tx):
