@@ -8,6 +8,7 @@ from bot.web.common import After, TheLedger
 from bot.web.ui import questions
 from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
+from bot.web.ui.rows import row_facts
 from ledger import approvals
 from ledger.flows import environment, lookup
 from ledger.flows.records import Flow, FlowStatus
@@ -31,12 +32,14 @@ async def list_flows(request: Request, ledger: TheLedger, after: After, status: 
         statuses=FlowStatus,
         steps=await ledger.read(_steps_of, page.shown),
         questions=await ledger.read(questions.most_urgent),
+        **await row_facts(request, page.shown),
     )
 
 
 @router.get("/flows/{ref}")
 async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
-    return render(request, "flow.html", **await ledger.read(_about_flow, ref))
+    about = await ledger.read(_about_flow, ref)
+    return render(request, "flow.html", **about, **await row_facts(request, [about["flow"]], about["page"].shown))
 
 
 async def _steps_of(tx: Tx, flows: list[Flow]) -> dict[str, list[StepProgress]]:
