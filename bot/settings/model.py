@@ -89,8 +89,8 @@ class HttpSettings(Table):
 
 
 class MonitoringSettings(Table):
-    ping_url: Annotated[str, _IS_HTTP] | None = Field(None, repr=False)
-    ping_every: Duration = Field(MINUTE, gt=0)
+    ping_url: Annotated[str, _IS_HTTP] | None = Field(default=None, repr=False)
+    ping_every: Duration = Field(default=MINUTE, gt=0)
 
 
 class HeartbeatSettings(Table):
