@@ -13,6 +13,7 @@ from bot.cli import common, completion
 from ledger.database import Ledger
 from ledger.people import history as ledger_history
 from ledger.people.history import Entry
+from ledger.text import one_line
 from ledger.timing import SECOND
 
 _PAGE = 500
@@ -75,13 +76,21 @@ def _print_table(entries: list[Entry], most: int) -> None:
             entry.action,
             entry.source,
             entry.ref or "-",
-            " · ".join(filter(None, (entry.title, entry.detail))),
+            _what(entry),
         )
         for entry in entries[:most]
     ]
-    common.print_listing(("When", "Who", "Action", "From", "Id", "What"), rows, len(rows), "Nothing in the history.")
+    common.print_listing(
+        ("When", "Who", "Action", "From", "Id", "What"), rows, len(rows), "Nothing in the history.", drop=("Id", "From")
+    )
     if entries[most:]:
         print("There are older ones. Use --limit, a filter, --json or --csv.")
+
+
+def _what(entry: Entry) -> str:
+    values = (one_line(f"{name}={value}", 80) for name, value in entry.values.items() if value)
+    what = " ".join([entry.title, *(value for value in values if value not in entry.title)])
+    return f"{what} · {entry.detail}" if entry.detail else what
 
 
 async def _print_json(entries: AsyncIterator[Entry]) -> None:

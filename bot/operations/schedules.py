@@ -53,7 +53,7 @@ async def remind(tx: Tx, actor: Actor, prepared: PreparedReminder) -> CronJob:
 
 async def of_chat(tx: Tx, actor: Actor) -> list[CronJob]:
     """List the schedules that report to this chat: the soonest first, and the paused last. Spent ones are left out."""
-    found = await jobs.select(tx, "next_run_at IS NOT NULL OR NOT enabled")
+    found = await jobs.unspent(tx)
     here = [job for job in found if _reports_to(tx.people, job, actor.session_key)]
     return sorted(here, key=lambda job: (not job.enabled, job.next_run_at or 0, job.name))
 

@@ -110,7 +110,7 @@ def localised(settings: SettingsProvider, command: Command) -> Command:
 async def submit(tx: Tx, job: PreparedJob, like: NewTask, by: Author | None = None) -> Task | Flow:
     """Start a job for the requester in `like`. The history names `by`, or else that requester in their chat."""
     started = await _start(tx, job, like)
-    author, values = by or Author(str(started.origin), started.requested_by), environment.shown(job.values)
+    author, values = by or Author(str(started.origin.as_address()), started.requested_by), environment.shown(job.values)
     await history.record(tx, Action.START, author, job.title, ref=started.ref, job=job.name, values=values)
     return started
 

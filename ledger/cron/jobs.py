@@ -135,8 +135,9 @@ async def by_name(tx: Tx) -> list[CronJob]:
     return await select(tx, "TRUE ORDER BY name")
 
 
-async def page(tx: Tx, after_name: str, limit: int) -> list[CronJob]:
-    return await select(tx, f"name > :after ORDER BY name LIMIT {limit}", after=after_name)
+async def unspent(tx: Tx) -> list[CronJob]:
+    """Return the jobs that will run again, or are paused."""
+    return await select(tx, "next_run_at IS NOT NULL OR NOT enabled")
 
 
 async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
