@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ledger.approvals import Approval
 from ledger.errors import Invalid
 from ledger.flows import environment
 from ledger.flows.references import as_text
@@ -47,6 +48,11 @@ def response(schema: dict[str, Any], defaults: Any, answer: Any) -> Any:
     name, own = next(iter(schema["properties"].items())) if _is_object(schema) else (None, schema)
     value = next(each for each in own["enum"] if as_text(each) == answer)
     return value if name is None else {name: value}
+
+
+def secrets_in(question: Approval) -> list[str]:
+    """Return what was given for the secret fields of a form."""
+    return list(filter(None, (as_text(question.answer.get(field.name)) for field in question.fields if field.secret)))
 
 
 def _is_object(schema: dict[str, Any]) -> bool:

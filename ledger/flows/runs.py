@@ -70,7 +70,8 @@ _FLAGS = ("caught", "cleans_up", "unapproved")
 def _from_row(row: Row) -> Run:
     values = dict(zip(_COLUMNS, row, strict=True))
     values |= {name: bool(values[name]) for name in _FLAGS}
-    return Run(**values | {"status": RunStatus(values["status"]), "details": json.loads(values["details"])})
+    values |= {"status": RunStatus(values["status"]), "details": json.loads(values["details"])}
+    return Run(**values)
 
 
 def _columns(values: dict[str, Any]) -> dict[str, Any]:

@@ -123,8 +123,8 @@ async def _report(tx: Tx, flow: Flow, outcome: Outcome) -> None:
         )
     for run in await tasks.select(tx, "task_id = :id", id=flow.source_task_id):
         # Nobody chose to let a question expire, so for a cron job that is a failure.
-        question = await approvals.find(tx, flow.flow_id)
-        has_expired = question is not None and question.has_expired
+        questions = await approvals.select(tx, "flow_id = :id", id=flow.flow_id)
+        has_expired = flow.status is FlowStatus.CANCELLED and any(each.has_expired for each in questions)
         run_outcome = replace(outcome, status=Status.TIMED_OUT) if has_expired else outcome
         await transitions.end(tx, await tasks.update(tx, run, is_command=True), run_outcome)
     if flow.notify_policy is NotifyPolicy.SILENT or flow.imported or flow.source_task_id:

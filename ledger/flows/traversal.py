@@ -5,6 +5,7 @@ move does not depend on how much is already done.
 """
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from ledger import approvals
@@ -51,7 +52,9 @@ class Traversal:
 
     async def go(self) -> Run:
         """Return the run of the flow itself."""
-        if (root := await self._run_at(ROOT)).status is RunStatus.PENDING:
+        root = await self._run_at(ROOT)
+        self._mask(root.details.get("secrets", []))
+        if root.status is RunStatus.PENDING:
             return await self._begin(root)
         # Work that is done counts before a timeout does, and a timeout before a question's own deadline.
         due = await runs.active(self._tx, self.flow.flow_id, _IS_DUE)
@@ -61,6 +64,10 @@ class Traversal:
             while run.is_active and (run := await self._continue(run)).is_over and run.parent is not None:
                 run = await self._run_at(run.parent)
         return await self._run_at(ROOT)
+
+    def _mask(self, secrets: list[str]) -> None:
+        if secrets:
+            self._plan = replace(self._plan, secrets=[*self._plan.secrets, *secrets])
 
     async def _run_at(self, path: str) -> Run:
         return await runs.get(self._tx, self.flow.flow_id, path)
@@ -203,6 +210,9 @@ class Traversal:
             await runs.keep_value(
                 tx, run, json.dumps(inputs.response(step.gate.schema, step.gate.defaults, approval.answer))
             )
+        if secrets := inputs.secrets_in(approval):
+            await self._note_on_flow(secrets=[*(await self._run_at(ROOT)).details.get("secrets", []), *secrets])
+            self._mask(secrets)
         self._just_approved.append(approval)
         return await self._end(run, RunStatus.SUCCEEDED, details=details)
 

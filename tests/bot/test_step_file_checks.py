@@ -95,6 +95,7 @@ def test_what_would_silently_mean_something_else_is_refused(between, step, messa
 
 def test_a_scripts_own_variables_and_a_plain_false_are_left_alone(between):
     script = "log=a; x > $log.stdout 2> $LOG.stdout; cat $HOME.json $name.json ${gate}.txt $1.stdout"
+    script += " $out.error $f.json.gz; jq '. as $r | $r.response.code'"
     step = between(json.dumps({"id": "b", "run": script, "approval": False}))
     assert (step.launch.command[-1], step.gate) == (script, None)
 

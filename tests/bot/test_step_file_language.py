@@ -9,6 +9,7 @@ from ledger.flows.plan import Plan
 from tests.support.ledgers import PEOPLE
 
 GATE = "{id: g, approval: yes}"
+WIDE = "{id: i, for_each: [1], concurrency: 100, steps: [{id: j, run: x}]}"
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ steps:
         ("for_each: $a.json", "", "at least one step"),
         ("for_each: $a.json, concurrency: 101, steps: [{id: i, run: x}]", "", "from 1 to 100"),
         ("for_each: $a.json, steps: [{id: i, run: echo $item.name}]", "", "write $item.json.name"),
+        (f"for_each: [1], concurrency: 6, steps: [{WIDE}]", "", "600 steps could be active"),
         ("pipeline: exec ls | where a=1", "", "this has exec, where. For exec, write `run:`"),
         ("pipeline: llm.invoke --promt Hi", "", "Did you mean prompt?"),
         ("input: {prompt: Hi, responseSchema: {properties: {x: {type: array}}}}", "", "cannot be asked for x"),

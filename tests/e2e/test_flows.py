@@ -143,7 +143,7 @@ async def test_output_that_is_no_json_blocks_the_flow_until_retry(home, telegram
         "v=$(id);'",
     )
     notice = await until(lambda: next((post for post in telegram.posts if "Retry" in post.buttons), None), 40)
-    assert "Step a printed no valid JSON" in notice.text
+    assert "Step a: It printed no valid JSON" in notice.text
     assert "blocked" in (await home.cli("tasks", "flow", "list", "--status", "blocked")).out
     (home.path / "out").write_text("[1]")
     await telegram.press(notice, "Retry", ME)

@@ -4,7 +4,7 @@ import pytest
 
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
-from ledger.flows import transitions
+from ledger.flows import actions, transitions
 from ledger.maintenance import audit, sweep
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, SECOND
@@ -262,6 +262,17 @@ async def test_an_input_takes_only_an_answer_that_fits(runner, schema, kind, wro
     with pytest.raises(Invalid):
         await runner.answer("answer", wrong)
     assert (await runner.answer("answer", right)).summary == f"draft\n{response}"
+
+
+async def test_a_secret_answer_is_masked_in_all_later_steps(runner):
+    await runner.run("""steps:
+      - {id: form, input: {prompt: Sign in, responseSchema: {properties: {code: {format: password}}}}}
+      - {id: gate, approval: Use $form.response.code}
+      - {id: b, run: x}""")
+    await runner.answer("answer", "correct-horse")
+    (question,) = await runner.questions()
+    await runner.ledger.write(actions.decide, question, "ana", "approve")
+    assert (question.prompt, (await runner.claim_all())["b"].launch.secrets) == ("Use [secret]", ["correct-horse"])
 
 
 async def test_a_model_call_is_an_agents_step_with_its_schema(runner):

@@ -28,7 +28,7 @@ from ledger.text import one_line
 
 MAX_STEPS = 500
 MAX_DEPTH = 8
-MAX_AT_ONCE = 100
+MAX_CONCURRENCY = 100
 _ID = r"[\w-]{1,64}"
 _FILE_KEYS = ("args", "env", "cwd", "steps", *DESCRIBING)
 _ATTEMPT_KEYS = ("retry", "timeout_ms")
@@ -187,6 +187,10 @@ class _Reader:
                 step = launches.agent(step, keys, scope, self._agents)
             elif kind in ("parallel", "for_each", "workflow"):
                 step = replace(step, block=self._block(kind, keys, step, place, sources))
+                if (most := _most_at_once(step)) > MAX_STEPS:
+                    raise StepFileError(
+                        node.line, f"{most:,} steps could be active in it at once. The limit is {MAX_STEPS}."
+                    )
             elif kind == "input":
                 step = replace(step, gate=questions.input(keys[kind]))
             elif kind == "wait":
@@ -290,7 +294,7 @@ class _Reader:
 
         loop = replace(
             loop,
-            concurrency=number("concurrency", 1, MAX_AT_ONCE),
+            concurrency=number("concurrency", 1, MAX_CONCURRENCY),
             batch_size=number("batch_size", 1, MAX_ITEMS),
             pause=number("pause_ms", 0, LONGEST),
         )
@@ -371,6 +375,15 @@ class _Reader:
         if missing := [name for name, each in declared.items() if each.default is None and name not in given]:
             self._problems.add(node.line, f"{node.value} needs {', '.join(missing)} in `workflow_args`.")
         return {name: UNKNOWN if each.default is None else (each.default,) for name, each in declared.items()} | given
+
+
+def _most_at_once(step: Step) -> int:
+    if (block := step.block) is None:
+        return 1
+    inner = list(map(_most_at_once, block.steps))
+    if isinstance(block, Parallel):
+        return sum(inner)
+    return max(inner, default=0) * (block.concurrency if isinstance(block, Loop) else 1)
 
 
 def _ids_in(node: Node | None) -> Iterator[str]:

@@ -16,7 +16,8 @@ from taskbell_client.masking import MASK
 REFERENCE = re.compile(r"\$([\w-]++)\.(\w++(?:\.\w++)*+)")
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
 _EITHER = re.compile(f"{PLACEHOLDER.pattern}|{REFERENCE.pattern}")
-_WORD = re.compile(r"(?<![\w$])\w+")
+_WORD = re.compile(r"(?:(?<![\w$])|(?<=\bas \$))\w+")  # jq makes a variable with `as $name`.
+_AFTER_FILE_NAME = ([], *([ending] for ending in ("gz", "xz", "zst", "tmp", "bak", "new", "old", "orig")))
 _OUTPUT = ("stdout", "json")
 _OF_APPROVAL = ("approved", "approvedBy", "initiatedBy")
 _OF_INPUT = ("response", "subject")
@@ -116,12 +117,14 @@ class Scope:
         """Return None for what is a variable of the script, such as `$HOME.json`. `words` are those of the script."""
         name, first, *rest = written[1:].split(".")
         # `$name.json` is a common name for a file, and a script may set or inherit any variable.
-        is_telling = first in _FIELDS and (first != "json" or rest not in ([], ["gz"], ["tmp"], ["bak"]))
         may_be_variable = name.isupper() or name[0].isdigit() or name in words
         if name in self.sources or (name in self.all_ids and first in _FIELDS):
             return self.required(written, line)
-        if is_telling and not may_be_variable:
-            hint = did_you_mean(name, self.sources) or f" If you mean a variable, write ${{{name}}}.{first}."
+        if may_be_variable or first not in _FIELDS or (first == "json" and rest in _AFTER_FILE_NAME):
+            return None
+        near = did_you_mean(name, self.sources)
+        if near or rest or first in ("stdout", "skipped", *_OF_APPROVAL):
+            hint = near or f" If you mean a variable, write ${{{name}}}.{first}."
             raise StepFileError(line, f"{written} names no step.{hint}")
         return None
 
