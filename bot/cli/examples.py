@@ -55,6 +55,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "tasks flow cancel": ("fl8k3mz2",),
     "tasks flow retry": ("fl8k3mz2",),
     "tasks flow signal": ("fl8k3mz2 tests-passed",),
+    "tasks flow answer": ("fl8k3mz2 production", "fl8k3mz2 version=2.4 notes=none"),
     "tasks flow approve": ("fl8k3mz2",),
     "tasks flow reject": ("fl8k3mz2",),
     "webhooks": ("list",),

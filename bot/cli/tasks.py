@@ -96,7 +96,9 @@ def cancel_task(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def notify(
-    lookup: Lookup, policy: Annotated[NotifyPolicy, typer.Argument(metavar="POLICY")], as_json: AsJson = False
+    lookup: Lookup,
+    policy: Annotated[NotifyPolicy, typer.Argument(metavar="POLICY", help="When to notify.")],
+    as_json: AsJson = False,
 ) -> None:
     """Change when a task notifies: at its end, at every change, or never."""
     _change(

@@ -113,7 +113,8 @@ async def _parts(tx: Tx, wanted: Filter, by: Time) -> Sequence[str]:
     if Counts.of(admitted).total >= others and admitted:
         return otherwise
     kinds = [
-        f"status || runtime = '{Status(status)}{Runtime(runtime)}' AND {_IS_OVER}" for status, runtime, _ in admitted
+        f"status = '{Status(status)}' AND runtime = '{Runtime(runtime)}' AND {_IS_OVER}"
+        for status, runtime, _ in admitted
     ]
     return [*kinds, ACTIVE] if by == "created_at" and any(status.is_active for status in wanted.statuses) else kinds
 

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from bot.cli import rules_cache
 from bot.cli.app import build_app
+from bot.cli.task_list import TaskList
 from bot.operations import task_details, trouble
 from bot.state_folder import StateFolder
 from ledger.delivery import outbox, standing
@@ -54,6 +55,14 @@ async def test_show_is_written_for_a_person(home, local):
     assert shown.startswith("❌ Deploy · failed after")
     assert all(part in shown for part in ("Error\n  No space left", "./deploy.sh", "Sent to telegram:111."))
     assert not re.search(r"\b[a-z]+[A-Z]\w+|\w_\w", shown)
+
+
+def test_a_plain_call_is_read_as_the_full_parser_would_and_the_rest_is_left_to_it():
+    read = TaskList.of_plain_call
+    assert read([]) == read(["list"]) == TaskList()
+    assert read(["--status=lost", "--since", "1h", "--json"]) == TaskList(status=Status.LOST, since=HOUR, as_json=True)
+    for words in ("show x", "--watch", "list --help", "--limit 0", "--limit", "--status done", "--json=1", "list list"):
+        assert read(words.split()) is None, words
 
 
 async def test_present_trouble_is_told_apart_from_old_failures(ledger):

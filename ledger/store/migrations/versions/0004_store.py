@@ -16,8 +16,7 @@ def upgrade() -> None:
     is_over = "status <> 'queued' AND status <> 'running'"
     for time in ("created_at", "ended_at"):
         op.drop_index(f"task_runs_unsuccessful_by_{time}", "task_runs")
-        columns = f"(status || runtime), {time}, seq"
-        op.execute(f"CREATE INDEX task_runs_kind_by_{time} ON task_runs ({columns}) WHERE {is_over}")
+        index("task_runs", f"kind_by_{time}", "status", "runtime", time, "seq", where=is_over)
     untold = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND {_ENDED}"
     index("task_runs", "untold", "ended_at", "seq", where=untold)
     op.create_table(
