@@ -199,10 +199,10 @@ async def require_open_to(tx: Tx, approval: Approval, name: str) -> None:
     """Refuse unless this person can answer the question now."""
     if not may_decide(tx, approval, name):
         allowed = map(tx.people.name_of, approval.approvers.among(tx.people, approval.requester))
-        raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.title}.")
+        raise Forbidden(f"Only {' or '.join(allowed) or 'its approvers'} can decide on {approval.name}.")
     if approval.decision or await is_overdue(tx, approval):
         raise Conflict(
-            f"{approval.title} was already settled: {approval.verdict if approval.decision else 'it expired'}."
+            f"{approval.name} was already settled: {approval.verdict if approval.decision else 'it expired'}."
         )
 
 
@@ -222,7 +222,7 @@ async def decide(
     """
     await require_open_to(tx, approval, name)
     if on_behalf and approval.approvers.is_personal:
-        raise Forbidden(f"Each approver of {approval.title} must decide for themselves, so nobody can do it for them.")
+        raise Forbidden(f"Each approver of {approval.name} must decide for themselves, so nobody can do it for them.")
     option, value = approval.expects.read(kind, number, answer)
     by = "the owner" if name == UNCLAIMED else name
     if option.kind == "reject":
@@ -230,7 +230,7 @@ async def decide(
     # The vote of someone who has since been removed no longer counts.
     votes = [(vote.person_id, vote.at) for vote in approval.votes if may_decide(tx, approval, vote.person_id)]
     if by in dict(votes):
-        raise Conflict(f"You have already approved {approval.title}. It waits for another person.")
+        raise Conflict(f"You have already approved {approval.name}. It waits for another person.")
     votes.append((by, tx.now))
     if len(votes) < approval.approvers.count:
         return await _changed(tx, await _update(tx, approval, votes=json.dumps(votes)))

@@ -138,9 +138,9 @@ def _expected(tx: Tx, body: Ask) -> Expected:
         return Expected.text() if body.free_text else Expected(options=YES_OR_DECLINE)
     if body.free_text:
         raise Invalid("Ask for one of some choices or for a text, not both.")
-    if word := next(filter(answers.is_yes_or_no, body.choices), None):
+    if word := answers.yes_or_no_among(body.choices):
         raise Invalid(
-            f"“{word.strip()}” cannot be a choice, since any choice counts as a yes. "
+            f"“{word}” cannot be a choice, since any choice counts as a yes. "
             "Every question can be declined, and one without choices asks for yes or no."
         )
     return Expected.choice([tx.scrub(choice).strip() for choice in body.choices])

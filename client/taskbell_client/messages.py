@@ -27,7 +27,7 @@ class Outgoing:
         self._spool = spool
         with suppress(OSError):
             self.entry = spool.reserve(self.run)
-        self.run.files, self.problems = attachments.gather(attach, self.entry and self.entry.folder, {})
+        self.run.files, self.problems = attachments.gather(attach, self.entry.folder if self.entry else None, {})
         if not (text.strip() or self.run.files):
             self.discard()
             raise ValueError(" ".join(self.problems) or "A message needs some text or a file.")

@@ -44,12 +44,12 @@ async def claim(tx: Tx, creator: str, upload_ids: Sequence[str], notice_id: int)
     """Give uploads to a notice, in this order. Each serves one."""
     for place, upload_id in enumerate(upload_ids):
         if not await tx.value(
-            """UPDATE uploads SET notice_id = :notice, created_at = :now + :place
+            """UPDATE uploads SET notice_id = :notice, created_at = :at
                WHERE upload_id = :id AND created_by = :creator AND complete AND notice_id IS NULL RETURNING 1""",
             id=upload_id,
             creator=creator,
             notice=notice_id,
-            place=place,
+            at=tx.now + place,
         ):
             raise NotFound(f"There is no upload {tx.scrub(upload_id)}. One serves one message, within an hour.")
 

@@ -35,7 +35,7 @@ async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval
         raise Conflict(f"{len(waiting)} questions are open. Give one's own id: {listed}.")
     if await approvals.has_earlier(tx, approval):
         raise Conflict(
-            f"An earlier question is settled, and the open one is {approval.title}. "
+            f"An earlier question is settled, and the open one is {approval.name}. "
             f"To answer that, give its own id: {approval.approval_id}."
         )
     return approval

@@ -153,8 +153,11 @@ class Expected:
             raise Invalid(f"{where} does not fit the question's rule: {rule}.") from None
 
 
-def is_yes_or_no(text: str) -> bool:
-    return text.strip().casefold() in ("yes", "no", "y", "n", "decline")
+def yes_or_no_among(choices: Sequence[str]) -> str | None:
+    """Find a choice that says yes or no. A lone `y` or `n` may be a name."""
+    words = {choice.strip().rstrip(".!").casefold(): choice.strip() for choice in choices}
+    refused = ("yes", "no", "decline", *("n" if "y" in words else ""))
+    return next((choice for word, choice in words.items() if word in refused), None)
 
 
 def check_schema(schema: Any) -> None:

@@ -70,6 +70,11 @@ class Approval:
         return self.scrub(json.loads(self.question_json).get("output", ""))
 
     @property
+    def name(self) -> str:
+        """Its title for use in a sentence. A program's title is a sentence itself, so it is quoted."""
+        return f"“{self.title}”" if self.created_by else self.title
+
+    @property
     def kind(self) -> AnswerKind:
         return self.expects.kind
 

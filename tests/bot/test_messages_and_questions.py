@@ -114,6 +114,7 @@ async def test_a_token_reaches_no_other_callers_task_question_or_upload(ledger, 
     [
         ({"text": " \n"}, Invalid),
         ({"choices": ["ship", " No"]}, Invalid),
+        ({"choices": ["y", "n"]}, Invalid),
         ({"choices": ["a", "a"]}, Invalid),
         ({"choices": []}, Invalid),
         ({"choices": ["a"], "freeText": True}, Invalid),
@@ -123,6 +124,11 @@ async def test_a_token_reaches_no_other_callers_task_question_or_upload(ledger, 
 async def test_a_question_that_makes_no_sense_is_refused(sqlite_ledger, body, error):
     with pytest.raises(error):
         await ask(sqlite_ledger, **body)
+
+
+async def test_a_choice_may_be_a_single_letter(sqlite_ledger):
+    asked = await ask(sqlite_ledger, choices=["x", "y"])
+    assert (await sqlite_ledger.write(decide, "me", asked["questionId"], "answer", answer="y")).answer == "y"
 
 
 async def test_a_backlog_of_messages_keeps_every_word_and_file(ledger):

@@ -15,6 +15,11 @@ parameters = {{ "path.lookup" = "{task_id}" }}
 [[operations]]
 include-path-regex = "^/v1/flows/"
 parameters = {{ "path.lookup" = "{flow_id}" }}
+
+# Nobody answers here, so a call that waited would use all its time.
+[[operations]]
+include-path-regex = "^/v1/questions"
+parameters = {{ "query.wait" = 0 }}
 """
 
 

@@ -8,9 +8,11 @@ import sys
 from contextlib import closing
 
 import pytest
+from playwright.async_api import expect
 
 from tests.fakes.pictures import png
 from tests.fakes.waiting import until
+from tests.support.control_ui import browser_page, new_link, open_live
 from tests.support.home import PEOPLE, PLACES, Home, finished
 from tests.support.single_file import sh, with_only_python39
 
@@ -154,3 +156,19 @@ with taskbell_client.task("Train", to="{CHAT}") as t:
     assert "answered by me: 0.2" in (await telegram.command(CHAT, ME, f"answer {question_id} 0.2")).text
     await telegram.press(await telegram.wait_for_post(CHAT, "rm -r old"), "Decline", ME)
     assert json.loads((await finished(process)).out) == [0.2, False]
+
+
+async def test_the_page_answers_a_call_that_waits(home):
+    home.configure(**PEOPLE)
+    await home.serve()
+    async with browser_page() as page:
+        await open_live(page, await new_link(home))
+        named = asyncio.create_task(home.post("/v1/questions?wait=60", text="Name?", freeText=True))
+        await page.get_by_label("Your answer").fill("Big\n<b>Bear</b>")
+        picked = asyncio.create_task(home.post("/v1/questions?wait=60", text="Where?", choices=["staging", "prod"]))
+        await expect(page.get_by_role("heading", name="Where?")).to_be_visible()
+        await page.get_by_role("button", name="prod Where?").press("Enter")
+        assert (await picked)["answer"] == "prod"
+        await page.get_by_role("button", name="Answer Name?").press("Enter")
+        assert (await named)["answer"] == "Big\n<b>Bear</b>"
+    home.check_log()
