@@ -33,6 +33,7 @@ _BY_UUID = re.compile(f"{ROOT}(?P<secret>{_UUID})(?:/{_ACTION}?)?")
 _BY_SLUG = re.compile(rf"{ROOT}(?P<secret>[\w-]{{1,64}})/(?P<slug>[\w-]{{1,200}})(?:/{_ACTION})?", re.ASCII)
 _SIGNALS = {"start": Signal.START, "log": Signal.LOG}
 _HEADERS = {"Ping-Body-Limit": str(MAX_BODY_BYTES), "Access-Control-Allow-Origin": "*", "Cache-Control": "no-store"}
+_OK = PlainTextResponse("OK", 200, _HEADERS)
 _BODY_HEADERS = {b"content-length", b"transfer-encoding"}
 _PREFLIGHT = {"Access-Control-Allow-Methods": "*", "Access-Control-Allow-Headers": "*"}
 
@@ -54,7 +55,7 @@ class Pings:
             return PlainTextResponse(f"rate limited: {error}", 429, _HEADERS | {"Retry-After": str(error.retry_after)})
         except LedgerError as error:
             return PlainTextResponse(str(error), http_status(error), _HEADERS)
-        return PlainTextResponse("Created", 201, _HEADERS) if is_new else PlainTextResponse("OK", 200, _HEADERS)
+        return PlainTextResponse("Created", 201, _HEADERS) if is_new else _OK
 
     async def _record(self, request: Request) -> bool:
         target, action, rid = _parse(request.scope["path"], request.scope["query_string"])
