@@ -97,6 +97,7 @@ async def _work_entry(tx: Tx, subject: Task | Flow, view: View) -> Entry:
 async def _question_entry(tx: Tx, question: Approval, asker: Task | Flow | None, view: View) -> Entry:
     answers = approval_cards.buttons(question)
     whole = Button("Details", f"question {question.approval_id}")
+    buttons: tuple[Button, ...]
     if len(answers) > _MOST_ANSWERS:
         buttons = (replace(whole, label="Choose"), _in_place(answers[-1], view))
     else:
@@ -108,7 +109,7 @@ async def _question_entry(tx: Tx, question: Approval, asker: Task | Flow | None,
         f"✋ {title}",
         asker.ref if asker else question.approval_id,
         joined(
-            asker and await cards.kind(tx, asker),
+            await cards.kind(tx, asker) if asker else "",
             approval_cards.state(question),
             phrases.ago(tx.now - question.created_at),
         ),

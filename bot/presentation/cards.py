@@ -6,11 +6,14 @@ from adapters import prose
 from adapters.contract import MAX_COMMAND_BYTES, Button, Card, Tone
 from bot.presentation import markdown, phrases
 from bot.presentation.phrases import joined
+from ledger import approvals
+from ledger.approvals import Approval
 from ledger.board import queue
 from ledger.delivery import results
 from ledger.directory import UNCLAIMED
 from ledger.flows import records as flows
 from ledger.flows.records import Flow
+from ledger.questions.answers import AnswerKind
 from ledger.tasks import attempts, durations, files, outcomes, patches
 from ledger.tasks.records import Runtime, Task
 from ledger.text import clip, clip_start, one_line, plural
@@ -56,7 +59,7 @@ async def details(tx: Tx, task: Task, *, with_command: bool = False) -> Card:
     output = output or diffstat
     patch = [task_button("Patch", "patch", task.task_id)] if diffstat else []
     return Card(
-        phrases.heading(task.status, task.title, task.error),
+        await _heading(tx, task),
         task.task_id,
         await facts(tx, task),
         "" if is_markdown else clip(text, TEXT_WIDTH),
@@ -78,7 +81,7 @@ async def live_card(tx: Tx, task: Task) -> Card:
     """Once the task has ended this only says so: the result is a new message, because an edit rings no bell."""
     active = task.status.is_active
     return Card(
-        phrases.heading(task.status, task.title, task.error),
+        await _heading(tx, task),
         task.task_id,
         await facts(tx, task) if active else phrases.outcome(task.status, task.duration(tx.now), task.error),
         await progress(tx, task) if active else "",
@@ -117,8 +120,24 @@ async def outlook(tx: Tx, task: Task) -> str:
 
 
 async def waiting(tx: Tx, subject: Task | Flow) -> str:
-    """Say what a queued run waits behind, if it must wait."""
+    """Say whose answer a task waits for, or what a queued run waits behind."""
+    if isinstance(subject, Task) and (question := await _open_question(tx, subject)):
+        voted = {vote.person_id for vote in question.votes}
+        able = [each for each in question.approvers.among(tx.people, question.requester) if each not in voted]
+        names = " or ".join(tx.people.name_of(each) for each in able if each != UNCLAIMED)
+        what = "an answer" if question.created_by or question.kind is not AnswerKind.YES_NO else "approval"
+        return f"Waits for {what}{names and f' from {one_line(names, 100)}'}."
     return phrases.waits_behind(await queue.of(tx, subject))
+
+
+async def _open_question(tx: Tx, task: Task) -> Approval | None:
+    return next(iter(await approvals.open_in(tx, task.link)), None) if task.is_live else None
+
+
+async def _heading(tx: Tx, task: Task) -> str:
+    return (
+        f"✋ {task.title}" if await _open_question(tx, task) else phrases.heading(task.status, task.title, task.error)
+    )
 
 
 async def progress(tx: Tx, task: Task) -> str:

@@ -88,6 +88,11 @@ async def test_a_job_says_that_it_is_one_and_what_it_waits_behind(chat, ledger, 
     assert (await ledger.fresh(running)).to_json(ledger.rules().people)["runtime"] == "cli"
 
 
+async def test_a_cancel_button_from_the_last_release_still_works(chat, ledger):
+    task = await ledger.started("deploy", CHANNEL)
+    assert "Cancelled deploy" in (await chat.send(f"board-cancel {task.task_id}", pressed=True)).card.text
+
+
 async def run_for(ledger, minutes, text, status=Status.SUCCEEDED, **details):
     task = await ledger.started(text, CHANNEL, **details)
     ledger.skip(round(minutes * MINUTE))

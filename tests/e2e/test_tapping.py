@@ -38,7 +38,7 @@ async def test_a_member_starts_a_deploy_by_tapping_and_a_second_person_approves_
 
     card = await fake.wait_for_post(places.chat, "Started by ana")
     question = await until(lambda: next((post for post in fake.posts if "Approve" in post.buttons), None))
-    assert "deploy env=production version=1.4" in card.text
+    assert all(words in card.text for words in ("✋ deploy env=production version=1.4", "Waits for approval from me."))
     assert "Only me can" in (await fake.press(question, "Approve", places.ana)).text
     await fake.press(question, "Approve", places.me)
     await until(lambda: "running" in card.text)

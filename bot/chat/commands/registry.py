@@ -146,7 +146,7 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     # Only buttons send these.
     "page": Action(board.turn_to, "VIEW"),
     "on-board": Action(_on_board, "VIEW [COMMAND]", writes=True),
-    "board-cancel": Action(control.cancel_pressed, "ID", writes=True),
+    "board-cancel": Action(control.cancel_pressed, "ID", writes=True),  # On boards that are already in chats.
     "ask-cancel": Action(control.cancel_pressed, "ID", writes=True),
     "alert-ack": Action(partial(checks.answer_alert, mutes=False), "ID [all]", writes=True),
     "alert-mute": Action(partial(checks.answer_alert, mutes=True), "ID [all]", writes=True),

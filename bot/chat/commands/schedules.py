@@ -116,7 +116,7 @@ async def _entry(tx: Tx, request: Request, job: CronJob, number: int, start: int
     else:
         named = request.settings.current.jobs.get(job.named_job or "")
         repeats = str(job.schedule) if job.schedule.cron or job.schedule.every else ""
-        note, title = " · ".join(filter(None, (repeats, named and one_line(named.description, 80)))), job.name
+        note, title = " · ".join(filter(None, (repeats, one_line(named.description, 80) if named else ""))), job.name
     return Entry(f"{number}. {one_line(title, 60)}", facts=upcoming, note=note, buttons=tuple(buttons), tag=str(number))
 
 
