@@ -13,7 +13,7 @@ from ledger.flows.runs import RunStatus
 from ledger.flows.steps import StepProgress
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
-from ledger.text import clip, one_line
+from ledger.text import clip, one_line, plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
@@ -112,7 +112,9 @@ def step_note(step: StepProgress, now: int) -> str:
     """Say what is known of a step besides what its task reports."""
     if step.status in (RunStatus.SKIPPED, steps.NOT_RUN):
         return step.status.replace("_", " ")
-    return joined(tally(step.counts), step.error, step.verdict, _described(step.wait, now))
+    uncounted = step.failures > step.counts.get(RunStatus.FAILED, 0) + step.counts.get(RunStatus.BLOCKED, 0)
+    failures = f"{plural(step.failures, 'step')} failed" if uncounted else ""
+    return joined(tally(step.counts), failures, step.error, step.verdict, _described(step.wait, now))
 
 
 def tally(counts: Mapping[str, int]) -> str:

@@ -119,6 +119,10 @@ async def failures(tx: Tx, flow_id: str) -> list[Run]:
     return sorted(found, key=lambda run: (run.ended_at or 0, run.position, run.path))
 
 
+async def failed_paths(tx: Tx, flow_id: str) -> list[str]:
+    return await tx.column("SELECT path FROM flow_steps WHERE flow_id = :id AND error IS NOT NULL", id=flow_id)
+
+
 async def add(tx: Tx, run: Run, value: str | None = None) -> Run:
     await tx.add("flow_steps", **_columns({name: getattr(run, name) for name in _COLUMNS}), value=value)
     return run

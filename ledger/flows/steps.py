@@ -13,7 +13,6 @@ from ledger.text import one_line
 from ledger.transaction import Tx
 
 NOT_RUN = "not_run"
-_MOST_TELLING_FIRST = (RunStatus.FAILED, RunStatus.BLOCKED, RunStatus.RUNNING, RunStatus.SUCCEEDED, RunStatus.CANCELLED)
 _MAX_ITEMS_IN_ALL = 200
 
 
@@ -34,6 +33,7 @@ class StepProgress:
     started_at: int | None = None
     ended_at: int | None = None
     counts: dict[str, int] = field(default_factory=dict)  # Of a loop's items, by status.
+    failures: int = 0  # Of the steps in a loop, with those that an item went on after.
     parts: "list[StepProgress]" = field(default_factory=list)
 
     @property
@@ -137,18 +137,30 @@ class _Reader:
     async def _with_items(self, loop: StepProgress, run: Run, *, may_run: bool) -> StepProgress:
         counted = await runs.count_children(self._tx, run)
         may_run &= RunStatus.FAILED not in counted
-        items: list[Run] = []
-        for status in (*_MOST_TELLING_FIRST, RunStatus.PENDING):
-            if status in counted and (room := min(self._items_shown - len(items), self._items_left)) > 0:
-                items += (found := await runs.first_children(self._tx, run, status, room))
-                self._items_left -= len(found)
+        failed = await runs.failed_paths(self._tx, run.flow_id)
+        inner = [path for path in failed if path.startswith(f"{run.path}[")]
+        troubled = sorted({int(path[len(run.path) + 1 :].partition("]")[0]) for path in inner})
+        items = await self._most_telling(run, troubled, min(self._items_shown, self._items_left))
+        self._items_left -= len(items)
         parts = []
         for item in sorted(items, key=lambda each: each.position):
             part = await self._step(self._plan.step_at(item.path), item.path, item, may_run=may_run)
             value = as_text(parsed(await runs.value_of(self._tx, item) or "null"))
             label = one_line(self._scrub.unfinished(value[:2000]) if len(value) > 2000 else self._scrub(value), 60)
-            parts.append(replace(part, id=f"[{item.position}]", kinds=[], description=label))
+            steps = [] if item.started_at is None else part.parts
+            parts.append(replace(part, id=f"[{item.position}]", kinds=[], description=label, parts=steps))
         counts = {
             NOT_RUN if status is RunStatus.PENDING and not may_run else status: n for status, n in counted.items()
         }
-        return replace(loop, counts={str(status): n for status, n in counts.items()}, parts=parts)
+        return replace(loop, counts={str(status): n for status, n in counts.items()}, failures=len(inner), parts=parts)
+
+    async def _most_telling(self, loop: Run, troubled: list[int], limit: int) -> list[Run]:
+        """`troubled` are the items in which a step failed, though they may have gone on."""
+        if limit == 0:
+            return []
+        found = await runs.first_children(self._tx, loop, RunStatus.RUNNING, limit // 2 if troubled else limit)
+        if paths := [f"{loop.path}[{position}]" for position in troubled[-limit:]]:
+            found += await runs.select(self._tx, loop.flow_id, "path IN :paths", paths=paths)
+        for status in (RunStatus.BLOCKED, RunStatus.CANCELLED, RunStatus.SUCCEEDED, RunStatus.PENDING):
+            found += await runs.first_children(self._tx, loop, status, limit) if len(found) < limit else []
+        return list({item.position: item for item in found}.values())[:limit]

@@ -313,6 +313,13 @@ async def test_the_card_of_five_hundred_steps_is_short(runner):
     assert ("↳ ❌ [3]/s: It broke." in lines, len(lines)) == (True, 8)
 
 
+async def test_the_card_shows_a_failure_that_a_long_loop_went_on_after(runner):
+    inner = {"id": "s", "run": "false", "when": "$index.json == 25", "on_error": "continue"}
+    flow = await runner.run(file({"id": "e", "for_each": list(range(40)), "steps": [inner]}))
+    card = await runner.ledger.read(flow_cards.card, flow)
+    assert card.text.splitlines() == ["✅ e: 40 done · 1 step failed", "↳ ❌ [25]/s: Exit 1."]
+
+
 async def test_a_thousand_items_cost_no_more_each_than_a_hundred(tmp_path, monkeypatch):
     """Measured in SQLite's own steps, over the last items, when the most is already done."""
 
