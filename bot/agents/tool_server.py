@@ -14,6 +14,7 @@ from bot.errors import SettingsError
 from bot.loops import log_failure
 from bot.operations import schedules
 from bot.operations.access import require_job
+from bot.presentation import job_cards
 from bot.runtimes import jobs
 from bot.settings.agents import MediaKind
 from bot.settings.provider import SettingsProvider
@@ -73,7 +74,7 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
         """
         return await call(tools.message, text, files or [])
 
-    known_jobs = "; ".join(f"{name} {jobs.describe_params(job)}".strip() for name, job in settings.current.jobs.items())
+    known_jobs = "; ".join(f"{name} {job_cards.parameters(job)}".strip() for name, job in settings.current.jobs.items())
 
     @server.tool(
         description=f"Start a named job or flow, with values for its parameters. The jobs: {known_jobs or 'none'}."
