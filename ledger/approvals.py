@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from ledger.addresses import Address, Origin
-from ledger.delivery import notices, question_copies, routing
+from ledger.delivery import live_cards, notices, question_copies, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import UNCLAIMED, direct_session
 from ledger.errors import Conflict, Forbidden
@@ -315,3 +315,4 @@ async def _update(tx: Tx, approval: Approval, **values: object) -> Approval:
 async def _note(tx: Tx, approval: Approval, kind: str, detail: str) -> None:
     if approval.task_id:
         await timeline.record(tx, approval.task_id, kind, detail)
+        await live_cards.touch(tx, approval.task_id)
