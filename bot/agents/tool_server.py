@@ -74,7 +74,9 @@ def build(settings: SettingsProvider, ledger: Ledger, session_key: str) -> MCPSe
         """
         return await call(tools.message, text, files or [])
 
-    known_jobs = "; ".join(f"{name} {job_cards.parameters(job)}".strip() for name, job in settings.current.jobs.items())
+    known_jobs = "; ".join(
+        f"{name} {job_cards.parameters(job)} {job.description}".strip() for name, job in settings.current.jobs.items()
+    )
 
     @server.tool(
         description=f"Start a named job or flow, with values for its parameters. The jobs: {known_jobs or 'none'}."

@@ -137,7 +137,3 @@ async def _require_node(tx: Tx, job: str, on: str) -> None:
 def _title(name: str, values: dict[str, str]) -> str:
     shown = environment.shown(values)
     return " ".join([name, *(f"{key}={' '.join(value.split())}" for key, value in shown.items() if value)])
-
-
-def describe_params(job: JobSettings) -> str:
-    return " ".join(f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())

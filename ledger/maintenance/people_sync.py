@@ -16,6 +16,7 @@ _NAMING_A_PERSON = (
     *((table, "requested_by") for table in WITH_AN_ORIGIN),
     *((table, "requester") for table in ("notices", "approvals")),
     ("reporter_tokens", "person"),
+    ("history", "person_id"),
 )
 _NAMING_A_SESSION = (
     *product(("task_runs", "flow_runs"), ("board_key",)),

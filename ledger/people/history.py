@@ -119,8 +119,14 @@ async def page(
 
 
 async def prune(tx: Tx, limit: int) -> int:
+    """Remove a batch of old entries, and count them. The names of guests are kept as long as their entries."""
     batch = f"SELECT id FROM history WHERE at < :before LIMIT {limit}"
     before = tx.now - tx.timing.keep_history
+    await tx.run(
+        """DELETE FROM guests WHERE named_at < :before
+           AND NOT EXISTS (SELECT 1 FROM history WHERE person_id = guest_id AND at >= :before)""",
+        before=before,
+    )
     return len(await tx.rows(f"DELETE FROM history WHERE id IN ({batch}) RETURNING 1", before=before))
 
 

@@ -77,7 +77,7 @@ async def test_an_owners_retry_outlasts_a_reload_and_a_reporter_cannot_pose_as_t
 async def test_a_guarded_job_waits_for_another_member_each_time_and_holds_up_no_approved_run(team):
     await team.configure(GUARDED)
     await team.send(ANA, f"run deploy ref={'x' * 100}!")
-    assert "It waits for an approval." in await team.says(ANA, "run deploy")
+    assert "Waits for approval from ben." in await team.says(ANA, "run deploy")
     first, second = await team.tasks()
     assert (await team.ledger.read(approvals.find, first.task_id)).preview == f"ref={'x' * 100}!"
     for who in (ANA, CY, ME):

@@ -26,8 +26,8 @@ async def test_a_running_service_follows_people_add_and_rm(home, fakes):
     await changed("add", "ana", "telegram:222", "slack:user:U2", "--operator")
     assert await is_let_in()
     assert (await home.cli("people", "list", "--json")).json["people"] == [
-        {"name": "me", "role": "owner", "ids": ["telegram:111"]},
-        {"name": "ana", "role": "operator", "ids": ["telegram:222", "slack:user:U2"]},
+        {"name": "me", "role": "owner", "groups": [], "ids": ["telegram:111"]},
+        {"name": "ana", "role": "operator", "groups": [], "ids": ["telegram:222", "slack:user:U2"]},
     ]
     await changed("rm", "Ana", "telegram:222")
     assert not await is_let_in()

@@ -27,6 +27,6 @@ async def test_a_waiting_job_is_cancelled_when_its_asker_loses_it(home, fakes):
     allow("me")
     await home.serve()
     for name in work:
-        await chat.wait_for_post(GROUP, f"{GUEST} may no longer run {name}")
+        await chat.wait_for_post(GROUP, f"User 999 (guest) may no longer run {name}")
     (home.path / "go").touch()
     await home.task_where(requestedBy="me", status="succeeded")

@@ -56,3 +56,11 @@ async def test_a_cron_job_needs_no_name_and_no_cell_of_the_history_is_a_formula(
     (row,) = csv.DictReader(io.StringIO((await home.cli("history", "--csv", "--by", "me")).out))
     assert (row["action"], row["from"], row["job"], row["title"]) == ("start", "terminal", *["'=1+1;\"@a"] * 2)
     (await home.cli("history", "--by", "nobody", "--json")).refused(2, "There is no person 'nobody'")
+
+
+async def test_the_main_agent_sets_a_reminder(home, agents, fakes):
+    fake = fakes["telegram"]
+    agents.on("chat", ["tool", "remind", {"when": "in 1 second", "text": "Tea is ready"}], ["say", "Done."])
+    await agents.serve(fake)
+    await fake.say(ME, ME, "Remind me of the tea.")
+    assert "Tea is ready" in (await fake.wait_for_post(ME, "🔔 Reminder", 60)).text
