@@ -92,7 +92,7 @@ def save(
             "uuid": str(uuid4()) if new_uuid else None if uuid is None else definitions.parse_uuid(uuid),
             "hosts": check_options.hosts_without(old, forget_host) if old and forget_host is not None else None,
         }
-        settings = {field: value for field, value in given.items() if value is not None}
+        settings: dict[str, Any] = {field: value for field, value in given.items() if value is not None}
         settings |= check_options.schedule(every, cron, tz, old)
         if max_run is not None:
             settings["max_run"] = common.duration(max_run, "--max-run") or None

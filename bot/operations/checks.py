@@ -7,7 +7,7 @@ from typing import Any
 from bot.operations.access import Access, Actor
 from ledger.checks import deadlines, listing, owners, reasons, recipients, records, responses
 from ledger.checks.records import Check, State
-from ledger.cron import jobs as cron_jobs
+from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, PayloadKind
 from ledger.directory import board_key
 from ledger.errors import Ambiguous, Forbidden, NotFound
@@ -84,9 +84,7 @@ class CheckView:
 
 
 async def views_of(tx: Tx, found: Sequence[Check]) -> list[CheckView]:
-    ids = [check.job_id for check in found if check.job_id]
-    some = await cron_jobs.select(tx, "job_id IN :ids" if len(ids) < 500 else "TRUE", ids=ids[:500]) if ids else []
-    jobs = {job.job_id: job for job in some}
+    jobs = await cron_runs.jobs_with_ids(tx, [check.job_id for check in found if check.job_id])
     return [_view(tx, check, jobs.get(check.job_id or "")) for check in found]
 
 
@@ -153,8 +151,7 @@ async def require_rights(tx: Tx, access: Access, check: Check, doing: str) -> No
 
 async def in_reach(tx: Tx, actor: Actor, check_ids: Sequence[str]) -> list[Check]:
     found = [await records.get(tx, check_id) for check_id in check_ids]
-    scope = scope_of(actor)
-    here = set(await tx.column(f"SELECT check_id FROM checks WHERE {scope.condition}", **scope.params))
+    here = await listing.ids_in(tx, scope_of(actor))
     return [check for check in found if check.check_id in here or await _reaches(tx, actor, check)]
 
 

@@ -19,13 +19,14 @@ from ledger.directory import direct_session
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.records import DeliveryStatus, Status
-from ledger.text import one_line
+from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 QUIET_FOR = 2 * SECOND
 LONGEST_WAIT = 15 * SECOND
 _NAMED_IN_A_NOTICE = 20
+_LIST_WIDTH = 800  # Short enough that no file with the rest follows the message.
 _WAITING = "notice_id IS NULL"
 
 
@@ -93,6 +94,12 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Alert]:
 async def in_notice(tx: Tx, notice_id: int) -> list[Alert]:
     """List a notice's alerts. A chat that is several recipients has each check once."""
     return list({alert.check_id: alert for alert in await select(tx, "notice_id = :id", id=notice_id)}.values())
+
+
+async def checks_still_down(tx: Tx, number: int, *, is_notice: bool) -> list[str]:
+    """List the checks of an alert, or of a notice's alerts, that have not recovered since."""
+    found = await select(tx, f"{'notice_id' if is_notice else 'id'} = :number AND is_open", number=number)
+    return list(dict.fromkeys(alert.check_id for alert in found))
 
 
 async def notices_with_alerts(tx: Tx, notice_ids: Sequence[int]) -> set[int]:
@@ -191,7 +198,7 @@ async def _send(tx: Tx, destination: Destination, group: Sequence[Alert], people
     first, kind, task = shown[0], NoticeKind.ALERT, None
     if len(shown) > 1:
         lines = (one_line(f"{alert.facts.title}: {alert.brief}", 60) for alert in shown[:_NAMED_IN_A_NOTICE])
-        facts = NoticePayload(title=heading(first.kind, "", len(shown)), text="\n".join(lines))
+        facts = NoticePayload(title=heading(first.kind, "", len(shown)), text=clip("\n".join(lines), _LIST_WIDTH))
     else:
         task = await tx.fetch(tasks.BY_ID, first.facts.ref) if first.facts.ref else None
         facts = first.facts if task else replace(first.facts, ref="", retry=False)

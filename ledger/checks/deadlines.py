@@ -54,16 +54,17 @@ def longest_run(check: Check, task: Task) -> int | None:
     return check.max_run or (check.grace if check.has_schedule and not is_supervised(task) else None) or None
 
 
-def hung_at(check: Check, task: Task) -> int | None:
+def hung_at(check: Check, task: Task, now: int) -> int | None:
     if (longest := longest_run(check, task)) is None:
         return None
     if is_supervised(task):
-        return max(began_at(task) + longest, check.back_at + _REPORTS_ARRIVE_WITHIN)
-    return max(began_at(task), check.back_at) + longest
+        return max(began_at(task, now) + longest, check.back_at + _REPORTS_ARRIVE_WITHIN)
+    return max(began_at(task, now), check.back_at) + longest
 
 
-def began_at(task: Task) -> int:
-    return task.started_at or task.created_at
+def began_at(task: Task, now: int) -> int:
+    """The service's own work is not timed while it waits for an approval or a free place."""
+    return task.started_at or (now if task.created_by == SERVICE else task.created_at)
 
 
 def _good_durations(check: Check) -> list[int]:
@@ -75,16 +76,16 @@ def usual_duration(check: Check) -> int | None:
     return median_low(durations) if durations else None
 
 
-def slow_at(check: Check, task: Task) -> int | None:
+def slow_at(check: Check, task: Task, now: int) -> int | None:
     """Say when a run has taken three times the usual, and half as long again as any recent one."""
     if task.created_at <= check.slow_told_to or len(durations := _good_durations(check)) < _ENOUGH_HISTORY:
         return None
     usual = median_low(durations)
-    return max(began_at(task), check.back_at) + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)
+    return max(began_at(task, now), check.back_at) + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)
 
 
-def of_run(check: Check, task: Task) -> int | None:
-    return earliest(None if check.hung else hung_at(check, task), slow_at(check, task))
+def of_run(check: Check, task: Task, now: int) -> int | None:
+    return earliest(None if check.hung else hung_at(check, task, now), slow_at(check, task, now))
 
 
 def is_chased(check: Check) -> bool:

@@ -67,3 +67,17 @@ async def matching(tx: Tx, lookup: str, scope: Scope = EVERYTHING) -> Sequence[C
     by_name = await records.select(tx, f"slug = :slug AND {scope.condition} LIMIT 20", slug=slug, **scope.params)
     by_id = f"(check_id = :slug OR job_id = :slug) AND {scope.condition}"
     return by_name or await records.select(tx, by_id, slug=slug, **scope.params)
+
+
+async def ids_in(tx: Tx, scope: Scope) -> set[str]:
+    return set(await tx.column(f"SELECT check_id FROM checks WHERE {scope.condition}", **scope.params))
+
+
+async def muted(tx: Tx, scope: Scope, limit: int) -> Sequence[Check]:
+    return await records.select(tx, f"muted_until IS NOT NULL AND {scope.condition} LIMIT {limit}", **scope.params)
+
+
+async def kept_tasks(tx: Tx, found: Sequence[Check]) -> set[str]:
+    """Give the ids of these checks' runs whose tasks have not been pruned."""
+    ids = [run.task_id for check in found for run in check.runs]
+    return set(await tx.column("SELECT task_id FROM task_runs WHERE task_id IN :ids", ids=ids))

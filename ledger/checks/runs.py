@@ -25,7 +25,7 @@ async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
         is_spooled=deadlines.is_supervised(task),
         command=check.command if check.job_id or task.task == check.name else clip(task.task, _COMMAND_WIDTH),
     )
-    wake_at = deadlines.earliest(check.wake_at, deadlines.of_check(check), deadlines.of_run(check, task))
+    wake_at = deadlines.earliest(check.wake_at, deadlines.of_check(check), deadlines.of_run(check, task, tx.now))
     await records.save(tx, check._replace(wake_at=wake_at))
     return task
 
@@ -71,7 +71,7 @@ async def late_result(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
 
 async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, payload: NoticePayload) -> bool:
     status, host, reason = outcome.status, _host_of(task), reasons.of_outcome(outcome)
-    run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task)), reason)
+    run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task, at)), reason)
     check = before._replace(runs=(*before.runs[1 - KEPT_RUNS :], run))
     if status is not Status.CANCELLED:
         check = hosts.with_result(check, host, at, reason if status.is_failure else None)

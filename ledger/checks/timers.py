@@ -34,27 +34,32 @@ async def _review(tx: Tx, check: Check) -> Check:
     if (missed_at := deadlines.missed_at(check)) and missed_at <= tx.now:
         check = check._replace(missed=reasons.missed_run(check))
     for task in running:
-        if (slow_at := deadlines.slow_at(check, task)) and slow_at <= tx.now:
+        if (slow_at := deadlines.slow_at(check, task, tx.now)) and slow_at <= tx.now:
             check = await _note_slow_run(tx, check, task)
     if check.muted_until is not None and check.muted_until <= tx.now:
         check = await incidents.end_mute(tx, await incidents.settle(tx, check))
     if deadlines.is_chased(check):
         check = await _chase(tx, await incidents.settle(tx, check))
-    wake_at = deadlines.earliest(*(deadlines.of_run(check, task) for task in running))
+    wake_at = deadlines.earliest(*(deadlines.of_run(check, task, tx.now) for task in running))
     return await incidents.settle(tx, check._replace(wake_at=wake_at))
 
 
 async def with_hung_run(tx: Tx, check: Check, running: list[Task]) -> Check:
     """Name the oldest run that has taken too long, if there is one."""
     for task in running:
-        hung_at, longest = deadlines.hung_at(check, task), deadlines.longest_run(check, task)
-        if hung_at and longest and task.task_id == check.hung_task_id and deadlines.began_at(task) + longest <= tx.now:
+        hung_at, longest = deadlines.hung_at(check, task, tx.now), deadlines.longest_run(check, task)
+        if (
+            hung_at
+            and longest
+            and task.task_id == check.hung_task_id
+            and deadlines.began_at(task, tx.now) + longest <= tx.now
+        ):
             return check
         if hung_at and longest and hung_at <= tx.now:
             where = f" on {host}" if (host := await results.remote_host(tx, task)) else ""
             why = f"The run {task.task_id}{where} has not ended within the {spell_duration(longest)} that it may take."
             return check._replace(hung_task_id=task.task_id, hung=why)
-    wake_at = deadlines.earliest(check.wake_at, *(deadlines.hung_at(check, task) for task in running))
+    wake_at = deadlines.earliest(check.wake_at, *(deadlines.hung_at(check, task, tx.now) for task in running))
     return check._replace(hung_task_id=None, hung=None, wake_at=wake_at)
 
 

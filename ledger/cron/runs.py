@@ -21,6 +21,7 @@ from ledger.transaction import Tx
 KEPT_RUNS = 1000
 _TEXT_WIDTH = 2000
 _PUNCTUAL_WITHIN = 60_000
+_IDS_AT_ONCE = 1000
 _MANY_SKIPS = 3
 _LONG_RUN = 2 * HOUR
 
@@ -121,6 +122,15 @@ async def result_of(tx: Tx, task: Task) -> Outcome | None:
         return None
     row = await tx.row("SELECT * FROM cron_runs WHERE task_id = :id AND status <> 'running'", id=task.task_id)
     return Outcome(Status(row["status"]), row["summary"], row["error"]) if row else None
+
+
+async def jobs_with_ids(tx: Tx, ids: list[str]) -> dict[str, CronJob]:
+    found: dict[str, CronJob] = {}
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        found |= {
+            job.job_id: job for job in await jobs.select(tx, "job_id IN :ids", ids=ids[start : start + _IDS_AT_ONCE])
+        }
+    return found
 
 
 async def last_statuses(tx: Tx) -> dict[str, str]:

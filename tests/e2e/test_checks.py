@@ -22,6 +22,10 @@ def alerts_at(fake, place):
     return [post for post in fake.posts_to(place) if not post.is_reply]
 
 
+async def nothing_is_unsent(home):
+    return 'taskbell_outbox_depth{queue="messages"} 0.0' in (await home.api.get("/metrics")).text
+
+
 async def report(home, name, status, **body):
     await home.create(f"./{name}.sh", check=name, status=status, **body)
 
@@ -77,6 +81,7 @@ async def test_many_checks_are_one_message_and_one_press(home, telegram):
     assert "Only me" in (await telegram.press(alert, "Acknowledge all", TELEGRAM.ana)).text
     assert "Acknowledged 23 checks" in (await telegram.press(alert, "Acknowledge all", TELEGRAM.me)).text
     await until(lambda: list(alert.buttons) == ["Mute all"])
+    await until(lambda: nothing_is_unsent(home))
     assert (
         len(alerts_at(telegram, chat)),
         "+13 more" in (await telegram.command(chat, TELEGRAM.me, "checks")).text,

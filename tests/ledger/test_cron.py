@@ -7,6 +7,8 @@ from bot.operations import retry
 from bot.operations.access import COMMAND_LINE
 from bot.runtimes import cron
 from ledger.addresses import Origin
+from ledger.checks import definitions
+from ledger.checks import records as checks
 from ledger.cron import jobs
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
@@ -19,7 +21,7 @@ from ledger.tasks import attempts, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, MINUTE
-from tests.support.checks import sent
+from tests.support.checks import pass_time, sent
 from tests.support.ledgers import ClockedLedger
 
 
@@ -255,6 +257,18 @@ async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(ledger, 
     await simulator.tick()
     (alert,) = await sent(ledger)
     assert alert.facts.text == f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
+
+
+async def test_a_run_is_timed_from_its_start_and_not_while_it_waits(ledger, simulator):
+    job = await add(ledger, DAY)
+    await ledger.write(definitions.edit, await ledger.read(checks.of_job, job.job_id), max_run=HOUR)
+    await run_now(simulator, job)
+    await pass_time(ledger, 5 * HOUR + MINUTE)
+    await simulator.claim()
+    await pass_time(ledger, HOUR - MINUTE)
+    assert await sent(ledger) == []
+    await pass_time(ledger, MINUTE)
+    assert len(await sent(ledger)) == 1
 
 
 async def test_nobody_is_chased_about_a_job_that_is_switched_off(ledger, simulator):

@@ -31,7 +31,7 @@ async def list_checks(
 ) -> Response:
     async def read(tx: Tx) -> Response:
         found = await listing.page(tx, state=state, limit=PAGE_SIZE, skip=skip)
-        counts, run_ids = await listing.counts(tx), [run.task_id for check in found for run in check.runs]
+        counts = await listing.counts(tx)
         return render(
             request,
             "checks.html",
@@ -39,7 +39,7 @@ async def list_checks(
             counts=counts,
             chosen=state,
             next_skip=skip + PAGE_SIZE if skip + PAGE_SIZE < (counts.by_state[state] if state else counts.total) else 0,
-            kept_tasks=set(await tx.column("SELECT task_id FROM task_runs WHERE task_id IN :ids", ids=run_ids)),
+            kept_tasks=await listing.kept_tasks(tx, found),
             kept_runs=KEPT_RUNS,
             scrub=tx.scrub,
             check_cards=check_cards,
