@@ -8,7 +8,7 @@ from bot.operations import checks
 from bot.operations.access import Actor
 from bot.presentation import check_cards
 from bot.presentation.phrases import joined
-from ledger.checks import alerts, listing, records
+from ledger.checks import alerts, listing
 from ledger.checks.records import Check, State
 from ledger.errors import Invalid, NotFound
 from ledger.text import one_line, plural
@@ -65,8 +65,7 @@ async def unmute(tx: Tx, request: Request) -> Reply:
     if request.words:
         check = await _named(tx, request, list(request.words))
     else:
-        scope = checks.scope_of(request.actor)
-        muted = await records.select(tx, f"muted_until IS NOT NULL AND {scope.condition} LIMIT 2", **scope.params)
+        muted = await listing.muted(tx, checks.scope_of(request.actor), 2)
         if len(muted) != 1:
             raise Invalid("Say which: /tasks unmute NAME" if muted else "None of this chat's checks is muted.")
         check = muted[0]
@@ -78,9 +77,8 @@ async def answer_alert(tx: Tx, request: Request, *, mutes: bool) -> Reply:
     number, actor = "".join(request.words[:1]), request.actor
     if not (number.isascii() and number.isdecimal() and len(number) < 18):
         raise Invalid("Only the buttons of an alert send that.")
-    column = "notice_id" if request.words[1:] else "id"
-    still_open = await alerts.select(tx, f"{column} = :number AND is_open", number=int(number))
-    found = await checks.in_reach(tx, actor, list(dict.fromkeys(alert.check_id for alert in still_open)))
+    still_down = await alerts.checks_still_down(tx, int(number), is_notice=len(request.words) > 1)
+    found = await checks.in_reach(tx, actor, still_down)
     if not found:
         return say("That alert is no longer open. /tasks checks shows how things stand.")
     allowed = [check for check in found if await checks.may_respond(tx, actor, check)] or found[:1]
