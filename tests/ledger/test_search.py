@@ -6,11 +6,13 @@ import pytest
 
 from benchmarks import history
 from ledger.maintenance import search_upkeep, sweep
+from ledger.maintenance.copy_to_postgres import copy_to_postgres
 from ledger.tasks import listing, search, search_index
 from ledger.tasks.listing import Filter
 from ledger.tasks.records import Status
 from ledger.timing import DAY, SECOND
 from tests.support.ledgers import ClockedLedger
+from tests.support.postgres import scratch_database
 
 
 async def titles(ledger, text, read=listing.page, limit=50, after=None):
@@ -93,3 +95,14 @@ async def test_ten_times_the_history_is_searched_by_reading_no_more_tasks(tmp_pa
                 assert await titles(ledger, "run-3779b1 export") == ["Export batch 1"]
                 assert await titles(ledger, "nowhere") == await titles(ledger, "zq") == []
     assert 0 < rows_read[1] < rows_read[0] + 50
+
+
+async def test_the_index_is_copied_to_postgres(sqlite_ledger, small_blocks):
+    for title in ["Übersicht", *["filler"] * 12]:
+        await sqlite_ledger.ended(title)
+    await search_upkeep.index_new_tasks(sqlite_ledger, 60)
+    await sqlite_ledger.close()
+    with scratch_database() as url:
+        assert (await copy_to_postgres(sqlite_ledger.database, url, lambda: None))["search_blocks"] == 1
+        async with ClockedLedger(url) as ledger:
+            assert await titles(ledger, "übersicht") == ["Übersicht"]
