@@ -64,7 +64,7 @@ async def test_a_token_sees_only_its_own_tasks_and_gets_no_supervisors_calls(hom
     others = await home.create("Not yours")
     (own,) = (await sh(far, "taskbell tasks list --json")).json["tasks"]
     assert re.search(rf"{own['taskId']} +cli +succeeded .* echo: hello", (await sh(far, "taskbell tasks")).out)
-    assert re.search("^echo hello.* succeeded after", (await sh(far, f"taskbell tasks show {own['taskId']}")).out)
+    assert re.search("Work\n  echo hello", (await sh(far, f"taskbell tasks show {own['taskId']}")).out)
     assert (await sh(far, f"taskbell tasks wait {own['taskId']}; taskbell tasks log {own['taskId']}")).out.endswith(
         "\nhello\n"
     )
