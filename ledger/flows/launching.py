@@ -10,6 +10,7 @@ from ledger.flows.plan import Block, Loop, Parallel, Plan, Step, SubFlow
 from ledger.flows.records import Flow
 from ledger.flows.references import Reference, Use, Variable, sole_reference
 from ledger.flows.results import Results
+from ledger.scrubbing import printable
 from ledger.tasks import creation
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
@@ -39,7 +40,7 @@ async def launch(tx: Tx, flow: Flow, plan: Plan, results: Results, path: str, no
     if isinstance(work, Command):
         work = await _with_variables(work, plan, results, path, [*around, step])
     elif step.prompt:
-        work = replace(work, text=await results.text(step.prompt, path))
+        work = replace(work, text=printable(await results.text(step.prompt, path)))
         if len(work.text.encode()) + len((work.input_text or "").encode()) > MAX_TASK_BYTES:
             raise Invalid("Its prompt and input are over 256 KiB. Have an earlier step shorten them.")
     new = NewTask(

@@ -6,10 +6,11 @@ A step's path is its id after those of the steps around it: `deploy/check`. In a
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, StrEnum
 from typing import Any, NamedTuple
 
+MAX_DEPTH = 100  # Deeper JSON could not be compared or written again without running out of stack.
 _INDEX = re.compile(r"\[\d+\]")
 
 
@@ -79,9 +80,17 @@ def parsed(text: str) -> Any:
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
     try:
-        return json.loads(text.removeprefix("\ufeff").strip(), parse_float=number)
+        value = json.loads(text.removeprefix("\ufeff").strip(), parse_float=number)
     except (ValueError, RecursionError):
         return MISSING
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [part for each in level if isinstance(each, list | dict) for part in _parts(each)]
+    return MISSING if level else value
+
+
+def _parts(value: list[Any] | dict[str, Any]) -> Iterable[Any]:
+    return value.values() if isinstance(value, dict) else value
 
 
 def as_text(value: Any) -> str:

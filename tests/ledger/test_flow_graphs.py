@@ -70,6 +70,22 @@ async def test_a_missing_field_stops_the_step_and_is_named(runner, step, error):
     assert (flow.status, flow.error, runner.ran) == ("failed", f"Step b: {error}", ["a", "text"])
 
 
+@pytest.mark.parametrize(
+    ("printed", "error"),
+    [
+        ("[" * 200 + "]" * 200, "gave no valid JSON"),
+        (json.dumps(["x" * 4 * 1024**2]), "over the limit of 4 MiB"),
+        (json.dumps(["x" * 100_001]), "only `stdin` can carry it"),
+        ('["a\\u0000b"]', "has a NUL character"),
+    ],
+    ids=range(4),
+)
+async def test_output_that_no_command_could_be_given_stops_the_step(runner, printed, error):
+    (runner.folder / "value").write_text(printed)
+    flow = await runner.run("steps: [{id: a, run: cat value}, {id: b, run: echo $a.json.0, when: $a.json == $a.json}]")
+    assert error in flow.error
+
+
 async def test_a_flow_that_goes_on_after_failures_names_them(runner):
     flow = await runner.run("""steps:
       - {id: a, run: exit 3, on_error: continue}

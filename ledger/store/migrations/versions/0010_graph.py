@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,16 +24,13 @@ def upgrade() -> None:
     while flows := database.execute(page, {"seq": after}).all():
         after = flows[-1].seq
         for flow in flows:
-            try:
-                plan, state = json.loads(flow.plan_json), json.loads(flow.state_json or "{}")
-            except ValueError:
-                continue  # It stays unreadable, and the audit says so.
-            op.bulk_insert(steps, list(runs_of(flow, plan, state)))
-            plan["steps"] = list(map(with_references, plan["steps"]))
-            database.execute(
-                sa.text("UPDATE flow_runs SET plan_json = :plan, state_json = NULL WHERE seq = :seq"),
-                {"plan": json.dumps(plan), "seq": flow.seq},
-            )
+            with suppress(ValueError):  # Damaged JSON stays as it is, and the audit says so.
+                plan = json.loads(flow.plan_json)
+                plan["steps"] = list(map(with_references, plan["steps"]))
+                rewrite = sa.text("UPDATE flow_runs SET plan_json = :plan WHERE seq = :seq")
+                database.execute(rewrite, {"plan": json.dumps(plan), "seq": flow.seq})
+                op.bulk_insert(steps, list(runs_of(flow, plan, json.loads(flow.state_json or "{}"))))
+                database.execute(sa.text("UPDATE flow_runs SET state_json = NULL WHERE seq = :seq"), {"seq": flow.seq})
 
 
 def create_steps() -> sa.Table:
