@@ -26,6 +26,12 @@ class Reference(NamedTuple):
     step: str  # Its path in the plan.
     fields: tuple[str, ...]
 
+    @property
+    def name(self) -> str:
+        """The name that tells whether its value is secret. The `key` of a list's entry only identifies that entry."""
+        is_in_list = self.fields[0] == "item" or any(field.isdigit() for field in self.fields)
+        return "id" if is_in_list and self.fields[-1].lower() == "key" else self.fields[-1]
+
     def seen_from(self, path: str) -> str:
         """Return the path of the run that is meant by the run at `path`. It is in the same item of each loop."""
         indexes = iter(_INDEX.findall(path))

@@ -36,7 +36,7 @@ class Results:
         for part in text:
             piece = part if isinstance(part, str) else as_text(await self._required(part, path))
             if masked and isinstance(part, Reference):
-                (piece,) = environment.shown({part.fields[-1]: piece}).values()
+                (piece,) = environment.shown({part.name: piece}).values()
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_BYTES:
                 raise Invalid("With its references filled in, a text is longer than the limit of 4 MiB.")

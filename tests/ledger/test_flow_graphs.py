@@ -4,7 +4,7 @@ import pytest
 
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
-from ledger.flows import actions, transitions
+from ledger.flows import actions, environment, transitions
 from ledger.maintenance import audit, sweep
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, SECOND
@@ -278,6 +278,14 @@ async def test_an_input_takes_only_an_answer_that_fits(runner, schema, kind, wro
     with pytest.raises(Invalid):
         await runner.answer("answer", wrong)
     assert (await runner.answer("answer", right)).summary == f"draft\n{response}"
+
+
+async def test_a_field_with_a_secrets_name_is_masked_but_not_the_key_of_an_item(runner):
+    inner = {"id": "s", "run": "x $item.json.key $item.json.apiToken"}
+    await runner.start(
+        file({"id": "e", "for_each": [{"key": "SHOP-12345", "apiToken": "a1b2c3d4e5"}], "steps": [inner]})
+    )
+    assert environment.secrets_in((await runner.claim_all())["e[0]/s"].launch.env) == ["a1b2c3d4e5"]
 
 
 async def test_a_secret_answer_is_masked_in_all_later_steps(runner):

@@ -152,7 +152,7 @@ class Scope:
         wanted = Variable(text, use)
         if name := next((name for name, each in variables.items() if each == wanted), None):
             return name
-        last = next((part.fields[-1] for part in reversed(text) if isinstance(part, Reference)), "")
+        last = next((part.name for part in reversed(text) if isinstance(part, Reference)), "")
         suffix = re.sub(r"[^A-Z0-9]", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).upper())[:40]
         variables[name := f"TASKBELL_REF_{next(self.usage.variables)}_{suffix}"] = wanted
         return name
