@@ -35,6 +35,11 @@ class StateFolder:
         return self.path / "spool"
 
     @property
+    def baselines(self) -> Path:
+        """The state of each running agent's repository when its task began."""
+        return self.path / "baselines"
+
+    @property
     def clock(self) -> Path:
         """The service's latest reading of the time, for processes that start while the system clock is wrong."""
         return self.path / "clock"

@@ -65,6 +65,12 @@ async def record(tx: Tx, service: NodeStatus) -> None:
     )
 
 
+async def try_writing(tx: Tx) -> None:
+    """Change this node's row, and change it back. A commit with no change would succeed even on a full disk."""
+    for _ in range(2):
+        await tx.run("UPDATE services SET pid = -pid WHERE node = :node", node=tx.node)
+
+
 async def check_out(tx: Tx) -> None:
     await tx.update("services", {"node": tx.node}, stopped=True)
 

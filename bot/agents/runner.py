@@ -1,6 +1,7 @@
 """Start the agents' turns and tasks that are ready."""
 
 import asyncio
+import shutil
 import socket
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -31,6 +32,7 @@ class AgentRunner:
         self.conversations = Conversations(settings, ledger)
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
+        shutil.rmtree(settings.folder.baselines, ignore_errors=True)  # Of tasks that a killed service left.
 
     async def begin_what_is_ready(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()

@@ -18,6 +18,7 @@ from ledger.agents import heartbeat as agent_heartbeat
 from ledger.agents.turns import Turn, TurnKind
 from ledger.database import Ledger
 from ledger.errors import LedgerError, Unavailable
+from ledger.flows import records as flows
 from ledger.tasks import attempts, files, leases, outcomes, related, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Attempt
@@ -159,6 +160,8 @@ class TaskRun(TurnRun):
         self._baseline: Baseline | None = None
 
     async def _converse(self) -> str:
+        if plan := await self._ledger.read(flows.plan_of_step, self._attempt.task_id):
+            self._scrub = self._scrub.including(plan.all_secrets)
         try:
             return await super()._converse()
         finally:  # An agent that failed or was stopped may have changed files too.
@@ -168,7 +171,8 @@ class TaskRun(TurnRun):
     async def _talk(self, conversation: Conversation, prompt: str) -> str:
         launch = self._prompt
         folder = folder_of(self._conversations.settings, launch.agent, conversation.agent)
-        self._baseline = await asyncio.to_thread(Baseline.take, folder)
+        store = self._conversations.settings.folder.baselines / self._attempt.task_id
+        self._baseline = await asyncio.to_thread(Baseline.take, folder, store)
         parts = [
             prompt,
             await self._ledger.read(_input_of, self._attempt),

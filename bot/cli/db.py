@@ -65,9 +65,9 @@ def restore(
         print(
             f"This work may have run since, and starts only with `taskbell tasks retry`: {' '.join(restored.stopped)}"
         )
-    if names := restored.unconfirmed_tokens:
-        print("These tokens may have been removed since. Each is refused until you confirm it:")
-        print(f"  taskbell tokens confirm {' '.join(names)}")
+    if commands := restored.confirming_commands:
+        print("These may have been removed or replaced since. Each is refused until you confirm it:")
+        print(*(f"  {command}" for command in commands), sep="\n")
     print("Start the service with: taskbell serve")
 
 

@@ -1,11 +1,12 @@
 """Lay an agent's Markdown out over one message, or a few."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from adapters import prose
 from adapters.contract import MAX_CARD_TEXT, Card
+from adapters.prose import Prose
 from bot.delivery.contents import FileContents, freeze
 from bot.presentation import markdown
 from bot.presentation.phrases import joined
@@ -22,23 +23,41 @@ _REMARK_WIDTH = 400
 _LEAST_ROOM = 1000
 _ROOM_FOR_PAGE_NUMBER = 50
 
+Parsed = Mapping[str, Prose]  # Answers by their Markdown.
 
-def result_drafts(card: Card, notice: Notice, scrub: Scrubber) -> list[Draft]:
+
+class NotParsed(Exception):
+    """Answers must be parsed before they can be composed. That may be slow, so it is never done inside a write."""
+
+    def __init__(self, answers: Iterable[str]) -> None:
+        self.answers = list(answers)
+
+    def parse(self, scrub: Scrubber) -> Parsed:
+        return {answer: markdown.parse(answer, scrub) for answer in self.answers}
+
+
+def require_parsed(waiting: Sequence[Notice], parsed: Parsed) -> None:
+    answers = {each.reply for each in waiting if each.reply}
+    answers |= {each.facts.text for each in waiting if each.facts.is_markdown}
+    if missing := answers - parsed.keys():
+        raise NotParsed(missing)
+
+
+def result_drafts(card: Card, notice: Notice, parsed: Parsed) -> list[Draft]:
     facts = notice.facts
     whole = FileContents(f"{facts.ref}.txt", f"{facts.title} ({facts.ref})", notice.task_id, f"{facts.text}\n")
-    return drafts(replace(card, text=clip(facts.remark, _REMARK_WIDTH)), facts.text, whole, [notice], scrub)
+    return drafts(replace(card, text=clip(facts.remark, _REMARK_WIDTH)), facts.text, whole, [notice], parsed)
 
 
-def drafts(card: Card, answer: str, whole: FileContents, told: Sequence[Notice], scrub: Scrubber) -> list[Draft]:
+def drafts(card: Card, answer: str, whole: FileContents, told: Sequence[Notice], parsed: Parsed) -> list[Draft]:
     return [
         Draft(MessageKind.TEXT if isinstance(part, Card) else MessageKind.FILE, freeze(part), told)
-        for part in _laid_out(card, answer, whole, scrub)
+        for part in _laid_out(card, answer, whole, parsed[answer])
     ]
 
 
-def _laid_out(card: Card, answer: str, whole: FileContents, scrub: Scrubber) -> list[Card | FileContents]:
+def _laid_out(card: Card, answer: str, whole: FileContents, body: Prose) -> list[Card | FileContents]:
     """Put an answer between a card's heading and the rest of it. If it is too long, its start goes with `whole`."""
-    body = markdown.parse(answer, scrub)
     head = Card(card.title, card.ref, card.facts, card.text, tone=card.tone, mentions=card.mentions)
     room = MAX_CARD_TEXT - _ROOM_FOR_PAGE_NUMBER - _used(head)
     if prose.room_for(body) <= MAX_CARD_TEXT - _used(card) and len(answer) <= markdown.MAX_LENGTH:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from adapters import prose
 from adapters.contract import (
     MAX_CARD_TEXT,
     MAX_ENTRIES,
@@ -16,8 +17,9 @@ from adapters.contract import (
     Tone,
 )
 from bot.delivery import agent_answers
+from bot.delivery.agent_answers import Parsed
 from bot.delivery.contents import FileContents, freeze
-from bot.presentation import approval_cards, cards, check_cards, markdown, phrases
+from bot.presentation import approval_cards, cards, check_cards, phrases
 from bot.presentation.flow_cards import BLOCKED_ICON
 from bot.presentation.phrases import joined
 from ledger import approvals
@@ -44,29 +46,32 @@ _ICONS = {
     notices.NoticeKind.ALERT: "⚠️",
 }
 _NEVER_IN_A_DIGEST = (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY, notices.NoticeKind.MESSAGE)
+_NONE_PARSED: Parsed = {}
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
 
-async def compose(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
+async def compose(tx: Tx, address: Address, waiting: Sequence[Notice], parsed: Parsed = _NONE_PARSED) -> list[Draft]:
     drafts = []
     of_checks = await alerts.notices_with_alerts(tx, [notice.id for notice in waiting])
     marked = [each if each.id in of_checks else await agent_answers.with_answer_marked(tx, each) for each in waiting]
+    agent_answers.require_parsed(marked, parsed)
     for group in _groups(marked, of_checks):
         if group[0].reply or group[0].kind is notices.NoticeKind.REPLY:
-            drafts += _reply_drafts(tx, address, group)
+            drafts += _reply_drafts(tx, address, group, parsed)
         elif group[0].kind is notices.NoticeKind.MESSAGE:
             drafts += await _message_drafts(tx, address, group[0])
             continue
         elif len(group) == 1 and group[0].facts.is_markdown:
-            drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], tx.scrub)
+            drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], parsed)
         elif len(group) == 1:
             card = await _notice_card(tx, address, group[0])
             if group[0].id in of_checks:
                 card = await check_cards.for_notice(tx, group[0], card) or card
             drafts.append(Draft(MessageKind.TEXT, freeze(card), group))
         else:
-            for part in _parts(tx, address, group):
-                drafts.append(Draft(MessageKind.TEXT, freeze(_digest_card(tx, address, part, len(group))), part))
+            for part in _parts(tx, address, group, parsed):
+                card = _digest_card(tx, address, part, len(group), parsed)
+                drafts.append(Draft(MessageKind.TEXT, freeze(card), part))
         for notice in group:
             for file in await _files_of(tx, notice, in_digest=len(group) > 1 or bool(notice.reply)):
                 drafts.append(Draft(MessageKind.FILE, freeze(file), [notice]))
@@ -94,11 +99,13 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
     return (list(run) for _, run in groupby(waiting, key=company))
 
 
-def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Draft]:
+def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) -> list[Draft]:
     """An agent's words, and under them a line for each thing that it was given, whatever it said."""
     text, results = group[0].reply or group[0].facts.text, [notice for notice in group if notice.facts.ref]
     entries = tuple(
-        Entry(_title(notice), notice.facts.ref, _outcome(notice), _note(notice)) for notice in group if notice.reply
+        Entry(_title(notice), notice.facts.ref, _outcome(notice), _note(notice, parsed))
+        for notice in group
+        if notice.reply
     )
     is_markdown = bool(group[0].reply) or group[0].facts.is_markdown
     card = Card(
@@ -110,7 +117,7 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice]) -> list[Dra
     )
     whole = FileContents("reply.txt", "The whole reply", text=f"{text}\n")
     if is_markdown:
-        return agent_answers.drafts(card, text, whole, group, tx.scrub)
+        return agent_answers.drafts(card, text, whole, group, parsed)
     return [
         Draft(MessageKind.TEXT, freeze(card), group),
         *([Draft(MessageKind.FILE, freeze(whole), group)] if card.text != text else []),
@@ -134,11 +141,11 @@ async def _message_drafts(tx: Tx, address: Address, notice: Notice) -> list[Draf
     ]
 
 
-def _parts(tx: Tx, address: Address, group: Sequence[Notice]) -> Iterator[list[Notice]]:
+def _parts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) -> Iterator[list[Notice]]:
     part: list[Notice] = []
     used = 0
     for notice in group:
-        entry = _entry(tx, address, notice, len(group))
+        entry = _entry(tx, address, notice, len(group), parsed)
         needed = width(entry.title + entry.ref + entry.facts + entry.note)
         if len(part) == MAX_ENTRIES or used + needed > _ROOM_FOR_ENTRIES:
             yield part
@@ -185,19 +192,19 @@ async def _cancel_button(tx: Tx, notice: Notice) -> tuple[Button, ...]:
     )
 
 
-def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: int) -> Card:
+def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: int, parsed: Parsed) -> Card:
     statuses = [notice.facts.status for notice in part if notice.facts.status]
     tally = [f"{statuses.count(status)} {status.spoken}" for status in Status if status in statuses]
     return Card(
         f"🔔 {plural(len(part), 'result' if len(statuses) == len(part) else 'update')}",
         facts=joined(*tally),
-        entries=tuple(_entry(tx, address, notice, group_size) for notice in part),
+        entries=tuple(_entry(tx, address, notice, group_size, parsed) for notice in part),
         tone=Tone.BAD if any(status.is_failure for status in statuses) else Tone.NEUTRAL,
         mentions=_mentions(tx, address, part),
     )
 
 
-def _entry(tx: Tx, address: Address, notice: Notice, group_size: int) -> Entry:
+def _entry(tx: Tx, address: Address, notice: Notice, group_size: int, parsed: Parsed) -> Entry:
     """A short digest has room for a line of each result. A long one keeps that for the failures."""
     facts = notice.facts
     is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
@@ -210,15 +217,15 @@ def _entry(tx: Tx, address: Address, notice: Notice, group_size: int) -> Entry:
             "late" if notice.kind is notices.NoticeKind.LATE_RESULT else "",
             _meant_for(tx, address, notice),
         ),
-        _note(notice) if has_note else "",
+        _note(notice, parsed) if has_note else "",
         _buttons(notice) if is_short else (),
     )
 
 
-def _note(notice: Notice) -> str:
+def _note(notice: Notice, parsed: Parsed) -> str:
     facts = notice.facts
     cut = "… " if "\n" in facts.output.strip() else ""
-    text = markdown.gist(facts.text) if facts.is_markdown else facts.text
+    text = prose.as_text(parsed[facts.text]) if facts.is_markdown else facts.text
     return one_line(f"{text} {cut}{last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
 
 

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from adapters.contract import Adapter, Card, ChatMoved, Failure, SendError
-from bot.delivery import composer, contents
+from bot.delivery import agent_answers, composer, contents
 from bot.delivery.rate_limit import RateLimiter, Slot
 from bot.loops import log_failure, persist
 from bot.presentation import approval_cards, cards, check_cards, flow_cards
@@ -62,7 +63,16 @@ class SendAttempt:
         self._posts_placeholders = address.channel != CONSOLE.channel
 
     async def send_next_result(self) -> None:
-        await self._deliver(await self._ledger.write(outbox.claim, self._address, composer.compose, self._settle_after))
+        await self._deliver(await self._claim_next_result())
+
+    async def _claim_next_result(self) -> Message | None:
+        parsed: agent_answers.Parsed = {}
+        while True:
+            compose = partial(composer.compose, parsed=parsed)
+            try:
+                return await self._ledger.write(outbox.claim, self._address, compose, self._settle_after)
+            except agent_answers.NotParsed as waiting:
+                parsed = {**parsed, **await asyncio.to_thread(waiting.parse, self._ledger.rules().scrub)}
 
     async def send_next_file(self, sender: str) -> None:
         self._is_uploading = True
@@ -258,7 +268,9 @@ async def _draw(tx: Tx, card: LiveCard) -> Card:
 
 
 def _placeholder(subject: Subject) -> Card:
-    return Card(f"🔔 {subject.title}", subject.ref, text="Its result will come in a new message.")
+    """Its button gives the present state, even if the card can never be edited."""
+    text = "Its result will come in a new message."
+    return Card(f"🔔 {subject.title}", subject.ref, text=text, buttons=(cards.details_button(subject.ref),))
 
 
 async def _settled_question(tx: Tx, message: Message) -> Card | None:

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
+from ledger import nodes
 from ledger.database import Ledger
 from ledger.errors import Unavailable
-from ledger.transaction import Tx
 
 _ANSWER_SECONDS = 2
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 0.25
 
 
 class Readiness:
@@ -27,15 +27,11 @@ class Readiness:
         return probe.done() and probe.result()
 
     async def _can_write(self) -> bool:
-        """Try an empty write, which fails if the database is unreachable, locked, or newer than the service."""
+        """Try a write, which fails if the database is unreachable, locked, full, or newer than the service."""
         loop = asyncio.get_running_loop()
         await asyncio.sleep(self._next_probe_at - loop.time())
         self._next_probe_at = loop.time() + _PAUSE_SECONDS
         with suppress(Unavailable):
-            await self._ledger.write_first(_nothing)
+            await self._ledger.write_first(nodes.try_writing)
             return True
         return False
-
-
-async def _nothing(tx: Tx) -> None:
-    pass

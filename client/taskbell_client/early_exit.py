@@ -7,10 +7,13 @@ import dis
 import gc
 import inspect
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from types import FrameType, TracebackType
+from typing import Any
 
 
 class UnknownError(Exception):
@@ -19,6 +22,29 @@ class UnknownError(Exception):
     def __init__(self, trace: TracebackType) -> None:
         super().__init__("An exception ended the loop.")
         self.trace = self.__traceback__ = trace
+        self.caught: BaseException | None = None
+
+    def keep_when_caught(self) -> None:
+        """Trace the thread up to the exception's next handler, since a program that catches it may drop it at once."""
+        if sys.gettrace():
+            return  # A debugger is at work.
+        frames = [frame for frame, _ in traceback.walk_stack(self.trace.tb_frame)]
+        lines = count()
+
+        def look(at: FrameType, event: str, argument: Any) -> None:
+            error = argument[1] if event == "exception" else sys.exc_info()[1]
+            if error and passed(error, self.trace):
+                self.caught = error
+            # A `with` has one line before it handles the exception.
+            if self.caught or (event == "line" and at in frames and next(lines)):
+                sys.settrace(None)
+                for frame in frames:
+                    frame.f_trace = None
+                self.caught = self.caught or exception_with(self.trace)  # Caught in C, as by an asyncio task.
+
+        for frame in frames:
+            frame.f_trace = look
+        sys.settrace(look)
 
 
 def reason_for(closing: GeneratorExit) -> BaseException:

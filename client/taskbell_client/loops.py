@@ -63,10 +63,12 @@ class _Loop(Task):
             timer.start()
         except RuntimeError:
             self._end_with_error()
+        else:
+            unknown.keep_when_caught()
 
     def _end_with_error(self) -> None:
         if unknown := _awaiting_error.get(self):
-            self._end(early_exit.exception_with(unknown.trace) or unknown)
+            self._end(unknown.caught or early_exit.exception_with(unknown.trace) or unknown)
             _awaiting_error.pop(self, None)
 
     def _end_at_exit(self) -> None:

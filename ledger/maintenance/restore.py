@@ -9,6 +9,7 @@ from ledger.cron import jobs as cron_jobs
 from ledger.delivery.messages import UNSENT
 from ledger.flows import records as flows
 from ledger.flows import transitions as flow_transitions
+from ledger.inlets import ping_keys, webhooks
 from ledger.people import sign_ins, tokens
 from ledger.tasks import records as tasks
 from ledger.tasks import transitions
@@ -23,7 +24,7 @@ _CAUSE = "The ledger was restored from a backup in which this had not ended. It 
 class Restored:
     labelled_notices: int
     stopped: list[str]  # The ids of the tasks and flows that now wait for a person to retry them.
-    unconfirmed_tokens: list[str]
+    confirming_commands: list[str]  # What lets its tokens, webhooks and ping keys work again.
 
 
 async def settle(tx: Tx) -> Restored:
@@ -37,9 +38,19 @@ async def settle(tx: Tx) -> Restored:
         await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=job.schedule.next_after(tx.now))
     await interruptions.allow_for_restore(tx)
     await tx.run("UPDATE services SET stopped = TRUE")
-    await tx.run("UPDATE reporter_tokens SET unconfirmed = TRUE")
     await sign_ins.sign_out_all(tx)
-    return Restored(len(labelled), stopped, [token.name for token in await tokens.every(tx)])
+    return Restored(len(labelled), stopped, await _distrust_secrets(tx))
+
+
+async def _distrust_secrets(tx: Tx) -> list[str]:
+    for table in ("reporter_tokens", "webhooks", "ping_keys"):
+        await tx.run(f"UPDATE {table} SET unconfirmed = TRUE")
+    names = {
+        "tokens": [token.name for token in await tokens.every(tx)],
+        "webhooks": [webhook.name for webhook in await webhooks.every(tx)],
+    }
+    commands = [f"taskbell {kind} confirm {' '.join(own)}" for kind, own in names.items() if own]
+    return commands + [key.confirming_command(tx.people) for key in await ping_keys.every(tx)]
 
 
 async def _block_flows(tx: Tx) -> list[str]:

@@ -325,7 +325,7 @@ async def test_a_telegram_card_whose_answer_was_lost_never_claims_that_work_is_r
         card = None if ends_first else await fake.wait_for_post("telegram:111", "running for")
         await delivered(ledger, await ledger.finish(task))
         await until(lambda: ends_first or "succeeded" in card.text)
-    assert ("running" in orphan.text, orphan.buttons) == (False, {})
+    assert ("running" in orphan.text, list(orphan.buttons)) == (False, ["Details"])
     assert "Its result will come in a new message." in orphan.text
 
 

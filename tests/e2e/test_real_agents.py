@@ -1,8 +1,9 @@
-"""Two agents that we did not write. `.ci/run` shows how to install them."""
+"""Two agents that we did not write. `.ci/run` installs the example, and `.ci/slow` OpenCode."""
 
 import json
 import os
 import platform
+import socket
 import sys
 from pathlib import Path
 
@@ -57,8 +58,10 @@ async def test_the_example_agent_of_the_typescript_sdk(home, agents, fakes):
     assert [process.pid for process in home.processes()] == [home.service.pid]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 async def test_opencode_spawns_a_subagent_over_mcp_and_the_result_comes_to_the_same_thread(home, agents, fakes):
+    assert [name for _, name in socket.if_nameindex() if name != "lo"] == [], "Run .ci/slow: it may fetch packages."
     fake, me, thread = fakes["slack"], "slack:user:U1", "slack:user:U1:thread:171.001"
     opencode = (
         MODULES

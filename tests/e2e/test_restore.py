@@ -22,6 +22,8 @@ async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(
         )
         home.configure(chat, **PEOPLE, **{"database": first} if first else {})
         token = (await home.cli("tokens", "add", "ci", "--json")).json["token"]
+        secret = (await home.cli("webhooks", "add", "shop", "--format", "gitlab", "--json")).json["secret"]
+        key = (await home.cli("checks", "ping-key", "--for", "ana", "--to", "telegram:-100123", "--json")).json["key"]
         await home.cli("run", "--label", "Told before", "--", "true")
         await home.cli("cron", "add", "--name", "Deploy", "--every", "1d", "--command", "echo deploy >> ~/ran")
         queued = (await home.cli("cron", "run", "Deploy", "--json")).json["taskId"]
@@ -50,10 +52,18 @@ async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(
         assert "may be a repeat" in (await chat.wait_for_post(ME, "Told before")).text
         for ref in (queued, flow):
             await until(lambda r=ref: [p for p in chat.posts_to(ME) if r in p.text and "from a backup" in p.text])
-        reporter = {"Authorization": f"Bearer {token}"}
-        assert (await home.api.get("/v1/tasks", headers=reporter)).status_code == 401
-        await home.cli("tokens", "confirm", "ci")
-        assert (await home.api.get("/v1/tasks", headers=reporter)).status_code == 200
+
+        async def answers():
+            event = {"X-Gitlab-Token": secret, "X-Gitlab-Event": "Push Hook"}
+            return [
+                (await home.api.get("/v1/tasks", headers={"Authorization": f"Bearer {token}"})).status_code,
+                (await home.api.post("/webhooks/shop", headers=event, json={})).status_code,
+                (await home.api.get(f"/ping/{key}/nightly?create=1")).status_code,
+            ]
+
+        assert await answers() == [401, 404, 404]
+        await home.shell("\n".join(line for line in said.out.splitlines() if line.startswith("  taskbell")))
+        assert await answers() == [200, 200, 201]
         assert sorted(ran.read_text().split()) == ["deploy", "once", "step"]
 
         await home.cli("tasks", "retry", flow)
