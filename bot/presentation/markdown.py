@@ -31,7 +31,7 @@ def parse(text: str, scrub: Callable[[str], str] = str) -> Prose:
     if _is_json(source):
         blocks = [Block(BlockKind.CODE, (Span(source),), language="json")]
     else:
-        tokens = _parser().parse(source)
+        tokens = _parser(with_tables=not _has_huge_table(source)).parse(source)
         # The parser drops what is nested past its limit.
         is_too_deep = any(
             each.level >= _MAX_NESTING - 1 for token in tokens for each in (token, *(token.children or ()))
@@ -48,10 +48,21 @@ def gist(text: str) -> str:
 
 
 @functools.cache
-def _parser() -> "MarkdownIt":
+def _parser(*, with_tables: bool = True) -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("js-default", {"maxNesting": _MAX_NESTING})  # With tables and strikethrough. HTML stays text.
+    parser = MarkdownIt("js-default", {"maxNesting": _MAX_NESTING})  # With strikethrough. HTML stays text.
+    return parser if with_tables else parser.disable("table")
+
+
+def _has_huge_table(text: str) -> bool:
+    """Whether tables would have more cells than the text has characters. The parser pads each row to its header."""
+    columns = cells = 0
+    for line in re.split(r"\r\n?|\n", text):
+        is_rule = "-" in line and not line.strip("|:-> \t")
+        columns = max(columns, line.count("|")) if is_rule else columns if line.strip(" \t") else 0
+        cells += columns
+    return cells > len(text)
 
 
 def _is_json(text: str) -> bool:

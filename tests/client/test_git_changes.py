@@ -1,5 +1,6 @@
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,7 @@ def repository(tmp_path):
 
 
 def patch_after(folder, script):
-    baseline = Baseline.take(folder)
+    baseline = Baseline.take(folder, Path(tempfile.mkdtemp()))
     sh(folder, script)
     with tempfile.TemporaryFile() as file:
         has_changed = Baseline(folder, baseline.store).write_patch(file)
@@ -57,7 +58,7 @@ def test_no_program_that_the_repository_names_is_run(repository):
 
 def test_it_keeps_to_its_folder_and_needs_no_commit_but_needs_a_repository(tmp_path):
     (inner := tmp_path / "inner").mkdir()
-    assert Baseline.take(inner) is None
+    assert Baseline.take(inner, tmp_path / "store") is None
     sh(tmp_path, "git init -q")
     assert patch_after(inner, "echo 1 >../outside") is None
     assert "+++ b/inner/new" in patch_after(inner, "echo 1 >new; git init -q nested; touch nested/x")
