@@ -29,6 +29,7 @@ class Webhook:
     person: str
     origin: Origin
     created_at: int
+    unconfirmed: bool = False  # It came back with a backup, and its secret may have been replaced since.
 
     @property
     def creator(self) -> str:
@@ -43,7 +44,13 @@ class Webhook:
 
 def _from_row(row: Row) -> Webhook:
     return Webhook(
-        row["name"], Format(row["format"]), row["digest"], row["requested_by"], tasks.origin_in(row), row["created_at"]
+        row["name"],
+        Format(row["format"]),
+        row["digest"],
+        row["requested_by"],
+        tasks.origin_in(row),
+        row["created_at"],
+        bool(row["unconfirmed"]),
     )
 
 
@@ -71,9 +78,15 @@ async def add(tx: Tx, name: str, format: Format, person: str, origin: Origin) ->
 
 async def replace_secret(tx: Tx, name: str) -> tuple[Webhook, str]:
     secret = _new_secret()
-    if row := await tx.update("webhooks", {"name": name}, digest=tokens.digest_of(secret)):
+    if row := await tx.update("webhooks", {"name": name}, digest=tokens.digest_of(secret), unconfirmed=False):
         return _from_row(row), secret
     raise _unknown(name)
+
+
+async def confirm(tx: Tx, name: str) -> None:
+    """Let a webhook that came back with a backup work again."""
+    if not await tx.update("webhooks", {"name": name}, unconfirmed=False):
+        raise _unknown(name)
 
 
 async def remove(tx: Tx, name: str) -> Webhook:
@@ -87,8 +100,8 @@ async def every(tx: Tx) -> list[Webhook]:
 
 
 async def get(tx: Tx, name: str) -> Webhook:
-    """Find a webhook that works. It stops when its person is removed."""
-    row = await tx.row("SELECT * FROM webhooks WHERE name = :name", name=name)
+    """Find a webhook that works. It stops when its person is removed, and after a restore until it is confirmed."""
+    row = await tx.row("SELECT * FROM webhooks WHERE name = :name AND NOT unconfirmed", name=name)
     if row and (row["requested_by"] == tx.people.owner or tx.people.with_id(row["requested_by"])):
         return _from_row(row)
     raise _unknown(name)
