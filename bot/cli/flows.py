@@ -148,6 +148,7 @@ def run(
         return flow
 
     async def start(ledger: Ledger) -> Flow:
+        await follow.give_up_own_place(ledger)
         flow = await ledger.write(submit)
         await common.warn_if_unserved(ledger, "the flow", origin)
         if wait:
@@ -186,6 +187,7 @@ def retry_flow(lookup: Lookup, as_json: AsJson = False) -> None:
     settings = common.settings()
 
     async def resume(ledger: Ledger) -> str:
+        await follow.give_up_own_place(ledger)
         resumed = await retry(ledger, settings, COMMAND_LINE, lookup, lookups.find)
         said = await ledger.read(_changed, await ledger.read(records.get, resumed.ref), as_json)
         return said if as_json else said + flow_cards.retry_remark(resumed)

@@ -1,6 +1,7 @@
 """A step file as it is stored with its flow: checked, with its arguments and sub-flows, and independent of the file."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
@@ -172,6 +173,11 @@ class Plan:
     @property
     def events(self) -> list[str]:
         return list(dict.fromkeys(step.wait.event for step in self.by_path.values() if step.wait and step.wait.event))
+
+    @cached_property
+    def all_secrets(self) -> list[str]:
+        """Its own, and those that its `env` takes from this process's variables, which are never stored."""
+        return sorted({*self.secrets, *self.secrets_in(os.environ)})
 
     def secrets_in(self, outer: Mapping[str, str]) -> Iterator[str]:
         """Yield the secrets among the variables that the flow gives its steps. `outer` is the service's environment."""

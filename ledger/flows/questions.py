@@ -1,7 +1,6 @@
 """Put a step's question to people: for an approval, or for values."""
 
 import json
-import os
 from typing import Any
 
 from ledger import approvals
@@ -38,7 +37,7 @@ async def ask(tx: Tx, flow: Flow, plan: Plan, results: Results, run: Run, flow_e
     step = plan.step_at(run.path)
     gate = step.gate
     assert gate is not None
-    scrub = tx.scrub.including([*plan.secrets, *plan.secrets_in(os.environ)])
+    scrub = tx.scrub.including(plan.all_secrets)
     prompt = await results.text(gate.prompt, run.path, masked=True)
     shown, whole_size = await _subject(tx, results, run, step)
     own_prompt, own_preview = ("", "") if whole_size or step.asks_for_values else _asked_by_output(shown)

@@ -200,6 +200,12 @@ async def select(tx: Tx, condition: str, /, **params: Any) -> list[Flow]:
     return [from_row(tx, row) for row in await tx.rows(f"SELECT * FROM flow_runs WHERE {condition}", **params)]
 
 
+async def plan_of_step(tx: Tx, task_id: str) -> Plan | None:
+    """Return the step file that a task is a step of, if any."""
+    flow_id = (await tasks.get(tx, task_id)).parent_flow_id
+    return (await get(tx, flow_id)).plan if flow_id else None
+
+
 async def get(tx: Tx, flow_id: str) -> Flow:
     for flow in await select(tx, "flow_id = :flow_id", flow_id=flow_id):
         return flow

@@ -88,7 +88,7 @@ class _Reader:
         self._tx = tx
         self._flow = flow
         self._plan = plan
-        self._scrub = tx.scrub.including(plan.secrets)
+        self._scrub = tx.scrub.including(plan.all_secrets)
         self._items_shown = items_shown
         self._items_left = _MAX_ITEMS_IN_ALL
 

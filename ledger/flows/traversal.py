@@ -131,7 +131,7 @@ class Traversal:
         return await self._update(run, status=status, **ended, **values)
 
     async def _fail(self, run: Run, error: str, status: RunStatus = RunStatus.FAILED) -> Run:
-        error = self._tx.scrub.including(self._plan.secrets)(error)
+        error = self._tx.scrub.including(self._plan.all_secrets)(error)
         unapproved = self._plan.step_at(run.path).holds_approval
         return await self._end_badly(run, status, cause=run.path, error=error, unapproved=unapproved)
 

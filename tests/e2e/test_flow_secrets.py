@@ -3,6 +3,7 @@ import re
 from tests.e2e.test_flows import ME, flow_where, start
 from tests.fakes.waiting import until
 from tests.support.control_ui import UiClient
+from tests.support.home import PEOPLE
 
 LOAD = """
 name: Load
@@ -51,3 +52,15 @@ async def test_a_cron_jobs_secret_argument_reaches_only_its_command(home, telegr
     assert (await home.cli("cron", "show", "load", "--json")).json["args"] == {"db_password": "[secret]"}
     await telegram.wait_for_post(ME, "Used [secret]", 40)
     assert (home.path / "received").read_text().startswith("correct-horse\n")
+
+
+async def test_a_secret_that_one_step_takes_from_the_service_is_masked_in_all_and_never_stored(home, fakes):
+    home.configure(chat := fakes["telegram"], **PEOPLE)
+    await home.serve(env={"FOO": "battery-staple"})
+    steps = """steps:
+      - {id: fetch, run: 'echo "$API_TOKEN" > ~/kept', env: {API_TOKEN: '${FOO}'}}
+      - {id: show, run: 'echo "Got $(cat ~/kept)"'}
+    """
+    await start(home, steps)
+    assert "Got [secret]" in (await chat.wait_for_post(ME, "Got ", 40)).text
+    assert [path.name for path in home.database.parent.iterdir() if b"battery-staple" in path.read_bytes()] == []

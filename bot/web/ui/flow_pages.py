@@ -49,7 +49,7 @@ async def _steps_of(tx: Tx, flows: list[Flow]) -> dict[str, list[StepProgress]]:
 def _arguments(tx: Tx, flow: Flow) -> dict[str, str]:
     if (plan := flow.plan) is None:
         return {}
-    scrub = tx.scrub.including(plan.secrets)
+    scrub = tx.scrub.including(plan.all_secrets)
     return {name: scrub(value) for name, value in environment.shown(plan.values or plan.arguments).items()}
 
 
