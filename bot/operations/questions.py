@@ -17,6 +17,7 @@ from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.questions import answers, askers
 from ledger.questions.answers import YES_OR_DECLINE, Expected
 from ledger.questions.records import ABANDONED, EXPIRED, WITHDRAWN
+from ledger.tasks import attempts
 from ledger.tasks.records import TITLE_WIDTH
 from ledger.text import one_line, width
 from ledger.timing import SECOND
@@ -71,6 +72,8 @@ async def ask(tx: Tx, caller: Caller, body: Ask, key: str | None) -> tuple[dict[
         lease_ms=lease,
         lease_expires_at=lease and tx.now + lease,
     )
+    if speaker.task and speaker.task.launched:  # Or a few unanswered questions would hold up every other command.
+        await attempts.give_up_place(tx, speaker.task.task_id)
     obstacle = warning or await speakers.obstacle(tx, caller, speaker, "the question")
     return to_json(approval) | ({"obstacle": obstacle} if obstacle else {}), True
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -40,9 +39,9 @@ class Baseline:
         self._environment |= {"LC_ALL": "C", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 
     @classmethod
-    def take(cls, folder: Path, store: Path | None = None) -> Baseline | None:
+    def take(cls, folder: Path, store: Path) -> Baseline | None:
         """None if the folder is in no repository, or git is missing, fails or takes too long."""
-        baseline = cls(folder, store or Path(tempfile.mkdtemp(prefix="taskbell-git-")))
+        baseline = cls(folder, store)
         try:
             index = baseline._path_of("index")
             (baseline.store / "objects").mkdir(parents=True, exist_ok=True)
