@@ -22,12 +22,13 @@ def ping_key(
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Make a new key. The old one stops at once.")] = False,
     remove: Annotated[bool, typer.Option("--rm", help="Remove the key instead.")] = False,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Let the key work again after a restore.")] = False,
     list_all: Annotated[bool, typer.Option("--list", help="List who has a key instead.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a key for pings by name. It is printed this once."""
-    if replace + remove + list_all > 1:
-        raise CommandError("Give only one of --replace, --rm and --list.")
+    if replace + remove + confirm + list_all > 1:
+        raise CommandError("Give only one of --replace, --rm, --confirm and --list.")
     if list_all:
         return _list(as_json)
     origin, settings = common.origin(None, to), common.settings()
@@ -38,6 +39,9 @@ def ping_key(
     async def add(tx: Tx) -> tuple[str, str]:
         return await ping_keys.add(tx, whose(tx), origin, replace=replace), await base_url(tx, settings)
 
+    if confirm:
+        with_ledger(lambda ledger: ledger.write(lambda tx: ping_keys.confirm(tx, whose(tx), origin)), settings)
+        return print_json({"confirmed": True}) if as_json else print("Confirmed the ping key.")
     if remove:
         with_ledger(lambda ledger: ledger.write(lambda tx: ping_keys.remove(tx, whose(tx), origin)), settings)
         return print_json({"removed": True}) if as_json else print("Removed the ping key.")
@@ -49,16 +53,22 @@ def ping_key(
 
 
 def _list(as_json: bool) -> None:
-    async def read(tx: Tx) -> list[tuple[PingKey, str]]:
-        return [(key, tx.people.name_of(key.person)) for key in await ping_keys.every(tx)]
+    async def read(tx: Tx) -> tuple[list[tuple[PingKey, str]], list[str]]:
+        keys = await ping_keys.every(tx)
+        commands = [key.confirming_command(tx.people) for key in keys if key.unconfirmed]
+        return [(key, tx.people.name_of(key.person)) for key in keys], commands
 
-    found = with_ledger(lambda ledger: ledger.read(read))
+    found, confirming_commands = with_ledger(lambda ledger: ledger.read(read))
     if as_json:
         listed = [
-            {"person": person, "createdAt": key.created_at} | ({"to": str(key.origin)} if key.origin else {})
+            {"person": person, "createdAt": key.created_at}
+            | ({"to": str(key.origin)} if key.origin else {})
+            | ({"unconfirmed": True} if key.unconfirmed else {})
             for key, person in found
         ]
         print_json({"pingKeys": listed})
     else:
         rows = [(person, local_time(key.created_at), str(key.origin) or "their DM") for key, person in found]
         common.print_listing(("For", "Made", "Reports to"), rows, len(rows), "No ping keys.")
+        for command in confirming_commands:
+            print(f"Refused since the restore, until you run: {command}")

@@ -75,6 +75,7 @@ def list_webhooks(as_json: AsJson = False) -> None:
         listed = [
             {"name": w.name, "format": w.format, "url": url, "person": person, "createdAt": w.created_at}
             | ({"to": str(w.origin)} if w.origin else {})
+            | ({"unconfirmed": True} if w.unconfirmed else {})
             for w, person, url in found
         ]
         print_json({"webhooks": listed})
@@ -85,6 +86,20 @@ def list_webhooks(as_json: AsJson = False) -> None:
         ]
         columns = ("Name", "Format", "For", "Reports to", "Made", "URL")
         common.print_listing(columns, rows, len(rows), "No webhooks. Make one with: taskbell webhooks add")
+        if names := [w.name for w, _, _ in found if w.unconfirmed]:
+            print(f"Refused since the restore, until you run: taskbell webhooks confirm {' '.join(names)}")
+
+
+@app.command()
+def confirm(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The webhooks' names.")]) -> None:
+    """Let webhooks work again after `taskbell db restore`."""
+
+    async def confirm(tx: Tx) -> None:
+        for name in names:
+            await webhooks.confirm(tx, name)
+
+    with_ledger(lambda ledger: ledger.write(confirm))
+    print(f"Confirmed {', '.join(names)}.")
 
 
 @app.command()

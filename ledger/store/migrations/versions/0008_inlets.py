@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from ledger.store.migrations.columns import counter, index, number, text
+from ledger.store.migrations.columns import counter, flag, index, number, text
 
 revision = "0008"
 down_revision = "0007"
@@ -39,4 +39,4 @@ def upgrade() -> None:
 
 def _whose() -> list[sa.Column[Any]]:
     origin = (text(f"origin_{part}") for part in ("channel", "to", "account_id", "thread_id"))
-    return [text("requested_by", required=True), *origin, number("created_at", required=True)]
+    return [text("requested_by", required=True), *origin, number("created_at", required=True), flag("unconfirmed")]
