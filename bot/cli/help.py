@@ -23,7 +23,7 @@ _CHECK_OPTIONS = {
 _GROUPS: dict[str, dict[str, str]] = {
     "": {
         "Get started": "init demo serve",
-        "Track work": "run follow progress send ask event agent",
+        "Track work": "run follow progress send ask hook event agent",
         "See what happens": "tasks status history ui",
         "Schedule and watch": "cron checks",
         "Let others in": "people tokens webhooks hooks",

@@ -131,6 +131,7 @@ class Create(Start, Placed):
     summary: str | None = Field(None, description="With a status that has ended.")
     error: str | None = Field(None, description="With a status that has ended.")
     duration_ms: int = Field(0, ge=0, le=LONGEST, description="With a status that has ended: how long the work took.")
+    silent: bool = Field(False, description="With a status that has ended: tell nobody of it.")
 
 
 class Advance(Dated):
@@ -151,6 +152,7 @@ class Finish(Dated):
     status: Literal["succeeded", "failed", "timed_out", "cancelled", "lost"]
     summary: str | None = None
     error: str | None = None
+    silent: bool = Field(False, description="Tell nobody of this end, whatever the task's policy.")
     attempt: SkipJsonSchema[int | None] = None  # Only from the service's own supervisors.
 
 
@@ -177,6 +179,7 @@ async def create(tx: Tx, caller: Caller, body: Create, key: str | None) -> tuple
         task = await transitions.start(tx, await creation.continuation(tx, task), began_at, body.pid)
     if not body.status.is_active:
         outcome = Outcome(body.status, body.summary, body.error)
+        task = await _silenced(tx, task) if body.silent else task
         task = await _finish(tx, caller, task, outcome, began_at + body.duration_ms)
     return task, earlier is None
 
@@ -284,7 +287,13 @@ async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) ->
 @expects(_keys_of_named)
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
-    return await _finish(tx, caller, await _held(tx, caller, name), outcome, tx.now - body.age_ms, body.attempt)
+    task = await _held(tx, caller, name)
+    task = await _silenced(tx, task) if body.silent else task
+    return await _finish(tx, caller, task, outcome, tx.now - body.age_ms, body.attempt)
+
+
+async def _silenced(tx: Tx, task: Task) -> Task:
+    return await transitions.set_notify_policy(tx, task, NotifyPolicy.SILENT) if task.status.is_active else task
 
 
 async def _finish(tx: Tx, caller: Caller, task: Task, outcome: Outcome, at: int, attempt: int | None = None) -> Task:
