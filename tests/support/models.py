@@ -1,7 +1,8 @@
 """A scripted model, behind the streaming APIs of Anthropic, OpenAI and Google.
 
 Told `LIST`, it calls our `tasks_list`, if that very request offers it. Told `EDIT`, it changes `tea` to `coffee` in its
-file, with the agent's own tools. Then it says `Finished LIST` or `Finished EDIT`.
+file, with the agent's own tools. Told `RUN name`, it makes a file of that name with a shell command that needs
+permission. Then it says `Finished LIST`, `Finished EDIT` or `Finished RUN`. OpenAI's API refuses `FAIL`.
 """
 
 import json
@@ -19,6 +20,14 @@ def _stream(*events):
     return web.Response(text=text, content_type="text/event-stream")
 
 
+def _bash(command):
+    return "Bash", {"command": command, "description": "Make a file"}
+
+
+def _exec(command):
+    return "exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "Make a file"}
+
+
 class Model(FakeServer):
     def __init__(self, file):
         super().__init__()
@@ -32,14 +41,16 @@ class Model(FakeServer):
             web.post("/v1beta/models/{model}:streamGenerateContent", self._google),
         ]
 
-    def _next(self, history, result_mark, tools, edit_calls):
+    def _next(self, history, result_mark, tools, edit_calls, shell):
         """The next call, as a name and its arguments, or else the words to end on."""
         self.requests.append(text := json.dumps(history))
-        orders = list(re.finditer(r"Please (LIST|EDIT)", text))
+        orders = list(re.finditer(r"Please (LIST|EDIT|RUN)(?: (\w+))?", text))
         if not (orders and tools):
             return "Nothing to do"
         order, done = orders[-1][1], text[orders[-1].end() :].count(result_mark)
         calls = edit_calls if order == "EDIT" else [(name, {}) for name in tools if name.endswith("tasks_list")]
+        if order == "RUN":
+            calls = [shell(f"sh -c 'echo made > {orders[-1][2]}'")]
         return calls[done] if done < len(calls) else f"Finished {order}" if calls else "I have no such tool"
 
     async def _anthropic(self, request):
@@ -47,7 +58,7 @@ class Model(FakeServer):
         edit = {"file_path": self.file, "old_string": "tea", "new_string": "coffee"}
         tools = [tool["name"] for tool in body.get("tools", [])]
         edit_calls = [("Read", {"file_path": self.file}), ("Edit", edit)]
-        step = self._next(body["messages"], '"tool_result"', tools, edit_calls)
+        step = self._next(body["messages"], '"tool_result"', tools, edit_calls, _bash)
         if isinstance(step, str):
             block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": step}, "end_turn"
         else:
@@ -66,6 +77,8 @@ class Model(FakeServer):
 
     async def _openai(self, request):
         body = await request.json()
+        if "Please FAIL" in json.dumps(body["input"][-1]):
+            return web.json_response({"error": {"message": "The script refuses"}}, status=400)
         spaces = {
             each.get("name", ""): tool.get("name") if "tools" in tool else None
             for tool in body.get("tools", [])
@@ -73,7 +86,7 @@ class Model(FakeServer):
         }
         patch = f"*** Begin Patch\n*** Update File: {self.file}\n@@\n-tea\n+coffee\n*** End Patch"
         command = {"cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"}
-        step = self._next(body["input"], '"function_call_output"', list(spaces), [("exec_command", command)])
+        step = self._next(body["input"], '"function_call_output"', list(spaces), [("exec_command", command)], _exec)
         item, deltas = {"id": uuid.uuid4().hex}, []
         if isinstance(step, str):
             item |= {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step}]}
@@ -95,6 +108,6 @@ class Model(FakeServer):
         body = await request.json()
         tools = [each["name"] for tool in body.get("tools", []) for each in tool.get("functionDeclarations", [])]
         edit = {"file_path": self.file, "old_string": "tea", "new_string": "coffee", "instruction": "Change the drink"}
-        step = self._next(body["contents"], '"functionResponse"', tools, [("replace", edit)])
+        step = self._next(body["contents"], '"functionResponse"', tools, [("replace", edit)], None)
         part = {"text": step} if isinstance(step, str) else {"functionCall": {"name": step[0], "args": step[1]}}
         return _stream({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]})

@@ -1,0 +1,1 @@
+"""Hooks for coding agents in the user's own terminal."""
