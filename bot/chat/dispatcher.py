@@ -67,11 +67,13 @@ class Dispatcher:
             return ()
 
     async def _answer(self, inbound: Inbound) -> Answer | None:
+        if inbound.command is None and (inbound.reply_to or not inbound.is_to_bot):
+            if (meant := await self._ledger.read(self._if_meant_for_us, inbound)) is None:
+                return None
+            inbound = meant
         actor = await access.meet(self._ledger, inbound)
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
-        if actor and inbound.command is None and inbound.reply_to:
-            inbound = await self._ledger.read(questions.as_command, inbound, bool(self._settings.current.agents))
         if inbound.command is None:
             return await self._hear(actor, inbound, is_stale) if actor else None
         name, *words = self._ledger.rules().scrub(inbound.command).split() or ["list"]
@@ -93,6 +95,14 @@ class Dispatcher:
         exact = "".join(inbound.command.split(maxsplit=1)[1:])
         request = Request(actor, words, exact, inbound.pressed, self._settings, inbound.value, inbound.is_anonymous)
         return await self._unless_refused(inbound, self._act(inbound, name, request))
+
+    async def _if_meant_for_us(self, tx: Tx, inbound: Inbound) -> Inbound | None:
+        """Return a message, as a command if it answers a question. None for talk among people: that leaves no trace."""
+        if (actor := await access.identify(tx, inbound)) is None:
+            return None
+        inbound = await questions.as_command(tx, inbound, bool(self._settings.current.agents))
+        is_addressed = inbound.command is not None or inbound.is_to_bot
+        return inbound if is_addressed or await agent.listens(tx, self._settings, actor, inbound) else None
 
     async def _act(self, inbound: Inbound, name: str, request: Request) -> Answer | None:
         action = registry.find(name, request.words)

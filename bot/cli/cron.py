@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from bot.cli import common, cron_options
+from bot.cli import common, cron_options, follow
 from bot.cli.common import AsJson, Channel, For, To, print_json, with_ledger
 from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
@@ -190,6 +190,7 @@ def run(lookup: Lookup, as_json: AsJson = False) -> None:
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
+        await follow.give_up_own_place(ledger)
         task = await ledger.write(run_by_hand, await prepare(settings, await ledger.read(jobs.find, lookup)), TERMINAL)
         if as_json:
             print_json(task.to_json(ledger.rules().people))

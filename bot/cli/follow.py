@@ -25,17 +25,19 @@ def rows_that_fit(in_a_pipe: int) -> int:
     return max(1, shutil.get_terminal_size().lines - _LINES_AROUND_THE_ROWS) if sys.stdout.isatty() else in_a_pipe
 
 
+async def give_up_own_place(ledger: Ledger) -> None:
+    """A command that queues other work, or waits for it, must not hold the place that this work needs."""
+    if "TASKBELL_ATTEMPT" in os.environ and (own_task := os.environ.get("TASKBELL_TASK_ID")):
+        await ledger.write(attempts.give_up_place, own_task)
+
+
 async def readings(ledger: Ledger, read: Callable[[Tx], Awaitable[T]]) -> AsyncGenerator[T]:
     """Yield a reading now and after each change. An outage is waited out, so that it does not look like a failure."""
     yield await ledger.read(read)
     is_out = False
-    # If the service started us, free our command slot. Otherwise waiting commands could fill every slot.
-    own_task = os.environ.get("TASKBELL_TASK_ID") if "TASKBELL_ATTEMPT" in os.environ else None
     while True:
         try:
-            if own_task:
-                await ledger.write(attempts.give_up_place, own_task)
-                own_task = None
+            await give_up_own_place(ledger)
             async with aclosing(ledger.changes()) as changes:
                 async for _ in changes:
                     latest, is_out = await ledger.read(read), False

@@ -116,6 +116,7 @@ def retry_task(lookup: Lookup, as_json: AsJson = False) -> None:
     settings = common.settings()
 
     async def start(ledger: Ledger) -> None:
+        await follow.give_up_own_place(ledger)
         started = await retry(ledger, settings, COMMAND_LINE, lookup, find_task_or_flow)
         if as_json:
             print_json(started.to_json(ledger.rules().people))

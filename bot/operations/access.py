@@ -95,8 +95,11 @@ class Access:
     actor: Actor | None = None  # The person in a chat who asks, or for whom an agent asks.
     author: Author = TERMINAL  # Names the caller in the history.
 
+    def controls(self, subject: Subject) -> bool:
+        return not self.actor or self.actor.operator or subject.requested_by == self.actor.person_id
+
     def require_control(self, subject: Subject, doing: str) -> None:
-        if self.actor and not (self.actor.operator or subject.requested_by == self.actor.person_id):
+        if not self.controls(subject):
             raise Forbidden(f"Only the requester of {subject.ref} and operators can {doing}.")
 
 

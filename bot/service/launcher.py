@@ -45,12 +45,10 @@ class Launcher:
             key = attempt.task_id, attempt.number + 1
             launch = attempt.command
             if launch and key not in self._offered and await self._ledger.write(attempts.offer, attempt.task_id):
-                jobs, name = self._settings.current.jobs, launch.job
-                if name is None and any(job.flow for job in jobs.values()):
-                    name = await self._ledger.read(_job_of_step, attempt.task_id)
-                job = jobs.get(name or "")
+                plan = None if launch.job else await self._ledger.read(flows.plan_of_step, attempt.task_id)
+                job = self._settings.current.jobs.get((plan.job if plan else launch.job) or "")
                 process = await asyncio.to_thread(
-                    offer.start_supervisor, self._settings, *key, localised(self._settings, launch), job
+                    offer.start_supervisor, self._settings, *key, localised(self._settings, launch), job, plan
                 )
                 self._offered[key] = process, time.monotonic()
 
@@ -70,12 +68,6 @@ class Launcher:
             with suppress(LedgerError, OSError):
                 if await self._ledger.read(_must_stop, key):
                     os.kill(pid, signal.SIGCONT)
-
-
-async def _job_of_step(tx: Tx, task_id: str) -> str | None:
-    flow_id = (await tasks.get(tx, task_id)).parent_flow_id
-    plan = (await flows.get(tx, flow_id)).plan if flow_id else None
-    return plan.job if plan else None
 
 
 async def _must_stop(tx: Tx, key: str) -> bool:

@@ -13,6 +13,7 @@ from bot.settings.provider import SettingsProvider
 from bot.supervisor import FALLBACK
 from ledger.errors import Invalid
 from ledger.flows.environment import expanded
+from ledger.flows.plan import Plan
 from ledger.tasks.launches import Command
 from taskbell_client.masking import secret_values
 from taskbell_client.runner import detached, orphans
@@ -25,15 +26,17 @@ _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
 
 
 def start_supervisor(
-    settings: SettingsProvider, task_id: str, number: int, launch: Command, job: JobSettings | None
+    settings: SettingsProvider, task_id: str, number: int, launch: Command, job: JobSettings | None, plan: Plan | None
 ) -> subprocess.Popen[bytes]:
-    """`job` is the one that the command is, or is a step of."""
+    """`job` is the one that the command is, or is a step of. `plan` is the step file, for a step."""
     marks, timing, obstacle = orphans.marks(task_id, number), settings.rules.timing, None
     is_shown = launch.pipes is None
     environment = _environment(settings, caller_environment()) | (_UNATTENDED if is_shown else {}) | launch.env | marks
+    secrets = [*settings.rules.scrub.given, *launch.secrets, *(plan.all_secrets if plan else ())]
     try:
         if job:
             environment = job_environment.added_to(environment, settings.folder.path, job) | launch.env
+            secrets += plan.secrets_in(environment) if plan and job.env else ()
         environment = expanded(launch.env_templates, environment) | marks
     except Invalid as error:
         obstacle = str(error)
@@ -54,7 +57,7 @@ def start_supervisor(
             alert_if_quiet=job.alert_if_quiet if job else None,
             alert_on=job.alert_on if job else None,
         )._asdict(),
-        "secrets": [*settings.rules.scrub.given, *secret_values(environment), *launch.secrets],
+        "secrets": [*secrets, *secret_values(environment)],
         "obstacle": obstacle,
         "cwd": launch.cwd,
         "makes_files": launch.makes_files,

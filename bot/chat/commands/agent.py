@@ -65,15 +65,31 @@ async def stop(tx: Tx, request: Request) -> Reply:
     return say(f"Stopped {stopped}.")
 
 
-async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
-    """Pass an ordinary message to an agent, if it replies to its result, is in its thread, or addresses the bot."""
-    text = printable(inbound.text).strip()
+async def listens(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> bool:
+    """Whether a message that does not address the bot goes on with a conversation that its sender may have."""
+    if not settings.current.agents:
+        return False
+    session, answered = await _conversation(tx, settings, actor, inbound)
+    if session is None or not actor.is_allowed(settings.current.agents[session.agent].allow):
+        return False
+    return answered is None or actor.access.controls(answered)
+
+
+async def _conversation(
+    tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound
+) -> tuple[AgentSession | None, Task | None]:
+    """Return the agent's session that a message belongs to, and the task that it answers."""
     answered = await _answered_task(tx, inbound) or await _last_asked_in_thread(tx, actor)
     session = await (
         sessions.find(tx, answered.child_session_key) if answered else sessions.bound_to(tx, actor.session_key)
     )
-    if session and session.agent not in settings.current.agents:
-        session = None
+    return session if session and session.agent in settings.current.agents else None, answered
+
+
+async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inbound) -> Reply | None:
+    """Pass an ordinary message to an agent, if it replies to its result, is in its thread, or addresses the bot."""
+    text = printable(inbound.text).strip()
+    session, answered = await _conversation(tx, settings, actor, inbound)
     agent = settings.current.agents.get(session.agent if session else MAIN)
     if agent is None:
         return pointer(inbound)
