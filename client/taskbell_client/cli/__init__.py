@@ -5,6 +5,7 @@ COMMANDS = {
     "run": "Run a command as a task, and tell a chat when it ends.",
     "send": "Send a message, with any files, to a chat.",
     "ask": "Ask a person in chat, wait, and print the answer.",
+    "hook": "Hear from Claude Code or Codex in chat, and answer it there.",
     "follow": "Tell a chat when a process that is already running ends.",
     "progress": "Report progress from inside `taskbell run`.",
     "flush": "Send the results that could not be handed to the ledger when their commands ended.",
