@@ -128,8 +128,13 @@ async def test_only_an_answer_in_chat_decides_a_request(home, far, telegram):
     assert not hooks["left"].done()
     await shop.tell("Stop")
     await until(lambda: not posts["left"].buttons)
+    command, event = shop.call("PermissionRequest", tool_name="Bash", tool_input={"command": "make headless"})
+    headless = far.cli("-c", command, program="/bin/sh", input=event, env={"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"})
+    headless = asyncio.ensure_future(headless)
+    await until(lambda: any("headless" in post.text and "expires in 2m" in post.text for post in telegram.posts))
+    await shop.tell("SessionEnd")
     unanswered = await Session(far, "other", "codex").ask("make nothing")
-    for hook in (hooks["settled"], hooks["left"], unanswered):
+    for hook in (hooks["settled"], hooks["left"], headless, unanswered):
         assert ((await hook).code, (await hook).out) == (0, "")
 
 

@@ -56,7 +56,7 @@ def _take_event(options: Namespace, connector: Connector) -> None:
         raise UsageError("The hook event is not a JSON object.")
     if os.environ.get("TASKBELL_AGENT_PROCESS"):  # The service started this agent, and itself tells and asks for it.
         return
-    agent = AGENTS[options.agent]
+    agent = AGENTS[options.agent].as_it_runs()
     kept = None if service_in_environment() else service.kept(connector.folder, agent)
     over = _DEFAULT_OVER if options.over is None else options.over
     hook = events.Hook(agent, connector, kept or service_for(connector), options.to, over, _wait(agent, options))
@@ -71,6 +71,8 @@ def _wait(agent: Agent, options: Namespace) -> int:
 def _change_settings(words: Sequence[str], connector: Connector) -> int:
     from taskbell_client.hooks import settings  # Not at the top, for the sake of start-up time.
 
+    if words and words[-1] in _ACTIONS and not AGENTS.keys() & words:
+        parser().error("Name the agent: claude or codex.")
     options = parser().parse_intermixed_args(words)
     agent = AGENTS[options.agent]
     path = agent.settings_path

@@ -17,13 +17,20 @@ class Agent(NamedTuple):
     events: tuple[str, ...]
     prompts_meanwhile: bool  # Its own permission prompt is shown while the hook waits, and not only afterwards.
     default_wait: int
+    gives_way_to_a_key: bool = False
 
     @property
     def settings_path(self) -> Path:
         folder = os.environ.get(self.folder_variable) or f"~/.{self.name}"
         return Path(os.path.expanduser(folder), self.settings_name).absolute()  # noqa: PTH111
 
+    def as_it_runs(self) -> Agent:
+        """`claude -p` has no prompt, so only the hook's own end lets it go on."""
+        is_headless = self.name == "claude" and os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
+        return self._replace(prompts_meanwhile=False, default_wait=_SHORT_WAIT) if is_headless else self
 
+
+_SHORT_WAIT = 120 * SECOND
 TOOL_EVENTS = ("PostToolUse", "PostToolUseFailure")
 _COMMON_EVENTS = ("UserPromptSubmit", "PermissionRequest", "Stop", "Interrupt", "SessionEnd")
 
@@ -38,6 +45,13 @@ AGENTS = {
         default_wait=12 * 60 * 60 * SECOND,
     ),
     "codex": Agent(
-        "codex", "Codex", "CODEX_HOME", "hooks.json", _COMMON_EVENTS, prompts_meanwhile=False, default_wait=120 * SECOND
+        "codex",
+        "Codex",
+        "CODEX_HOME",
+        "hooks.json",
+        _COMMON_EVENTS,
+        prompts_meanwhile=False,
+        default_wait=_SHORT_WAIT,
+        gives_way_to_a_key=True,
     ),
 }

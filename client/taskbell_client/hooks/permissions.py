@@ -69,7 +69,7 @@ class _Reasons:
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(number, lambda number, _: self._signals.append(number))
-        self._keyboard = None if hook.agent.prompts_meanwhile else Keyboard(hook.agent.name)
+        self._keyboard = Keyboard(hook.agent.name) if hook.agent.gives_way_to_a_key else None
         self._ancestors = [pid for pid, _ in ancestors(hook.agent)]
         self._start: CommandStart | None = None
         if hook.agent.prompts_meanwhile and event.get("tool_name") == "Bash":

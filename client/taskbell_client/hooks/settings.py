@@ -76,7 +76,7 @@ def _handler(agent: Agent, event: str, command: str, wait: int) -> Json:
     if event in TOOL_EVENTS:
         return handler | {"async": True}
     if event == "PermissionRequest":
-        hint = {} if agent.prompts_meanwhile else {"statusMessage": "Asking in chat. Press Space to answer here"}
+        hint = {"statusMessage": "Asking in chat. Press Space to answer here"} if agent.gives_way_to_a_key else {}
         return handler | {"timeout": wait // SECOND + _SECONDS_TO_SPARE, **hint}
     return handler | {"timeout": _SECONDS_AT_AN_END if event in ("Interrupt", "SessionEnd") else _SECONDS_TO_SPARE}
 
