@@ -8,6 +8,7 @@ EXAMPLES = {
     "run": ("--label Backup -- ./backup.sh", "--to slack:channel:C0123 --timeout 2h -- make deploy"),
     "send": ("'The backup is done'", "'Loss so far' --attach 'plots/*.png'", "- < report.txt"),
     "ask": ("'Deploy?' && ./deploy.sh", "'Where to?' --choices staging,prod --timeout 1h", "'Release name?' --text"),
+    "hook": ("install claude", "install codex --over 5m --to slack:channel:C0123", "uninstall claude"),
     "follow": ("4242",),
     "progress": ("--percent 40 'Copying the photos'",),
     "flush": ("",),
