@@ -12,6 +12,7 @@ from bot.operations.task_reports import Caller, Dated, Name
 from ledger.database import Ledger
 from ledger.delivery import notices, uploads
 from ledger.delivery.notices import NoticeKind, NoticePayload
+from ledger.directory import board_key
 from ledger.errors import Invalid
 from ledger.tasks.files import CHUNK_BYTES, MAX_FILES
 from ledger.timing import MINUTE, spell_duration
@@ -35,6 +36,8 @@ async def send(tx: Tx, caller: Caller, body: Send, key: str | None) -> tuple[dic
         raise Invalid("A message needs some text or a file.")
     speaker = await speakers.speaker_of(tx, caller, body)
     task, age = speaker.task, body.age_ms // MINUTE * MINUTE
+    if task and board_key(task.requester_session_key) != board_key(speaker.requester_session_key):
+        task = None  # A chat that hears of a task may read its log, and a line sent elsewhere must not grant that.
     remark = f"Written {spell_duration(age)} ago" if age else ""
     payload = NoticePayload(task.title if task else "", task.task_id if task else "", remark=remark, text=text)
     await notices.enqueue(

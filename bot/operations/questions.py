@@ -22,6 +22,7 @@ from ledger.tasks.records import TITLE_WIDTH
 from ledger.text import one_line, width
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import spelled_out
 
 _STATUSES = {"approve": "approved", "answer": "answered", "reject": "declined"}
 
@@ -99,6 +100,15 @@ async def read_and_renew(ledger: Ledger, caller: Caller, question_id: str, wait:
     return approval
 
 
+async def hung_up(tx: Tx, caller: Caller, question_id: str, *, can_return: bool) -> None:
+    """A caller left in the middle of a wait. One that can come back for the answer keeps only its plain lease."""
+    approval = await find(tx, caller, question_id)
+    if not can_return:
+        await approvals.close(tx, approval, ABANDONED)
+    elif approval.created_by == caller.creator:
+        await askers.renew(tx, approval.approval_id, 0)
+
+
 async def withdraw(tx: Tx, caller: Caller, question_id: str, body: Withdraw) -> dict[str, Any]:
     """Withdraw a question. An answer that came first stands."""
     approval = await find(tx, caller, question_id)
@@ -170,10 +180,10 @@ async def _unanswerable(tx: Tx, speaker: Speaker, approvers: Approvers) -> str |
 
 
 def _payload(tx: Tx, body: Ask, speaker: Speaker) -> NoticePayload:
-    if not (text := tx.scrub(body.text).strip()):
+    if not (text := tx.scrub(spelled_out(body.text)).strip()):
         raise Invalid("A question needs some text.")
     first, _, rest = text.partition("\n")
-    payload = NoticePayload(first.strip(), text=rest.strip("\n"), output=tx.scrub(body.detail).strip("\n"))
+    payload = NoticePayload(first.strip(), text=rest.strip("\n"), output=tx.scrub(spelled_out(body.detail)).strip("\n"))
     if width(first) > TITLE_WIDTH:
         payload = replace(payload, title=one_line(first, TITLE_WIDTH), text=text)
     return replace(payload, remark=f"From {speaker.task.title} ({speaker.task.task_id}).") if speaker.task else payload

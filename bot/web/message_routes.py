@@ -1,7 +1,8 @@
 """The routes by which a program sends a message or asks a question."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import Path, Query, Request, Response
@@ -14,6 +15,7 @@ from bot.web.common import IdempotencyKey, TheCaller, TheLedger, guarded_router
 from bot.web.guard import body_of
 from bot.web.responses import File, answering
 from ledger import file_transfers
+from ledger.approvals import Approval
 from ledger.database import Ledger
 from ledger.tasks import files
 from ledger.timing import SECOND
@@ -80,7 +82,9 @@ async def ask_question(
     """Answers 201, or 200 with the same question when this caller has used the `Idempotency-Key` before."""
     answer, is_new = await ledger.write(questions.ask, caller, body, idempotency_key)
     if wait:
-        answer |= await _after_waiting(request, ledger, caller, answer["questionId"], wait)
+        # Without a key, a caller that hangs up has no way to learn the question's id.
+        can_return = bool(idempotency_key)
+        answer |= await _after_waiting(request, ledger, caller, answer["questionId"], wait, can_return=can_return)
     return JSONResponse(answer, 201 if is_new else 200)
 
 
@@ -101,15 +105,36 @@ async def withdraw_question(
 
 
 async def _after_waiting(
-    request: Request, ledger: Ledger, caller: Caller, question_id: str, seconds: float
+    request: Request, ledger: Ledger, caller: Caller, question_id: str, seconds: float, *, can_return: bool = True
 ) -> dict[str, Any]:
     approval = await questions.read_and_renew(ledger, caller, question_id, round(seconds * SECOND))
-    if seconds and approval.decision is None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds), aclosing(request.app.state.changes.follow()) as changes:
-                async for _ in changes:
-                    # Shielded, so that the end of the wait never cuts into a read.
-                    approval = await asyncio.shield(ledger.read(questions.find, caller, question_id))
-                    if approval.decision or await request.is_disconnected():
-                        break
-    return questions.to_json(approval)
+    if not seconds or approval.decision:
+        return questions.to_json(approval)
+    hanging_up = asyncio.create_task(_until_disconnected(request))
+    settling = asyncio.create_task(_until_settled(request, ledger, caller, question_id))
+    try:
+        done, _ = await asyncio.wait([hanging_up, settling], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        hanging_up.cancel()
+        settling.cancel()
+    if settling in done and (settled := settling.result()):
+        return questions.to_json(settled)
+    if hanging_up in done:
+        await ledger.write(partial(questions.hung_up, can_return=can_return), caller, question_id)
+    return questions.to_json(await ledger.read(questions.find, caller, question_id))
+
+
+async def _until_disconnected(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _until_settled(request: Request, ledger: Ledger, caller: Caller, question_id: str) -> Approval | None:
+    """None if the service stops first."""
+    async with aclosing(request.app.state.changes.follow()) as changes:
+        async for _ in changes:
+            # Shielded, so that the end of the wait never cuts into a read.
+            approval = await asyncio.shield(ledger.read(questions.find, caller, question_id))
+            if approval.decision:
+                return approval
+    return None

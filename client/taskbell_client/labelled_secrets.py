@@ -17,7 +17,7 @@ _JUDGED = 256  # Only this much of a value is judged, which keeps the time linea
 # One search for each stem is several times faster than one search for all. They run on lowered text.
 _STEMS = ("pass", "pw", "secret", "token", "key", "auth", "cred", "cookie")
 _BEFORE_VALUE = (
-    r"""(?<!tokens)(?=[\\"'>]|[ \t]{0,40}(?::(?!:)|=)(?![ ]?\d{1,3}[\s,])|\n[ \t]{1,40}value:"""
+    r"""(?<!tokens)(?=[\\"'>]|[ \t]{0,40}(?::(?!:)|=)(?![ ]?\d{1,3}[\s,])|\n[+-]?[ \t]{1,40}value:"""
     r"|(?<=password) |(?<=access_key) )"
 )
 # Each by the text that it starts with. `(?=(...))\1` never backtracks, as a possessive repeat of Python 3.11.
@@ -27,7 +27,7 @@ LABELS = {
 }
 _NAME_BACKWARDS = lazy_pattern(r"[\w-]*", re.ASCII)
 _SEPARATOR = lazy_pattern(
-    r"""(?P<pair>"?,?\s{1,40}"?value"?:[ ]?|","value":)
+    r"""(?P<pair>"?,?(?:\n[+-])?\s{1,40}"?value"?:[ ]?|","value":)
       | (?:\\{0,3}["']\]?)?[ \t]{0,40}(?:(?P<equals>=>|:=|=(?![=~]))|(?P<colon>:(?!:)))(?P<gap>[ \t]{0,40})
       | (?P<item>["'],[ ]?(?=b?["']))
       | (?P<tag>>)
@@ -39,7 +39,9 @@ _QUOTED = lazy_pattern(
     r"""[bfu]?(?:"((?:[^"\\\n]+|\\.)*)|'((?:'\\''|[^'\\\n]+|\\.)*)"""
     r"""|\\{1,3}["']((?:[^\\\n]+|(?:\\{4}|\\{1,3}(?!\\))[^"'\n])*))"""
 )
-_BLOCK = lazy_pattern(r"[|>][+-]?\n([ ]+)(\S.*(?:\n\1.*)*)")
+# A line's first character may be a diff's mark.
+_BLOCK = lazy_pattern(r"[|>][+-]?\n[ +-]([ ]*)(\S.*(?:\n[ +-]\1.*)*)")
+_CHANGED_VALUE = lazy_pattern(r"""["']?,?(?=\n\+[ \t]{1,40}"?value"?:)""")  # In a diff, after the removed one.
 # Punctuation ends a value only before a space or the next field, since a password may hold any of it.
 _BARE = lazy_pattern(
     r"""(?: [^\s"'&;,<\\]+
@@ -103,6 +105,11 @@ def find(text: str, lowered: str) -> Iterator[Labelled]:
         if (kind := _kind_of_label(name)) and (span := _value_after(text, name, end, kind)):
             done = span[1]
             yield Labelled(end - len(name), *span)
+            if (changed := _CHANGED_VALUE.match(text, done)) and (
+                span := _value_after(text, name, changed.end(), kind)
+            ):
+                done = span[1]
+                yield Labelled(end - len(name), *span)
 
 
 def mask(text: str, lowered: str) -> str:

@@ -41,9 +41,9 @@ class Outgoing:
 
     def send(self, transport: Transport) -> Json:
         """Send it, after the messages that already wait. After `Unreachable` it is still in the spool."""
-        for earlier in self._spool.unattended():
+        for earlier in self._spool.messages_before(self.run):
             run = earlier.run
-            if run.is_message and run.result and run.service == self.run.service and run.key != self.run.key:
+            if run.result and run.service == self.run.service:
                 with suppress(Refused):
                     deliver_late(transport, run)
                     earlier.remove()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from taskbell_client.backoff import backoff
 from taskbell_client.problems import warn_once
 from taskbell_client.run import new_key
+from taskbell_client.scrubbing import spelled_out
 from taskbell_client.speaking import Place, check_size, in_place
 from taskbell_client.transport import BadSettings, Json, RateLimited, ReportError, Transport, Unreachable
 
@@ -41,6 +42,7 @@ def question_body(
     for choice in choices or ():
         if str(choice).strip().lower() in ("yes", "no"):
             raise ValueError(f"“{choice}” cannot be a choice, since any choice counts as a yes. Leave the choices out.")
+    text, detail = spelled_out(text), spelled_out(detail)
     check_size("A question", text + detail)
     return {
         "text": mask(text),

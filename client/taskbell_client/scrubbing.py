@@ -21,6 +21,8 @@ _ESCAPES = lazy_pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07
 # Bidirectional overrides are in here because they can make text read as something else.
 _CONTROLS = lazy_pattern("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
 _SURROGATES = lazy_pattern("[\ud800-\udfff]")
+_COLOURS = lazy_pattern(r"\x1b\[[0-9;:]*[mK]")
+_WORD_START = r"(?m)(?:(?<![\w-])|(?<=^-))"  # A diff puts a dash before a removed line.
 
 _PREFIXES = (
     *("xoxb-", "xoxp-", "xoxa-", "xoxe-", "xapp-", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-"),
@@ -39,7 +41,32 @@ class _Shape:
     def mask(self, text: str, lowered: str) -> str:
         if not any(start in lowered and hint.search(lowered) for start, hint in self.hints):
             return text
-        return self._pattern.sub(lambda found: (found[1] if found.lastindex else "") + MASK, text)
+        return self._pattern.sub(self._masked, text)
+
+    def _masked(self, found: re.Match[str]) -> str:
+        return (found[1] if found.lastindex else "") + MASK
+
+
+class _PrivateKey(_Shape):
+    """A key in PEM form. In a diff, a log or source code its lines have text around them, which stays."""
+
+    _LABEL = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+    # A run of base64. The group is set for the last one before the END line, which may be short.
+    _PIECE = lazy_pattern(r"[A-Za-z0-9/][A-Za-z0-9+/=]*(?=((?:\\n|[^\w\n]){0,8}(?:\n.{0,80}?)?-----END )|)", re.ASCII)
+    _SHORTEST_LINE = 40
+
+    def __init__(self) -> None:
+        end = f"-----END {self._LABEL}"
+        broken_up = rf"((?:(?!-----(?:BEGIN|END) )[\s\S]){{0,{_LONGEST_KEY}}}(?:{end})?)"
+        super().__init__(rf"-----BEGIN {self._LABEL}[A-Za-z0-9+/=\s\\]*(?:{end}|{broken_up})", "private key")
+
+    def _masked(self, found: re.Match[str]) -> str:
+        return MASK + self._PIECE.sub(self._masked_piece, found[1] or "")
+
+    def _masked_piece(self, found: re.Match[str]) -> str:
+        piece, is_last = found[0], bool(found[1]) and len(found[0]) > 1
+        is_line = len(piece) >= self._SHORTEST_LINE or (len(piece) % 4 == 0 and piece.endswith("="))
+        return MASK if is_last or (is_line and not (piece.islower() or piece.isupper())) else piece
 
 
 _SHAPES = (
@@ -49,12 +76,9 @@ _SHAPES = (
         *(r"_[\w-]{16}", r"-[\w-]{16}", "akia", "asia", "aiza"),
     ),
     _Shape(r"(?<![0-9])[0-9]{5,16}:[\w-]{30,}", r":[\w-]{30}"),  # Telegram
-    _Shape(r"(?<![\w-])[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}", r"\.[\w-]{27}"),  # Discord
-    _Shape(r"(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", "eyj"),  # JSON web token
-    _Shape(
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[A-Za-z0-9+/=\s\\]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
-        "private key",
-    ),
+    _Shape(_WORD_START + r"[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}", r"\.[\w-]{27}"),  # Discord
+    _Shape(_WORD_START + r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", "eyj"),  # JSON web token
+    _PrivateKey(),
     _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?:@[^\s/@\"',]{1,64}){0,3}(?=@)", "://"),
     _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
     _Shape(r"(\bcurl\b[^\n]{0,200}? (?:-u ?|--user[ =])[\"']?[^\s:]{0,64}:)(?!\$)[^\s\"']+", "curl "),
@@ -160,6 +184,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+
+
+def spelled_out(text: str) -> str:
+    """Write control characters as escapes, for text that someone approves. Scrubbing drops what they would hide."""
+    text = _COLOURS.sub("", text.removeprefix("\ufeff").replace("\r\n", "\n")).replace("\r", r"\r")
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _lowered(text: str) -> str:

@@ -12,8 +12,10 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +26,9 @@ from taskbell_client.transport import Json
 _RESERVED_BYTES = 128 * 1024
 _CHANGING = ("key", "pid", "ended_at", "result", "files")
 _SET_ASIDE = "run.json.bad"
+_MESSAGE = ".message"  # Ends a message's folder name, so that messages are found without reading every entry.
+_MESSAGE_PATIENCE_SECONDS = 3
+_PAUSE_SECONDS = 0.02
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "request": dict,
     "key": str,
@@ -75,7 +80,7 @@ class Spool:
         """Raises OSError if there is no room."""
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        folder = self.folder / f"{run.began_at}-{run.key}"
+        folder = self.folder / f"{run.began_at}-{run.key}{_MESSAGE if run.is_message else ''}"
         folder.mkdir(mode=0o700)
         try:
             (folder / "end.json").touch()
@@ -93,24 +98,28 @@ class Spool:
 
     def unattended(self) -> Iterator[Entry]:
         """The entries that no process answers for, oldest first. Each is locked until the next is asked for."""
-        for path in sorted(self.folder.glob("*/run.json")):
-            try:
-                lock = _open(path)
-            except FileNotFoundError:
-                continue
-            except _BadEntry:
-                _set_aside(path)
-                continue
-            with lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    run = _read(path)
-                except (BlockingIOError, FileNotFoundError):
-                    continue
-                except _BadEntry:
-                    _set_aside(path)
-                    continue
-                yield Entry(path.parent, lock, run)
+        return _claimed(sorted(self.folder.glob("*/run.json")))
+
+    def in_order_to_tell(self) -> Iterator[Entry]:
+        """As `unattended`, but a result comes after the messages that were written before it."""
+        messages = self._messages()
+        for entry in _claimed(
+            sorted(path for path in self.folder.glob("*/run.json") if path.parent.suffix != _MESSAGE)
+        ):
+            if messages:
+                earlier = _written_by(messages, entry.run.ended_at)
+                del messages[: len(earlier)]
+                yield from _claimed(earlier, _MESSAGE_PATIENCE_SECONDS)
+            yield entry
+        yield from _claimed(messages, _MESSAGE_PATIENCE_SECONDS)
+
+    def messages_before(self, run: Run) -> Iterator[Entry]:
+        """As `unattended`, for older messages. It waits a little for one that is being sent, to keep their order."""
+        own = f"{run.began_at}-{run.key}"
+        return _claimed((path for path in self._messages() if path.parent.name < own), _MESSAGE_PATIENCE_SECONDS)
+
+    def _messages(self) -> list[Path]:
+        return sorted(self.folder.glob(f"*{_MESSAGE}/run.json"))
 
     def set_aside(self) -> list[str]:
         """A sentence for each entry that has been set aside, which names it."""
@@ -137,6 +146,45 @@ class Spool:
             with suppress(FileNotFoundError, _BadEntry):
                 if (run := _read(path)).result is None:
                     Entry(path.parent, path.open("rb"), run).remove()
+
+
+def _written_by(paths: list[Path], at: int | None) -> list[Path]:
+    """The first of these sorted entries, up to a time. Their folders' names start with when they began."""
+    return list(takewhile(lambda path: at is None or path.parent.name.partition("-")[0] <= str(at), paths))
+
+
+def _claimed(paths: Iterable[Path], patience: float = 0) -> Iterator[Entry]:
+    """Lock each entry in turn. Those that others hold are passed over, once `patience` seconds have gone on waiting."""
+    for path in paths:
+        try:
+            lock = _open(path)
+        except FileNotFoundError:
+            continue
+        except _BadEntry:
+            _set_aside(path)
+            continue
+        with lock:
+            while not (is_locked := _try_lock(lock)) and patience > 0:
+                time.sleep(_PAUSE_SECONDS)
+                patience -= _PAUSE_SECONDS
+            if not is_locked:
+                continue
+            try:
+                run = _read(path)
+            except FileNotFoundError:
+                continue
+            except _BadEntry:
+                _set_aside(path)
+                continue
+            yield Entry(path.parent, lock, run)
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _read(path: Path) -> Run:

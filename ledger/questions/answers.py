@@ -1,6 +1,7 @@
 """The kinds of answer that a question can expect, and how what a person gives is read as one."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ MAX_CHOICES = 25
 CHOICE_WIDTH = 75
 _YES = ("yes", "y", "ok", "okay", "approve", "approved", "allow", "👍")
 _NO = ("no", "n", "reject", "rejected", "decline", "deny", "👎")
+_SKIN_TONES = re.compile("[\U0001f3fb-\U0001f3ff]")
 _UNBOUNDED_KEYWORDS = ("pattern", "patternProperties", "$ref", "$dynamicRef", "$recursiveRef")
 
 # What a person typed, or a form's values in their own types.
@@ -102,15 +104,15 @@ class Expected:
             AnswerKind.FORM: f"Answer with {' '.join(f'{field.name}=…' for field in self.fields)}, or decline.",
         }[self.kind]
 
-    def is_verdict(self, typed: str) -> bool:
-        """Whether typed words say yes or no."""
-        return self._meaning_of(typed)[0] != "answer"
+    def could_be_answer(self, typed: str) -> bool:
+        """Whether typed words say yes, no or a choice, or the question takes any text."""
+        return self.kind in (AnswerKind.TEXT, AnswerKind.FORM) or self._meaning_of(typed) != ("answer", None)
 
     def _meaning_of(self, typed: str) -> tuple[str, int | None]:
         """Read typed words as a press. A phone may have added a capital or a full stop."""
+        exact, word = typed.strip(), _SKIN_TONES.sub("", typed).strip().rstrip(".!").casefold()
         if self.kind in (AnswerKind.TEXT, AnswerKind.FORM):
-            return "answer", None
-        exact, word = typed.strip(), typed.strip().rstrip(".!").casefold()
+            return "reject" if word == DECLINE.label.casefold() else "answer", None
         for matches in (lambda c: c == exact, lambda c: c.casefold() in (exact.casefold(), word)):
             if len(found := [number for number, choice in enumerate(self.choices) if matches(choice)]) == 1:
                 return "answer", found[0]

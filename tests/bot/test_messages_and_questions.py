@@ -170,3 +170,34 @@ async def test_an_open_question_moves_with_its_chat(ledger):
     asked, moved = await ask(ledger), Address.parse("telegram:-100999")
     await ledger.write(move_chat.record, Address.parse(CHAT), moved)
     assert (await stored(ledger, asked)).session_key == ledger.rules().people.session_at(moved)
+
+
+async def test_control_characters_hide_nothing_from_an_approver(sqlite_ledger):
+    detail = "\x1b[31mrm -r ~\x1b[m #\rls\r\necho \x1b]; reboot \u202e"
+    approval = await stored(sqlite_ledger, await ask(sqlite_ledger, text="Wipe\rList?", detail=detail))
+    assert (approval.title, approval.preview) == ("Wipe\\rList?", "rm -r ~ #\\rls\necho \\x1b]; reboot \\u202e")
+
+
+@pytest.mark.parametrize(
+    ("body", "typed", "outcome"),
+    [
+        ({"freeText": True}, "Decline.", "declined"),
+        ({"freeText": True}, "decline the offer", "answered"),
+        ({}, "👍🏽", "approved"),
+        ({}, "👎🏽", "declined"),
+    ],
+)
+async def test_a_typed_answer_means_what_its_button_does(sqlite_ledger, body, typed, outcome):
+    asked = await ask(sqlite_ledger, **body)
+    await sqlite_ledger.write(decide, "me", asked["questionId"], "answer", answer=typed)
+    assert await status(sqlite_ledger, asked) == outcome
+
+
+async def test_a_line_sent_to_another_chat_does_not_show_it_the_task(ledger):
+    task = await ledger.started("payroll", to="telegram:111")
+    await send(ledger, taskId=task.task_id)
+    await send(ledger, taskId=task.task_id, to=None)
+    assert [(each.address, each.task_id, each.facts.title) for each in await ledger.notices()] == [
+        (CHAT, None, ""),
+        ("telegram:111", task.task_id, "payroll"),
+    ]

@@ -128,15 +128,15 @@ async def test_messages_and_pictures_arrive_once_and_in_order_through_an_outage(
 
     await home.stop(signal.SIGKILL)
     script = 'echo "one $TASKBELL_TOKEN" | taskbell send - --attach loss.png && rm loss.png && taskbell send two'
-    result = await sh(far, f"taskbell run --notify silent --to {CHAT} -- sh -c '{script}'")
+    result = await sh(far, f"taskbell run --to {CHAT} -- sh -c '{script}'")
     assert (result.code, result.err.count("The message is not in the ledger yet")) == (0, 2)
     assert (await sh(far, "taskbell ask Deploy? --timeout 0.3s")).code == 124
     await home.serve()
     await sh(far, "taskbell flush")
-    await chat.wait_for_post(CHAT, "two")
+    await chat.wait_for_post(CHAT, "succeeded")
     await until(lambda: sum(post.is_picture for post in chat.posts) == 2 and not far.processes())
     told = [post.text.splitlines()[0] for post in chat.posts_to(CHAT) if not post.file]
-    assert told[1:] == ["one [secret]", "two"]
+    assert (told[1:3], len(told)) == (["one [secret]", "two"], 4)
 
 
 async def test_a_python_task_sends_and_asks_in_its_own_chat(home, telegram):
@@ -156,6 +156,20 @@ with taskbell_client.task("Train", to="{CHAT}") as t:
     assert "answered by me: 0.2" in (await telegram.command(CHAT, ME, f"answer {question_id} 0.2")).text
     await telegram.press(await telegram.wait_for_post(CHAT, "rm -r old"), "Decline", ME)
     assert json.loads((await finished(process)).out) == [0.2, False]
+
+
+async def test_a_question_is_withdrawn_when_the_call_that_waits_for_it_hangs_up(home, telegram):
+    def call(text, **headers):
+        return asyncio.create_task(home.api.post("/v1/questions?wait=600", json={"text": text}, headers=headers))
+
+    calls = [call("Keyed?", **{"Idempotency-Key": "k"}), call("Plain?")]
+    keyed, plain = [await telegram.wait_for_post(ME, text) for text in ("Keyed?", "Plain?")]
+    for each in calls:
+        each.cancel()
+    await until(lambda: "the program that asked is gone" in plain.text and not plain.buttons)
+    again = call("Keyed?", **{"Idempotency-Key": "k"})
+    await telegram.press(keyed, "Yes", ME)
+    assert (await again).json()["status"] == "approved"
 
 
 async def test_the_page_answers_a_call_that_waits(home):

@@ -82,3 +82,32 @@ def test_clipping_stays_within_the_limit_and_never_halves_an_emoji(text, limit):
         assert width(clipped) <= limit
         assert set(clipped) <= set(text) | set("…\n")
         assert (clipped == text) == (width(text) <= limit)
+
+
+KEY_LINES = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj", "Zm9v+YmFy/QUJD" * 4, "q7Xw"]
+
+
+@pytest.mark.parametrize("form", ["-{}", "+{}", "> {}", '-    "{}\\n"', "web-1  | 10:00:01 {}"])
+@pytest.mark.parametrize("label", ["PRIVATE KEY", "PGP PRIVATE KEY BLOCK"])
+@pytest.mark.parametrize("headers", [[], ["Proc-Type: 4,ENCRYPTED", ""]])
+def test_a_private_key_is_masked_whatever_is_around_its_lines(form, label, headers):
+    lines = [f"-----BEGIN {label}-----", *headers, *KEY_LINES, f"-----END {label}-----", "rm -r old"]
+    shown = scrub("\n".join(map(form.format, lines)))
+    assert [line for line in KEY_LINES if line[-12:] in shown] == []
+    assert shown.endswith(form.format("rm -r old"))
+
+
+@pytest.mark.parametrize(
+    "diff",
+    [
+        "-eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0.hunter2xyz",
+        "+  - name: DB_PASSWORD\n+    value: hunter2xyz",
+        "   - name: DB_PASSWORD\n-    value: hunter2xyz\n+    value: hunter2abc",
+        '   - name: DB_PASSWORD\n-    value: "hunter2xyz"\n+    value: "hunter2abc"',
+        " password: |\n-  hunter2xyz\n+  hunter2abc",
+    ],
+)
+def test_a_diffs_marks_hide_no_secret(diff):
+    shown = scrub(f"@@ -1 +1 @@\n{diff}\n kept: 1")
+    assert "hunter2" not in shown
+    assert shown.endswith("\n kept: 1")

@@ -48,8 +48,7 @@ async def as_command(tx: Tx, inbound: Inbound, has_agents: bool) -> Inbound:
     # People talk under a question too: to each other in a thread, or to the agent that asked.
     may_be_talk = has_agents or (inbound.place.thread and not inbound.place.is_direct)
     is_long_settled = approval.decided_at and tx.now - approval.decided_at > tx.timing.command_max_age
-    is_answer = approval.kind is not AnswerKind.YES_NO or approval.expects.is_verdict(inbound.text)
-    if may_be_talk and (is_long_settled or not is_answer):
+    if may_be_talk and (is_long_settled or not approval.expects.could_be_answer(inbound.text)):
         return inbound
     return replace(inbound, command=f"answer {approval.approval_id} {inbound.text}")
 

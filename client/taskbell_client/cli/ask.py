@@ -42,7 +42,19 @@ def parser() -> Parser:
 
 
 def main(words: Sequence[str], connector: Connector) -> int:
+    try:
+        return _main(words, connector)
+    except UsageError:
+        raise
+    except Exception as error:  # It would otherwise exit 1, which is a person's no.
+        warn(f"The question failed with {type(error).__name__}: {error}")
+        return _NOT_ASKED
+
+
+def _main(words: Sequence[str], connector: Connector) -> int:
     options = parser().parse_args(words)
+    if options.question == options.detail == "-":
+        parser().error("Only one of the question and --detail can come from standard input.")
     if options.timeout == 0:
         parser().error("--timeout must be more than 0.")
     try:
