@@ -8,7 +8,7 @@ from ledger.tasks.records import SERVICE, Status, Task
 from ledger.timing import DAY, HOUR, MINUTE, SECOND
 
 FORGOTTEN_AFTER = 45 * DAY
-_EARLY_BY = 5 * SECOND  # The clock of the machine that runs it may be ahead of ours.
+EARLY_BY = 5 * SECOND  # The clock of the machine that runs it may be ahead of ours.
 _REPORTS_ARRIVE_WITHIN = 30 * SECOND  # Of the service coming back.
 _ENOUGH_HISTORY = 5
 _SLOW_BY_AT_LEAST = 30 * SECOND
@@ -24,7 +24,7 @@ def expected_after_run(check: Check, at: int) -> int | None:
     """Move the schedule on past a run. One that is reported late never moves it back."""
     if check.expected_at is None or not check.cron:
         return max(check.expected_at or 0, expected_after(check, at) or 0) or None
-    return check.expected_at if at + _EARLY_BY < check.expected_at else expected_after(check, at + _EARLY_BY)
+    return check.expected_at if at + EARLY_BY < check.expected_at else expected_after(check, at + EARLY_BY)
 
 
 def period(check: Check, now: int) -> int:
@@ -51,7 +51,7 @@ def is_supervised(task: Task) -> bool:
 
 
 def longest_run(check: Check, task: Task) -> int | None:
-    return check.max_run or (check.grace if check.has_schedule and not is_supervised(task) else None) or None
+    return check.max_run or (None if is_supervised(task) else check.grace) or None
 
 
 def hung_at(check: Check, task: Task, now: int) -> int | None:
@@ -63,22 +63,23 @@ def hung_at(check: Check, task: Task, now: int) -> int | None:
 
 
 def began_at(task: Task, now: int) -> int:
-    """The service's own work is not timed while it waits for an approval or a free place."""
-    return task.started_at or (now if task.created_by == SERVICE else task.created_at)
+    """Work that the service starts is not timed while it waits for an approval or a free place."""
+    return task.started_at or (now if task.launched or task.created_by == SERVICE else task.created_at)
 
 
-def _good_durations(check: Check) -> list[int]:
+def good_durations(check: Check) -> list[int]:
     return [run.duration for run in check.runs if run.duration and run.status == Status.SUCCEEDED]
 
 
 def usual_duration(check: Check) -> int | None:
-    durations = _good_durations(check)
+    durations = good_durations(check)
     return median_low(durations) if durations else None
 
 
 def slow_at(check: Check, task: Task, now: int) -> int | None:
     """Say when a run has taken three times the usual, and half as long again as any recent one."""
-    if task.created_at <= check.slow_told_to or len(durations := _good_durations(check)) < _ENOUGH_HISTORY:
+    is_watched = task.created_at > check.slow_told_to and task.task_id not in check.excused
+    if not is_watched or len(durations := good_durations(check)) < _ENOUGH_HISTORY:
         return None
     usual = median_low(durations)
     return max(began_at(task, now), check.back_at) + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)

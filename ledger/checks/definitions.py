@@ -68,7 +68,9 @@ async def edit(tx: Tx, before: Check, asking: Requester | None = None, **setting
         check = check._replace(expected_at=deadlines.expected_after(check, tx.now))
         if not check.has_schedule:
             check = check._replace(missed=None)
-        if "grace" not in settings and before.grace == deadlines.default_grace(before, tx.now):
+        if "grace" not in settings and (
+            not check.has_schedule or before.grace == deadlines.default_grace(before, tx.now)
+        ):
             check = check._replace(grace=deadlines.default_grace(check, tx.now))
     if check.requester_session_key != before.requester_session_key and OWN_CHAT in check.alerted:
         check = check._replace(alerted=tuple(dict.fromkeys([*check.alerted, _as_recipient(tx, before)])))

@@ -6,6 +6,8 @@ from typing import Any
 from ledger.checks import definitions, records
 from ledger.checks.records import Check
 from ledger.errors import Ambiguous, Forbidden
+from ledger.people import tokens
+from ledger.people.tokens import ReporterToken
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import OPERATOR, NotifyPolicy
 from ledger.text import one_line
@@ -13,13 +15,17 @@ from ledger.timing import MINUTE, SECOND
 from ledger.transaction import Tx
 
 
-async def by_name(tx: Tx, new: NewTask, name: str, expect_every: int | None = None) -> NewTask:
+async def by_name(
+    tx: Tx, new: NewTask, name: str, expect_every: int | None = None, token: ReporterToken | None = None
+) -> NewTask:
     """Make a task a run of the requester's check of that name, which is added if there is none."""
     asking, name = new.asking, tx.scrub(name)
     is_operators = asking.created_by == OPERATOR
     check = await records.with_name(tx, asking.requester or tx.people.owner, name)
     if check is None and is_operators and asking.requester is None:
         check = await _anyones(tx, name)
+    if check and token:  # An alert quotes the run, so a token reaches only the checks of chats that it may report to.
+        await tokens.confine(tx, token, check.origin, check.requester_session_key)
     if check is None:
         check = await definitions.add(tx, name, asking, is_automatic=True, **_interval(expect_every))
     elif check.job_id and not is_operators:

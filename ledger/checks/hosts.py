@@ -5,6 +5,7 @@ A CI runner or a container has a new name at each run. Such a host takes over th
 
 import re
 
+from ledger.checks import deadlines
 from ledger.checks.records import Check, Host
 from ledger.timing import DAY, HOUR
 
@@ -52,9 +53,9 @@ def with_result(check: Check, name: str, at: int, failure: str | None) -> Check:
     return check._replace(hosts=hosts)
 
 
-def failing(check: Check) -> dict[str, Host]:
-    """List the hosts that have failed as often as the check allows, the latest first."""
-    found = [(name, host) for name, host in check.hosts.items() if host.failures >= check.after_failures]
+def failing(check: Check, in_a_row: int | None = None) -> dict[str, Host]:
+    """List the hosts that have failed so often, or else as often as the check allows. The latest is first."""
+    found = [(name, host) for name, host in check.hosts.items() if host.failures >= (in_a_row or check.after_failures)]
     return dict(sorted(found, key=lambda pair: -pair[1].last_run_at))
 
 
@@ -67,5 +68,5 @@ def _replaces(own: Host, other: Host) -> bool:
 def _never_return(check: Check, hosts: dict[str, Host], now: int) -> bool:
     """Whether several hosts have each run once, over a time in which a lasting one would have run again."""
     since = now - min(host.last_run_at for host in hosts.values())
-    long_enough = 2 * check.every if check.every else _LASTING_BACK_WITHIN
-    return len(hosts) > 2 and since > long_enough and all(host.runs == 1 for host in hosts.values())
+    are_all_new = len(hosts) > 2 and all(host.runs == 1 for host in hosts.values())
+    return are_all_new and since > (2 * deadlines.period(check, now) or _LASTING_BACK_WITHIN)

@@ -9,6 +9,7 @@ from ledger.timing import spell_duration
 
 _WIDTH = 200
 _HOSTS_NAMED = 3
+PING_MAY_BE_LOST = " Taskbell was down for part of that time, so a ping may have been lost."
 
 
 def of_outcome(outcome: Outcome) -> str:
@@ -26,12 +27,11 @@ def _verb(status: Status) -> str:
 
 def why_down(check: Check) -> str:
     failures = ""
-    if failing := hosts.failing(check):
+    # Once it is down, fewer failures than `after_failures` keep it so.
+    if failing := hosts.failing(check) or ({} if check.hung or check.missed else hosts.failing(check, 1)):
         host = next(iter(failing.values()))
         count = f"{host.failures} runs in a row" if host.failures > 1 else "The last run"
         failures = f"{count} failed{on_hosts(list(failing))}: {host.reason}"
-    elif not (check.hung or check.missed) and check.runs:
-        failures = f"The last run failed: {check.runs[-1].reason}"
     return " ".join(filter(None, (check.hung, check.missed, failures)))
 
 
@@ -51,7 +51,8 @@ def missed_run(check: Check) -> str:
     assert check.expected_at is not None
     what = "It has never run. One" if check.last_run_at is None else "It missed a run. One"
     still = " An earlier run is still going." if check.open_runs else ""
-    return f"{what} was due at {check.written(check.expected_at)} ({check.schedule}).{still}"
+    doubt = PING_MAY_BE_LOST * (check.back_at > check.expected_at and not check.is_spooled)
+    return f"{what} was due at {check.written(check.expected_at)} ({check.schedule}).{still}{doubt}"
 
 
 def of_state(check: Check, now: int) -> str:

@@ -99,6 +99,7 @@ class Check(NamedTuple):
     expected_at: int | None = None  # When the next run is due, before the grace.
     is_spooled: bool = False  # Its reporter keeps what it cannot send, so downtime loses none of its runs.
     back_at: int = 0  # When the service last came back from downtime that may have held up one of its runs.
+    excused: tuple[str, ...] = ()  # The open runs whose ends may have been lost, so that having none is no fault.
     slow_told_to: int = 0  # Runs that began up to this time have been reported as slow.
 
     missed: str | None = None  # Why it is down for want of a run.
@@ -152,7 +153,7 @@ class Check(NamedTuple):
 # As `Check.state` has it.
 STATE_IN_SQL = """CASE WHEN down_since IS NOT NULL THEN 'down' WHEN open_runs > 0 THEN 'running'
     WHEN expected_at < :now THEN 'late' WHEN last_run_at IS NULL THEN 'new' ELSE 'up' END"""
-_AS_JSON = ("escalations", "owners", "runs", "hosts", "alerted", "escalated")
+_AS_JSON = ("escalations", "owners", "runs", "hosts", "alerted", "escalated", "excused")
 _in_order = itemgetter(*Check._fields)
 
 
@@ -168,7 +169,7 @@ def from_row(row: Row) -> Check:
     values["escalations"] = tuple(map(Escalation._make, values["escalations"]))
     values["runs"] = tuple(map(Run._make, values["runs"]))
     values["hosts"] = {name: Host._make(host) for name, host in values["hosts"].items()}
-    for name in ("owners", "alerted", "escalated"):
+    for name in ("owners", "alerted", "escalated", "excused"):
         values[name] = tuple(values[name])
     for name in ("is_automatic", "is_spooled"):
         values[name] = bool(values[name])

@@ -55,6 +55,10 @@ async def count_result(tx: Tx, task: Task, payload: NoticePayload, origin: Origi
     check = before._replace(open_runs=len(running))
     if check.hung_task_id:
         check = await timers.with_hung_run(tx, check, running)
+    is_still_unproven = before.hung_task_id == task.task_id and (check.last_good_at or 0) <= task.created_at
+    if is_still_unproven and not _has_result(check, task, task.status):  # Stopping a run that hangs is no recovery.
+        why = f"The run {task.task_id} took too long, and was {task.status.spoken}. None has succeeded since."
+        check = check._replace(missed=check.missed or why)
     is_alerted = await _count(tx, check, task, Outcome.of(task), task.ended_at or tx.now, payload)
     return is_alerted and origin in (None, check.origin)
 
@@ -72,13 +76,14 @@ async def late_result(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
 async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, payload: NoticePayload) -> bool:
     status, host, reason = outcome.status, _host_of(task), reasons.of_outcome(outcome)
     run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task, at)), reason)
-    check = before._replace(runs=(*before.runs[1 - KEPT_RUNS :], run))
-    if status is not Status.CANCELLED:
+    excused = tuple(task_id for task_id in before.excused if task_id != task.task_id)
+    check = before._replace(runs=(*before.runs[1 - KEPT_RUNS :], run), excused=excused)
+    if has_result := _has_result(before, task, status):
         check = hosts.with_result(check, host, at, reason if status.is_failure else None)
     # The end of a run that was given up is no sign of life.
     if status in (Status.SUCCEEDED, Status.FAILED):
         check = _with_run_at(check, at)
-    if status is not Status.CANCELLED and (check.expected_at is None or check.expected_at + check.grace > tx.now):
+    if has_result and (check.expected_at is None or check.expected_at + check.grace > tx.now):
         check = check._replace(missed=None)
     if status is Status.SUCCEEDED:
         check = check._replace(last_good_at=max(at, check.last_good_at or 0))
@@ -89,6 +94,12 @@ async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, p
         await incidents.recover_on_one_host(tx, check, payload)
         return OWN_CHAT in check.alerted
     return status.is_failure and not before.alerted and bool(check.alerted)
+
+
+def _has_result(check: Check, task: Task, status: Status) -> bool:
+    """Whether the way in which a run ended says anything of its work."""
+    is_excused = task.task_id in check.excused and status in (Status.LOST, Status.TIMED_OUT)
+    return not (status is Status.CANCELLED or is_excused)
 
 
 def _with_run_at(check: Check, at: int) -> Check:

@@ -3,10 +3,14 @@
 from ledger.checks import alerts, deadlines, definitions, incidents, reasons, recipients, records
 from ledger.checks.records import Check
 from ledger.delivery import results
+from ledger.tasks import transitions
 from ledger.tasks.leases import BATCH
-from ledger.tasks.records import Task
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.records import Status, Task
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+
+_UNHEARD = Outcome(Status.CANCELLED, error="Its result is unknown: Taskbell was down when its end was due.")
 
 
 async def next_due_at(tx: Tx) -> int | None:
@@ -29,6 +33,8 @@ async def run_due(tx: Tx) -> int:
 
 async def _review(tx: Tx, check: Check) -> Check:
     """Bring a check up to the present, and store it."""
+    if check.excused:
+        check = await _close_excused_runs(tx, check)
     running = await incidents.open_runs(tx, check)
     check = await with_hung_run(tx, check._replace(open_runs=len(running)), running)
     if (missed_at := deadlines.missed_at(check)) and missed_at <= tx.now:
@@ -44,21 +50,27 @@ async def _review(tx: Tx, check: Check) -> Check:
     return await incidents.settle(tx, check._replace(wake_at=wake_at))
 
 
+async def _close_excused_runs(tx: Tx, check: Check) -> Check:
+    """End those whose time is up. The next run, or the lack of one, then decides."""
+    for task in await incidents.open_runs(tx, check):
+        if task.task_id in check.excused and (at := deadlines.hung_at(check, task, tx.now)) and at <= tx.now:
+            await transitions.end(tx, task, _UNHEARD)
+    return await records.get(tx, check.check_id)
+
+
 async def with_hung_run(tx: Tx, check: Check, running: list[Task]) -> Check:
     """Name the oldest run that has taken too long, if there is one."""
     for task in running:
         hung_at, longest = deadlines.hung_at(check, task, tx.now), deadlines.longest_run(check, task)
-        if (
-            hung_at
-            and longest
-            and task.task_id == check.hung_task_id
-            and deadlines.began_at(task, tx.now) + longest <= tx.now
-        ):
-            return check
-        if hung_at and longest and hung_at <= tx.now:
+        if not (hung_at and longest) or task.task_id in check.excused:
+            continue
+        if task.task_id == check.hung_task_id and deadlines.began_at(task, tx.now) + longest <= tx.now:
+            return check  # Downtime since then gives it no more time.
+        if hung_at <= tx.now:
             where = f" on {host}" if (host := await results.remote_host(tx, task)) else ""
             why = f"The run {task.task_id}{where} has not ended within the {spell_duration(longest)} that it may take."
-            return check._replace(hung_task_id=task.task_id, hung=why)
+            doubt = reasons.PING_MAY_BE_LOST * (check.back_at > task.created_at and not deadlines.is_supervised(task))
+            return check._replace(hung_task_id=task.task_id, hung=why + doubt)
     wake_at = deadlines.earliest(check.wake_at, *(deadlines.hung_at(check, task, tx.now) for task in running))
     return check._replace(hung_task_id=None, hung=None, wake_at=wake_at)
 

@@ -158,10 +158,12 @@ async def _alert_of_skips(tx: Tx, job: CronJob) -> None:
         id=job.job_id,
         run=run["id"],
     )
-    taken = tx.now - run["created_at"]
+    task = await tasks.get(tx, run["task_id"])
+    taken = task.duration(tx.now)
     if skipped >= _MANY_SKIPS or taken >= _LONG_RUN:
         what = f"{skipped} slots in a row were" if skipped > 1 else "A slot was"
-        why = f"one run is still going: {run['task_id']}, for {spell_duration(taken)}"
+        state = "waiting to start" if task.status is Status.QUEUED else "going"
+        why = f"one run is still {state}: {task.task_id}, for {spell_duration(taken)}"
         await job_checks.alert(tx, job.job_id, f"{what} skipped, because {why}.")
 
 

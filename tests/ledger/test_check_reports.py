@@ -32,8 +32,8 @@ async def run_on(ledger, host, status, caller=OPERATOR, **body):
     return "".join(notice.facts.remark for notice in own)
 
 
-async def token_of(ledger, person, name="ci"):
-    return Caller(await ledger.read(tokens.identify, await ledger.write(tokens.add, name, person, [])))
+async def token_of(ledger, person, name="ci", to=()):
+    return Caller(await ledger.read(tokens.identify, await ledger.write(tokens.add, name, person, to)))
 
 
 async def states(ledger):
@@ -146,6 +146,22 @@ async def test_a_run_that_names_a_check_is_silent_and_takes_its_person_and_chat(
     task = await report(ledger, OK, check="nightly-sync")
     assert (task.title, task.origin, task.requested_by) == (check.name, check.origin, "ana")
     assert (await sent(ledger), (await ledger.read(listing.page))[0].command) == ([], "./sync.sh")
+
+
+async def test_a_token_reaches_no_check_of_a_chat_that_it_may_not_report_to(ledger):
+    for name, to in (
+        ("here", "slack:channel:C1"),
+        ("there", "slack:channel:C2"),
+        ("dm", None),
+        ("dm2", "telegram:111"),
+    ):
+        await ledger.write(definitions.add, name, Requester(origin=Origin.parse(to) if to else Origin()))
+    mine = await token_of(ledger, "me", to=["slack:channel:C1"])
+    for name in ("here", "dm", "dm2"):
+        await report(ledger, BAD, mine, check=name)
+    with pytest.raises(Forbidden, match=r"reports only to the DM of me, slack:channel:C1\.$"):
+        await report(ledger, BAD, mine, check="there")
+    assert await states(ledger) == {"here": "down", "dm": "down", "dm2": "down", "there": "new"}
 
 
 async def test_a_token_reaches_only_its_persons_checks_and_makes_only_so_many(ledger, monkeypatch):

@@ -33,6 +33,7 @@ def write_first_format(connection, now):
         ("token:new:bbb me nightly sync", "sync", 2, None, now),
         ("operator me nightly sync", "sync", 0, None, now),
         ("cron u1", "report", 1, None, None),
+        ("cron u2", "retired", 4, None, None),
     ):
         times = {"expect_ms": expect, "last_run_at": ran_at, "due_at": expect and ran_at + expect}
         insert("watches", watch_key=key, title=title, failures=failures, **times, **whose)
@@ -44,6 +45,8 @@ def write_first_format(connection, now):
     job |= {"payload": json.dumps({"kind": "command", "value": "./report", "cwd": "/"}), "grace_ms": HOUR}
     job |= {"failure_to": "slack:channel:C2:thread:171.001@work", "enabled": True, "next_run_at": now + DAY}
     insert("cron_jobs", job_id="u1", name="report", requested_by="me", created_at=now - 3 * DAY, **job)
+    job |= {"enabled": False, "next_run_at": None}
+    insert("cron_jobs", job_id="u2", name="retired", requested_by="me", created_at=now - 99 * DAY, **job)
     for status, error, at in (("succeeded", None, now - 2 * DAY), ("failed", "Exit code 3.\nmore", now - DAY)):
         insert("cron_runs", job_id="u1", status=status, error=error, created_at=at - MINUTE, ended_at=at)
 
@@ -62,7 +65,8 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
     async with create_async_engine(url, poolclass=NullPool).begin() as connection:
         await connection.run_sync(write_first_format, now)
     async with ClockedLedger(database) as ledger:
-        tokens, job, operators = await ledger.read(listing.page)
+        tokens, job, disabled, operators = await ledger.read(listing.page)
+        assert disabled.acknowledged_by == "disabling its cron job"
         assert [(check.name, check.state(now)) for check in (job, tokens, operators)] == [
             ("report", "down"),
             ("sync (2)", "down"),

@@ -12,7 +12,7 @@ from ledger.addresses import Origin
 from ledger.checks import alerts, deadlines, definitions, listing, reasons, recipients, records, responses, timers
 from ledger.checks.records import Escalation
 from ledger.errors import Conflict, Invalid
-from ledger.maintenance import downtime, sweep
+from ledger.maintenance import downtime, restore, sweep
 from ledger.people import history
 from ledger.people.history import TERMINAL, Author
 from ledger.tasks import records as tasks
@@ -285,6 +285,102 @@ async def test_a_ping_that_was_due_while_the_service_was_down_is_excused(ledger,
     assert [await state(ledger, each) for each in (pinged, spooled)] == ["new", "down"]
     await pass_time(ledger, HOUR)
     assert await state(ledger, pinged) == "down"
+
+
+async def restart(ledger, after, down_for):
+    await ledger.serve_for(after)
+    ledger.skip(down_for)
+    await ledger.write(downtime.check_in, nodes.NodeStatus("node", "elsewhere", pid=2))
+
+
+async def three_nights(ledger, check, takes):
+    """Runs that start at 03:00, and then the service until 03:00 of the fourth night."""
+    for day in (1, 2, 3):
+        set_clock(ledger, 2031, 7, day, 3)
+        task = await start(ledger, check)
+        ledger.skip(takes)
+        await ledger.finish(task)
+    await ledger.serve_for(DAY - takes)
+
+
+NIGHTLY = [{"cron": "0 3 * * *", "tz": "Europe/Madrid"}, {"every": DAY}]
+
+
+@pytest.mark.parametrize("schedule", NIGHTLY, ids=["cron", "every"])
+@pytest.mark.parametrize(
+    ("after", "down_for", "is_told"),
+    [(40 * MINUTE, 20 * SECOND, False), (90 * MINUTE, 20 * SECOND, True), (90 * MINUTE, HOUR, False)],
+    ids=["when it usually ends", "long after", "for long"],
+)
+async def test_a_short_restart_excuses_only_a_ping_that_usually_comes_then(
+    sqlite_ledger, schedule, after, down_for, is_told
+):
+    ledger = sqlite_ledger
+    check = await add(ledger, grace=2 * HOUR, **schedule)
+    await three_nights(ledger, check, 40 * MINUTE)
+    await restart(ledger, after, down_for)
+    await pass_time(ledger, 3 * HOUR)
+    assert [each.facts.text.endswith("may have been lost.") for each in await sent(ledger)] == [True] * is_told
+    await pass_time(ledger, DAY)
+    assert await state(ledger, check) == "down"
+
+
+async def test_a_ping_is_excused_when_it_usually_comes_well_before_its_interval_is_up(sqlite_ledger):
+    check = await add(sqlite_ledger, every=36 * HOUR)
+    await three_nights(sqlite_ledger, check, 0)
+    await restart(sqlite_ledger, 0, MINUTE)
+    await pass_time(sqlite_ledger, DAY)
+    assert await told(sqlite_ledger) == []
+
+
+@pytest.mark.parametrize("schedule", NIGHTLY, ids=["cron", "every"])
+@pytest.mark.parametrize(("after", "ends_as"), [(19 * MINUTE, "cancelled"), (MINUTE, "running")])
+async def test_a_run_whose_end_was_due_in_downtime_is_left_to_the_next(ledger, schedule, after, ends_as):
+    check = await add(ledger, grace=HOUR, max_run=HOUR, **schedule)
+    await three_nights(ledger, check, 20 * MINUTE)
+    task = await start(ledger, check)
+    await restart(ledger, after, 2 * MINUTE)
+    await pass_time(ledger, 3 * HOUR)
+    assert ((await ledger.fresh(task)).status, len(await sent(ledger))) == (ends_as, ends_as == "running")
+    await pass_time(ledger, DAY)
+    assert (await state(ledger, check), (await fresh(ledger, check)).excused) == ("down", ())
+
+
+async def test_a_run_that_was_open_in_a_backup_is_no_failure(ledger):
+    check = await add(ledger, every=HOUR)
+    task = await start(ledger, check, lease=Lease(MINUTE))
+    ledger.skip(DAY)
+    await ledger.write(restore.settle)
+    assert ((await ledger.fresh(task)).status, await told(ledger)) == ("lost", [])
+    await pass_time(ledger, 2 * HOUR)
+    assert await told(ledger) == [("down", OPS)]
+
+
+async def test_cancelling_a_run_that_hangs_is_no_recovery(sqlite_ledger):
+    ledger = sqlite_ledger
+    check = await add(ledger, max_run=HOUR)
+    task = await start(ledger, check)
+    await pass_time(ledger, 2 * HOUR)
+    await ledger.change(transitions.cancel, task, "me")
+    assert await told(ledger) == [("down", OPS)]
+    assert "took too long, and was cancelled" in reasons.why_down(await fresh(ledger, check))
+    await run(ledger, check)
+    assert await told(ledger) == [("down", OPS), ("recovered", OPS)]
+
+
+async def test_a_grace_limits_a_pinged_run_with_no_schedule_too(sqlite_ledger):
+    check = await add(sqlite_ledger, grace=HOUR)
+    await start(sqlite_ledger, check)
+    await pass_time(sqlite_ledger, HOUR)
+    assert await state(sqlite_ledger, check) == "down"
+
+
+async def test_the_hosts_of_weekly_work_are_not_taken_for_passing_ones_in_its_first_week(sqlite_ledger):
+    check = await add(sqlite_ledger, cron="0 3 * * 1", grace=6 * DAY)
+    for host, status in (("web1", BAD), ("web2", OK), ("web3", OK)):
+        await run(sqlite_ledger, check, status, host=host)
+        sqlite_ledger.skip(DAY)
+    assert "failed on web1" in reasons.why_down(await fresh(sqlite_ledger, check))
 
 
 async def test_an_edit_while_the_service_is_down_raises_no_alarm(sqlite_ledger):

@@ -37,6 +37,7 @@ def upgrade() -> None:
 
 
 def create_checks() -> sa.Table:
+    lists = ("escalations", "owners", "alerted", "escalated", "excused")
     checks = op.create_table(
         "checks",
         text("check_id", required=True, primary_key=True),
@@ -48,7 +49,7 @@ def create_checks() -> sa.Table:
             (*_ORIGIN, "series", "named_job", "cron", "missed", "hung_task_id", "hung", "acknowledged_by", "muted_by"),
         ),
         text("job_id", sa.ForeignKey("cron_jobs.job_id", ondelete="CASCADE")),
-        *(text(name, required=True, server_default="[]") for name in ("escalations", "owners", "alerted", "escalated")),
+        *(text(name, required=True, server_default="[]") for name in lists),
         *(text(name, required=True) for name in ("runs", "hosts")),
         *(number(name, required=True) for name in ("created_at", "grace", "after_failures", "remind_every")),
         *map(counter, ("open_runs", "back_at", "slow_told_to")),
@@ -129,6 +130,9 @@ class Carrier:
             "SELECT max(ended_at) FROM cron_runs WHERE job_id = :id AND status = 'succeeded'", id=job.job_id
         )
         payload = json.loads(job.payload)
+        failures = self._failures(watch, _line(ended[0].error) if ended else "")
+        if "down_since" in failures and job.next_run_at is None:  # It will not run again, so nobody is chased.
+            failures["acknowledged_by"] = "the upgrade" if job.enabled else "disabling its cron job"
         return {
             "name": job.name,
             "job_id": job.job_id,
@@ -141,7 +145,7 @@ class Carrier:
             "runs": json.dumps(runs),
             "last_run_at": ended[0].ended_at if ended else None,
             "last_good_at": good[0][0],
-            **self._failures(watch, _line(ended[0].error) if ended else ""),
+            **failures,
         }
 
     def _chat_of(self, job: Any) -> dict[str, Any]:
