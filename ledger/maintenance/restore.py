@@ -30,13 +30,13 @@ class Restored:
 async def settle(tx: Tx) -> Restored:
     labelled = await tx.rows("UPDATE notices SET unsettled = TRUE WHERE state <> 'delivered' RETURNING 1")
     await tx.run(f"UPDATE messages SET unsettled = TRUE WHERE {UNSENT}")
+    await interruptions.allow_for_restore(tx)  # Before their runs are given up.
     stopped = [*await _block_flows(tx), *await _give_up_tasks(tx)]
     for turn in await turns.select(tx, turns.OPEN):
         await recovery.close_turn(tx, turn)
-    # Whatever came due since may have run, so schedules and checks count from now.
+    # Whatever came due since may have run, so schedules count from now.
     for job in await cron_jobs.due(tx):
         await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=job.schedule.next_after(tx.now))
-    await interruptions.allow_for_restore(tx)
     await tx.run("UPDATE services SET stopped = TRUE")
     await sign_ins.sign_out_all(tx)
     return Restored(len(labelled), stopped, await _distrust_secrets(tx))
