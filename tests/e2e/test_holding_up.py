@@ -1,5 +1,6 @@
 """What must not hold the service up, or leave anything behind."""
 
+import asyncio
 import resource
 import signal
 import sqlite3
@@ -9,9 +10,10 @@ from contextlib import closing
 
 import pytest
 
+from ledger.database import Ledger
 from tests.fakes.waiting import until
 from tests.support.agents import tell
-from tests.support.home import PEOPLE, PLACES
+from tests.support.home import PEOPLE, PLACES, finished
 
 ME = "telegram:111"
 
@@ -71,3 +73,15 @@ async def test_what_a_killed_service_kept_of_an_agents_repository_is_removed(hom
     await home.stop(signal.SIGKILL)
     await home.serve()
     await until(lambda: not baseline.exists())
+
+
+async def test_a_process_that_commits_without_a_pause_lets_another_write(home):
+    async def slowly(tx):
+        await asyncio.sleep(0.1)
+        await tx.run("DELETE FROM inbound_ids")
+
+    async with Ledger(home.database) as busy:
+        other = await home.spawn("event", "hello")
+        while other.returncode is None:
+            await busy.write(slowly)
+    assert (await finished(other)).code == 0
