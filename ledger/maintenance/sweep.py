@@ -14,7 +14,7 @@ from ledger.forms import records as forms
 from ledger.maintenance import flow_sweep
 from ledger.people import history
 from ledger.questions import askers
-from ledger.tasks import files, leases
+from ledger.tasks import durations, files, leases
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, UNDELIVERED
 from ledger.transaction import Tx
@@ -130,6 +130,7 @@ async def _prune_some_tasks(tx: Tx) -> int | None:
         return 0
     if await files.shrink(tx, task_ids):
         return None
+    await durations.remember(tx, task_ids)
     flow_ids = await tx.column("DELETE FROM task_runs WHERE task_id IN :ids RETURNING parent_flow_id", ids=task_ids)
     await flow_sweep.note_pruned_tasks(tx, list(filter(None, flow_ids)))
     return len(flow_ids)
@@ -143,6 +144,7 @@ async def _prune_messages(tx: Tx) -> int:
 async def _prune_rest(tx: Tx) -> None:
     await inbound.forget_old(tx)
     await forms.forget_old(tx)
+    await durations.forget_old(tx)
     await tx.run(
         """DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
            AND (state = 'delivered' OR created_at < :enqueued_since)""",
