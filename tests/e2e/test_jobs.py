@@ -63,7 +63,7 @@ async def test_what_is_not_allowed_or_declared_starts_nothing(home, serve):
     await fake.command(GROUP, "telegram:999", "run status")
     await fake.redeliver()
     assert (await fake.wait_for_post(GROUP, "succeeded")).pings == ["999"]
-    assert [task["requestedBy"] for task in await home.tasks()] == ["User 999 (guest)"]
+    assert [task["requestedBy"] for task in await home.tasks()] == ["telegram:999"]
 
 
 async def test_a_job_has_no_token_and_runs_on_and_reports_across_a_restart(home, serve):
