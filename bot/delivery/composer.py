@@ -25,12 +25,12 @@ from bot.presentation.phrases import joined
 from ledger import approvals
 from ledger.addresses import Address
 from ledger.checks import alerts
-from ledger.delivery import notices, uploads
+from ledger.delivery import notices, result_files, uploads
 from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import DeliveryPath
 from ledger.scrubbing import Scrubber
-from ledger.tasks import files, related
+from ledger.tasks import related
 from ledger.tasks.records import TITLE_WIDTH, Status
 from ledger.text import clip, clip_start, last_lines, one_line, plural, width
 from ledger.transaction import Tx
@@ -274,8 +274,6 @@ async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileCont
     if not is_laid_out and (width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH):
         whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
         found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
-    if notice.task_id and facts.status:
-        found += [
-            FileContents(file.name, caption, notice.task_id) for file in await files.attachments(tx, notice.task_id)
-        ]
+    if facts.status:
+        found += [FileContents(file.name, caption, file.task_id) for file in await result_files.of(tx, notice)]
     return found
