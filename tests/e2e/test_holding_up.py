@@ -13,7 +13,7 @@ import pytest
 from ledger.database import Ledger
 from tests.fakes.waiting import until
 from tests.support.agents import tell
-from tests.support.home import PEOPLE, PLACES, finished
+from tests.support.home import PEOPLE, PLACES
 
 ME = "telegram:111"
 
@@ -75,13 +75,19 @@ async def test_what_a_killed_service_kept_of_an_agents_repository_is_removed(hom
     await until(lambda: not baseline.exists())
 
 
-async def test_a_process_that_commits_without_a_pause_lets_another_write(home):
-    async def slowly(tx):
-        await asyncio.sleep(0.1)
-        await tx.run("DELETE FROM inbound_ids")
+async def test_a_writer_that_waits_goes_before_the_next_commit_of_one_that_never_pauses(home):
+    order, waiting = [], []
 
-    async with Ledger(home.database) as busy:
-        other = await home.spawn("event", "hello")
-        while other.returncode is None:
-            await busy.write(slowly)
-    assert (await finished(other)).code == 0
+    async def note(tx, name):
+        order.append(name)
+
+    async def hold_until_the_other_waits(tx):
+        waiting.append(asyncio.create_task(other.write(note, "other")))
+        await asyncio.sleep(0.5)  # By then SQLite polls at its slowest.
+
+    async with Ledger(home.database) as busy, Ledger(home.database) as other:
+        await other.write(note, "first")
+        await busy.write(hold_until_the_other_waits)
+        await busy.write(note, "busy")
+        await waiting[0]
+    assert order == ["first", "other", "busy"]
