@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-_PATIENCE_SECONDS = 0.25  # Longer than SQLite's slowest poll. A waiter that is frozen must not stop the others.
+_PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.002
 
 
@@ -19,16 +19,22 @@ class Turnstile:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._descriptor: int | None = None
+        self._is_stuck = False  # A waiter that is frozen holds the others up only once.
 
     async def __aenter__(self) -> None:
-        give_up_at = time.monotonic() + _PATIENCE_SECONDS
-        with suppress(OSError):  # Some file systems cannot lock a folder. Only fairness depends on it.
+        give_up_at = time.monotonic() + (0 if self._is_stuck else _PATIENCE_SECONDS)
+        while not (has_passed := self._try_to_pass()) and time.monotonic() < give_up_at:
+            await asyncio.sleep(_POLL_SECONDS)
+        self._is_stuck = not has_passed
+
+    def _try_to_pass(self) -> bool:
+        try:
             if self._descriptor is None:
                 self._descriptor = os.open(self._folder, os.O_RDONLY)
-            while time.monotonic() < give_up_at:
-                with suppress(BlockingIOError):
-                    return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                await asyncio.sleep(_POLL_SECONDS)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # Some file systems cannot lock a folder. Only fairness depends on it.
+            return not isinstance(error, BlockingIOError)
+        return True
 
     async def __aexit__(self, *_: object) -> None:
         if self._descriptor is not None:
