@@ -9,6 +9,7 @@ from pathlib import Path
 from ledger.errors import Unavailable
 from ledger.store.base import Store, needs_migration
 from ledger.store.sqlite_connection import SqliteConnection, explained
+from ledger.store.turnstile import Turnstile
 
 # On macOS only fullfsync reaches the disk. `checkpoint` says why checkpoints are not automatic.
 DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0"
@@ -29,6 +30,7 @@ class SqliteStore(Store):
         self._path = path
         self._log = Path(f"{path.resolve()}-wal")
         self._writing = asyncio.Lock()
+        self._turnstile = Turnstile(self._log.parent)
         self._connections: dict[str, SqliteConnection] = {}
         self._connecting = asyncio.Lock()
         # The last to be used is the next to be lent, so the others are opened only when reads overlap.
@@ -63,7 +65,8 @@ class SqliteStore(Store):
         connection = await self._connection("writer")
         async with self._writing:
             try:
-                await connection.in_thread("BEGIN IMMEDIATE")
+                async with self._turnstile:
+                    await connection.in_thread("BEGIN IMMEDIATE")
                 yield connection
             except asyncio.CancelledError:
                 await connection.thread.rollback()  # Its thread may still be about to begin.
@@ -116,7 +119,7 @@ class SqliteStore(Store):
     async def _maintain(self, script: str) -> None:
         """Run statements that take the write lock by themselves, between this process's commits."""
         connection = await self._connection("checkpointer")
-        async with self._writing:
+        async with self._writing, self._turnstile:
             with explained(self._path):
                 await connection.thread.executescript(script)
         await self.checkpoint(truncate=False)
@@ -130,6 +133,7 @@ class SqliteStore(Store):
 
     async def _disconnect(self) -> None:
         async with self._connecting:
+            self._turnstile.close()
             while self._connections:
                 await self._connections.popitem()[1].thread.close()
 
