@@ -1,12 +1,14 @@
 """What the rows of one run share: its size, a scratch folder, and the two filled ledgers."""
 
 import asyncio
+import math
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import history
 from benchmarks.rig import Rig, new_rig
+from ledger.maintenance.search_upkeep import index_new_tasks
 
 SMALL_LEDGER = 1000
 _LARGE_LEDGER = 1_000_000
@@ -36,6 +38,8 @@ class Run:
             for tasks in (self.large_ledger, SMALL_LEDGER):
                 rig = await self.stack.enter_async_context(new_rig())
                 await asyncio.to_thread(history.fill, rig.home.database, tasks)
+                async with rig.settings().open_ledger() as ledger:
+                    await index_new_tasks(ledger, math.inf)  # Or else the service would be at it while it is timed.
                 self._filled.append(rig)
             for rig in self._filled:
                 await rig.serve()

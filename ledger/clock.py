@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 BELIEVE_AFTER = 15_000
 SMALL_STEP = 2_000  # Drift and small corrections are followed at once.
@@ -23,8 +23,7 @@ def _uptime() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC) // 1_000_000
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Reading(NamedTuple):
     """The last moment at which the system clock was believed."""
 
     uptime: int

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
 Key = tuple[str, Any]  # A unique column, and one row's value in it.
@@ -27,6 +27,21 @@ class Row(Protocol):
     def keys(self) -> Iterable[str]: ...
 
 
+class Shape(NamedTuple):
+    """What some writes have in common. Each is a row of values for `columns`, followed by its key if it is a change."""
+
+    table: str
+    columns: tuple[str, ...]
+    key: str | None  # The unique column that finds the row to change. None for new rows.
+
+    @property
+    def sql(self) -> str:
+        """The statement for one row, with a question mark for each value."""
+        if self.key:
+            return f"UPDATE {self.table} SET {' = ?, '.join(self.columns)} = ? WHERE {self.key} = ?"
+        return f"INSERT INTO {self.table} ({', '.join(self.columns)}) VALUES ({', '.join('?' * len(self.columns))})"
+
+
 class Connection(Protocol):
     """All that a store must do for a batch."""
 
@@ -35,8 +50,8 @@ class Connection(Protocol):
     async def execute(self, *statements: str) -> None:
         """Run statements that have no parameters and give no rows."""
 
-    async def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Run a statement once for each row, whose values take the places of its question marks."""
+    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
+        """Insert rows in order, or change rows that each appear once."""
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         """Give the next values of a table's serial key, in order."""
@@ -135,8 +150,8 @@ class Batch:
 
     async def _send(self, writes: list[_Pending]) -> None:
         if writes:
-            for sql, rows in _statements(writes):
-                await self._checked(self._connection.execute_many(sql, rows))
+            for shape, rows in _by_shape(writes):
+                await self._checked(self._connection.write_rows(shape, rows))
 
     async def _checked(self, statement: Awaitable[T]) -> T:
         try:
@@ -146,8 +161,8 @@ class Batch:
             raise
 
 
-def _statements(writes: list[_Pending]) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
-    """Merge the writes to each row, and group the rows by statement.
+def _by_shape(writes: list[_Pending]) -> list[tuple[Shape, list[tuple[Any, ...]]]]:
+    """Merge the writes to each row, and group the rows by shape.
 
     Changes go first, since one may free a unique key. Then come new rows with keys, which the other rows refer to.
     """
@@ -161,16 +176,12 @@ def _statements(writes: list[_Pending]) -> Iterator[tuple[str, list[tuple[Any, .
             earlier.update(values)
         else:
             (new if is_new else changed)[table, key] = values
-    groups: defaultdict[tuple[str, str | None, tuple[str, ...]], list[tuple[Any, ...]]] = defaultdict(list)
+    groups: defaultdict[tuple[str, tuple[str, ...], str | None], list[tuple[Any, ...]]] = defaultdict(list)
     for (table, (column, value)), values in changed.items():
-        groups[table, column, tuple(values)].append((*values.values(), value))
+        groups[table, tuple(values), column].append((*values.values(), value))
     for table, values in [(table, values) for (table, _), values in new.items()] + added:
-        groups[table, None, tuple(values)].append(tuple(values.values()))
-    for (table, key_column, columns), rows in groups.items():
-        if key_column:
-            yield f"UPDATE {table} SET {' = ?, '.join(columns)} = ? WHERE {key_column} = ?", rows
-        else:
-            yield f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})", rows
+        groups[table, tuple(values), None].append(tuple(values.values()))
+    return [(Shape(*shape), rows) for shape, rows in groups.items()]
 
 
 @lru_cache(maxsize=1024)

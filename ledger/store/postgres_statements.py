@@ -8,7 +8,7 @@ from typing import Any
 
 import asyncpg
 
-from ledger.store.batch import Row
+from ledger.store.batch import Row, Shape
 from ledger.store.postgres_connection import explained
 from ledger.store.postgres_watchdog import Watchdog
 
@@ -26,8 +26,8 @@ class PostgresConnection:
     async def execute(self, *statements: str) -> None:
         await self._ask("execute", "; ".join(statements))
 
-    async def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        await self._ask("executemany", _with_marks_numbered(sql), rows)
+    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
+        await self._ask("executemany", _with_marks_numbered(shape), rows)
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         sql = f"SELECT nextval(pg_get_serial_sequence('{table}', '{column}')) FROM generate_series(1, :count)"
@@ -48,6 +48,6 @@ def _with_names_numbered(sql: str) -> tuple[str, list[str]]:
 
 
 @lru_cache(maxsize=256)
-def _with_marks_numbered(sql: str) -> str:
+def _with_marks_numbered(shape: Shape) -> str:
     numbers = count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", shape.sql)

@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,10 +19,15 @@ from greenlet import getcurrent, greenlet
 
 from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS, Row, Turns
+from ledger.store.batch import Shape
 
 T = TypeVar("T")
 
 _STEPS_BETWEEN_CHECKS = 4000  # Of SQLite's virtual machine.
+# A statement copies each page that it changes, in case it fails, so rows are far cheaper together. The sizes are few,
+# since each is prepared apart.
+_ROWS_PER_STATEMENT = (64, 16, 4, 1)
+_PREPARED_STATEMENTS = 256
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "another process holds its write lock",
     sqlite3.SQLITE_FULL: "the disk is full",
@@ -33,13 +39,23 @@ _CAUSES = {
     sqlite3.SQLITE_PROTOCOL: "another process keeps taking its lock",
 }
 
+# With no adapter, sqlite3 searches each such value for one, and that takes longer than storing it.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(type(None), lambda _: None)
+
 
 class SqliteConnection:
     """Await `thread` before any other use, and close it at the end. It runs one statement at a time."""
 
     def __init__(self, path: Path, turns: Turns) -> None:
         self._path, self._turns = path, turns
-        self._direct = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        self._direct = sqlite3.connect(
+            path,
+            timeout=LOCK_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=_PREPARED_STATEMENTS,
+        )
         self._direct.row_factory = sqlite3.Row
         self._direct.set_progress_handler(self._pause_if_due, _STEPS_BETWEEN_CHECKS)
         self.thread = aiosqlite.Connection(lambda: self._direct, iter_chunk_size=64)
@@ -62,8 +78,13 @@ class SqliteConnection:
         for sql in statements:
             await self._in_turns(self._direct.execute, sql)
 
-    async def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        await self._in_turns(self._direct.executemany, sql, rows)
+    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
+        sent = 0
+        for size in _ROWS_PER_STATEMENT:
+            while len(rows) - sent >= size:
+                values = list(chain.from_iterable(rows[sent : sent + size]))
+                await self._in_turns(self._direct.execute, _for_rows(shape, size), values)
+                sent += size
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         ((last,),) = await self.rows(f"SELECT coalesce(max({column}), 0) FROM {table}", {})
@@ -112,6 +133,18 @@ def explained(path: Path) -> Iterator[None]:
         if cause := _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
             raise Unavailable(f"The ledger {path} cannot be used: {cause}.") from error
         raise
+
+
+@lru_cache(maxsize=_PREPARED_STATEMENTS)
+def _for_rows(shape: Shape, count: int) -> str:
+    if count == 1:
+        return shape.sql
+    width = len(shape.columns) + bool(shape.key)
+    values = ", ".join([f"({', '.join('?' * width)})"] * count)
+    if not shape.key:
+        return f"INSERT INTO {shape.table} ({', '.join(shape.columns)}) VALUES {values}"
+    changes = ", ".join(f"{name} = column{number}" for number, name in enumerate(shape.columns, 1))
+    return f"UPDATE {shape.table} SET {changes} FROM (VALUES {values}) WHERE {shape.key} = column{width}"
 
 
 @lru_cache(maxsize=1024)

@@ -25,8 +25,9 @@ class Outcome:
 
 
 def shown_text(tx: Tx, text: str | None) -> str | None:
-    return clip(tx.scrub(text or "").strip("\n"), MAX_RESULT_WIDTH) or None
+    return (clip(tx.scrub(text).strip("\n"), MAX_RESULT_WIDTH) or None) if text else None
 
 
 def scrubbed(tx: Tx, outcome: Outcome) -> Outcome:
-    return Outcome(outcome.status, shown_text(tx, outcome.summary), shown_text(tx, outcome.error))
+    shown = shown_text(tx, outcome.summary), shown_text(tx, outcome.error)
+    return outcome if shown == (outcome.summary, outcome.error) else Outcome(outcome.status, *shown)

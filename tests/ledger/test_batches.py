@@ -38,6 +38,20 @@ async def test_a_hundred_lifecycles_take_no_more_statements_than_two(ledger, mon
     assert len(await ledger.notices()) == 102
 
 
+async def test_rows_that_are_written_together_keep_their_own_values_and_order(ledger):
+    numbers = range(64 + 16 + 4 + 3)  # SQLite is sent some in statements of each size.
+    made = await ledger.write_together([creating(label=f"part {n}" if n % 2 else None) for n in numbers])
+    ending = [(task.task_id, Finish(status="failed", error=f"error {n}")) for n, (task, _) in enumerate(made)]
+    await ledger.write_together([(task_reports.finish, (OPERATOR, *call)) for call in reversed(ending)])
+    stored = await ledger.read(tasks.select, "TRUE ORDER BY seq")
+    assert [(task.label, task.error) for task in stored] == [
+        (f"part {n}" if n % 2 else None, f"error {n}") for n in numbers
+    ]
+    told = await ledger.read(lambda tx: tx.column("SELECT task_id FROM notices ORDER BY id DESC"))
+    assert told == [task.task_id for task in stored]
+    assert (await ledger.read(listing.counts)).failures == len(numbers)
+
+
 @pytest.mark.parametrize("has_been_sent", [False, True])
 async def test_a_failed_write_is_undone_in_the_cache_too(ledger, has_been_sent):
     task = await ledger.new()

@@ -16,6 +16,8 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.agents import briefing, recovery, turns
 from ledger.board import rows
+from ledger.cron import jobs
+from ledger.cron.schedule import Schedule
 from ledger.delivery import clock_jumps, outbox, stats
 from ledger.directory import direct_session
 from ledger.flows.lookup import idle_on_board
@@ -43,6 +45,13 @@ async def lifecycle(ledger):
     await ledger.accept_at("telegram:111")
 
 
+async def many_lifecycles(ledger):
+    caller, body = task_reports.Caller(), task_reports.Create(task="work", to="telegram:111", notifyPolicy="silent")
+    made = await ledger.write_together([(task_reports.create, (caller, body, None))] * 21)
+    ending = task_reports.Finish(status="succeeded")
+    await ledger.write_together([(task_reports.finish, (caller, task.task_id, ending)) for task, _ in made])
+
+
 async def start_up(ledger):
     await ledger.check_in()
     await ledger.write(people_sync.sync)
@@ -65,6 +74,7 @@ def reading(operation, *args):
 
 OPERATIONS = {
     "lifecycle": lifecycle,
+    "lifecycles in one commit": many_lifecycles,
     "start-up": start_up,
     "sweep": full_sweep,
     "timers": reading(scheduler._next_due_at),
@@ -138,11 +148,6 @@ def count_steps(patch):
             self.sql, self.steps = sql, 0
             return super().execute(sql, *params)
 
-        def executemany(self, sql, rows):
-            for row in rows:
-                cursor = self.execute(sql, row)
-            return cursor
-
         def step(self):
             self.steps += 1
             in_all[self.sql] += 1
@@ -172,6 +177,20 @@ async def test_ten_times_the_history_takes_no_more_steps(name, ledgers, monkeypa
     assert small.total() > 0
     # A scan of the smallest table that grows would add 1,500 rows, at several steps each.
     assert {sql: (small[sql], steps) for sql, steps in large.items() if steps > small[sql] + 2000} == {}
+
+
+async def test_finding_and_naming_a_cron_job_reads_no_others(tmp_path, monkeypatch):
+    async def add(tx, name):
+        payload, schedule = jobs.Payload(jobs.PayloadKind.SYSTEM_EVENT, "tea", ""), Schedule("UTC", start=tx.now + DAY)
+        return await jobs.save(tx, jobs.CronJob(await jobs.free_name(tx, name), schedule, payload, "ana", DAY))
+
+    async with ClockedLedger(tmp_path / "ledger.sqlite") as ledger:
+        await ledger.write_together([(add, (name,)) for name in ("Straße", "Straße", *map(str, range(300)))])
+    _, steps = count_steps(monkeypatch)
+    async with ClockedLedger(tmp_path / "ledger.sqlite") as ledger:
+        added = await ledger.write(add, "STRASSE")
+        assert (added.name, await ledger.read(jobs.find, "straße (3)")) == ("STRASSE (3)", added)
+    assert 0 < max(most for sql, most in steps.items() if "cron_jobs" in sql) < 300
 
 
 async def test_a_service_at_work_scans_no_table_that_grows(home, fakes, monkeypatch):

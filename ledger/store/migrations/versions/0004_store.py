@@ -1,4 +1,4 @@
-"""The search index, and indexes for the lists that few tasks match."""
+"""The search index, and indexes for the lists that few tasks match and for the names of cron jobs."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,6 +19,7 @@ def upgrade() -> None:
         index("task_runs", f"kind_by_{time}", "status", "runtime", time, "seq", where=is_over)
     untold = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND {_ENDED}"
     index("task_runs", "untold", "ended_at", "seq", where=untold)
+    index_cron_jobs()
     op.create_table(
         "search_blocks",
         sa.Column("block", sa.BigInteger(), primary_key=True, autoincrement=False),
@@ -36,3 +37,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("block", "bucket"),
         sqlite_with_rowid=False,
     )
+
+
+def index_cron_jobs() -> None:
+    op.add_column("cron_jobs", text("name_key"))
+    keying = sa.text("UPDATE cron_jobs SET name_key = :key WHERE job_id = :id")
+    for job_id, name in op.get_bind().execute(sa.text("SELECT job_id, name FROM cron_jobs")).all():
+        op.get_bind().execute(keying, {"key": name.casefold(), "id": job_id})
+    index("cron_jobs", "by_name", "name_key")
+    index("cron_jobs", "by_requester", "requested_by")
