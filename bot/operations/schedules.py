@@ -51,11 +51,9 @@ async def remind(tx: Tx, actor: Actor, prepared: PreparedReminder) -> CronJob:
     return await reminders.add(tx, prepared.text, prepared.at, prepared.tz, actor.person_id, origin)
 
 
-async def of_chat(tx: Tx, actor: Actor) -> list[CronJob]:
-    """List the schedules that report to this chat: the soonest first, and the paused last. Spent ones are left out."""
-    found = await jobs.unspent(tx)
-    here = [job for job in found if _reports_to(tx.people, job, actor.session_key)]
-    return sorted(here, key=lambda job: (not job.enabled, job.next_run_at or 0, job.name))
+async def ids_of_chat(tx: Tx, actor: Actor) -> list[str]:
+    """List the ids of the unspent schedules that report to this chat: the soonest first, and the paused last."""
+    return await jobs.unspent_ids(tx, lambda job: _reports_to(tx.people, job, actor.session_key))
 
 
 async def find(tx: Tx, actor: Actor, lookup: str) -> CronJob:

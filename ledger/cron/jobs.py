@@ -1,6 +1,7 @@
 """The definitions of cron jobs."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from itertools import chain, count
@@ -135,9 +136,26 @@ async def by_name(tx: Tx) -> list[CronJob]:
     return await select(tx, "TRUE ORDER BY name")
 
 
-async def unspent(tx: Tx) -> list[CronJob]:
-    """Return the jobs that will run again, or are paused."""
-    return await select(tx, "next_run_at IS NOT NULL OR NOT enabled")
+async def unspent_ids(tx: Tx, is_wanted: Callable[[CronJob], bool]) -> list[str]:
+    """List the jobs that will run again, the soonest first, and then the paused.
+
+    `is_wanted` is asked about one job for each requester and pair of addresses, and answers for all that share them.
+    """
+    rows = await tx.rows(
+        """SELECT job_id, requested_by, origin_channel, origin_to, origin_account_id, origin_thread_id, failure_to
+           FROM cron_jobs WHERE next_run_at IS NOT NULL OR NOT enabled
+           ORDER BY NOT enabled, coalesce(next_run_at, 0), name"""
+    )
+    destinations = {row[0]: tuple(row)[1:] for row in rows}
+    samples = {destination: job_id for job_id, destination in destinations.items()}
+    wanted = {job.job_id for job in await with_ids(tx, list(samples.values())) if is_wanted(job)}
+    return [job_id for job_id, destination in destinations.items() if samples[destination] in wanted]
+
+
+async def with_ids(tx: Tx, ids: list[str]) -> list[CronJob]:
+    """Return the jobs in the order of their ids in the list."""
+    found = {job.job_id: job for job in await select(tx, "job_id IN :ids", ids=ids)}
+    return [found[job_id] for job_id in ids]
 
 
 async def with_id(tx: Tx, job_id: str | None) -> CronJob | None:
@@ -152,17 +170,16 @@ async def find(tx: Tx, lookup: str) -> CronJob:
 
 
 async def _id_named(tx: Tx, name: str) -> str | None:
-    """Names are compared here, since the two stores fold case differently."""
-    rows = await tx.rows("SELECT job_id, name FROM cron_jobs")
-    return next((row[0] for row in rows if row[1].casefold() == name.casefold()), None)
+    """Case is folded here, since the two stores fold it differently."""
+    job_id: str | None = await tx.value("SELECT job_id FROM cron_jobs WHERE name_key = :key", key=name.casefold())
+    return job_id
 
 
 async def free_name(tx: Tx, name: str) -> str:
     """Number a name that another cron job has."""
-    name, taken = (
-        one_line(tx.scrub(name), 80),
-        {each.casefold() for each in await tx.column("SELECT name FROM cron_jobs")},
-    )
+    name = one_line(tx.scrub(name), 80)
+    numbered = "SELECT name_key FROM cron_jobs WHERE name_key >= :key AND name_key < :past"
+    taken = set(await tx.column(numbered, key=name.casefold(), past=f"{name.casefold()} )"))
     candidates = chain([name], (f"{name} ({number})" for number in count(2)))
     return next(candidate for candidate in candidates if candidate.casefold() not in taken)
 
@@ -182,6 +199,7 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
         next_run_at = before.next_run_at
     values = {
         "name": job.name,
+        "name_key": job.name.casefold(),
         "schedule": json.dumps(asdict(job.schedule)),
         "payload": json.dumps(asdict(job.payload)),
         "requested_by": job.requested_by,

@@ -25,7 +25,8 @@ async def add(tx: Tx, text: str, at: int, tz: str, person_id: str, origin: Origi
     schedule = Schedule(tz, start=at)
     if at <= tx.now:
         raise Invalid(f"That time has already passed: {schedule.spoken(at, tx.now)}.")
-    if sum(job.is_reminder for job in await jobs.select(tx, "requested_by = :id", id=person_id)) >= MAX_WAITING:
+    likely = await jobs.select(tx, f"requested_by = :id AND payload LIKE '%{Source.REMINDER}%'", id=person_id)
+    if sum(job.is_reminder for job in likely) >= MAX_WAITING:
         raise Conflict(f"You have {MAX_WAITING} reminders waiting, which is the limit. /tasks cron removes them.")
     payload = Payload(PayloadKind.SYSTEM_EVENT, tx.scrub(text).strip(), "", source=Source.REMINDER)
     name = await jobs.free_name(tx, f"Reminder: {one_line(payload.value, 60)}")

@@ -87,12 +87,12 @@ async def _prepare_run(ledger: Ledger, request: Request, name: str) -> Operation
 
 
 async def _list(tx: Tx, request: Request, start: int, text: str = "") -> Reply:
-    found = await schedules.of_chat(tx, request.actor)
+    found = await schedules.ids_of_chat(tx, request.actor)
     if not found:
         empty = "This chat has no schedules. Set a reminder with /tasks remind 20m TEXT"
         return say(f"{text}\n{empty}".strip(), replaces_pressed=request.pressed)
     start = min(start, (len(found) - 1) // _ROWS * _ROWS)
-    shown = enumerate(found[start : start + _ROWS], start + 1)
+    shown = enumerate(await jobs.with_ids(tx, found[start : start + _ROWS]), start + 1)
     entries = tuple([await _entry(tx, request, job, number, start) for number, job in shown])
     buttons = (
         *([Button("Previous", f"cron page {max(0, start - _ROWS)}")] if start else []),
