@@ -108,8 +108,13 @@ async def _carried(results: Results, path: str, name: str, variable: Variable) -
     written = ", ".join(part.written for part in variable.text if isinstance(part, Reference))
     if variable.use is Use.NUMBER and not re.fullmatch(r"-?[0-9]+", value := value.strip()):
         raise Invalid(f"{written} is used in arithmetic, so its value must be a whole number.")
-    if variable.use is Use.WORD and reference and reference.fields == ("stdout",):
+    if variable.use in (Use.WORD, Use.CODE) and reference and reference.fields == ("stdout",):
         value = value.rstrip("\r\n")
+    if variable.use is Use.CODE and (found := re.search(r"[^\w@%+=:,./-]", value)):
+        raise Invalid(
+            f"{written} stands in a text that another shell or program runs, so its value cannot have {found[0]!r}. "
+            "Pass it in `env` or as `stdin`."
+        )
     if "\0" in value or not environment.fits(name, value):
         problem = "has a NUL character" if "\0" in value else f"is over the limit of {environment.VALUE_LIMIT}"
         raise Invalid(f"{written} {problem}, so only `stdin` can carry it.")

@@ -170,6 +170,15 @@ class Plan:
             return Step("", block=SubFlow(steps=loop.steps))
         return self.by_path[path]
 
+    def needs_known_condition(self, path: str) -> bool:
+        """Whether skipping this step skips an approval, and no later condition tests that it was given."""
+        return self.step_at(path).holds_approval and path_in_plan(path) not in self._tested_approvals
+
+    @cached_property
+    def _tested_approvals(self) -> set[str]:
+        used = (each for step in self.by_path.values() if step.when for each in step.when.references())
+        return {reference.step for reference in used if reference.fields == ("approved",)}
+
     @property
     def events(self) -> list[str]:
         return list(dict.fromkeys(step.wait.event for step in self.by_path.values() if step.wait and step.wait.event))

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 from ledger.addresses import Origin
@@ -115,7 +116,8 @@ class Flow:
 
     @property
     def is_readable(self) -> bool:
-        return all(is_json(getattr(self, column)) for column in JSON_COLUMNS)
+        others = (getattr(self, column) for column in JSON_COLUMNS if column != "plan_json")
+        return _is_plan_json(self.plan_json) and all(map(is_json, others))
 
     @property
     def plan(self) -> Plan | None:
@@ -179,6 +181,9 @@ def is_json(text: str | None) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+_is_plan_json = lru_cache(maxsize=8)(is_json)  # Each move of a flow asks, and a plan can be long.
 
 
 def _parsed(text: str | None) -> Any:

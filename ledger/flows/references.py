@@ -47,6 +47,7 @@ class Use(StrEnum):
     QUOTED = "quoted"
     WORD = "word"  # Output loses its last line breaks here, as it does in `$(...)`.
     NUMBER = "number"  # A shell evaluates what it finds in arithmetic, so only a whole number may pass.
+    CODE = "code"  # Another shell or an interpreter runs this text, so only one plain word may pass.
 
 
 class Variable(NamedTuple):

@@ -1,6 +1,7 @@
 """Read the results of a flow's steps, for the references in later ones."""
 
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +18,12 @@ from ledger.transaction import Tx
 
 MAX_BYTES = 4 * 1024 * 1024
 _OUTPUT = ("stdout", "json")
+_LONG = (*_OUTPUT, "item")
 _NAMES_SHOWN = 10
+_MAX_REMEMBERED = 16 * 1024  # Characters, for one loop.
 _WITHOUT_OUTPUT = {RunStatus.FAILED: "failed", RunStatus.BLOCKED: "failed", RunStatus.SKIPPED: "was skipped"}
+
+_Read = Callable[[Reference, str], Awaitable[Any]]
 
 
 class Results:
@@ -49,9 +54,10 @@ class Results:
 
     async def holds(self, condition: Condition, path: str) -> bool:
         values: dict[Reference, Any] = {}
+        read = self._before_approval if self._plan.needs_known_condition(path) else self._in_condition
         for reference in set(condition.references()):
             try:
-                values[reference] = await self._in_condition(reference, path)
+                values[reference] = await read(reference, path)
             except Invalid as error:
                 values[reference] = error
         return conditions.holds(condition, values)
@@ -84,7 +90,35 @@ class Results:
     async def _source(self, reference: Reference, path: str) -> Run | None:
         return await runs.find(self._tx, self._flow.flow_id, reference.seen_from(path))
 
+    async def _once_a_loop(self, read: _Read, reference: Reference, path: str) -> Any:
+        """Read what comes from outside a loop only for its first item, since it often holds the list of them all."""
+        loop_path = path.rpartition("[")[0]
+        if not loop_path or reference.fields[0] not in _LONG or reference.seen_from(path).startswith(f"{loop_path}["):
+            return await read(reference, path)
+        loop = await runs.get(self._tx, self._flow.flow_id, loop_path)
+        known, key = loop.details.get("read", {}), " ".join((read.__name__, reference.step, *reference.fields))
+        if key in known:
+            return known[key][0] if known[key] else MISSING
+        value = await read(reference, path)
+        known = known | {key: [] if value is MISSING else [value]}
+        if len(json.dumps(known)) <= _MAX_REMEMBERED:
+            await runs.update(self._tx, loop, details=loop.details | {"read": known})
+        return value
+
+    async def _required(self, reference: Reference, path: str) -> Any:
+        return await self._once_a_loop(self._present, reference, path)
+
     async def _in_condition(self, reference: Reference, path: str) -> Any:
+        return await self._once_a_loop(self._optional, reference, path)
+
+    async def _before_approval(self, reference: Reference, path: str) -> Any:
+        """A misspelled field, or a check that failed, must not be why nobody is asked."""
+        run = await self._source(reference, path)
+        has_run = run is not None and run.status not in (RunStatus.SKIPPED, RunStatus.CANCELLED)
+        read = self._required if has_run and reference.fields[0] in _OUTPUT else self._in_condition
+        return await read(reference, path)
+
+    async def _optional(self, reference: Reference, path: str) -> Any:
         """A field may be missing here. Output that is not JSON at all must not decide anything, though."""
         run = await self._source(reference, path)
         value = await self._field(run, reference.fields[0])
@@ -96,7 +130,7 @@ class Results:
             value = part_of(value, field)
         return value
 
-    async def _required(self, reference: Reference, path: str) -> Any:
+    async def _present(self, reference: Reference, path: str) -> Any:
         run = await self._source(reference, path)
         if run and run.path == path and reference.fields[0] in _OUTPUT:  # Its own question speaks of its output.
             run = replace(run, status=RunStatus.SUCCEEDED)

@@ -17,7 +17,7 @@ from ledger.flows.records import Flow
 from ledger.flows.references import inside, parsed, sole_reference
 from ledger.flows.results import Results, kind_of
 from ledger.flows.runs import ROOT, Run, RunStatus
-from ledger.tasks import attempts, files, timeline
+from ledger.tasks import attempts, files, related, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks import transitions as task_transitions
 from ledger.tasks.launches import Command, Launch, Prompt
@@ -58,6 +58,8 @@ class Traversal:
             return await self._begin(root)
         # Work that is done counts before a timeout does, and a timeout before a question's own deadline.
         due = await runs.active(self._tx, self.flow.flow_id, _IS_DUE)
+        ended_at = {task.task_id: task.ended_at for task in await related.with_ids(self._tx, [r.task_id for r in due])}
+        due.sort(key=lambda run: ended_at.get(run.task_id or "") or self._tx.now)  # It decides `wait: any`.
         due.sort(key=lambda run: (run.approval_id is not None, self._plan.step_at(run.path).block is not None))
         for path in (run.path for run in due):
             run = await self._run_at(path)

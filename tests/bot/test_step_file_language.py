@@ -42,6 +42,37 @@ steps: [{id: a, name: First, description: It runs, run: x}]""",
     assert plan.env["LOBSTER_ARGS_JSON"] == '{"n":1.1,"flag":true,"items":[{"id":1},"2"],"size":7,"note":"","word":"3"}'
 
 
+def test_json_is_read_as_programs_write_it(read):
+    written = {"args": {"n": {"default": 1.5e-07}}, "steps": [{"id": "a", "run": "echo 🚀 \\ud83d\\ude80"}]}
+    plan = read(json.dumps(written, indent="\t"))
+    assert plan.steps[0].launch.command[-1] == written["steps"][0]["run"]
+    assert plan.env["LOBSTER_ARGS_JSON"] == '{"n":1.5e-07}'
+
+
+def test_a_scripts_own_variable_may_have_a_steps_name(read):
+    script = "for a in x; do tar xf $a.tar; done; node -e 'const a = f(); g(`${a.stdout}`)'"
+    assert read(json.dumps({"steps": [{"id": "a", "run": "x"}, {"id": "b", "run": script}]})).steps[1].variables == {}
+
+
+def test_arguments_are_filled_in_in_a_list_of_items(read):
+    plan = read("args: {a: }\nsteps: [{id: e, for_each: ['${a}', {n: 1}], steps: [{id: s, run: x}]}]", a='7"')
+    assert json.loads(*plan.steps[0].block.items) == ['7"', {"n": 1}]
+
+
+def test_one_error_hides_no_other_in_the_same_value(read):
+    text = """steps:
+  - {id: a, run: x, run: y, retry: {max: many, jitter: 4}}
+  - id: b
+    when: !$a.skipped
+    run: echo $a.json.all[0] ${a.stdout} $a.exitCode $c.stdout
+  - {id: c, for_each: [$a.stdout], do: [], steps: [{id: s, run: x}]}"""
+    with pytest.raises(Invalid) as error:
+        read(text)
+    expected = ["twice", "`max`", "`jitter`", "in quotes", "Write $a.json.all.0.", "Write $a.stdout.", "no exitCode"]
+    expected += ["no step c before", "Use `steps`", "cannot use a step's result"]
+    assert [part in line for part, line in zip(expected, str(error.value).splitlines(), strict=True)] == [True] * 10
+
+
 def test_every_error_is_listed_at_once_with_its_file_and_line(read):
     text = """args: {tag: }
 steps:

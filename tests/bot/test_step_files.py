@@ -9,6 +9,7 @@ from bot.runtimes.step_files.shell import Unfillable, fill_in
 from bot.settings import arguments
 from ledger.errors import Invalid
 from ledger.flows import environment
+from ledger.flows.references import Use
 from ledger.tasks.launches import Retry
 from tests.support.ledgers import PEOPLE
 
@@ -52,6 +53,60 @@ def test_a_value_reaches_the_command_as_data_in_any_quotes(tmp_path, shell, scri
     command = [shutil.which(shell), "-c", fill_in(script, values, no_reference)]
     ran = subprocess.run(command, env=arguments.environment(values), cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout, ran.stderr, list(tmp_path.iterdir())) == (printed.replace("{}", HOSTILE), "", [])
+
+
+EVALUATED = {
+    Use.CODE: [
+        "sh -c 'echo @'",
+        'sudo -u app /bin/bash -o pipefail -ec "echo \\"@\\""',
+        "cd x && bash \\\n  -lc @",
+        'find . | xargs sh -c "echo $(echo @)"',
+        'case a in a) eval "x=@";; esac',
+        "trap 'rm @' EXIT",
+        "if A=1 timeout 5 ssh -p 22 host 2>&1 deploy @; then :; fi",
+        """x=$(python3 -u -c "print('@')")""",
+        "node -e 'f(`@`)'",
+        "bash -s <<EOF\necho @\nEOF",
+        "python3 - <<EOF\nprint('@')\nEOF",
+        "cat <<EOF | sh\necho @\nEOF",
+        'echo "rm @" | sudo bash',
+        "sh <<< @",
+    ],
+    Use.NUMBER: [
+        "[[ a && @ -gt 1 ]]",
+        '[[ 1 -eq "@" ]]',
+        "echo $[ 1 + @ ]",
+        'echo "${s:@}"',
+        "echo ${a[@]}x",
+        "a[@]=1",
+        "let n=@",
+        "declare -i n=@",
+    ],
+    None: [
+        """sh -c 'echo "$1"' sh @""",
+        "sh -c true; echo @",
+        "ssh host true\necho @ ssh",
+        "echo @ | ssh host cat",
+        "python3 tool.py -c @",
+        "bash -e tool.sh @",
+        "echo @ | shasum",
+        "[[ a -gt 1 ]] && ls -lt @",
+        "[ @ -gt 1 ]",
+        "echo ${s:-@}",
+        "python3 tool.py <<EOF\n@\nEOF",
+    ],
+}
+
+
+@pytest.mark.parametrize(("use", "script"), [(use, each) for use, scripts in EVALUATED.items() for each in scripts])
+def test_a_value_is_checked_where_its_text_is_evaluated_again(use, script):
+    uses = []
+    fill_in(script.replace("@", "$a.json.v"), {}, lambda _, found: uses.append(found) or "V")
+    assert uses == [use] if use else uses in ([Use.WORD], [Use.QUOTED])
+    if use:
+        fill_in(script.replace("@", "${v}"), {"v": "12"}, no_reference)
+        with pytest.raises(Unfillable):
+            fill_in(script.replace("@", "${v}"), {"v": HOSTILE}, no_reference)
 
 
 def test_a_here_string_is_no_here_document():

@@ -4,7 +4,7 @@ import pytest
 
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
-from ledger.flows import actions, environment, transitions
+from ledger.flows import actions, environment, results, transitions
 from ledger.maintenance import audit, sweep
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, SECOND
@@ -45,6 +45,36 @@ EOF"""
     assert (runner.folder / "out").read_text() == HOSTILE * 7 + "\n" + HOSTILE * 2
     assert flow.error == "Step f: $a.json.v is used in arithmetic, so its value must be a whole number."
     assert not (runner.folder / "ran").exists()
+
+
+async def test_only_a_plain_word_may_stand_in_a_text_that_is_run_again(runner):
+    (runner.folder / "value").write_text(json.dumps(HOSTILE))
+    flow = await runner.run(
+        file(
+            {"id": "a", "run": "cat value"},
+            {"id": "tag", "run": "echo v1.2"},
+            {"id": "b", "run": """sh -c 'printf %s $tag.stdout "$1" > out' sh $a.json"""},
+            {"id": "c", "run": "sh -c 'echo $a.json'"},
+        )
+    )
+    assert (runner.folder / "out").read_text() == f"v1.2{HOSTILE}"
+    assert flow.error.startswith("Step c: $a.json stands in a text that another shell or program runs")
+
+
+@pytest.mark.parametrize(
+    ("scan", "later", "outcome"),
+    [
+        ("echo {}", "true", "Step gate: $scan.json.risky is missing: there is no risky in a mapping that has no"),
+        ("exit 1", "true", "Step gate: $scan.json.risky is missing: the step scan failed."),
+        ("echo {}", "$gate.approved", "succeeded"),
+    ],
+)
+async def test_a_missing_field_is_no_reason_to_go_on_without_an_approval(runner, scan, later, outcome):
+    flow = await runner.run(f"""steps:
+      - {{id: scan, run: '{scan}', on_error: continue}}
+      - {{id: gate, approval: required, when: $scan.json.risky}}
+      - {{id: ship, run: 'true', when: {later}, always: true}}""")
+    assert ((flow.error or flow.status)[: len(outcome)], runner.ran) == (outcome, ["scan"])
 
 
 @pytest.mark.parametrize(
@@ -173,6 +203,17 @@ async def test_any_takes_the_first_to_succeed_and_stops_the_rest(runner):
     assert (await runner.claim_all(), (await runner.task_statuses())["race/c"]) == ({}, "cancelled")
     await runner.simulator.end(claimed["race/c"], Status.CANCELLED)
     assert ((flow := await runner.finish()).status, flow.summary) == ("succeeded", "b true")
+
+
+async def test_any_takes_the_earliest_of_those_that_succeeded_while_nothing_watched(runner):
+    await runner.start(
+        "steps: [{id: p, parallel: {wait: any, branches: [{id: a, run: echo a}, {id: b, run: echo b}]}}]"
+    )
+    claimed = await runner.claim_all()
+    for path in ("p/b", "p/a"):
+        await runner.execute(claimed[path])
+        runner.ledger.skip(SECOND)
+    assert (await runner.finish()).summary == "b"
 
 
 async def test_a_timeout_stops_a_block_whatever_its_steps_would_catch_and_it_cleans_up(runner):
@@ -342,6 +383,19 @@ async def test_the_card_shows_a_failure_that_a_long_loop_went_on_after(runner):
     flow = await runner.run(file({"id": "e", "for_each": list(range(40)), "steps": [inner]}))
     card = await runner.ledger.read(flow_cards.card, flow)
     assert card.text.splitlines() == ["✅ e: 40 done · 1 step failed", "↳ ❌ [25]/s: Exit 1."]
+
+
+async def test_a_loop_does_not_read_an_earlier_output_again_for_each_item(runner, monkeypatch):
+    parses, parse = [], results.parsed
+    monkeypatch.setattr(results, "parsed", lambda text: parses.append(text) or parse(text))
+    inner = {"id": "s", "run": "echo $a.json.tag $item.json", "when": "!$a.json.dry"}
+    flow = await runner.run(
+        file(
+            {"id": "a", "run": """echo '{"tag": "v2", "all": [1, 2, 3, 4]}'"""},
+            {"id": "e", "for_each": "$a.json.all", "steps": [inner]},
+        )
+    )
+    assert (flow.summary.splitlines()[-1], len(parses)) == ("e[3]: v2 4", 1)
 
 
 async def test_a_thousand_items_cost_no_more_each_than_a_hundred(tmp_path, monkeypatch):

@@ -40,12 +40,12 @@ class Generator:
     def value(self):
         return self.field() if self.random.random() < 0.5 else self.pick(self.values)
 
-    def condition(self, depth=0):
+    def condition(self, depth=0, missing="absent"):
         form = self.random.random()
         if depth < 2 and form < 0.4:
-            joined = f"{self.condition(depth + 1)} {self.pick(['&&', '||'])} {self.condition(depth + 1)}"
+            joined = self.pick([" && ", " || "]).join(self.condition(depth + 1, missing) for _ in range(2))
             return self.pick([joined, f"({joined})", f"!({joined})"])
-        left = self.pick([self.field(), self.field(), f"${self.pick(self.data)}.json.absent"])
+        left = self.pick([self.field(), self.field(), f"${self.pick(self.data)}.json.{missing}"])
         if form > 0.8:
             return self.pick(["", "!"]) + self.pick([left, *self.optional])
         right = self.pick([*LITERALS, self.field(), self.field()])
@@ -101,7 +101,8 @@ class Generator:
         return {"id": step_id, "workflow": "sub.json", "workflow_args": given}
 
     def approval(self):
-        step = {"id": next(self.ids), "approval": self.pick([True, "required", "Go on?"]), "when": self.condition()}
+        step = {"id": next(self.ids), "approval": self.pick([True, "required", "Go on?"])}
+        step["when"] = self.condition(missing="none")
         self.optional.append(f"${step['id']}.approved")
         self.values.append(f"approved ${step['id']}.approved")
         return step

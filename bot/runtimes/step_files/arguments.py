@@ -23,7 +23,10 @@ class Declared(NamedTuple):
 
 def declared_in(node: Node | None, problems: Problems) -> dict[str, Declared]:
     declared: dict[str, Declared] = {}
-    for name, details in node.mapping("`args`").items() if node else ():
+    listed: dict[str, Node] = {}
+    with problems.noted():
+        listed = node.mapping("`args`") if node else {}
+    for name, details in listed.items():
         if len(declared) == arguments.MAX_ARGUMENTS:
             raise StepFileError(details.line, f"A flow has at most {arguments.MAX_ARGUMENTS} `args`.")
         if problem := arguments.name_problem(name, declared):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bot.errors import did_you_mean
 from bot.runtimes.step_files import env, pipelines, shell, values
 from bot.runtimes.step_files.problems import Problems
-from bot.runtimes.step_files.references import REFERENCE, Scope, words_in
+from bot.runtimes.step_files.references import REFERENCE, Scope
 from bot.runtimes.step_files.tree import Node, StepFileError
 from ledger.flows import environment
 from ledger.flows.plan import Step
@@ -57,7 +57,7 @@ def _template(name: str, value: Node, scope: Scope, variables: dict[str, Variabl
     text = "" if value.value is None else value.text(name)
     if not environment.fits(name, text):
         raise StepFileError(value.line, f"{name} is longer than the limit of {environment.VALUE_LIMIT}.")
-    words = words_in(text)
+    words = scope.words_in(text, value.line)
 
     def marked(found: re.Match[str]) -> str:
         """No text has a NUL, so that marks the variable until the rest is a template."""
@@ -71,7 +71,7 @@ def _template(name: str, value: Node, scope: Scope, variables: dict[str, Variabl
 def command(step: Step, node: Node, scope: Scope, place: Folder, templates: list[list[str]]) -> Step:
     script = node.text("A command")
     _check_length(script, node)
-    words = words_in(script)
+    words = scope.words_in(script, node.line)
 
     def carry(written: str, use: Use) -> str | None:
         if written.startswith("${"):

@@ -87,7 +87,7 @@ class _Reader:
         self._size_read = 0
 
     def read(self, path: Path, given: Mapping[str, str], cwd: Path) -> Plan:
-        root = tree.parse(tree.read_text(path))
+        root = tree.parse(tree.read_text(path), self._problems.add)
         keys = entries(root, "A step file", _FILE_KEYS, self._problems)
         declared = args.declared_in(keys.get("args"), self._problems)
         defaults = {name: each.default for name, each in declared.items()}
@@ -97,7 +97,9 @@ class _Reader:
         except LedgerError as error:
             self._problems.add(0, str(error))
             texts, known = {}, dict.fromkeys(declared, UNKNOWN)
-        steps, templates = self._file(root, keys, _Place((path,), Scope(self._usage, known), Folder(cwd)))
+        steps, templates = self._file(
+            root, keys, _Place((path,), Scope(self._usage, self._problems, known), Folder(cwd))
+        )
         name = keys["name"].text("`name`") if "name" in keys else ""
         typed = args.typed(texts, {name: each.type for name, each in declared.items()})
         variables = environment.argument_variables(texts, typed)
@@ -278,7 +280,11 @@ class _Reader:
     def _loop(self, keys: dict[str, Node], scope: Scope) -> Loop:
         loop, listed = Loop(), keys["for_each"]
         with self._noted():
-            items = scope.whole(listed, "`for_each`") if isinstance(listed.value, str) else (args.text_of(listed),)
+            items = (
+                scope.whole(listed, "`for_each`")
+                if isinstance(listed.value, str)
+                else (args.text_of(_filled(listed, scope)),)
+            )
             if (known := fixed(items)) is not None and not isinstance(parsed(known), list):
                 raise StepFileError(listed.line, "`for_each` takes a list, an argument that is one, or $STEP.json.")
             if known is not None and len(parsed(known)) > MAX_ITEMS:
@@ -306,6 +312,8 @@ class _Reader:
         return replace(loop, item_name=item, index_name=index)
 
     def _parallel(self, node: Node, place: _Place, sources: dict[str, Source]) -> Parallel:
+        if isinstance(node.value, list):
+            raise StepFileError(node.line, "`parallel` is a mapping. Put this list under its key `branches`.")
         keys = entries(node, "`parallel`", ("branches", "wait", "timeout_ms", "description"), self._problems)
         block, steps = Parallel(), []
         with self._noted():
@@ -348,14 +356,14 @@ class _Reader:
             self._problems.add(node.line, "Its sub-flows come to more than the limit of 1 MiB.")
             self._problems.refuse_if_any()
         with self._problems.in_file(path), self._noted():
-            root = tree.parse(source)
+            root = tree.parse(source, self._problems.add)
             own = entries(root, "A step file", _FILE_KEYS, self._problems)
             declared = args.declared_in(own.get("args"), self._problems)
             with self._problems.in_file(caller):
                 known = self._passed(node, texts, declared, source)
             types = {name: args.type_of(given[name]) if name in given else declared[name].type for name in known}
             typed = args.typed({name: fixed(text) or "" for name, text in known.items()}, types)
-            scope = Scope(self._usage, known, is_certain=place.scope.is_certain)
+            scope = Scope(self._usage, self._problems, known, is_certain=place.scope.is_certain)
             steps, templates = self._file(root, own, replace(place, files=(*place.files, path), scope=scope))
             return SubFlow(file=written, steps=steps, arguments=known, typed=typed, file_templates=templates)
         return SubFlow(file=written)
@@ -375,6 +383,17 @@ class _Reader:
         if missing := [name for name, each in declared.items() if each.default is None and name not in given]:
             self._problems.add(node.line, f"{node.value} needs {', '.join(missing)} in `workflow_args`.")
         return {name: UNKNOWN if each.default is None else (each.default,) for name, each in declared.items()} | given
+
+
+def _filled(node: Node, scope: Scope) -> Node:
+    """Fill in the arguments in a list of items that is written in place."""
+    if isinstance(node.value, list):
+        return replace(node, value=[_filled(each, scope) for each in node.value])
+    if isinstance(node.value, dict):
+        return replace(node, value={key: _filled(each, scope) for key, each in node.value.items()})
+    if node.value and "$" in node.value:
+        return replace(node, value=scope.fixed_text(node, "An item that is written in place"), is_quoted=True)
+    return node
 
 
 def _most_at_once(step: Step) -> int:

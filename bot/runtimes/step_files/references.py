@@ -7,6 +7,7 @@ from itertools import count
 
 from bot.errors import did_you_mean
 from bot.runtimes.step_files import tree
+from bot.runtimes.step_files.problems import Problems
 from bot.runtimes.step_files.tree import Node, StepFileError
 from ledger.flows import environment
 from ledger.flows.plan import Step
@@ -15,6 +16,9 @@ from taskbell_client.masking import MASK
 
 REFERENCE = re.compile(r"\$([\w-]++)\.(\w++(?:\.\w++)*+)")
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
+# How other languages write a reference. Left alone, these would reach the command as text.
+_MISWRITTEN = re.compile(r"\$\{\{?\s*(?:steps\.)?([\w-]++)\.(\w++[\w.]*+)\s*\}\}?|\$([\w-]++)\.(\w++[\w.]*+)\[(\d+)\]")
+_ASSIGNED = re.compile(r"(?<![\w$-])(\w++)=|\b(?:for|read(?: -r)?|const|let|var) (\w++)")
 _EITHER = re.compile(f"{PLACEHOLDER.pattern}|{REFERENCE.pattern}")
 _WORD = re.compile(r"(?:(?<![\w$])|(?<=\bas \$))\w+")  # jq makes a variable with `as $name`.
 _AFTER_FILE_NAME = ([], *([ending] for ending in ("gz", "xz", "zst", "tmp", "bak", "new", "old", "orig")))
@@ -24,8 +28,9 @@ _OF_INPUT = ("response", "subject")
 _FIELDS = (*_OUTPUT, "skipped", "error", "errorMessage", *_OF_APPROVAL, *_OF_INPUT)
 _WITH_PARTS = ("json", *_OF_INPUT)
 _OUTCOME_WISHES = ("success", "succeeded", "ok", "failed", "exitCode", "exit_code", "code", "status", "stderr")
-# Stands in for an argument with no value, so that the rest of the file can still be checked.
-UNKNOWN: Text = (Reference("", "", ("",)),)
+# Stands in for a bad reference, or an argument with no value, so that the rest of the file can still be checked.
+_UNKNOWN = Reference("", "", ("",))
+UNKNOWN: Text = (_UNKNOWN,)
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Scope:
     """What the texts of one step can see."""
 
     usage: Usage
+    problems: Problems
     arguments: Mapping[str, Text]  # Those of a sub-flow may hold references of the file that calls it.
     all_ids: frozenset[str] = frozenset()
     sources: dict[str, Source] = field(default_factory=dict)
@@ -66,7 +72,7 @@ class Scope:
 
     def parts(self, text: str, line: int, strict_for: str | None = None, *, masked: bool = False) -> Text:
         parts: list[str | Reference] = []
-        position, words = 0, words_in(text)
+        position, words = 0, self.words_in(text, line)
         for found in _EITHER.finditer(text):
             parts.append(text[position : found.start()])
             position = found.end()
@@ -83,17 +89,18 @@ class Scope:
     def fixed_text(self, node: Node, what: str) -> str:
         """Read a text that must be known before anything runs."""
         text = self.text(node, what)
-        if UNKNOWN[0] in text:
-            raise StepFileError(node.line, "")  # The missing argument is already reported.
+        if _UNKNOWN in text:
+            raise StepFileError(node.line, "")  # Its cause is already reported.
         if (known := fixed(text)) is None:
             raise StepFileError(node.line, f"{what} must be known at the start, so it cannot use a step's result.")
         return known
 
     def argument(self, name: str, line: int, what: str, *, masked: bool = False) -> Text:
         if name not in self.arguments:
-            raise StepFileError(
+            self.problems.add(
                 line, f"{what} uses ${{{name}}}, and there is no argument {name}.{did_you_mean(name, self.arguments)}"
             )
+            return UNKNOWN
         value = self.arguments[name]
         self.usage.filled_in += sum(len(part if isinstance(part, str) else part.written) for part in value)
         if self.usage.filled_in > tree.MAX_SIZE:
@@ -113,11 +120,25 @@ class Scope:
             )
         return self.text(node, what)
 
+    def words_in(self, text: str, line: int) -> frozenset[str]:
+        """Return the words of a text, with `name=` for each variable that it sets. Note each miswritten reference."""
+        if "$" not in text:
+            return frozenset()
+        assigned = {f"{one or other}=" for one, other in _ASSIGNED.findall(text)}
+        for found in _MISWRITTEN.finditer(text):
+            name, *fields = filter(None, found.groups())
+            is_step = name in self.sources and (found[3] or f"{name}=" not in assigned)
+            if is_step and fields[0].partition(".")[0] in (_WITH_PARTS if found[3] else _FIELDS):
+                self.problems.add(line, f"{found[0]} is not a reference. Write ${'.'.join((name, *fields))}.")
+        return frozenset((*_WORD.findall(text), *assigned))
+
     def reference(self, written: str, line: int, words: frozenset[str]) -> Reference | None:
         """Return None for what is a variable of the script, such as `$HOME.json`. `words` are those of the script."""
         name, first, *rest = written[1:].split(".")
         # `$name.json` is a common name for a file, and a script may set or inherit any variable.
         may_be_variable = name.isupper() or name[0].isdigit() or name in words
+        if f"{name}=" in words and first not in _FIELDS:
+            return None
         if name in self.sources or (name in self.all_ids and first in _FIELDS):
             return self.required(written, line)
         if may_be_variable or first not in _FIELDS or (first == "json" and rest in _AFTER_FILE_NAME):
@@ -125,10 +146,15 @@ class Scope:
         near = did_you_mean(name, self.sources)
         if near or rest or first in ("stdout", "skipped", *_OF_APPROVAL):
             hint = near or f" If you mean a variable, write ${{{name}}}.{first}."
-            raise StepFileError(line, f"{written} names no step.{hint}")
+            self.problems.add(line, f"{written} names no step.{hint}")
         return None
 
     def required(self, written: str, line: int, *, in_condition: bool = False) -> Reference:
+        with self.problems.noted():
+            return self._checked(written, line, in_condition=in_condition)
+        return _UNKNOWN
+
+    def _checked(self, written: str, line: int, *, in_condition: bool) -> Reference:
         name, *fields = written[1:].split(".")
         if (source := self.sources.get(name)) is None:
             raise StepFileError(line, f"There is no step {name} before this one.{did_you_mean(name, self.sources)}")
@@ -156,10 +182,6 @@ class Scope:
         suffix = re.sub(r"[^A-Z0-9]", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", last).upper())[:40]
         variables[name := f"TASKBELL_REF_{next(self.usage.variables)}_{suffix}"] = wanted
         return name
-
-
-def words_in(text: str) -> frozenset[str]:
-    return frozenset(_WORD.findall(text)) if "$" in text else frozenset()
 
 
 def _problem_with(name: str, fields: list[str], source: Source) -> str | None:

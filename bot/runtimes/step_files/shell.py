@@ -1,12 +1,15 @@
 """Fill in a command's arguments and references without a value ever becoming part of the script.
 
 The value travels in the environment, and the placeholder becomes a reference to it, quoted to suit where it stands.
-Misjudging the quotes could therefore garble a value, but never run it.
+Misjudging the quotes could therefore garble a value, but never run it. Where the script itself has a text evaluated
+again, as in arithmetic or `sh -c`, only a value that can do nothing there may pass.
 """
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
+from bot.runtimes.step_files import evaluation
 from bot.runtimes.step_files.references import PLACEHOLDER, REFERENCE
 from bot.settings.arguments import variable_for
 from ledger.flows.references import Use
@@ -18,6 +21,8 @@ _CASE_OR_ESAC = re.compile(
     r"(?:\A|[\n;&|(){!`]|\b(?:if|then|elif|else|while|until|do|esac)[ \t])(?=[ \t]*(case|esac)(?![^\s;&|)`<>]))"
 )
 _SINGLE, _DOUBLE, _BACKTICK, _PARENTHESIS, _ARITHMETIC, _TEXT, _CASE = "'", '"', "`", "(", "((", "<<", "case"
+_CODE = (_PARENTHESIS, _BACKTICK, _CASE)
+_SYNTAX = re.compile(r"""['"`$\\;&|<>(){}\r\n]""")
 _MAX_DEPTH = 200
 
 Values = Mapping[str, str | None]  # None for an argument whose value comes from a step.
@@ -29,20 +34,53 @@ class Unfillable(Exception):
     pass
 
 
-def fill_in(script: str, values: Values, carry: Carry, within: str = _PARENTHESIS, depth: int = 0) -> str:
+@dataclass
+class _Command:
+    """The simple command that is being read at one depth of a script."""
+
+    word_start: int
+    words: list[str] = field(default_factory=list)
+
+    def note(self, script: str, position: int, end: int) -> None:
+        """Take in what stands from `position` to `end`, outside any quotes."""
+        character = script[position]
+        if character in ";|)\n" or (character == "&" and script[position - 1] not in "<>"):
+            self.words, self.word_start = [], end
+        elif character in " \t" or script.startswith("\\\n", position):
+            if word := script[self.word_start : position]:
+                self.words.append(re.sub(r"\s", "_", word[:100]))
+            self.word_start = end
+
+
+def fill_in(
+    script: str, values: Values, carry: Carry, within: str = _PARENTHESIS, depth: int = 0, *, is_run: bool = False
+) -> str:
+    """`is_run` if it is a here-document that some program runs."""
     written, position = [], 0
     stack = [within]
-    heredocs: list[re.Match[str]] = []
+    commands = {1: _Command(0)} if within in _CODE else {}  # By their depth in the stack.
+    heredocs: list[tuple[re.Match[str], bool]] = []
+
+    def is_evaluated(test: Callable[[list[str], str, int], bool]) -> bool:
+        return any(test(command.words, script, position) for command in commands.values())
+
+    def use() -> Use:
+        if _ARITHMETIC in stack or (stack[-1] != _SINGLE and is_evaluated(evaluation.is_bash_arithmetic)):
+            return Use.NUMBER
+        if is_run or is_evaluated(evaluation.runs_word):
+            return Use.CODE
+        return Use.WORD if stack[-1] in _CODE else Use.QUOTED
+
     keywords = {found.start(1): found[1] for found in _CASE_OR_ESAC.finditer(script)}
     while position < len(script):
         if depth + len(stack) > _MAX_DEPTH:
             raise Unfillable(f"The command is nested more than {_MAX_DEPTH} levels deep. Put it in a file.")
         inside, character = stack[-1], script[position]
         piece = taken = character
-        is_code = inside in (_PARENTHESIS, _BACKTICK, _CASE)
+        is_code, height = inside in _CODE, len(stack)
         if (found := PLACEHOLDER.match(script, position)) and found[1] in values:
-            taken, piece = found[0], _quoted(_argument(found[1], values[found[1]], carry, stack), stack)
-        elif (found := REFERENCE.match(script, position)) and (variable := carry(found[0], _use(stack))):
+            taken, piece = found[0], _quoted(_argument(found[1], values[found[1]], carry, use()), stack)
+        elif (found := REFERENCE.match(script, position)) and (variable := carry(found[0], use())):
             taken, piece = found[0], _quoted(variable, stack)
         elif (found := _MODIFIED.match(script, position)) and found[1] in values and inside != _SINGLE:
             raise Unfillable(
@@ -76,27 +114,34 @@ def fill_in(script: str, values: Values, carry: Carry, within: str = _PARENTHESI
             piece = taken = "<<<"
         elif is_code and _ARITHMETIC not in stack and (found := _HEREDOC.match(script, position)):
             piece = taken = found[0]
-            heredocs.append(found)
+            heredocs.append((found, is_run or is_evaluated(evaluation.runs_input)))
         elif is_code and character == "\n":
             while heredocs:
                 body, filled = _heredoc(
-                    script, position + len(taken), heredocs.pop(0), values, carry, depth + len(stack)
+                    script, position + len(taken), *heredocs.pop(0), values, carry, depth + len(stack)
                 )
                 taken, piece = taken + body, piece + filled
+        if len(stack) < height:
+            commands.pop(height, None)
+        elif len(stack) > height and stack[-1] in _CODE:
+            commands[len(stack)] = _Command(position + len(taken))
+        elif is_code:
+            commands[height].note(script, position, position + len(taken))
         written.append(piece)
         position += len(taken)
     return "".join(written)
 
 
-def _use(stack: list[str]) -> Use:
-    return Use.NUMBER if _ARITHMETIC in stack else Use.QUOTED if stack[-1] in (_SINGLE, _DOUBLE, _TEXT) else Use.WORD
-
-
-def _argument(name: str, value: str | None, carry: Carry, stack: list[str]) -> str:
+def _argument(name: str, value: str | None, carry: Carry, use: Use) -> str:
     if value is None:
-        return carry(f"${{{name}}}", _use(stack)) or variable_for(name)
-    if _use(stack) is Use.NUMBER and not re.fullmatch(r"-?[0-9]+", value):
+        return carry(f"${{{name}}}", use) or variable_for(name)
+    if use is Use.NUMBER and not re.fullmatch(r"-?[0-9]+", value):
         raise Unfillable(f"${{{name}}} is used in arithmetic, so its value must be a whole number.")
+    if use is Use.CODE and (found := _SYNTAX.search(value)):
+        raise Unfillable(
+            f"${{{name}}} stands in a text that another shell or program runs, so its value cannot have {found[0]!r}. "
+            f"Have that read the variable {variable_for(name)}."
+        )
     return variable_for(name)
 
 
@@ -113,7 +158,7 @@ def _line_end(script: str, position: int) -> int:
 
 
 def _heredoc(
-    script: str, start: int, opening: re.Match[str], values: Values, carry: Carry, depth: int
+    script: str, start: int, opening: re.Match[str], is_run: bool, values: Values, carry: Carry, depth: int
 ) -> tuple[str, str]:
     """Return a here-document's text with its closing line, both as written and filled in."""
     word = opening[2] or opening[3] or opening[5] or ""
@@ -121,7 +166,7 @@ def _heredoc(
     closing = re.compile(rf"^{indent}{re.escape(word)}$\n?", re.MULTILINE).search(script, start)
     body = script[start : closing.end() if closing else len(script)]
     if opening[5] and not opening[4]:
-        return body, fill_in(body, values, carry, _TEXT, depth)
+        return body, fill_in(body, values, carry, _TEXT, depth, is_run=is_run)
     used = [found[0] for found in PLACEHOLDER.finditer(body) if found[1] in values]
     if used := used or [found[0] for found in REFERENCE.finditer(body) if carry(found[0], Use.QUOTED)]:
         raise Unfillable(

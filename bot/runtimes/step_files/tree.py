@@ -4,6 +4,7 @@ import json
 import os
 import re
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -11,11 +12,16 @@ from pathlib import Path
 import yaml
 
 from ledger.errors import Invalid
+from ledger.flows.references import MISSING, parsed
 
 MAX_SIZE = 1024 * 1024
 _MAX_DEPTH = 64
 _NOTHING = ("", "~", "null", "Null", "NULL")
 _MERGE = "<<"
+_TYPED = re.compile(r"true|false|True|False|TRUE|FALSE|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][+-][0-9]{1,2})?")
+_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
+
+Note = Callable[[int, str], None]  # Takes an error, with its line, after which reading can go on.
 
 
 class StepFileError(Exception):
@@ -38,11 +44,7 @@ class Node:
             return {key: node.as_json() for key, node in self.value.items()}
         if isinstance(self.value, list):
             return [node.as_json() for node in self.value]
-        is_typed = (
-            self.value
-            and not self.is_quoted
-            and re.fullmatch(r"true|false|True|False|TRUE|FALSE|-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", self.value)
-        )
+        is_typed = self.value and not self.is_quoted and _TYPED.fullmatch(self.value)
         return json.loads(self.value.lower()) if self.value and is_typed else self.value
 
     def text(self, what: str) -> str:
@@ -80,9 +82,10 @@ def read_text(path: Path) -> str:
         raise Invalid(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
-def parse(text: str) -> Node:
+def parse(text: str, note: Note) -> Node:
+    text = _as_yaml(text)
     try:
-        documents = [node for node in _Builder(text).nodes(depth=1) if node.value is not None]
+        documents = [node for node in _Builder(text, note).nodes(depth=1) if node.value is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         written = "".join(text.split("\n")[line - 1 : line])
@@ -101,10 +104,17 @@ def parse(text: str) -> Node:
     return documents[0]
 
 
+def _as_yaml(text: str) -> str:
+    """JSON is YAML, except that it escapes a character such as an emoji in two halves."""
+    joined = _ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
+    return joined if joined != text and parsed(text) is not MISSING else text
+
+
 class _Builder:
     """Build nodes from YAML's events. `yaml.compose` has no caps, and refuses an anchor that is defined twice."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, note: Note) -> None:
+        self._note = note
         self._events = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str | None, Node] = {}
         self._size = 0
@@ -117,13 +127,17 @@ class _Builder:
     def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
         line = event.start_mark.line + 1 if event.start_mark else 1
         if getattr(event, "tag", None):
-            raise StepFileError(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
+            self._note(line, "A value that starts with ! must be in quotes: YAML takes it for a tag.")
+            if isinstance(event, yaml.ScalarEvent):
+                return Node(line, "true")  # It suits a condition or a command, so no other error follows from it.
         if isinstance(event, yaml.CollectionStartEvent):
             if depth >= _MAX_DEPTH:
                 raise StepFileError(line, f"It is nested more than {_MAX_DEPTH} levels deep.")
             parts = self.nodes(depth + 1)
             node = Node(line, parts, 1 + sum(part.size for part in parts))
-            self._anchors[event.anchor] = _as_mapping(node) if isinstance(event, yaml.MappingStartEvent) else node
+            self._anchors[event.anchor] = (
+                _as_mapping(node, self._note) if isinstance(event, yaml.MappingStartEvent) else node
+            )
             return self._anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in _NOTHING else event.value
@@ -137,13 +151,13 @@ class _Builder:
         return self._anchors[event.anchor]
 
 
-def _as_mapping(pairs: Node) -> Node:
+def _as_mapping(pairs: Node, note: Note) -> Node:
     node, values = Node(pairs.line, None, pairs.size), dict[str, Node]()
     parts, own_keys = pairs.items(""), set()
     for key_node, value in zip(parts[::2], parts[1::2], strict=True):
         key = key_node.text("A key")
         if key in own_keys:
-            raise StepFileError(key_node.line, f"The key {key!r} is given twice.")
+            note(key_node.line, f"The key {key!r} is given twice.")
         own_keys.add(key)
         if key == _MERGE:
             for source in value.value if isinstance(value.value, list) else [value]:

@@ -1,7 +1,7 @@
 """The values in a step file that mean the same wherever they stand."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bot.durations import LONGEST
@@ -34,13 +34,19 @@ def retry(node: Node, problems: Problems) -> Retry:
     if isinstance(node.value, str):
         return Retry(1 + number(node, "`retry`", 0, MAX_ATTEMPTS - 1))
     keys, usual = entries(node, "`retry`", ("max", "backoff", "delay_ms", "max_delay_ms", "jitter"), problems), Retry()
-    backoff = choice(keys["backoff"], "`backoff`", ("fixed", "exponential")) if "backoff" in keys else "fixed"
+
+    def read(key: str, default: Any, reader: Callable[..., Any], *allowed: Any) -> Any:
+        with problems.noted():
+            if key in keys:
+                return reader(keys[key], f"`{key}`", *allowed)
+        return default
+
     return Retry(
-        number(keys["max"], "`max`", 1, MAX_ATTEMPTS) if "max" in keys else usual.attempts,
-        number(keys["delay_ms"], "`delay_ms`", 0, LONGEST) if "delay_ms" in keys else usual.delay,
-        number(keys["max_delay_ms"], "`max_delay_ms`", 0, LONGEST) if "max_delay_ms" in keys else usual.longest_delay,
-        backoff == "exponential",
-        "jitter" in keys and flag(keys["jitter"], "`jitter`"),
+        read("max", usual.attempts, number, 1, MAX_ATTEMPTS),
+        read("delay_ms", usual.delay, number, 0, LONGEST),
+        read("max_delay_ms", usual.longest_delay, number, 0, LONGEST),
+        read("backoff", "fixed", choice, ("fixed", "exponential")) == "exponential",
+        read("jitter", False, flag),
     )
 
 
