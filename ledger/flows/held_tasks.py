@@ -15,6 +15,7 @@ from ledger.tasks.records import Status, Task
 from ledger.timing import DAY
 from ledger.transaction import Tx
 
+JOB_APPROVAL = "job approval"  # The step with which a flow is held instead. No step of a file can have this id.
 _UNTIL_APPROVED = 100 * 365 * DAY
 
 

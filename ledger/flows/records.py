@@ -144,7 +144,7 @@ class Flow:
             "flowId": self.flow_id,
             "syncMode": self.sync_mode,
             "ownerKey": people.public_key(self.owner_key),
-            "requestedBy": None if self.requested_by == UNCLAIMED else people.name_of(self.requested_by),
+            "requestedBy": None if self.requested_by == UNCLAIMED else people.public_id(self.requested_by),
             "requesterOrigin": self.origin.to_json() or None,
             "controllerId": self.controller_id,
             "revision": self.revision,

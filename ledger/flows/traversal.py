@@ -12,6 +12,7 @@ from ledger import approvals
 from ledger.approvals import Approval
 from ledger.errors import Invalid
 from ledger.flows import inputs, launching, questions, records, retries, runs, transitions
+from ledger.flows.held_tasks import JOB_APPROVAL
 from ledger.flows.plan import MAX_ITEMS, Block, Loop, OnError, Parallel, Plan, Step, SubFlow, Wait
 from ledger.flows.records import Flow
 from ledger.flows.references import inside, parsed, sole_reference
@@ -123,12 +124,16 @@ class Traversal:
     async def _work_done(self, run: Run, step: Step) -> Run:
         if step.gate is None:
             return await self._end(run, RunStatus.SUCCEEDED)
+        if run.path == JOB_APPROVAL:  # The job's timeout is for its work, and counts from the yes.
+            await self._update(await self._run_at(ROOT), deadline_at=None)
         flow_ends_at = (await self._run_at(ROOT)).deadline_at
         approval = await questions.ask(self._tx, self.flow, self._plan, self._results, run, flow_ends_at)
         values = {"approval_id": approval.approval_id, "deadline_at": None}
         return await self._follow_question(await self._update(run, status=RunStatus.WAITING, **values), step)
 
     async def _end(self, run: Run, status: RunStatus, **values: Any) -> Run:
+        if run.path == JOB_APPROVAL and status is RunStatus.SUCCEEDED and self._plan.timeout:
+            await self._update(await self._run_at(ROOT), deadline_at=self._tx.now + self._plan.timeout)
         ended = {"ended_at": self._tx.now, "deadline_at": None, "not_before": None}
         return await self._update(run, status=status, **ended, **values)
 
