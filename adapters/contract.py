@@ -140,6 +140,7 @@ class Reply:
     # It only confirms what a shared chat is about to see. So it is not posted for all to read, and on Telegram the
     # card that it would replace is deleted.
     is_ack: bool = False
+    removes_input: bool = False  # What was typed holds a secret. Where that is a message, it is deleted.
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,10 @@ class People:
         name = self.former.get(person_id, person_id)
         return f"{name} (removed)" if self._holder_of(name) else name
 
+    def public_id(self, person_id: str) -> str:
+        """Give the name that programs read. A guest can change their display name, so theirs is their platform's id."""
+        return person_id if person_id in self.guests else self.name_of(person_id)
+
     def at(self, address: Address) -> Person | None:
         """Find the person whose DM this is. Whoever sits at the console is the owner."""
         return self.with_id(self.owner) if address == CONSOLE else self._by_chat.get(address.chat)

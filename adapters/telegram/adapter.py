@@ -36,6 +36,9 @@ _Controls = InlineKeyboardMarkup | ForceReply | None
 
 _MAX_PHOTO_BYTES = 10_000_000
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+_SECRET_IN_A_GROUP = (
+    "Your message holds a secret, and this group can read it. Please delete it: I can only do that as an admin."
+)
 _PRIVACY_MODE = CheckResult(
     "Privacy mode is on, so an agent hears no @mention in a group, unless the bot is an admin there",
     "Send /setprivacy to @BotFather and choose Disable. Then remove the bot from each group, and add it again.",
@@ -162,7 +165,11 @@ class TelegramAdapter:
         if not (inbound and (reply := await connection.host.handle(inbound))):
             return
         asked = prompt_answered_by(message, self._bot.username) if inbound.value is not None else None
+        is_exposed = reply.removes_input and not await self._delete(inbound.place, str(message.message_id))
         await self._show(connection, inbound, reply, asked.card_id if asked else None)
+        if is_exposed and not inbound.place.is_direct:
+            warning = Card(text=_SECRET_IN_A_GROUP, mentions=(inbound.sender.platform_id,))
+            await self._reply(connection, inbound.place, render.card_html(warning), None)
         if asked and reply.replaces_pressed and message.reply_to_message:
             await self._delete(inbound.place, str(message.reply_to_message.message_id))
 
@@ -189,7 +196,7 @@ class TelegramAdapter:
             await self._reply(connection, place, render.card_html(card), render.keyboard(card))
 
     async def _delete(self, place: Address, message_id: str) -> bool:
-        """Delete a message of ours. Telegram refuses after 48 hours."""
+        """Delete a message. Telegram refuses after 48 hours, and a member's in a group unless we are an admin."""
         try:
             async with self._guard.not_posting(PREPARE_SECONDS):
                 return await self._bot.delete_message(int(place.to), int(message_id))

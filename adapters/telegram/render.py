@@ -12,6 +12,7 @@ from adapters.prose import Block, BlockKind, Prose, Span, bullet_of, gap_between
 from taskbell_client.text import clip_middle, width
 
 PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
+_BELL = "🔔"
 _MAX_TEXT = 4096
 _MAX_CAPTION = 1024
 _MAX_TOAST = 200
@@ -79,11 +80,20 @@ def _card(card: Card, words: _Words) -> str:
     def head(title: str, ref: str, facts: str, text: str) -> str:
         return stacked(words(title, "b"), dotted(_tagged(ref, "code"), words(facts, "")), words(text, ""))
 
-    top = stacked(head(card.title, card.ref, card.facts, card.text), _prose(card.body, words), gap="\n\n")
+    title = card.title.removeprefix(f"{_BELL} ") if card.mentions else card.title
+    top = stacked(head(title, card.ref, card.facts, card.text), _prose(card.body, words), gap="\n\n")
     top = stacked(top, _tagged(card.output, "pre"))
     entries = (head(entry.title, entry.ref, entry.facts, entry.note) for entry in card.entries)
-    body = stacked(top, *entries, words(card.footer, "i"), gap="\n\n" if card.entries else "\n")
-    return "".join(f'<a href="tg://user?id={html.escape(user)}">🔔</a> ' for user in card.mentions) + body
+    return _mentions(card) + stacked(top, *entries, words(card.footer, "i"), gap="\n\n" if card.entries else "\n")
+
+
+def _mentions(card: Card) -> str:
+    """A mention is a link, and needs a text. One bell stands for them all."""
+    links = (
+        f'<a href="tg://user?id={html.escape(user)}">{INVISIBLE if position else _BELL}</a>'
+        for position, user in enumerate(card.mentions)
+    )
+    return "".join(links) + " " * bool(card.mentions)
 
 
 def _prose(prose: Prose, words: _Words) -> str:

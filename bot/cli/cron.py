@@ -158,7 +158,9 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
 
 @app.command()
 def runs(
-    lookup: Lookup, limit: Annotated[int, typer.Option(min=1, max=cron_runs.KEPT_RUNS)] = 20, as_json: AsJson = False
+    lookup: Lookup,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=cron_runs.KEPT_RUNS, help="At most this many.")] = 20,
+    as_json: AsJson = False,
 ) -> None:
     """List a job's latest runs, with the slots that were skipped or missed."""
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from bot.cli import common
 from bot.local_zone import local_zone_name
-from bot.runtimes.times import parse_time
+from bot.runtimes.times import parse_option
 from bot.settings.tables import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
@@ -53,7 +53,7 @@ def schedule(
     if given != 1:
         raise Invalid("Say when, with one of --cron, --every and --at.")
     if at is not None:
-        return Schedule(key, start=parse_time(at, lambda: _known(zone), now))
+        return Schedule(key, start=parse_option(at, lambda: _known(zone), now))
     if cron is not None:
         return Schedule(_known(zone).key, cron=" ".join(cron.split()))
     return Schedule(key, every=common.duration(every, "--every"), start=now)

@@ -23,6 +23,7 @@ from bot.operations.notify import set_policy
 from bot.presentation import cards, phrases
 from ledger.database import Ledger
 from ledger.delivery import results
+from ledger.directory import UNCLAIMED
 from ledger.flows.lookup import find_task_or_flow
 from ledger.tasks import creation, files
 from ledger.tasks import lookup as lookups
@@ -220,7 +221,8 @@ def _change(change: Callable[[Tx], Awaitable[Task]], as_json: bool, done: Callab
 
 async def _print_task(tx: Tx, task: Task) -> None:
     better = {
-        "Reports to": str(task.origin) if task.origin else "",
+        "Reports to": str(task.origin).removesuffix("@default") if task.origin else "",
+        "Asked by": "" if task.requested_by == UNCLAIMED else tx.people.name_of(task.requested_by),
         "Delivery": await task_details.delivery(tx, task),
         "Comes from": "",
         await task_details.relation_to_parent(tx, task): task.parent_task_id or "",

@@ -13,5 +13,5 @@ async def record(tx: Tx, action: Action, author: Author, subject: Task | Flow, d
     """Record an action with the subject's job and values, in the transaction of its effect."""
     run = await job_run_of(tx, subject)
     name, values = run.job or (run.cron_job.name if run.cron_job else None), shown(run.values)
-    detail = detail.removeprefix(f"{subject.title}: ")
+    detail = detail.removeprefix(f"{subject.title}: ").removeprefix(f"{subject.title} › ")
     await history.record(tx, action, author, subject.title, ref=subject.ref, job=name, values=values, detail=detail)

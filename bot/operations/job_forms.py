@@ -1,8 +1,10 @@
 """A job's parameters as the fields of a form, for chat and for the page."""
 
 import re
+from collections.abc import Mapping
 
 from bot.settings.jobs import JobSettings
+from ledger.flows.environment import shown
 from ledger.forms.fields import Field
 from taskbell_client.secret_names import SecretKind, kind_of
 
@@ -21,6 +23,10 @@ def fields_of(job: JobSettings) -> tuple[Field, ...]:
         )
         for name, parameter in job.params.items()
     )
+
+
+def holds_a_secret(values: Mapping[str, str]) -> bool:
+    return shown(values) != values
 
 
 def cleaned(text: str) -> str:

@@ -32,11 +32,12 @@ class View:
     """What a board shows. Its buttons carry this, so they need no memory."""
 
     kind: ViewKind
+    opener: str  # The mark of the person whose board it is.
     start: int = 0
     search_id: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind}:{self.start}:{self.search_id}".rstrip(":")
+        return f"{self.kind}:{self.opener}:{self.start}:{self.search_id}".rstrip(":")
 
 
 _NOTHING_LATELY = "Nothing is running or has ended lately in this chat."
@@ -88,6 +89,7 @@ async def _work_entry(tx: Tx, subject: Task | Flow, view: View) -> Entry:
             joined(await cards.kind(tx, subject), flow_cards.state(subject, tx.now)),
         )
         note = await cards.waiting(tx, subject) or flow_cards.entry(subject, tx.now).note
+        note = note if subject.is_live else one_line(subject.error or "", _QUESTION_WIDTH)
     else:
         title, facts = phrases.heading(subject.status, subject.title, subject.error), await cards.facts(tx, subject)
         note = await cards.progress(tx, subject) if subject.is_live else phrases.latest_word(subject)

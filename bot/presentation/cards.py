@@ -11,7 +11,7 @@ from ledger.approvals import Approval
 from ledger.board import queue
 from ledger.delivery import results
 from ledger.directory import UNCLAIMED
-from ledger.flows import records as flows
+from ledger.flows.lookup import step_flow_of
 from ledger.flows.records import Flow
 from ledger.questions.answers import AnswerKind
 from ledger.tasks import attempts, durations, files, outcomes, patches
@@ -102,10 +102,8 @@ async def kind(tx: Tx, subject: Task | Flow) -> str:
         return "job" if subject.plan and subject.plan.job else "flow"
     if not subject.launched or subject.runtime is not Runtime.CLI:
         return subject.runtime
-    if subject.parent_flow_id:
-        of_flow = await flows.select(tx, "flow_id = :id AND sync_mode = 'managed'", id=subject.parent_flow_id)
-        if of_flow:
-            return await kind(tx, of_flow[0])
+    if subject.parent_flow_id and (flow := await step_flow_of(tx, subject)):
+        return await kind(tx, flow)
     attempt = await attempts.of(tx, subject.task_id)
     return "job" if attempt and attempt.command and attempt.command.job else subject.runtime
 

@@ -1,6 +1,5 @@
 """The list of jobs to start by tapping."""
 
-import hashlib
 from collections.abc import Mapping
 
 from adapters.contract import Button, Card, Entry
@@ -10,13 +9,8 @@ from ledger.text import one_line
 _PAGE_SIZE = 8
 
 
-def mark_of(person_id: str) -> str:
-    """A short mark by which a button knows who opened its list."""
-    return hashlib.sha256(person_id.encode()).hexdigest()[:6]
-
-
-def job_list(jobs: Mapping[str, JobSettings], start: int, person_id: str) -> Card:
-    start, mark = start if start < len(jobs) else 0, mark_of(person_id)
+def job_list(jobs: Mapping[str, JobSettings], start: int, mark: str) -> Card:
+    start = start if start < len(jobs) else 0
     names = list(jobs)[start : start + _PAGE_SIZE]
     buttons = [Button(name, f"pick-job {name} {mark}") for name in names]
     if start:

@@ -1,13 +1,15 @@
-"""The variables that a job's `env_file` and `env` give its commands. They are read at each start, and never stored."""
+"""The variables that a job's `env_file` and `env` give its commands. They are read at each start."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from bot.settings import env_files
+from bot.settings.arguments import variable_for
 from bot.settings.jobs import JobSettings
 from ledger.errors import Invalid
 from ledger.flows.environment import expanded
 from ledger.paths import typed_path
+from taskbell_client.secret_names import SecretKind, kind_of
 
 
 def from_file(folder: Path, job: JobSettings) -> dict[str, str]:
@@ -15,8 +17,10 @@ def from_file(folder: Path, job: JobSettings) -> dict[str, str]:
 
 
 def added_to(outer: Mapping[str, str], folder: Path, job: JobSettings) -> dict[str, str]:
-    """Return `outer` with the job's variables. Those of its file are named as secret, for whatever reports from it."""
+    """Return `outer` with the job's variables. The file's and its passwords are named as secret, for the runner."""
     secret = from_file(folder, job)
     if twice := secret.keys() & job.env.keys():
         raise Invalid(f"{min(twice)} is in both the job's `env` and its `env_file`. Keep one.")
-    return expanded(job.env.items(), {**outer, **secret}) | ({"TASKBELL_MASK": " ".join(secret)} if secret else {})
+    passwords = [variable_for(name) for name in job.params if kind_of(name) is SecretKind.PASSWORD]
+    masked = " ".join([*outer.get("TASKBELL_MASK", "").split(), *secret, *passwords])
+    return expanded(job.env.items(), {**outer, **secret}) | ({"TASKBELL_MASK": masked} if masked else {})

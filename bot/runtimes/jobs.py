@@ -14,6 +14,7 @@ from ledger import nodes
 from ledger.approvals import Approvers
 from ledger.errors import Conflict, NotFound
 from ledger.flows import engine, environment
+from ledger.flows.held_tasks import JOB_APPROVAL
 from ledger.flows.plan import Gate, Plan, Step
 from ledger.flows.records import Flow
 from ledger.paths import typed_path
@@ -63,9 +64,10 @@ async def prepare(
         path = folder / typed_path(job.flow)
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
-        if job.env_file:  # What one step prints may be shown with another's approval.
-            variables = await asyncio.to_thread(job_environment.from_file, folder, job)
-            plan = replace(plan, secrets=[*plan.secrets, *filter(None, variables.values())])
+        # What one step prints may be shown with another's approval.
+        from_file = await asyncio.to_thread(job_environment.from_file, folder, job)
+        hidden = [values[each] for each, text in environment.shown(values).items() if text != values[each]]
+        plan = replace(plan, secrets=[*plan.secrets, *filter(None, from_file.values()), *hidden])
         if approval:
             plan = replace(plan, steps=(_approval_step(approval), *plan.steps))
         return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on, values)
@@ -97,7 +99,7 @@ def _needed_approval(job: JobSettings, is_scheduled: bool) -> NeededApproval | N
 def _approval_step(needed: NeededApproval) -> Step:
     approvers = Approvers(needed.approvers, needed.self_approve, needed.count)
     gate = Gate((needed.prompt,) if needed.prompt else (), approvers, needed.timeout)
-    return Step("job approval", gate=gate)  # No step of a file can have that id.
+    return Step(JOB_APPROVAL, gate=gate)
 
 
 def localised(settings: SettingsProvider, command: Command) -> Command:

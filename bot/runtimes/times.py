@@ -43,6 +43,15 @@ def parse_time(text: str, zone: Zone, now: int) -> int:
     return instant
 
 
+def parse_option(text: str, zone: Zone, now: int) -> int:
+    """As `parse_time`, but programs write this too: all of ISO 8601 is read, and there a date alone is midnight."""
+    with suppress(ValueError):
+        return _in_zone(datetime.fromisoformat(text.strip()), zone)
+    with suppress(ValueError):
+        return now + parse_duration(text.strip().removeprefix("+"))
+    return parse_time(text, zone, now)
+
+
 def split_time(text: str, zone: Zone, now: int) -> tuple[int, str]:
     """Read the longest time at the start of a text, and return it with the rest."""
     words = list(re.finditer(r"\S+", text[:_MOST_CHARACTERS]))[:_MOST_WORDS]
@@ -63,8 +72,10 @@ def _instant(text: str, zone: Zone, now: int) -> int | None:
     if (delay := _delay(typed)) is not None:
         return now + delay
     moment = _iso(typed) or _wall_time(typed, zone, now)
-    if moment is None:
-        return None
+    return None if moment is None else _in_zone(moment, zone)
+
+
+def _in_zone(moment: datetime, zone: Zone) -> int:
     if moment.tzinfo:
         return round(moment.timestamp() * SECOND)
     instants, written = instants_of(moment, zone()), f"In {zone().key}, {moment:%Y-%m-%d %H:%M}"

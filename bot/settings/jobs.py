@@ -104,8 +104,6 @@ class JobSettings(Table):
             raise ValueError("A job has either a `command` or a `flow`.")
         if self.flow and self.retries:
             raise ValueError("A flow is never run again from its start. Give its steps a `retry` instead of `retries`.")
-        if self.flow and self.attach:
-            raise ValueError("A flow's result carries no files, so `attach` needs a `command`.")
         if problem := patterns.problem_with(self.alert_on or ""):
             raise ValueError(f"alert_on: {problem}")
         names = list(self.params)

@@ -19,9 +19,12 @@ from ledger.transaction import Tx
 
 PAGE_SIZE = 5
 _MAX_QUESTIONS = 100
+_MAX_ENDED_FLOWS = 100
 _MAX_SEARCHED_ACTIVE = 5000
 _ON_BOARD = "board_key = :board AND :key IN (board_key, owner_key)"
 _FAILED = "status IN ('failed', 'timed_out', 'lost')"  # Spelled exactly as in the partial index.
+# As in its partial index. A cron run or an agent's task stands for its own flow.
+_UNSUCCESSFUL_FLOW = "status IN ('failed', 'cancelled', 'lost') AND sync_mode = 'managed' AND source_task_id IS NULL"
 _LAST_ENDED = "ended_at DESC, seq DESC"
 _NEWEST = "created_at DESC, seq DESC"
 _COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
@@ -44,6 +47,10 @@ class Row:
         return self.question is not None or (
             isinstance(self.subject, Flow) and self.subject.status is FlowStatus.BLOCKED
         )
+
+    @property
+    def has_failed(self) -> bool:
+        return self.subject is not None and self.subject.status in ("failed", "timed_out", "lost")
 
     @property
     def texts(self) -> list[str | None]:
@@ -90,7 +97,10 @@ async def status(tx: Tx, session_key: str, start: int = 0) -> Page:
 async def failed(tx: Tx, session_key: str, start: int = 0) -> Page:
     """Return a page of all the failures that are still kept."""
     condition = f"{_ON_BOARD} AND {_FAILED} AND {_STILL_SHOWN}"
-    return _page(await _first(tx, condition, _LAST_ENDED, start, _keys(session_key)), start)
+    ended = await _first(tx, condition, _LAST_ENDED, start, _keys(session_key))
+    return _page(
+        _last_ended_first(ended + [row for row in await _ended_flows(tx, session_key) if row.has_failed]), start
+    )
 
 
 async def matching(tx: Tx, session_key: str, start: int, words: str) -> Page:
@@ -98,7 +108,8 @@ async def matching(tx: Tx, session_key: str, start: int, words: str) -> Page:
     live = [row for row in await _live(tx, session_key, _MAX_SEARCHED_ACTIVE) if search.matches(words, *row.texts)]
     on_board = Scope(f"{_ended_in(session_key)} AND {_STILL_SHOWN}", _keys(session_key))
     ended = await listing.last_ended(tx, Filter(session=session_key, scope=on_board, text=words), start + PAGE_SIZE + 1)
-    return _page([*live, *map(Row, ended)], start)
+    of_flows = [row for row in await _ended_flows(tx, session_key) if search.matches(words, *row.texts)]
+    return _page(live + _last_ended_first([*map(Row, ended), *of_flows]), start)
 
 
 async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures_lead: bool) -> Page:
@@ -106,7 +117,10 @@ async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures
     live = await _live(tx, key, start)
     is_recent = f"{_ended_in(key)} AND ended_at >= :since AND {_STILL_SHOWN}"
     order = f"{_FAILED} DESC, {_LAST_ENDED}" if failures_lead and not live else _LAST_ENDED
-    ended = await _first(tx, is_recent, order, start, params)
+    of_flows = await _ended_flows(tx, key, params["since"])
+    ended = _last_ended_first(await _first(tx, is_recent, order, start, params) + of_flows)
+    if failures_lead and not live:
+        ended.sort(key=lambda row: not row.has_failed)
     active_tasks = await tx.value(f"SELECT count(*) FROM task_runs WHERE {_ON_BOARD} AND {ACTIVE}", **params)
     counting = _COUNT_RECENT if key == board_key(key) else f"SELECT count(*) FROM task_runs WHERE {is_recent}"
     waiting = [row for row in live if row.needs_a_person]
@@ -115,7 +129,7 @@ async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures
         active_tasks
         - len({row.subject.ref for row in waiting if isinstance(row.subject, Task)})
         + sum(isinstance(row.subject, Flow) and not row.needs_a_person for row in live),
-        int(await tx.value(counting, **params) or 0),
+        int(await tx.value(counting, **params) or 0) + len(of_flows),
     )
     return _page(live + ended, start, totals)
 
@@ -146,6 +160,24 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
     idle = map(Row, await lookup.idle_on_board(tx, key))
     others = [row for row in (*at_work, *idle) if row.subject and row.subject.ref not in listed]
     return asking + sorted(others, key=lambda row: not row.needs_a_person)
+
+
+async def _ended_flows(tx: Tx, key: str, since: int = 0) -> list[Row]:
+    """Return the latest flows that ended badly with no task to show for it, such as one that was rejected."""
+    found = await flows.select(
+        tx,
+        f"""flow_id IN (SELECT flow_id FROM flow_runs WHERE {_ON_BOARD} AND {_UNSUCCESSFUL_FLOW} AND ended_at >= :since
+                ORDER BY ended_at DESC LIMIT {_MAX_ENDED_FLOWS})
+            AND NOT EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.flow_id
+                AND task_runs.status || '' IN ('failed', 'timed_out', 'lost', flow_runs.status))""",
+        since=since,
+        **_keys(key),
+    )
+    return list(map(Row, found))
+
+
+def _last_ended_first(rows: list[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: -((row.subject and row.subject.ended_at) or 0))
 
 
 async def _first(tx: Tx, condition: str, order: str, start: int, params: dict[str, Any]) -> list[Row]:

@@ -101,7 +101,7 @@ class CronJob:
             "timeoutMs": payload.timeout,
             "graceMs": self.grace,
             "session": self.session_target,
-            "requestedBy": tx.people.name_of(self.requested_by),
+            "requestedBy": tx.people.public_id(self.requested_by),
             "announce": self.announce,
             "to": str(self.origin) or None,
             "failureTo": self.failure_to and str(self.failure_to),

@@ -47,6 +47,9 @@ class Subject(Requested, Protocol):
     def notify_policy(self) -> NotifyPolicy: ...
 
     @property
+    def asked_in_chat(self) -> bool: ...
+
+    @property
     def imported(self) -> bool: ...
 
 

@@ -119,7 +119,35 @@ async def test_time_left_comes_from_earlier_successes_of_the_same_work(chat, led
     assert (await chat.send(f"show {tasks[0].task_id}")).card.text == "usually 4m · taking longer"
 
 
-async def test_a_live_card_counts_down_with_no_progress_report_and_then_rests(ledger):
+async def test_monthly_work_has_a_usual_time_though_its_tasks_are_gone(ledger):
+    async def outlook(text):
+        task = await ledger.new(text, CHANNEL, label="payroll")
+        return await ledger.read(cards.outlook, task)
+
+    for month, minutes in enumerate((4, 50, 3)):
+        await run_for(ledger, minutes, f"pay --month {month}", label="payroll")
+        ledger.skip(31 * DAY)
+        assert (await sweep.sweep(ledger)).pruned == 1
+    assert (await outlook("pay --month 3"), await outlook("pay --month 1")) == ("usually 4m", "usually 50m")
+    ledger.skip(70 * DAY)
+    await sweep.sweep(ledger)
+    assert await outlook("pay --month 3") == ""
+
+
+async def test_a_list_turns_in_place_only_for_whoever_opened_it(chat, ledger):
+    for number in range(6):
+        await ledger.ended(f"ended {number}", CHANNEL)
+        await chat.send(f"remind 1h tea {number}")
+    for command, onwards, back in (("", "Older", "Newer"), ("cron", "Next", "Previous")):
+        mine = await chat.send(command)
+        hers = await chat.press(mine, onwards, ANA)
+        assert (titles(hers)[0][:2], hers.replaces_pressed) == ("6.", False)
+        assert (await chat.press(hers, back, ANA)).replaces_pressed
+        assert (await chat.press(mine, onwards)).replaces_pressed
+        assert "no access" in (await chat.press(mine, onwards, GUEST)).card.text
+
+
+async def test_a_live_card_keeps_its_times_true_with_no_progress_report_and_few_edits(ledger):
     async def redraws():
         await sweep.sweep(ledger)
         card = await ledger.read(live_cards.next_at, Address.parse(CHANNEL))
@@ -128,9 +156,9 @@ async def test_a_live_card_counts_down_with_no_progress_report_and_then_rests(le
         ledger.skip(MINUTE)
         return card is not None
 
-    await run_for(ledger, 2.5, "backup")
+    await run_for(ledger, 9.5, "backup")
     await ledger.started("backup", CHANNEL, notify_policy=NotifyPolicy.STATE_CHANGES)
-    assert [await redraws() for _ in range(6)] == [True] * 4 + [False] * 2
+    assert [minute for minute in range(30) if await redraws()] == [*range(11), 13, 17, 22, 28]
 
 
 async def test_help_is_grouped_and_shows_only_what_this_person_can_do_here(chat):

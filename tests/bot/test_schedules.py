@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bot.runtimes.times import split_time
+from bot.runtimes.times import parse_option, split_time
 from ledger.cron import reminders
 from ledger.errors import Invalid
 from ledger.timing import DAY, HOUR
@@ -55,6 +55,23 @@ def test_a_time_is_read_from_the_start_of_a_text(when, rest, meant):
 def test_a_doubtful_time_is_refused(text):
     with pytest.raises(Invalid):
         split_time(text, lambda: MADRID, FRIDAY)
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("2027-04-01", "04-01 00:00"),
+        ("20270401", "04-01 00:00"),
+        ("20270401T0900", "04-01 09:00"),
+        ("20270401T090000Z", "04-01 11:00"),
+        ("2027-W13-4 18", "04-01 18:00"),
+        ("+120", "03-26 14:32"),
+        ("tomorrow", "03-27 09:00"),
+        ("17:00", "03-26 17:00"),
+    ],
+)
+def test_the_at_option_also_reads_all_of_iso_8601(text, meant):
+    assert f"{datetime.fromtimestamp(parse_option(text, lambda: MADRID, FRIDAY) / 1000, MADRID):%m-%d %H:%M}" == meant
 
 
 async def test_a_reminder_is_in_its_persons_zone_and_is_posted_once_however_late(team):

@@ -8,10 +8,15 @@ from bot.operations.access import Actor
 from bot.runtimes import job_environment
 from bot.settings import editing, loading
 from ledger import approvals
-from ledger.addresses import Address
+from ledger.addresses import Address, Origin
 from ledger.errors import Forbidden, Invalid
+from ledger.flows import engine
+from ledger.flows import records as flows
+from ledger.flows import transitions as flow_transitions
+from ledger.tasks.outcomes import Outcome
+from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
-from ledger.timing import DAY
+from ledger.timing import DAY, HOUR, MINUTE
 from taskbell_client.masking import secret_values
 from tests.support.ledgers import ClockedLedger
 from tests.support.team import ANA, BEN, CHAT, CY, GUEST, ME, OPEN_CHAT, PEOPLE
@@ -130,6 +135,7 @@ async def test_a_guest_goes_by_a_marked_name_that_grants_nothing(team):
     (task,) = await team.tasks()
     await team.send(GUEST, f"cancel {task.task_id}", OPEN_CHAT, sender_name="ana")
     assert (await team.ledger.fresh(task)).error == "Cancelled by ana (guest)."
+    assert task.to_json(team.ledger.rules().people)["requestedBy"] == GUEST
     assert [by for _, by, _ in await team.history(by=GUEST)] == ["Zoë Q (guest)", "ana (guest)"]
     assert await team.history(by="ana") == []
     async with ClockedLedger(team.ledger.database) as later:
@@ -183,3 +189,39 @@ def test_an_env_file_is_read_as_people_save_it_and_all_of_it_is_secret(tmp_path)
     (tmp_path / ".env").write_text("A=1\n\nhunter2 oops\n")
     with pytest.raises(Invalid, match=r"^Line 3 of the env_file \S+ is not NAME=value\.$"):
         job_environment.added_to({}, tmp_path, job)
+
+
+async def test_a_guarded_flows_timeout_counts_from_the_yes(team):
+    async def after(wait):
+        team.ledger.skip(wait)
+        (flow,) = await team.ledger.read(flows.select, "TRUE")
+        return await team.ledger.write(engine.advance, flow)
+
+    (team.folder / "f.yaml").write_text("steps:\n  - id: ship\n    run: 'true'\n")
+    await team.configure('[jobs.f]\nflow = "f.yaml"\ntimeout = "20m"\napproval = true')
+    await team.send(ME, "run f")
+    flow = await after(3 * HOUR)
+    assert "approved by me" in await team.says(ME, f"approve {flow.flow_id}")
+    assert (await after(19 * MINUTE)).status == "running"
+    await after(2 * MINUTE)
+    assert "timeout of 20m" in (await after(0)).error
+
+
+async def test_a_flow_that_ends_badly_outside_its_steps_is_on_its_own_board_only(team):
+    (team.folder / "f.yaml").write_text("steps:\n  - id: ship\n    run: 'true'\n")
+    await team.configure('[jobs.release]\nflow = "f.yaml"\napproval = true')
+    await team.send(ME, "run release")
+    (flow,) = await team.ledger.read(flows.select, "TRUE")
+    await team.send(ME, f"reject {flow.flow_id}")
+    team.ledger.skip(MINUTE)
+    requester = Requester(origin=Origin.parse(CHAT))
+    other = await team.ledger.write(
+        flow_transitions.create, "import", "etl", requester, status="running", notify_policy="silent"
+    )
+    await team.ledger.write(flow_transitions.end, other, Outcome(Status.FAILED, error="No rows."))
+    board = await team.send(ME, "")
+    assert (board.facts, [entry.title for entry in board.entries]) == ("2 ended", ["1. ❌ import", "2. 🚫 release"])
+    assert "rejected by me" in board.entries[1].note
+    for command, found in (("failed", other), ("find release", flow)):
+        assert [entry.ref for entry in (await team.send(ME, command)).entries] == [found.flow_id]
+        assert (await team.send(ME, command, OPEN_CHAT)).entries == ()

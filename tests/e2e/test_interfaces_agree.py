@@ -20,11 +20,12 @@ from bot.cli import tasks as task_commands
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from bot.web.app import create_app
+from ledger import approvals
 from ledger.addresses import Address, Origin
 from ledger.agents import sessions, turns
 from ledger.flows import transitions as flow_transitions
 from ledger.flows.lookup import find_task_or_flow
-from ledger.people import sign_ins
+from ledger.people import history, sign_ins
 from ledger.tasks import creation, transitions
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
@@ -61,11 +62,14 @@ class Interfaces:
         answer = await self.client.post(f"/v1/{kind}s/{ref}/cancel", headers={"Authorization": "Bearer operator"})
         return f"{answer.status_code} {answer.json().get('status') or answer.json()['error']}"
 
-    async def page(self, kind, ref):
+    async def sign_in(self):
+        """Returns the field that each of the page's forms has."""
         await self.client.post("/ui/sign-in", data={"code": await self.ledger.write(sign_ins.new_link)})
-        csrf = re.search(r'name="csrf" value="(\w+)"', (await self.client.get("/ui/tasks")).text)[1]
+        return {"csrf": re.search(r'name="csrf" value="(\w+)"', (await self.client.get("/ui/tasks")).text)[1]}
+
+    async def page(self, kind, ref):
         answer = await self.client.post(
-            f"/ui/cancel/{ref}", data={"csrf": csrf}, headers={"Accept": "application/json"}
+            f"/ui/cancel/{ref}", data=await self.sign_in(), headers={"Accept": "application/json"}
         )
         return f"{answer.status_code} {answer.json()['message']}"
 
@@ -114,7 +118,7 @@ async def make(tx, kind, ended_as=None):
         (None, ["Cancelled work", "0 .*ancelled", "200 cancelled", "200 Cancelled work", "cancelled"]),
         (
             Status.CANCELLED,
-            [".*ended: cancelled", "0 .*ancelled", "200 cancelled", "409 .*ended: cancelled", "cancelled"],
+            [".*ended: cancelled", "0 .*ancelled", "200 cancelled", "200 Cancelled work", "cancelled"],
         ),
         (
             Status.SUCCEEDED,
@@ -131,6 +135,36 @@ async def test_a_cancel_ends_live_work_and_leaves_ended_work_alone(interfaces, k
             assert after == before, interface
         else:
             assert (after.status, after.error) == ("cancelled", f"Cancelled by {name}.")
+
+
+async def test_the_history_names_who_cancelled_and_from_where(interfaces):
+    for interface in NAMES:
+        task = await interfaces.ledger.write(make, "task")
+        for _ in range(2):
+            await getattr(interfaces, interface)("task", task.ref)
+    entries = reversed(await interfaces.ledger.read(history.page, 100))
+    sources = (str(ME), "terminal", "API", "Control UI", f"agent in {ME}")
+    assert [(each.action, each.by, each.source) for each in entries] == [("cancel", "me", each) for each in sources]
+
+
+async def test_a_job_from_the_page_or_an_agent_is_in_the_history_with_its_secret_masked(interfaces, home):
+    params = {"env": {"choices": ["live"]}, "password": {"pattern": ".+"}}
+    home.configure(jobs={"deploy": {"command": "true", "params": params, "approval": True}})
+    interfaces.settings.reload((home.state / "taskbell.toml").read_text())
+    ledger, values, csrf = interfaces.ledger, {"env": "live", "password": "kitten"}, await interfaces.sign_in()
+    await interfaces.client.post("/ui/jobs/deploy", data=csrf | {f"field:{k}": v for k, v in values.items()})
+    (question,) = await ledger.read(approvals.select, "TRUE")
+    for path in (f"decide/{question.approval_id}/reject/1", f"retry/{question.task_id}"):
+        await interfaces.client.post(f"/ui/{path}", data=csrf)
+    server = tool_server.build(interfaces.settings, ledger, await ledger.write(begin_turn))
+    await server.call_tool("job_run", {"name": "deploy", "params": values})
+    entries = (await ledger.read(history.page, 100, job="deploy"))[::-1]
+    assert [(each.action, each.source) for each in entries] == [
+        *((action, "Control UI") for action in ("start", "reject", "retry")),
+        ("start", f"agent in {ME}"),
+    ]
+    assert all(each.values == {"env": "live", "password": "[secret]"} for each in entries)
+    assert "kitten" not in repr(entries)
 
 
 async def test_a_cancel_of_a_lost_task_reaches_the_task_that_continues_it(interfaces):

@@ -49,7 +49,7 @@ async def test_a_member_starts_a_deploy_by_tapping_and_a_second_person_approves_
     assert {post for post in public if not post.text.startswith("Only")} == {card, question, result}
 
     history = (await home.cli("history", "--json", "--job", "deploy")).json["history"]
-    assert [(each["action"], each["by"], each["from"].removesuffix("@default")) for each in reversed(history)] == [
+    assert [(each["action"], each["by"], each["from"]) for each in reversed(history)] == [
         ("start", "ana", places.chat),
         ("approve", "me", places.chat),
     ]

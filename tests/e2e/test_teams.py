@@ -15,8 +15,9 @@ async def test_a_guarded_scheduled_job_is_one_table(home, fakes):
     (home.state / "deploy.env").write_text("DB=plainword\n")
     deploy = {
         "description": "Ship the shop",
-        "command": 'taskbell progress "at $DB"; echo "$REGION" > out.txt; echo "used $DB in $REGION"',
-        "params": {"db_password": {"pattern": ".+", "default": "cat"}},
+        "command": 'taskbell progress "at $DB"; echo "$REGION" > out.txt; '
+        'echo "used $DB in $REGION as $TASKBELL_ARG_DB_PASSWORD"',
+        "params": {"db_password": {"pattern": ".+", "default": "kitten"}},
         "schedule": "2s",
         "to": GROUP,
         "env": {"REGION": "north"},
@@ -32,10 +33,11 @@ async def test_a_guarded_scheduled_job_is_one_table(home, fakes):
     assert "I will remind you" in (await fake.command(GROUP, ANA, "remind 2s water the <b>plants")).text
     await home.stop(signal.SIGKILL)
     await home.serve()
-    assert (await fake.wait_for_post(GROUP, "🔔 Reminder")).pings == ["222"]
+    reminder = await fake.wait_for_post(GROUP, "🔔 Reminder")
+    assert (reminder.pings, reminder.text.count("🔔")) == (["222"], 1)
     assert not (home.path / "out.txt").exists()
     await fake.press(question, "Approve", ANA)
-    await fake.wait_for_post(GROUP, "used [secret] in north")
+    await fake.wait_for_post(GROUP, "used [secret] in north as [secret]")
     assert await until(lambda: [post.file for post in fake.posts if post.file]) == [("out.txt", b"north\n")]
     assert not any(b"plainword" in file.read_bytes() for file in home.database.parent.iterdir())
 
@@ -45,6 +47,32 @@ async def test_a_guarded_scheduled_job_is_one_table(home, fakes):
         ("pause", "me", GROUP, {}),
         ("start", None, "schedule", {"db_password": "[secret]"}),
     ]
+    home.check_log()
+
+
+async def test_a_flow_job_sends_its_files_and_a_typed_secret_is_taken_out_of_the_chat(home, fakes):
+    fake = fakes["telegram"]
+    (home.state / "report.yaml").write_text(
+        "args: {password: {default: ''}}\n"
+        "steps:\n"
+        "  - {id: draft, run: 'echo draft > a.txt; echo other > b.txt; echo $TASKBELL_ARG_PASSWORD'}\n"
+        "  - {id: check, approval: 'Good?', stdin: $draft.stdout}\n"
+        "  - {id: finish, run: 'echo final > a.txt'}\n"
+    )
+    report = {"flow": "report.yaml", "attach": "*.txt", "params": {"password": {"pattern": "[a-z]+"}}}
+    home.configure(fake, jobs={"report": report}, **PEOPLE)
+    await home.serve()
+    assert "must match" in (await fake.command(GROUP, ME, "run report password=k1tten")).text
+    assert (await fake.wait_for_post(GROUP, "Please delete it")).pings == ["111"]
+
+    form = await fake.command(ME, ME, "run report")
+    await fake.fill(await fake.press(form, "Enter password", ME), "kitten", ME)
+    await fake.press(form, "Start", ME)
+    question = await fake.wait_for_post(ME, "Good?")
+    await fake.press(question, "Approve", ME)
+    await until(lambda: len([post for post in fake.posts if post.file]) == 2)
+    assert dict(post.file for post in fake.posts if post.file) == {"a.txt": b"final\n", "b.txt": b"other\n"}
+    assert "kitten" not in repr([fake.typed, fake.posts])
     home.check_log()
 
 

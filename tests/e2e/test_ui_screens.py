@@ -116,6 +116,9 @@ async def test_a_job_starts_once_and_retry_is_offered_only_where_it_can_start(ho
 
     await owner.redeem(await new_link(home))  # The token in hand is now that of an older tab.
     assert (await owner.press("/ui/sign-out", headers={"Origin": "http://other.example"})).status_code == 403
+    for forged in ("", "0" * 128, owner.csrf[:64] + "0" * 64):
+        assert (await owner.post("/ui/sign-out", data={"csrf": forged})).status_code == 403
+    assert (await owner.press(f"/ui/cancel/{task['taskId']}")).status_code == 403
     assert (await owner.press("/ui/sign-out")).status_code == 303
     assert (await owner.get("/ui/tasks")).status_code == 401
 

@@ -44,6 +44,8 @@ class FakeTelegram(FakePlatform):
     def __init__(self):
         super().__init__()
         self.webhook_url = ""
+        self.is_admin = False  # In every group.
+        self.typed = {}  # What people wrote and is still there, by chat and message id.
         self.menu = None
         self.privacy_mode = False  # As for a bot that was set up for agents. A new bot has it on.
         self.unknown_methods = set()
@@ -92,6 +94,7 @@ class FakeTelegram(FakePlatform):
         message = self._message(exchange.place, next(self.numbers)) | {"from": self._user(exchange), "text": text}
         if text and text.startswith("/"):
             message["entities"] = [{"type": "bot_command", "offset": 0, "length": len(text.split()[0])}]
+        self.typed[exchange.place.to, str(message["message_id"])] = text
         return {"message": message | fields}
 
     def press_event(self, exchange, data):
@@ -166,6 +169,11 @@ class FakeTelegram(FakePlatform):
                 return _ok(True)
             case "answerCallbackQuery":
                 return self._answer_press(fields)
+            case "deleteMessage" if (key := (fields["chat_id"], fields["message_id"])) in self.typed:
+                if key[0].startswith("-") and not self.is_admin:
+                    return _error(400, "Bad Request: message can't be deleted")
+                del self.typed[key]
+                return _ok(True)
             case "deleteMessage":
                 if not (post := self._messages.pop((account, fields["chat_id"], fields["message_id"]), None)):
                     return _error(400, "Bad Request: message to delete not found")

@@ -24,15 +24,15 @@ _PAGES = {ViewKind.RECENT: rows.recent, ViewKind.STATUS: rows.status, ViewKind.F
 
 
 async def recent(tx: Tx, request: Request) -> Reply:
-    return await _draw(tx, request, View(ViewKind.RECENT))
+    return await _draw(tx, request, View(ViewKind.RECENT, request.mark))
 
 
 async def status(tx: Tx, request: Request) -> Reply:
-    return await _draw(tx, request, View(ViewKind.STATUS))
+    return await _draw(tx, request, View(ViewKind.STATUS, request.mark))
 
 
 async def failed(tx: Tx, request: Request) -> Reply:
-    return await _draw(tx, request, View(ViewKind.FAILED))
+    return await _draw(tx, request, View(ViewKind.FAILED, request.mark))
 
 
 async def find(ledger: Ledger, request: Request) -> Operation:
@@ -48,13 +48,18 @@ async def find(ledger: Ledger, request: Request) -> Operation:
         search = await forms.create(
             tx, Purpose.SEARCH, request.actor.session_key, request.actor.person_id, {"words": words}
         )
-        return Reply(await board_cards.board(tx, page, View(ViewKind.FOUND, 0, search.form_id), words=words))
+        return Reply(
+            await board_cards.board(tx, page, View(ViewKind.FOUND, request.mark, 0, search.form_id), words=words)
+        )
 
     return answer
 
 
 async def turn_to(tx: Tx, request: Request) -> Reply:
-    return await _draw(tx, request, _read_view(request.words[0]))
+    """Turn the page in place for whoever opened the board. Anyone else gets a board of their own."""
+    view = _read_view(request.words[0])
+    reply = await _draw(tx, request, replace(view, opener=request.mark))
+    return reply if view.opener == request.mark else replace(reply, replaces_pressed=False)
 
 
 async def after(tx: Tx, request: Request, view: str, outcome: Card) -> Reply:
@@ -63,14 +68,14 @@ async def after(tx: Tx, request: Request, view: str, outcome: Card) -> Reply:
     try:
         return await _draw(tx, request, _read_view(view), said)
     except NotFound:  # An expired search must not undo the press.
-        return await _draw(tx, request, View(ViewKind.RECENT), said)
+        return await _draw(tx, request, View(ViewKind.RECENT, request.mark), said)
 
 
 def _read_view(written: str) -> View:
-    found = re.fullmatch(rf"({'|'.join(ViewKind)}):([0-9]{{1,4}})(?::(\w+))?", written)
+    found = re.fullmatch(rf"({'|'.join(ViewKind)}):(\w+):([0-9]{{1,4}})(?::(\w+))?", written)
     if found is None:
         raise Invalid("The board has no such page.")
-    return View(ViewKind(found[1]), int(found[2]), found[3] or "")
+    return View(ViewKind(found[1]), found[2], int(found[3]), found[4] or "")
 
 
 async def _draw(tx: Tx, request: Request, view: View, text: str = "") -> Reply:

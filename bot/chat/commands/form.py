@@ -6,8 +6,8 @@ from functools import partial
 
 from adapters.contract import Reply
 from bot.chat.commands.form_targets import QuestionTarget, Submission, Target, target_of
-from bot.chat.commands.request import Operation, Request, say
-from bot.operations.job_forms import cleaned
+from bot.chat.commands.request import Operation, Request, removing_input, say
+from bot.operations.job_forms import cleaned, holds_a_secret
 from bot.presentation.form_cards import FormCard, key_of
 from ledger.addresses import CONSOLE
 from ledger.database import Ledger
@@ -53,7 +53,9 @@ async def step(ledger: Ledger, request: Request) -> Operation:
         choice = next((each for each in field.options if key_of(each) == rest), None)
         return press.show(_CHANGED, field) if choice is None else await press.enter(field, choice)
     if name == "type" and (rest or request.value is not None):
-        return await press.enter(field, cleaned(request.value or rest))
+        text = cleaned(request.value or rest)
+        entering = await press.enter(field, text)
+        return removing_input(entering) if field.secret or holds_a_secret({field.name: text}) else entering
     if name == "skip" and not field.required:
         return press.store(field, "")
     return press.show(field=field, start=_number(rest), prompts=name == "type")

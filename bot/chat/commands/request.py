@@ -1,7 +1,8 @@
 """The types that chat commands receive and return."""
 
+import hashlib
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from adapters.contract import Card, Reply
@@ -21,6 +22,16 @@ class Request:
     settings: SettingsProvider
     value: str | None = None  # What was typed into a prompt. It is not masked.
     is_anonymous: bool = False
+
+    @property
+    def mark(self) -> str:
+        """A short mark of the person, by which a list's buttons know who opened it."""
+        return hashlib.sha256(self.actor.person_id.encode()).hexdigest()[:6]
+
+    @property
+    def is_on_own_list(self) -> bool:
+        """Whether this is a press on a list that they opened. Anyone else gets a card of their own."""
+        return self.pressed and self.mark in self.words[-1:]
 
     @property
     def typed_id(self) -> str:
@@ -80,3 +91,13 @@ class PreparedAction(_InHelp):
 
 def say(text: str, *, replaces_pressed: bool = False) -> Reply:
     return Reply(Card(text=text), replaces_pressed)
+
+
+def removing_input(operation: Operation) -> Operation:
+    """Have the message that was typed deleted, since it holds a secret."""
+
+    async def run(tx: Tx) -> Answer:
+        answer = await operation(tx)
+        return replace(answer, removes_input=True) if isinstance(answer, Reply) else answer
+
+    return run

@@ -5,15 +5,19 @@ from functools import partial
 from adapters.contract import Reply
 from bot.chat.commands import form
 from bot.chat.commands.form_targets import JobTarget
-from bot.chat.commands.request import Operation, Request, say
+from bot.chat.commands.request import Operation, Request, removing_input, say
 from bot.chat.commands.started import started
 from bot.operations.access import jobs_for
+from bot.operations.job_forms import holds_a_secret
 from bot.operations.retry import prepare_retry, submit_retry
 from bot.presentation import job_cards
+from bot.presentation.cards import TEXT_WIDTH
 from bot.presentation.flow_cards import retry_remark
 from bot.settings import arguments
 from ledger.database import Ledger
+from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.flows.lookup import find_task_or_flow
+from ledger.text import clip
 from ledger.transaction import Tx
 
 
@@ -21,9 +25,22 @@ async def run(ledger: Ledger, request: Request) -> Operation:
     """Start a job at once if it has all its values, and otherwise ask for the rest."""
     if not request.words:
         return partial(list_jobs, request=request)
-    _, *typed = request.exact.split(maxsplit=1)
+    given = arguments.from_chat("".join(request.exact.split(maxsplit=1)[1:]))
+    if not holds_a_secret(given):
+        return await _start_or_ask(request, given)
+    try:
+        return removing_input(await _start_or_ask(request, given))
+    except (Forbidden, Invalid, NotFound) as error:
+        return removing_input(partial(_refuse, reason=str(error)))
+
+
+async def _refuse(tx: Tx, reason: str) -> Reply:
+    return say(clip(tx.scrub(reason), TEXT_WIDTH))
+
+
+async def _start_or_ask(request: Request, given: dict[str, str]) -> Operation:
     job = JobTarget(request, request.words[0].lower().strip("`."))
-    values = await job.checked_so_far(arguments.from_chat("".join(typed)))
+    values = await job.checked_so_far(given)
     if any(field.name not in values and field.default is None for field in job.fields):
         return partial(form.begin, request=request, target=job, values=values)
     return await job.prepare(values)
@@ -34,17 +51,12 @@ async def list_jobs(tx: Tx, request: Request) -> Reply:
     if not allowed:
         return say("There is no job that you may run here.")
     start = int(request.words[0][:6]) if request.words and request.words[0].isdecimal() else 0
-    return Reply(job_cards.job_list(allowed, start, request.actor.person_id), _is_own_list(request))
+    return Reply(job_cards.job_list(allowed, start, request.mark), request.is_on_own_list)
 
 
 async def pick_job(tx: Tx, request: Request) -> Reply:
     job = JobTarget(request, request.words[0].lower())
-    return await form.begin(tx, request, job, {}, replaces_pressed=_is_own_list(request))
-
-
-def _is_own_list(request: Request) -> bool:
-    """Whether the pressed list of jobs was opened by this person. Anyone else gets a card of their own."""
-    return request.pressed and job_cards.mark_of(request.actor.person_id) in request.words[1:]
+    return await form.begin(tx, request, job, {}, replaces_pressed=request.is_on_own_list)
 
 
 async def retry(ledger: Ledger, request: Request) -> Operation:

@@ -35,10 +35,10 @@ async def remind(ledger: Ledger, request: Request) -> Operation:
 
 
 async def manage(ledger: Ledger, request: Request) -> Operation:
-    """A button of the list starts with `page START`, so that the list is drawn again in place."""
+    """A button of the list is `page START [VERB ID] MARK`, so that the list is drawn again."""
     words, start = list(request.words), None
     if words[:1] == ["page"] and words[1:] and words[1].isdecimal():
-        start, words = int(words[1][:6]), words[2:]
+        start, words = int(words[1][:6]), words[2:-1]
     verb = words[0].lower().rstrip(".") if words else "list"
     verb, name = _OTHER_WORDS.get(verb, verb), " ".join(words[1:]).strip("`\"'“”")
     if verb == "list" and not name:
@@ -90,21 +90,21 @@ async def _list(tx: Tx, request: Request, start: int, text: str = "") -> Reply:
     found = await schedules.ids_of_chat(tx, request.actor)
     if not found:
         empty = "This chat has no schedules. Set a reminder with /tasks remind 20m TEXT"
-        return say(f"{text}\n{empty}".strip(), replaces_pressed=request.pressed)
+        return say(f"{text}\n{empty}".strip(), replaces_pressed=request.is_on_own_list)
     start = min(start, (len(found) - 1) // _ROWS * _ROWS)
     shown = enumerate(await jobs.with_ids(tx, found[start : start + _ROWS]), start + 1)
     entries = tuple([await _entry(tx, request, job, number, start) for number, job in shown])
     buttons = (
-        *([Button("Previous", f"cron page {max(0, start - _ROWS)}")] if start else []),
-        *([Button("Next", f"cron page {start + _ROWS}")] if found[start + _ROWS :] else []),
+        *([Button("Previous", f"cron page {max(0, start - _ROWS)} {request.mark}")] if start else []),
+        *([Button("Next", f"cron page {start + _ROWS} {request.mark}")] if found[start + _ROWS :] else []),
     )
     footer = f"{start + 1}–{start + len(entries)} of {len(found)}" if buttons else ""
-    return Reply(Card("Schedules", text=text, entries=entries, footer=footer, buttons=buttons), request.pressed)
+    return Reply(Card("Schedules", text=text, entries=entries, footer=footer, buttons=buttons), request.is_on_own_list)
 
 
 async def _entry(tx: Tx, request: Request, job: CronJob, number: int, start: int) -> Entry:
     def button(label: str) -> Button:
-        return Button(label, f"cron page {start} {label.lower()} {job.job_id}")
+        return Button(label, f"cron page {start} {label.lower()} {job.job_id} {request.mark}")
 
     buttons = [button("Run")] if _may_run(request, job) else []
     if await schedules.may_change(tx, request.actor, job):

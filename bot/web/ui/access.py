@@ -17,6 +17,8 @@ from ledger.people import sign_ins
 from ledger.timing import SECOND
 
 _MAX_FORM_BYTES = 256 * 1024
+_SEAL_LENGTH = 64
+_OUT_OF_DATE = "That form is out of date, so nothing was done. Reload the page and try again."
 
 router = APIRouter()
 
@@ -34,7 +36,20 @@ async def require_session(request: Request, ledger: TheLedger) -> None:
     if not await ledger.read(sign_ins.is_signed_in, secret):
         raise SignedOut("You are not signed in.")
     request.state.caller = Caller()  # The server then keeps the connection open.
-    request.state.csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+    request.state.csrf = _sealed(request, _of_this_sign_in(request))
+
+
+def _of_this_sign_in(request: Request) -> str:
+    return hmac.new(session_secret(request).encode(), b"csrf", "sha256").hexdigest()
+
+
+def _sealed(request: Request, text: str) -> str:
+    """A CSRF token is a seal, which shows that we gave it out, and then a part that ties it to one sign-in."""
+    return hmac.new(request.app.state.sealing_key, f"csrf {text}".encode(), "sha256").hexdigest() + text
+
+
+def _is_of_this_sign_in(request: Request, token: str) -> bool:
+    return hmac.compare_digest(token[_SEAL_LENGTH:].encode(), _of_this_sign_in(request).encode())
 
 
 def _is_from_our_own_page(request: Request) -> bool:
@@ -56,8 +71,8 @@ OwnForm = Annotated[dict[str, str], Depends(_own_form)]
 
 
 async def require_intent(request: Request, _: Annotated[None, Depends(require_session)], form: OwnForm) -> None:
-    if not hmac.compare_digest(form.get("csrf", "").encode(), request.state.csrf.encode()):
-        raise Forbidden("That form is out of date, so nothing was done. Reload the page and try again.")
+    if not _is_of_this_sign_in(request, form.get("csrf", "")):
+        raise Forbidden(_OUT_OF_DATE)
 
 
 @router.get("/sign-in")
@@ -89,8 +104,12 @@ async def sign_in(request: Request, ledger: TheLedger, form: OwnForm) -> Respons
 
 
 @router.post("/sign-out")
-async def sign_out(request: Request, ledger: TheLedger, _: OwnForm) -> Response:
-    """Any of our own pages may sign out. One from before the latest sign-in has an older CSRF token."""
+async def sign_out(request: Request, ledger: TheLedger, form: OwnForm) -> Response:
+    """Any CSRF token that we gave out will do, since a tab from before the latest sign-in has an older one."""
+    token = form.get("csrf", "")
+    is_ours = hmac.compare_digest(token.encode(), _sealed(request, token[_SEAL_LENGTH:]).encode())
+    if not (is_ours or _is_of_this_sign_in(request, token)):
+        raise Forbidden(_OUT_OF_DATE)
     await ledger.write(sign_ins.sign_out, session_secret(request))
     answer = RedirectResponse(SIGN_IN, 303)
     answer.delete_cookie(request.app.state.cookie_name, path=UI_ROOT)

@@ -41,6 +41,7 @@ _HEADERS = {
 def create_ui(settings: SettingsProvider, ledger: Ledger, changes: Changes) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.settings, app.state.ledger, app.state.changes = settings, ledger, changes
+    app.state.sealing_key = settings.folder.operator_token().encode()
     # Cookies ignore ports, so two services on one host need two names.
     app.state.cookie_name = f"taskbell_{digest_of(str(settings.folder.path))[:8]}"
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

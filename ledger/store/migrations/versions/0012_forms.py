@@ -1,4 +1,4 @@
-"""Keep half-filled forms, and index a board's failures and the earlier runs of the same work."""
+"""Keep half-filled forms and the times of pruned tasks, and index a board's failures and the runs of the same work."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,8 +19,17 @@ def upgrade() -> None:
     )
     columns.index("forms", "by_person", "person", "updated_at")
     columns.index("forms", "oldest", "updated_at")
+    op.create_table(
+        "past_durations",
+        columns.text("work", required=True, primary_key=True),
+        columns.text("runs_json", required=True),
+        columns.number("ended_at", required=True),
+    )
+    columns.index("past_durations", "oldest", "ended_at")
     failed = "status IN ('failed', 'timed_out', 'lost')"
     columns.index("task_runs", "board_failed", "board_key", "ended_at", "seq", where=failed)
+    unsuccessful = "status IN ('failed', 'cancelled', 'lost') AND sync_mode = 'managed' AND source_task_id IS NULL"
+    columns.index("flow_runs", "board_unsuccessful", "board_key", "ended_at", where=unsuccessful)
     succeeded = sa.text("status = 'succeeded'")
     op.create_index(
         "task_runs_same_work",
