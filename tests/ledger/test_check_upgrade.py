@@ -8,6 +8,7 @@ from sqlalchemy import NullPool, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from ledger.checks import listing
+from ledger.cron import jobs
 from ledger.store.migrate import alembic_config
 from ledger.tasks import records as tasks
 from ledger.timing import DAY, HOUR, MINUTE, system_clock
@@ -76,6 +77,7 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
         assert ([run.duration for run in job.runs], job.last_good_at) == ([MINUTE, MINUTE], now - 2 * DAY)
         assert job.requester_session_key == "agent:main:slack:channel:C2:thread:171.001"
         assert await sent(ledger) == []
+        assert (await ledger.read(jobs.find, "REPORT")).job_id == "u1"
 
         await ledger.finish(await ledger.read(tasks.get, "t1"))
         assert ["It works again" in each.facts.remark for each in await sent(ledger)] == [True]
