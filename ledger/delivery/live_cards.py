@@ -14,6 +14,7 @@ from ledger.tasks.records import TASK_ID, NotifyPolicy, Task
 from ledger.tasks.subject import Subject
 from ledger.transaction import KeyedRead, Tx
 
+AT_ONCE = 1  # When a card is due that answers a person's command. It is first in line, and paced like a result.
 _HAS_CARD = KeyedRead("task_delivery_state", "ref", TASK_ID, lambda *_: True, selected="ref")
 
 
@@ -42,8 +43,9 @@ async def mark_outdated(tx: Tx, subject: Subject) -> None:
         and not has_card
         and (address := await routing.likely_address(tx, subject.origin, subject.requester_session_key))
     ):
+        due_at = AT_ONCE if subject.asked_in_chat else tx.now
         await tx.insert(
-            "task_delivery_state", ref=subject.ref, **subject.link, card_address=str(address), card_due_at=tx.now
+            "task_delivery_state", ref=subject.ref, **subject.link, card_address=str(address), card_due_at=due_at
         )
 
 
