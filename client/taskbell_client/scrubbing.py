@@ -39,7 +39,7 @@ class _Shape:
         self.hints = [(hint.partition("[")[0].replace("\\", ""), lazy_pattern(hint, re.ASCII)) for hint in hints]
 
     def mask(self, text: str, lowered: str) -> str:
-        if not any(start in lowered and hint.search(lowered) for start, hint in self.hints):
+        if not _is_hinted(lowered, self.hints):
             return text
         return self._pattern.sub(self._masked, text)
 
@@ -93,7 +93,8 @@ _SHAPES = (
     _Shape(r"(?i)(/ping/|hc-ping\.com/)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "/ping/", "hc-ping"),
     _Shape(r"(hooks\.slack\.com/services/|discord\.com/api/webhooks/)[\w/-]+", "hooks"),
 )
-_HINTS = (*(hint for shape in _SHAPES for hint in shape.hints), *labelled_secrets.LABELS.items())
+_SHAPE_HINTS = tuple(hint for shape in _SHAPES for hint in shape.hints)
+_LABEL_HINTS = tuple(labelled_secrets.LABELS.items())
 _TOKEN_START = lazy_pattern(
     rf"(?<![A-Za-z0-9])(?:(?:{'|'.join(_PREFIXES)}|eyJ|[0-9]{{5,}}:|(?i:bearer) )\S*"
     r"|[\w-]{20,}[\w.-]*|\w+://[^\s/:@]*:[^\s/@]*)\Z"
@@ -130,11 +131,8 @@ class Scrubber:
             if "…" in text:
                 text = _mask_at_cuts(text, secret)
         lowered = _lowered(text)
-        for start, hint in _HINTS:
-            if start in lowered and hint.search(lowered):
-                break
-        else:
-            return text
+        if not _is_hinted(lowered, _SHAPE_HINTS):
+            return labelled_secrets.mask(text, lowered) if _is_hinted(lowered, _LABEL_HINTS) else text
         before = text
         for shape in _SHAPES:
             text = shape.mask(text, lowered)
@@ -184,6 +182,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+
+
+def _is_hinted(lowered: str, hints: Iterable[tuple[str, re.Pattern[str]]]) -> bool:
+    for start, hint in hints:  # noqa: SIM110 - `any` takes twice as long, and every stored text comes by here
+        if start in lowered and hint.search(lowered):
+            return True
+    return False
 
 
 def spelled_out(text: str) -> str:
