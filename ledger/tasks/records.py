@@ -180,7 +180,7 @@ class Task(NamedTuple):
         for name in _SESSION_KEYS:
             if name in values:
                 values[name] = people.public_key(values[name])
-        values["requestedBy"] = people.name_of(self.requested_by)
+        values["requestedBy"] = people.public_id(self.requested_by)
         values["requesterOrigin"] = self.origin.to_json()
         if self.requested_by == UNCLAIMED:
             del values["requestedBy"]
