@@ -25,10 +25,11 @@ from bot.presentation.phrases import joined
 from ledger import approvals
 from ledger.addresses import Address
 from ledger.checks import alerts
-from ledger.delivery import notices, result_files, uploads
+from ledger.delivery import notices, uploads
 from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import DeliveryPath
+from ledger.flows import result_files
 from ledger.scrubbing import Scrubber
 from ledger.tasks import related
 from ledger.tasks.records import TITLE_WIDTH, Status
