@@ -164,12 +164,12 @@ class Service:
         self._health_changed.set()
         self._sender.wake()
 
-    async def _check_in(self, tx: Tx) -> None:
+    async def _check_in(self, tx: Tx, *, is_starting: bool = False) -> None:
         await guests.refresh(tx)
         health = tuple(account.health for account in self._accounts.values())
         service = nodes.NodeStatus(tx.node, socket.gethostname(), os.getpid(), health, self._settings.digest, self._url)
         await clock_jumps.follow_clock(tx)
-        await downtime.check_in(tx, service)
+        await downtime.check_in(tx, service, is_starting=is_starting)
 
     async def _renew_locks(self) -> None:
         if await self._leadership.renew([SCHEDULER, *self._bots.wanted]):
@@ -183,7 +183,7 @@ class Service:
                 f"The node {others[0].node} is serving this database with other people, accounts, jobs or agents. "
                 "Give every node the same settings."
             )
-        await self._check_in(tx)
+        await self._check_in(tx, is_starting=True)
         await people_sync.sync(tx)
         await recovery.end_cut_off(tx, tx.node)
         await self._apply_jobs(tx)

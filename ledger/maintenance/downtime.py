@@ -8,7 +8,7 @@ from ledger.tasks.records import ACTIVE
 from ledger.transaction import Tx
 
 
-async def check_in(tx: Tx, node: NodeStatus) -> None:
+async def check_in(tx: Tx, node: NodeStatus, *, is_starting: bool = False) -> None:
     """Record that a node is serving, after moving deadlines past any gap since one last did."""
     seen_at = await nodes.last_seen(tx)
     if seen_at and (gap := tx.now - seen_at) > ABSENT_AFTER:
@@ -21,11 +21,8 @@ async def check_in(tx: Tx, node: NodeStatus) -> None:
         ):
             shifted = f"CASE WHEN {column} + :gap < {latest} THEN {column} + :gap ELSE {latest} END"
             await tx.run(f"UPDATE {table} SET {column} = {shifted} WHERE {waiting}", gap=gap)
-    if seen_at and (tx.now - seen_at > ABSENT_AFTER or await _has_restarted_alone(tx, node)):
+    # Even a short restart can lose a ping, unless another node served meanwhile.
+    has_restarted_alone = is_starting and all(other.node == node.node for other in await nodes.checked_in(tx))
+    if seen_at and (tx.now - seen_at > ABSENT_AFTER or has_restarted_alone):
         await interruptions.allow_for_downtime(tx, seen_at)
     await nodes.record(tx, node)
-
-
-async def _has_restarted_alone(tx: Tx, node: NodeStatus) -> bool:
-    """Whether this process is new, and no other node served meanwhile. Even a short restart can lose a ping."""
-    return all(other.node == node.node and other.pid != node.pid for other in await nodes.checked_in(tx))
