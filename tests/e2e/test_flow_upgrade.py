@@ -16,6 +16,7 @@ FLOW = """steps:
 """
 LEFT_AS = {
     "event": ("wait: {event: green, timeout: 1h}", "waiting"),
+    "approval": ("run: echo plan, approval: Ship it", "waiting"),
     "running": ("run: 'until [ -e go ]; do sleep 0.05; done'", "running"),
     "failed": ("run: test -e go", "failed"),
 }
@@ -38,9 +39,10 @@ async def test_a_released_flow_goes_on_from_where_it_was(new_home, released, sto
             after = await flow_where(home, before["flowId"], status=before["status"])
             last = "not_run" if before["status"] == "failed" else "pending"
             assert [step["status"] for step in after["steps"]] == ["succeeded", "skipped", before["status"], last]
-            assert after.get("waitJson") == before.get("waitJson")
+            assert after.get("waitJson", {}).items() >= before.get("waitJson", {}).items()
         (home.path / "go").touch()
         await home.post(f"/v1/flows/{flows['event']['flowId']}/signal", event="green")
+        assert "was approved" in (await home.cli("tasks", "flow", "approve", flows["approval"]["flowId"])).out
         assert "as it was stored" in (await home.cli("tasks", "flow", "retry", flows["failed"]["flowId"])).out
         for before in flows.values():
             await flow_where(home, before["flowId"], status="succeeded", summary='{"a": 1}')

@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from bot.errors import did_you_mean
 from bot.runtimes.step_files import values
 from bot.runtimes.step_files.keys import DESCRIBING, entries
 from bot.runtimes.step_files.problems import Problems
+from bot.runtimes.step_files.references import UNKNOWN
 from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
-from ledger.flows.references import as_text, parsed
+from ledger.flows.references import Text, as_text, parsed
 
 _KEYS = ("default", "type", "required", "example", *DESCRIBING)
 _TYPE_NAMES: dict[type, str] = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
@@ -46,6 +48,21 @@ def _declared(details: Node, problems: Problems) -> Declared:
         is_optional = "required" in keys and not values.flag(keys["required"], "`required`")
         return Declared("" if is_optional else None, stated)
     return Declared(text_of(default), type_of(default) or ("" if default.value else stated))
+
+
+def passed(
+    node: Node, given: dict[str, Text], declared: dict[str, Declared], source: str, problems: Problems
+) -> dict[str, Text]:
+    """Give a sub-flow's arguments their values. One that it uses need not be declared."""
+    for name in given.keys() - declared.keys():
+        is_used = any(use in source for use in (f"${{{name}}}", arguments.variable_for(name, "_ARG_"), "_ARGS_JSON"))
+        if problem := arguments.name_problem(name, declared) or (
+            not is_used and f"{node.value} has no parameter {name}.{did_you_mean(name, declared)}"
+        ):
+            problems.add(node.line, problem)
+    if missing := [name for name, each in declared.items() if each.default is None and name not in given]:
+        problems.add(node.line, f"{node.value} needs {', '.join(missing)} in `workflow_args`.")
+    return {name: UNKNOWN if each.default is None else (each.default,) for name, each in declared.items()} | given
 
 
 def text_of(node: Node) -> str:

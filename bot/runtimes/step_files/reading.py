@@ -6,48 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bot.durations import LONGEST
-from bot.errors import did_you_mean
 from bot.runtimes.step_files import arguments as args
-from bot.runtimes.step_files import conditions, env, launches, piping, tree, values
+from bot.runtimes.step_files import env, launches, piping, step_keys, tree, values
 from bot.runtimes.step_files.keys import DESCRIBING, entries
 from bot.runtimes.step_files.launches import Folder
+from bot.runtimes.step_files.loops import loop_of
 from bot.runtimes.step_files.problems import Problems
 from bot.runtimes.step_files.questions import QuestionReader
-from bot.runtimes.step_files.references import UNKNOWN, Scope, Source, Usage
+from bot.runtimes.step_files.references import ID, UNKNOWN, Scope, Source, Usage
 from bot.runtimes.step_files.tree import Node, StepFileError
 from bot.settings import arguments
 from ledger.directory import People
 from ledger.errors import Invalid, LedgerError
 from ledger.flows import environment
-from ledger.flows.conditions import holds
-from ledger.flows.plan import MAX_ITEMS, Block, Loop, OnError, Parallel, Plan, Step, SubFlow
-from ledger.flows.references import Text, as_text, fixed, inside, parsed
+from ledger.flows.plan import Block, Loop, OnError, Parallel, Plan, Step, SubFlow
+from ledger.flows.references import Text, as_text, fixed, inside
 from ledger.paths import typed_path
 from ledger.scrubbing import Scrubber
-from ledger.text import one_line
 
 MAX_STEPS = 500
 MAX_DEPTH = 8
-MAX_CONCURRENCY = 100
-_ID = r"[\w-]{1,64}"
 _FILE_KEYS = ("args", "env", "cwd", "steps", *DESCRIBING)
-_ATTEMPT_KEYS = ("retry", "timeout_ms")
-_WORK_KEYS = ("env", "cwd", *_ATTEMPT_KEYS, "approval")
-# Each key that says what a step does, with the keys that can go with it.
-_KINDS = {
-    "run": ("stdin", *_WORK_KEYS),
-    "command": ("stdin", *_WORK_KEYS),
-    "agent": ("prompt", "schema", "stdin", *_ATTEMPT_KEYS, "approval"),
-    "pipeline": ("stdin", *_ATTEMPT_KEYS, "approval"),
-    "parallel": _WORK_KEYS,
-    "for_each": ("steps", "item_var", "index_var", "concurrency", "batch_size", "pause_ms", *_WORK_KEYS),
-    "workflow": ("workflow_args", *_WORK_KEYS),
-    "input": ("stdin",),
-    "wait": (),
-    "approval": ("stdin",),
-}
-_COMMON_KEYS = ("id", "when", "condition", "on_error", "always", "output", *DESCRIBING)
-_STEP_KEYS = tuple(dict.fromkeys([*_COMMON_KEYS, *_KINDS, *(key for keys in _KINDS.values() for key in keys)]))
 
 
 def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, agents: Collection[str] = ()) -> Plan:
@@ -158,9 +137,9 @@ class _Reader:
     def _named_step(self, node: Node, place: _Place, sources: dict[str, Source]) -> Step | None:
         """Read a step, and add its name, with those of its branches, to `sources`."""
         with self._noted():
-            keys = entries(node, "A step", _STEP_KEYS, self._problems)
+            keys = entries(node, "A step", step_keys.STEP_KEYS, self._problems)
             step_id = keys["id"].text("`id`").strip() if "id" in keys else ""
-            if not re.fullmatch(_ID, step_id):
+            if not re.fullmatch(ID, step_id):
                 self._problems.add(node.line, "A step needs an `id` of letters, digits, - and _.")
             elif step_id in sources and sources[step_id].path.startswith(place.loop):
                 self._problems.add(keys["id"].line, f"There is already a step {step_id}.")
@@ -172,8 +151,8 @@ class _Reader:
         return None
 
     def _step(self, node: Node, keys: dict[str, Node], step: Step, place: _Place, sources: dict[str, Source]) -> Step:
-        kind = self._kind(node, keys, step.id)
-        step = self._with_control(node, keys, step, place.scope)
+        kind = step_keys.kind_of(node, keys, step.id, self._problems)
+        step = step_keys.with_control(node, keys, step, place.scope, self._problems)
         scope = replace(place.scope, is_certain=place.scope.is_certain and not (step.when or step.skipped))
         place, questions = replace(place, scope=scope), QuestionReader(self._people, self._problems, scope)
         with self._noted():
@@ -211,61 +190,13 @@ class _Reader:
                 node.key_lines["on_error"],
                 "`on_error: continue` would skip this step's approval. Use `stop`, or ask in a step of its own.",
             )
-        return self._with_attempts(keys, step)
-
-    def _kind(self, node: Node, keys: dict[str, Node], step_id: str) -> str | None:
-        with self._noted():
-            values.either(keys, "command", "run")
-        kind = next((key for key in _KINDS if key in keys), None)
-        if kind is None and node.key_lines.keys() <= {*_STEP_KEYS} - {"approval"}:
-            self._problems.add(
-                node.line,
-                f"The step {step_id} must have a `command`, or else one of: "
-                "agent, pipeline, parallel, for_each, workflow, approval, input, wait.",
-            )
-        for key in keys if kind else ():
-            if key not in (*_COMMON_KEYS, kind, "run", "command", *_KINDS[kind or ""]):
-                needed = next((each for each, own in _KINDS.items() if key in own and key not in _KINDS), None)
-                advice = f" It needs {'a `command`' if needed == 'run' else f'`{needed}`'}." if needed else ""
-                self._problems.add(node.key_lines[key], f"`{key}` does not go with `{kind}`.{advice}")
-        return kind
-
-    def _with_control(self, node: Node, keys: dict[str, Node], step: Step, scope: Scope) -> Step:
-        with self._noted():
-            values.refuse_empty(node, keys, ("approval", "condition", "when"))
-        with self._noted():
-            if written := values.either(keys, "condition", "when"):
-                when = conditions.parse(written, scope)
-                if any(when.references()):
-                    step = replace(step, when=when, when_written=one_line(written.text("A condition"), 200))
-                else:
-                    step = replace(step, skipped=not holds(when, {}))
-        with self._noted():
-            if "on_error" in keys:
-                step = replace(step, on_error=OnError(values.choice(keys["on_error"], "`on_error`", tuple(OnError))))
-        with self._noted():
-            step = replace(step, always="always" in keys and values.flag(keys["always"], "`always`"))
-        if "output" in keys and keys["output"].value not in ("text", "json", "json_lines"):
-            advice = "Later steps read it as $STEP.stdout or $STEP.json."
-            self._problems.add(keys["output"].line, f"`output` only describes: text, json or json_lines. {advice}")
-        described = (keys[key].value for key in ("description", "name", "title") if key in keys)
-        return replace(step, description=one_line(next((each for each in described if isinstance(each, str)), ""), 200))
-
-    def _with_attempts(self, keys: dict[str, Node], step: Step) -> Step:
-        work = step.launch or step.block
-        with self._noted():
-            retry = values.retry(keys["retry"], self._problems) if "retry" in keys else None
-            work = replace(work, retry=retry) if work and retry else work
-        with self._noted():
-            limit = values.number(keys["timeout_ms"], "`timeout_ms`", 1, LONGEST) if "timeout_ms" in keys else None
-            work = replace(work, timeout=min(limit, work.timeout or limit)) if work and limit else work
-        return replace(step, block=work) if isinstance(work, Block) else replace(step, launch=work)
+        return step_keys.with_attempts(keys, step, self._problems)
 
     def _block(self, kind: str, keys: dict[str, Node], step: Step, place: _Place, sources: dict[str, Source]) -> Block:
         path, outer = inside(place.parent, step.id), place.scope
         place = replace(place, parent=path, depth=place.depth + 1)
         if kind == "for_each":
-            loop = self._loop(keys, outer)
+            loop = loop_of(keys, outer, self._problems)
             named = {loop.item_name: "item", loop.index_name: "index"}
             scope = outer.inner(**{name: Source(loop.body(path), loop_value=own) for name, own in named.items()})
             place = replace(place, scope=scope, parent=loop.body(path), loop=loop.body(path))
@@ -276,40 +207,6 @@ class _Reader:
             return replace(loop, steps=steps, env_templates=templates)
         block = self._parallel(keys[kind], place, sources) if kind == "parallel" else self._sub_flow(keys, place)
         return replace(block, env_templates=templates)
-
-    def _loop(self, keys: dict[str, Node], scope: Scope) -> Loop:
-        loop, listed = Loop(), keys["for_each"]
-        with self._noted():
-            items = (
-                scope.whole(listed, "`for_each`")
-                if isinstance(listed.value, str)
-                else (args.text_of(_filled(listed, scope)),)
-            )
-            if (known := fixed(items)) is not None and not isinstance(parsed(known), list):
-                raise StepFileError(listed.line, "`for_each` takes a list, an argument that is one, or $STEP.json.")
-            if known is not None and len(parsed(known)) > MAX_ITEMS:
-                raise StepFileError(listed.line, f"A flow's loops are limited to {MAX_ITEMS:,} items.")
-            loop = Loop(items=items)
-
-        def number(key: str, least: int, most: int) -> int:
-            with self._noted():
-                if key in keys:
-                    filled = replace(keys[key], value=scope.fixed_text(keys[key], f"`{key}`"))
-                    return values.number(filled, f"`{key}`", least, most)
-            return least
-
-        loop = replace(
-            loop,
-            concurrency=number("concurrency", 1, MAX_CONCURRENCY),
-            batch_size=number("batch_size", 1, MAX_ITEMS),
-            pause=number("pause_ms", 0, LONGEST),
-        )
-        item, index = (
-            keys[f"{own}_var"].text(f"`{own}_var`") if f"{own}_var" in keys else own for own in ("item", "index")
-        )
-        if item == index or not (re.fullmatch(_ID, item) and re.fullmatch(_ID, index)):
-            raise StepFileError(listed.line, "`item_var` and `index_var` are two names of letters, digits, - and _.")
-        return replace(loop, item_name=item, index_name=index)
 
     def _parallel(self, node: Node, place: _Place, sources: dict[str, Source]) -> Parallel:
         if isinstance(node.value, list):
@@ -360,40 +257,13 @@ class _Reader:
             own = entries(root, "A step file", _FILE_KEYS, self._problems)
             declared = args.declared_in(own.get("args"), self._problems)
             with self._problems.in_file(caller):
-                known = self._passed(node, texts, declared, source)
+                known = args.passed(node, texts, declared, source, self._problems)
             types = {name: args.type_of(given[name]) if name in given else declared[name].type for name in known}
             typed = args.typed({name: fixed(text) or "" for name, text in known.items()}, types)
             scope = Scope(self._usage, self._problems, known, is_certain=place.scope.is_certain)
             steps, templates = self._file(root, own, replace(place, files=(*place.files, path), scope=scope))
             return SubFlow(file=written, steps=steps, arguments=known, typed=typed, file_templates=templates)
         return SubFlow(file=written)
-
-    def _passed(
-        self, node: Node, given: dict[str, Text], declared: dict[str, args.Declared], source: str
-    ) -> dict[str, Text]:
-        """Give a sub-flow's arguments their values. One that it uses need not be declared."""
-        for name in given.keys() - declared.keys():
-            is_used = any(
-                use in source for use in (f"${{{name}}}", arguments.variable_for(name, "_ARG_"), "_ARGS_JSON")
-            )
-            if problem := arguments.name_problem(name, declared) or (
-                not is_used and f"{node.value} has no parameter {name}.{did_you_mean(name, declared)}"
-            ):
-                self._problems.add(node.line, problem)
-        if missing := [name for name, each in declared.items() if each.default is None and name not in given]:
-            self._problems.add(node.line, f"{node.value} needs {', '.join(missing)} in `workflow_args`.")
-        return {name: UNKNOWN if each.default is None else (each.default,) for name, each in declared.items()} | given
-
-
-def _filled(node: Node, scope: Scope) -> Node:
-    """Fill in the arguments in a list of items that is written in place."""
-    if isinstance(node.value, list):
-        return replace(node, value=[_filled(each, scope) for each in node.value])
-    if isinstance(node.value, dict):
-        return replace(node, value={key: _filled(each, scope) for key, each in node.value.items()})
-    if node.value and "$" in node.value:
-        return replace(node, value=scope.fixed_text(node, "An item that is written in place"), is_quoted=True)
-    return node
 
 
 def _most_at_once(step: Step) -> int:

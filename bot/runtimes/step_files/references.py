@@ -14,6 +14,7 @@ from ledger.flows.plan import Step
 from ledger.flows.references import Reference, Text, Use, Variable, fixed
 from taskbell_client.masking import MASK
 
+ID = r"[\w-]{1,64}"
 REFERENCE = re.compile(r"\$([\w-]++)\.(\w++(?:\.\w++)*+)")
 PLACEHOLDER = re.compile(r"\$\{([\w-]+)\}")
 # How other languages write a reference. Left alone, these would reach the command as text.
