@@ -193,7 +193,7 @@ def ack(name: Lookup, as_json: AsJson = False) -> None:
 @app.command()
 def mute(
     name: Lookup,
-    duration: Annotated[str | None, typer.Argument(metavar="[D]", help="For how long. By default, 1d.")] = None,
+    duration: Annotated[str | None, typer.Argument(metavar="D", help="For how long. By default, 1d.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Send no alerts about a check for a time."""

@@ -1,6 +1,7 @@
 """The record of one piece of recurring work. It is one row, so that a good run costs one buffered write."""
 
 import json
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
@@ -154,12 +155,13 @@ class Check(NamedTuple):
 STATE_IN_SQL = """CASE WHEN down_since IS NOT NULL THEN 'down' WHEN open_runs > 0 THEN 'running'
     WHEN expected_at < :now THEN 'late' WHEN last_run_at IS NULL THEN 'new' ELSE 'up' END"""
 _AS_JSON = ("escalations", "owners", "runs", "hosts", "alerted", "escalated", "excused")
+_BETWEEN_WORDS = re.compile(r"[()\[\],:]|(?<!\S)[-&/](?!\S)")
 _in_order = itemgetter(*Check._fields)
 
 
 def slug_of(name: str) -> str:
-    """Give the form by which names are compared, and which a ping URL can have."""
-    return "-".join(name.casefold().split())
+    """Give the form by which names are compared. As Healthchecks has it, `Backup: db (EU)` is `backup-db-eu`."""
+    return "-".join(_BETWEEN_WORDS.sub(" ", name.casefold()).split() or name.split())
 
 
 def from_row(row: Row) -> Check:

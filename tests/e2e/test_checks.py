@@ -1,14 +1,15 @@
 """Checks on the real service: the command line, the chats, the page, and kills."""
 
+import asyncio
 import re
 import signal
 
-import pytest
 from playwright.async_api import expect
 
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.timing import DAY
+from tests.fakes.slack import FakeSlack
 from tests.fakes.waiting import until
 from tests.support import postgres
 from tests.support.control_ui import browser_page, new_link, open_live
@@ -30,7 +31,7 @@ async def report(home, name, status, **body):
     await home.create(f"./{name}.sh", check=name, status=status, **body)
 
 
-async def test_an_alert_is_escalated_taken_on_every_copy_and_followed_by_the_recovery(home, fakes):
+async def test_alerts_are_escalated_taken_on_every_copy_followed_by_the_recovery_and_grouped(home, fakes):
     home.configure(*fakes.values(), **PEOPLE)
     await home.serve()
     slack, telegram, discord = fakes["slack"], fakes["telegram"], fakes["discord"]
@@ -60,8 +61,9 @@ async def test_an_alert_is_escalated_taken_on_every_copy_and_followed_by_the_rec
     )
     assert "muted for 2h" in (await slack.command(chat, PLACES["slack"].me, "mute Nightly backup 2h")).text
     await until(lambda: all("Muted by me" in copy.text and "Acknowledged" in copy.text for copy in copies))
-    assert "down · acknowledged by ana" in (await slack.command(chat, PLACES["slack"].ana, "checks")).text
-    assert "Checks 1 down · 1 muted" in (await home.cli("status")).out
+    listed, status = await asyncio.gather(slack.command(chat, PLACES["slack"].ana, "checks"), home.cli("status"))
+    assert "down · acknowledged by ana" in listed.text
+    assert "Checks 1 down · 1 muted" in status.out
     assert 'taskbell_checks{state="down"} 1.0' in (await home.api.get("/metrics")).text
 
     await report(home, "nightly backup", "succeeded")
@@ -70,10 +72,11 @@ async def test_an_alert_is_escalated_taken_on_every_copy_and_followed_by_the_rec
         assert len(alerts_at(fake, place)) == 2
     refused = await slack.command(chat, PLACES["slack"].ana, "mute nightly-backup")
     assert refused.text.startswith("Only me, its owners")
+    await many_checks_are_one_message_and_one_press(home, telegram)
     home.check_log()
 
 
-async def test_many_checks_are_one_message_and_one_press(home, telegram):
+async def many_checks_are_one_message_and_one_press(home, telegram):
     chat = TELEGRAM.chat
     for number in range(23):
         await report(home, f"job-{number:02} {'long ' * 30}", "failed", to=chat, error="x" * 999)
@@ -88,42 +91,49 @@ async def test_many_checks_are_one_message_and_one_press(home, telegram):
     ) == (1, True)
 
 
-@pytest.mark.parametrize("count", [1, 3])
-async def test_an_alert_its_escalation_and_its_reminder_come_once_each_across_kills(tmp_path, fakes, count):
-    """Slack can be read back, so not even a send that a kill cuts short may be repeated."""
-    slack, places = fakes["slack"], PLACES["slack"]
+async def test_an_alert_its_escalation_and_its_reminder_come_once_each_across_kills(tmp_path):
+    """On one node and on three. Both mostly wait, so they run side by side."""
     with postgres.scratch_database() as url:
-        async with homes_in(tmp_path, count) as homes:
-            for home in homes:
-                home.configure(slack, **PEOPLE, **({"database": url} if count > 1 else {}))
-                await home.serve()
+        async with asyncio.TaskGroup() as both:
+            both.create_task(chase_across_kills(tmp_path / "one", 1, {}))
+            both.create_task(chase_across_kills(tmp_path / "three", 3, {"database": url}))
 
-            async def kill_the_sender():
-                victim = await holder_of("slack", homes)
-                await victim.stop(signal.SIGKILL)
-                await victim.serve()
 
-            first = homes[0]
-            options = ("--to", places.chat, "--escalate", f"3s={places.other_chat}")
-            assert (await first.cli("checks", "add", "backup", *options)).code == 0
-            await report(first, "backup", "failed")
-            await kill_the_sender()  # The alert still waits for others.
-            await slack.wait_for_post(places.chat, "backup is down", 90)
-            await kill_the_sender()
-            await slack.wait_for_post(places.other_chat, "escalated", 90)
-            async with SettingsProvider(StateFolder(first.state)).open_ledger() as ledger:
-                await ledger.write(bring_the_reminder_forward)
-            await kill_the_sender()
-            for place in (places.chat, places.other_chat):
-                await slack.wait_for_post(place, "Reminder", 90)
-            await report(first, "backup", "succeeded")
-            for place in (places.chat, places.other_chat):
-                await slack.wait_for_post(place, "backup is up again", 90)
-                posts = [post.text for post in alerts_at(slack, place)]
-                for words in ("backup is down" if place == places.chat else "escalated", "Reminder", "up again"):
-                    _, *repeats = [text for text in posts if words in text]
-                    # Another node cannot know that the one which was killed is not just slow, and says so.
-                    assert all(count > 1 and "may be a repeat" in text for text in repeats), posts
+async def chase_across_kills(folder, count, settings):
+    """Slack can be read back, so not even a send that a kill cuts short may be repeated."""
+    places = PLACES["slack"]
+    async with FakeSlack() as slack, homes_in(folder, count) as homes:
+        for home in homes:
+            home.configure(slack, **PEOPLE, **settings)
+        first = homes[0]
+        options = ("--to", places.chat, "--escalate", f"3s={places.other_chat}")
+        assert (await first.cli("checks", "add", "backup", *options)).code == 0
+        await asyncio.gather(*(home.serve() for home in homes))
+
+        async def kill_the_sender():
+            victim = await holder_of("slack", homes)
+            await victim.stop(signal.SIGKILL)
+            await victim.serve()
+
+        await report(first, "backup", "failed")
+        await kill_the_sender()  # The alert still waits for others.
+        await slack.wait_for_post(places.chat, "backup is down", 90)
+        await kill_the_sender()
+        await slack.wait_for_post(places.other_chat, "escalated", 90)
+        async with SettingsProvider(StateFolder(first.state)).open_ledger() as ledger:
+            await ledger.write(bring_the_reminder_forward)
+        await kill_the_sender()
+        for place in (places.chat, places.other_chat):
+            await slack.wait_for_post(place, "Reminder", 90)
+        await report(first, "backup", "succeeded")
+        for place in (places.chat, places.other_chat):
+            await slack.wait_for_post(place, "backup is up again", 90)
+            posts = [post.text for post in alerts_at(slack, place)]
+            for words in ("backup is down" if place == places.chat else "escalated", "Reminder", "up again"):
+                _, *repeats = [text for text in posts if words in text]
+                # Another node cannot know that the one which was killed is not just slow, and says so.
+                assert all(count > 1 and "may be a repeat" in text for text in repeats), posts
+        assert slack.violations == []
 
 
 async def bring_the_reminder_forward(tx):
@@ -132,8 +142,8 @@ async def bring_the_reminder_forward(tx):
 
 async def test_the_page_lists_trouble_first_and_its_buttons_work(home):
     home.configure(**PEOPLE)
-    await home.serve()
-    await home.cli("cron", "add", "--name", "report", "--every", "1h55m", "--tz", "Asia/Tokyo", "--command", "echo hi")
+    job = ("--name", "report", "--every", "1h55m", "--tz", "Asia/Tokyo", "--command", "echo hi")
+    await asyncio.gather(home.serve(), home.cli("cron", "add", *job))
     await report(home, "<b>sync</b>", "failed", error="No <img src=x> route")
     async with browser_page(viewport={"width": 360, "height": 800}) as page:
         await open_live(page, await new_link(home))

@@ -100,11 +100,13 @@ async def test_the_answers_are_those_of_healthchecks(telegram, home):
             assert (answer.headers["Ping-Body-Limit"], answer.headers["Access-Control-Allow-Origin"]) == ("100000", "*")
         assert len(await home.tasks()) == before + 4
 
-        body = f"curl {home.url}/ping/{UUID} {home.url}/ping/{key}/export\n".encode() + b"\xff\x00 line\n" * 300_000
+        body = (
+            f"{UUID} curl {home.url}/ping/{UUID} {home.url}/ping/{key}/export\n".encode() + b"\xff\x00 line\n" * 300_000
+        )
         assert (await client.post(f"{UUID}/fail", content=body)).status_code == 200
         failed = await home.task_where(status="failed")
         log = (await home.api.get(f"/v1/tasks/{failed['taskId']}/files/log")).text
-        assert log.startswith(f"curl {home.url}/ping/[secret] {home.url}/ping/[secret]/export\n\ufffd line\n")
+        assert log.startswith(f"[secret] curl {home.url}/ping/[secret] {home.url}/ping/[secret]/export\n\ufffd line\n")
         assert log.endswith("(Cut: a ping keeps its first 100,000 bytes.)\n")
         assert 12_000 < log.count("line") < 12_500
 

@@ -76,6 +76,7 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
         assert (tokens.every, tokens.expected_at, tokens.open_runs) == (HOUR, now + HOUR, 1)
         assert ([run.duration for run in job.runs], job.last_good_at) == ([MINUTE, MINUTE], now - 2 * DAY)
         assert job.requester_session_key == "agent:main:slack:channel:C2:thread:171.001"
+        assert [each.check_id for each in await ledger.read(listing.matching, "sync (2)")] == [tokens.check_id]
         assert await sent(ledger) == []
         assert (await ledger.read(jobs.find, "REPORT")).job_id == "u1"
 

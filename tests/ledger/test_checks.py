@@ -275,9 +275,7 @@ async def test_a_ping_that_was_due_while_the_service_was_down_is_excused(ledger,
     pinged, spooled = [await add(ledger, name, every=HOUR, grace=SECOND) for name in ("pinged", "spooled")]
     later = await add(ledger, "later", every=DAY)
     await run(ledger, spooled, lease=Lease(MINUTE))
-    await ledger.serve_for(HOUR - SECOND)
-    ledger.skip(down_for)
-    await ledger.write(downtime.check_in, nodes.NodeStatus("node", "elsewhere", pid=2))
+    await restart(ledger, HOUR - SECOND, down_for)
     await pass_time(ledger, 20 * SECOND)
     assert await told(ledger) == []
     assert (await fresh(ledger, later)).expected_at == later.expected_at
@@ -288,9 +286,10 @@ async def test_a_ping_that_was_due_while_the_service_was_down_is_excused(ledger,
 
 
 async def restart(ledger, after, down_for):
+    """The new process has the pid of the old one, as in a container."""
     await ledger.serve_for(after)
     ledger.skip(down_for)
-    await ledger.write(downtime.check_in, nodes.NodeStatus("node", "elsewhere", pid=2))
+    await ledger.write(downtime.check_in, nodes.NodeStatus("node", "elsewhere", pid=1), is_starting=True)
 
 
 async def three_nights(ledger, check, takes):

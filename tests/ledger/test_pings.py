@@ -189,6 +189,13 @@ async def test_a_key_reaches_only_its_persons_checks_at_its_address_or_in_their_
     assert len(await ledger.read(records.select, "slug = 'mine' AND last_run_at IS NULL")) == 1
 
 
+async def test_a_name_with_punctuation_has_the_slug_that_healthchecks_gives_it(sqlite_ledger):
+    key = await add_key(sqlite_ledger)
+    for name, slug in (("Backup: db (EU)", "backup-db-eu"), ("Prod - logs, old", "prod-logs-old"), ("A & B", "a-b")):
+        await add_check(sqlite_ledger, name)
+        assert not await sqlite_ledger.write(pings.record, Target(key, slug, may_create=True), SUCCESS)
+
+
 async def test_a_key_creates_a_capped_number_even_when_it_is_replaced(ledger, monkeypatch):
     monkeypatch.setattr(definitions, "MAX_MADE_BY_NAME", 1)
     old = await add_key(ledger)

@@ -209,7 +209,7 @@ class Carrier:
 
     def _add(self, values: dict[str, Any]) -> str:
         name, copies = values["name"], 1
-        while (key := (values["requested_by"], "-".join(name.casefold().split()))) in self._taken:
+        while (key := (values["requested_by"], _slug(name))) in self._taken:
             copies += 1
             name = f"{values['name'][:190]} ({copies})"
         self._taken.add(key)
@@ -221,6 +221,10 @@ class Carrier:
         own = {"check_id": check_id, "uuid": str(uuid.uuid4()), "name": name, "slug": key[1]}
         self._database.execute(self._checks.insert(), defaults | values | own)
         return check_id
+
+
+def _slug(name: str) -> str:
+    return "-".join(re.sub(r"[()\[\],:]|(?<!\S)[-&/](?!\S)", " ", name.casefold()).split() or name.split())
 
 
 def _line(error: str | None) -> str:
