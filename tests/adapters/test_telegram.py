@@ -167,3 +167,8 @@ async def test_errors_are_sorted(harness):
         response = json_response({"ok": False, "description": description}, status)
         harness.fake.fail_next(lambda response=response: response)
         assert (await failure_of(harness.send(harness.chat))).failure is failure, description
+
+
+async def test_one_bell_mentions_everybody(harness):
+    post = await harness.send(harness.chat, Card(title="🔔 Reminder", mentions=("111", "222", "333")))
+    assert (post.pings, post.text.replace("\u200b", "")) == (["111", "222", "333"], "🔔 Reminder")
