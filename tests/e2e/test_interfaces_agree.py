@@ -5,6 +5,7 @@ Only the way of presenting the result differs. All five run in the test's proces
 
 import asyncio
 import re
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -51,7 +52,7 @@ class Interfaces:
 
     async def chat(self, kind, ref):
         dispatcher = Dispatcher(self.settings, self.ledger, Claim(self.settings, self.ledger))
-        return (await dispatcher.handle(None, Inbound(ref, ME, ME, f"cancel {ref}"))).card.text
+        return (await dispatcher.handle(None, Inbound(uuid4().hex, ME, ME, f"cancel {ref}"))).card.text
 
     async def cli(self, kind, ref):
         commands = flow_commands if kind == "flow" else task_commands
