@@ -2,9 +2,8 @@
 
 import asyncio
 import json
-import shlex
 import textwrap
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -29,6 +28,8 @@ from ledger.flows import actions, engine, records, steps
 from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
 from ledger.people.history import Action
+from ledger.questions.answers import AnswerKind, Given
+from ledger.tasks.lookup import EVERYTHING
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.text import one_line
@@ -227,17 +228,26 @@ def answer(
     as_json: AsJson = False,
 ) -> None:
     """Answer the `input` step that a flow waits at."""
-    is_form = len(value) > 1 and all("=" in each for each in value)
-    _decide(lookup, person, "answer", as_json, shlex.join(value) if is_form else " ".join(value))
+    _decide(lookup, person, "answer", as_json, value)
+
+
+def _given(question: approvals.Approval, words: Sequence[str]) -> Given:
+    """The shell has already taken the quotes off a form's values, so they are not split again."""
+    pairs = [word.partition("=") for word in words]
+    names = {field.name for field in question.fields}
+    if question.kind is AnswerKind.FORM and all(is_pair and name in names for name, is_pair, _ in pairs):
+        return {name: value for name, _, value in pairs}
+    return " ".join(words)
 
 
 def _id_of(person: str | None, people: People) -> str:
     return people.require(person).id if person else people.owner
 
 
-def _decide(lookup: str, person: str | None, kind: str, as_json: bool, given: str | None = None) -> None:
+def _decide(lookup: str, person: str | None, kind: str, as_json: bool, words: Sequence[str] = ()) -> None:
     async def write(tx: Tx) -> str:
         person_id = _id_of(person, tx.people)
+        given = _given(await actions.find_approval(tx, lookup, person_id, EVERYTHING), words) if words else None
         approval = await decide(tx, person_id, lookup, kind, answer=given, on_behalf=person_id != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)

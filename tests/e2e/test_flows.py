@@ -50,6 +50,13 @@ async def test_an_approval_by_button_with_one_live_card_and_one_result(bot, fake
     assert "review: approved by ana" in (await fake.press(result, "Details", places.me)).text
 
 
+async def test_a_forms_value_with_spaces_is_taken_as_the_shell_gives_it(home):
+    form = "{prompt: Why, responseSchema: {properties: {note: {type: string}, n: {type: integer}}}}"
+    flow_id = await start(home, f"steps: [{{id: f, input: {form}}}, {{id: g, approval: 'Say $f.response.note'}}]")
+    assert (await home.cli("tasks", "flow", "answer", flow_id, "note=it's a=b")).code == 0
+    assert "Say it's a=b" in (await home.cli("tasks", "flow", "show", flow_id)).out
+
+
 async def test_a_typed_rejection_cancels_a_flow_that_a_job_started(home, fakes):
     fake = fakes["slack"]
     (home.state / "release.yaml").write_text(RELEASE)
