@@ -62,7 +62,7 @@ class Pings:
         creator = await self._admit(target)
         self._rates.count(creator)
         request.state.caller = creator  # Its connection is no longer a stranger's.
-        read = action, rid, await _body(request), self._ledger.rules().scrub
+        read = action, rid, await _body(request), self._ledger.rules().scrub, target.secret
         ping = _ping(*read) if len(read[2]) < _READ_IN_A_THREAD_FROM else await asyncio.to_thread(_ping, *read)
         return await self._ledger.write(pings.record, target, ping)
 
@@ -101,8 +101,9 @@ async def _body(request: Request) -> bytes:
     return kept
 
 
-def _ping(action: str, rid: str | None, body: bytes, scrub: Scrubber) -> Ping:
-    text = body[:MAX_BODY_BYTES].decode(errors="replace")
+def _ping(action: str, rid: str | None, body: bytes, scrub: Scrubber, secret: str) -> Ping:
+    # Outside a URL, nothing shows the scrubber that a UUID is a secret.
+    text = body[:MAX_BODY_BYTES].decode(errors="replace").replace(secret, "[secret]")
     log = scrub.unfinished(text) if len(body) > MAX_BODY_BYTES else scrub(text)
     kept = f"{log}\n(Cut: a ping keeps its first {MAX_BODY_BYTES:,} bytes.)" if len(body) > MAX_BODY_BYTES else log
     if action in _SIGNALS:
