@@ -22,7 +22,7 @@ from ledger.tasks.records import TITLE_WIDTH
 from ledger.text import one_line, width
 from ledger.timing import SECOND
 from ledger.transaction import Tx
-from taskbell_client.scrubbing import spelled_out
+from taskbell_client.previews import masked_preview, spelled_out
 
 _STATUSES = {"approve": "approved", "answer": "answered", "reject": "declined"}
 
@@ -183,7 +183,8 @@ def _payload(tx: Tx, body: Ask, speaker: Speaker) -> NoticePayload:
     if not (text := tx.scrub(spelled_out(body.text)).strip()):
         raise Invalid("A question needs some text.")
     first, _, rest = text.partition("\n")
-    payload = NoticePayload(first.strip(), text=rest.strip("\n"), output=tx.scrub(spelled_out(body.detail)).strip("\n"))
+    detail = masked_preview(body.detail, tx.scrub).strip("\n")
+    payload = NoticePayload(first.strip(), text=rest.strip("\n"), output=detail)
     if width(first) > TITLE_WIDTH:
         payload = replace(payload, title=one_line(first, TITLE_WIDTH), text=text)
     return replace(payload, remark=f"From {speaker.task.title} ({speaker.task.task_id}).") if speaker.task else payload

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from taskbell_client.scrubbing import Scrubber
+
 _SECONDS = 20
 _LARGEST_UNTRACKED_BYTES = 5 * 1024 * 1024
 _STAT = "--stat=46,28,12"  # As wide as a phone, with twelve files at most.
@@ -62,6 +64,16 @@ class Baseline:
         except _FAILURES:
             return False
         return target.seek(0, os.SEEK_END) > 0
+
+    def save_masked_patch(self, path: Path, scrub: Scrubber) -> bool:
+        """As `write_patch`, for a machine whose secrets the service does not know. Raises OSError."""
+        raw = self.store / "patch"
+        with raw.open("wb") as target:
+            if not self.write_patch(target):
+                return False
+        with raw.open(encoding="utf-8", errors="replace", newline="") as text, path.open("wb") as target:
+            target.writelines(block.encode() for block in scrub.blocks(text))
+        return True
 
     def discard(self) -> None:
         shutil.rmtree(self.store, ignore_errors=True)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from taskbell_client.backoff import backoff
+from taskbell_client.previews import masked_preview, spelled_out
 from taskbell_client.problems import warn_once
 from taskbell_client.run import new_key
-from taskbell_client.scrubbing import spelled_out
 from taskbell_client.speaking import Place, check_size, in_place
 from taskbell_client.transport import BadSettings, Json, RateLimited, ReportError, Transport, Unreachable
 
@@ -42,11 +42,10 @@ def question_body(
     for choice in choices or ():
         if str(choice).strip().lower() in ("yes", "no"):
             raise ValueError(f"“{choice}” cannot be a choice, since any choice counts as a yes. Leave the choices out.")
-    text, detail = spelled_out(text), spelled_out(detail)
     check_size("A question", text + detail)
     return {
-        "text": mask(text),
-        "detail": mask(detail),
+        "text": mask(spelled_out(text)),
+        "detail": masked_preview(detail, mask),
         "choices": None if choices is None else [mask(str(choice)) for choice in choices],
         "freeText": free_text,
         "approvers": None if approvers is None else list(approvers),

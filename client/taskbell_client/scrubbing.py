@@ -19,9 +19,8 @@ _MOST_CLEAN_TEXTS = 4096
 
 _ESCAPES = lazy_pattern(r"\x1b(?:\[[0-?]*[ -/]*[@-~]?|[\]PX^_][^\x07\x1b\n]*\x07?|[ -/]*[0-~]?)")
 # Bidirectional overrides are in here because they can make text read as something else.
-_CONTROLS = lazy_pattern("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
+CONTROLS = lazy_pattern("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
 _SURROGATES = lazy_pattern("[\ud800-\udfff]")
-_COLOURS = lazy_pattern(r"\x1b\[[0-9;:]*[mK]")
 _WORD_START = r"(?m)(?:(?<![\w-])|(?<=^-))"  # A diff puts a dash before a removed line.
 
 _PREFIXES = (
@@ -53,20 +52,32 @@ class _PrivateKey(_Shape):
     _LABEL = "[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
     # A run of base64. The group is set for the last one before the END line, which may be short.
     _PIECE = lazy_pattern(r"[A-Za-z0-9/][A-Za-z0-9+/=]*(?=((?:\\n|[^\w\n]){0,8}(?:\n.{0,80}?)?-----END )|)", re.ASCII)
+    _END = lazy_pattern(r"(?:(?<=PRIVATE KEY-----)|(?<=PRIVATE KEY BLOCK-----))")
     _SHORTEST_LINE = 40
+    _TAIL = 4096
 
     def __init__(self) -> None:
         end = f"-----END {self._LABEL}"
         broken_up = rf"((?:(?!-----(?:BEGIN|END) )[\s\S]){{0,{_LONGEST_KEY}}}(?:{end})?)"
         super().__init__(rf"-----BEGIN {self._LABEL}[A-Za-z0-9+/=\s\\]*(?:{end}|{broken_up})", "private key")
 
-    def _masked(self, found: re.Match[str]) -> str:
-        return MASK + self._PIECE.sub(self._masked_piece, found[1] or "")
+    def mask(self, text: str, lowered: str) -> str:
+        if "private key" not in lowered:
+            return text
+        # A diff's context or a log's tail may have a key's end without its start.
+        *parts, rest = self._END.split(super().mask(text, lowered))
+        return "".join(part[: -self._TAIL] + self._masked_lines(part[-self._TAIL :]) for part in parts) + rest
 
-    def _masked_piece(self, found: re.Match[str]) -> str:
-        piece, is_last = found[0], bool(found[1]) and len(found[0]) > 1
-        is_line = len(piece) >= self._SHORTEST_LINE or (len(piece) % 4 == 0 and piece.endswith("="))
-        return MASK if is_last or (is_line and not (piece.islower() or piece.isupper())) else piece
+    def _masked(self, found: re.Match[str]) -> str:
+        return MASK + self._masked_lines(found[1] or "")
+
+    def _masked_lines(self, text: str) -> str:
+        return self._PIECE.sub(lambda found: MASK if self._is_of_a_key(found[0], bool(found[1])) else found[0], text)
+
+    def _is_of_a_key(self, piece: str, is_last: bool) -> bool:
+        has_both_cases = piece not in (piece.lower(), piece.upper())
+        is_padded = len(piece) % 4 == 0 and piece.endswith("=")
+        return has_both_cases and (is_last or is_padded or len(piece) >= self._SHORTEST_LINE)
 
 
 _SHAPES = (
@@ -181,7 +192,7 @@ class Scrubber:
 def printable(text: str) -> str:
     if text.isprintable():
         return text
-    return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", _ESCAPES.sub("", text)))
+    return _SURROGATES.sub("\ufffd", CONTROLS.sub("", _ESCAPES.sub("", text)))
 
 
 def _is_hinted(lowered: str, hints: Iterable[tuple[str, re.Pattern[str]]]) -> bool:
@@ -189,12 +200,6 @@ def _is_hinted(lowered: str, hints: Iterable[tuple[str, re.Pattern[str]]]) -> bo
         if start in lowered and hint.search(lowered):
             return True
     return False
-
-
-def spelled_out(text: str) -> str:
-    """Write control characters as escapes, for text that someone approves. Scrubbing drops what they would hide."""
-    text = _COLOURS.sub("", text.removeprefix("\ufeff").replace("\r\n", "\n")).replace("\r", r"\r")
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _lowered(text: str) -> str:

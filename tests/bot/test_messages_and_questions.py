@@ -173,7 +173,7 @@ async def test_an_open_question_moves_with_its_chat(ledger):
 
 
 async def test_control_characters_hide_nothing_from_an_approver(sqlite_ledger):
-    detail = "\x1b[31mrm -r ~\x1b[m #\rls\r\necho \x1b]; reboot \u202e"
+    detail = "rm -r ~ #\rls\r\necho \x1b]; reboot \u202e"
     approval = await stored(sqlite_ledger, await ask(sqlite_ledger, text="Wipe\rList?", detail=detail))
     assert (approval.title, approval.preview) == ("Wipe\\rList?", "rm -r ~ #\\rls\necho \\x1b]; reboot \\u202e")
 
@@ -201,3 +201,10 @@ async def test_a_line_sent_to_another_chat_does_not_show_it_the_task(ledger):
         (CHAT, None, ""),
         ("telegram:111", task.task_id, "payroll"),
     ]
+
+
+@pytest.mark.parametrize(("value", "is_warned"), [("hunter2xyz", False), ("x$(rm -r ~)", True)])
+async def test_an_approver_is_warned_if_masking_may_hide_a_command(sqlite_ledger, value, is_warned):
+    approval = await stored(sqlite_ledger, await ask(sqlite_ledger, detail=f'DB_PASSWORD="{value}" make'))
+    *warning, command = approval.preview.splitlines()
+    assert (bool(warning), command) == (is_warned, 'DB_PASSWORD="[secret]" make')

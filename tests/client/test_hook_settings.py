@@ -7,6 +7,7 @@ import pytest
 
 from taskbell_client.hooks import settings, tool_calls
 from taskbell_client.hooks.agents import AGENTS
+from taskbell_client.previews import spelled_out
 
 THEIRS = {
     "env": {"NAME": 'Zoë {[",:'},
@@ -100,4 +101,4 @@ def test_a_request_shows_its_command_or_its_diff(tmp_path, tool, given, action, 
     (tmp_path / "menu").write_bytes(b"hot tea\r\ncake\r\n")
     said, detail = tool_calls.describe({"tool_name": tool, "tool_input": given, "cwd": str(tmp_path)})
     assert said == action
-    assert shown in tool_calls.visible(detail)
+    assert shown in spelled_out(detail)

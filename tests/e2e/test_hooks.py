@@ -66,10 +66,11 @@ async def test_a_turn_is_told_only_if_it_was_long_and_not_interrupted(home, far,
     shop, failing, escaped, unhooked, replaced, closed = sessions = [Session(far, name) for name in names]
     quick = Session(far, "quick", "codex")
     await sh(far, "git init -q shop")
+    far.env["SHOP_PASSWORD"] = "known-only-here"
     for session in (*sessions, quick):
         await session.tell("UserPromptSubmit", prompt="Mend it")
     await until(lambda: list(far.state.glob("hooks/sessions/*/*.git/tree")))
-    (shop.folder / "menu.txt").write_text("tea\n")
+    (shop.folder / "menu.txt").write_text("tea, known-only-here\n")
 
     await quick.tell("Stop", last_assistant_message="Done at once")
     await escaped.tell("Interrupt", source="user", reason="stop")
@@ -87,6 +88,8 @@ async def test_a_turn_is_told_only_if_it_was_long_and_not_interrupted(home, far,
     told = (await telegram.wait_for_post(ANA, "Mended")).text
     assert all(words in told for words in ("shop", "menu.txt", "[secret]")), told
     assert "##" not in told
+    patch = await home.cli("tasks", "log", (await home.task_where(label="shop"))["taskId"], "--file", "agent.patch")
+    assert "+tea, [secret]" in patch.out
     assert len(telegram.posts) == 2
 
     await home.post(f"/v1/tasks/{(await home.task_where(label='replaced', status='running'))['taskId']}/cancel")
@@ -151,3 +154,10 @@ async def test_it_exits_0_and_decides_nothing_whatever_is_wrong(home):
             *(home.cli("hook", "claude", input=event) for event in (b"", b"[]", b"\xff{")),
         )
     assert {(result.code, result.out, result.err.count("\n")) for result in results} == {(0, "", 1)}
+
+
+async def test_install_checks_the_address(far, telegram):
+    service = {"TASKBELL_URL": far.url, "TASKBELL_TOKEN": far.token}
+    assert "reports only to" in (await sh(far, "taskbell hook install codex --to telegram:111", env=service)).err
+    await install(far, f"codex --to {ANA}")
+    await telegram.wait_for_post(ANA, "Codex will report and ask here")

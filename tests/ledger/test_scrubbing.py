@@ -111,3 +111,8 @@ def test_a_diffs_marks_hide_no_secret(diff):
     shown = scrub(f"@@ -1 +1 @@\n{diff}\n kept: 1")
     assert "hunter2" not in shown
     assert shown.endswith("\n kept: 1")
+
+
+def test_the_end_of_a_key_is_masked_without_its_start():
+    lines = [f"@@ -9 +9 @@ {KEY_LINES[0]}", *KEY_LINES[1:], "-----END PRIVATE KEY-----", "+port: 80"]
+    assert scrub("\n".join(lines)).splitlines() == ["@@ -9 +9 @@ [secret]", "[secret]", "[secret]", *lines[-2:]]

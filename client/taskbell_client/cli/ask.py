@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 from collections.abc import Sequence
 from contextlib import closing
@@ -20,6 +21,7 @@ _EXIT_CODES = {"approved": 0, "answered": 0, "declined": 1}
 _NO_ANSWER = 124
 _NOT_ASKED = 125
 _BAD_REQUEST = (400, 413)
+_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")  # As in the output of `git diff --color` or `terraform plan`.
 
 
 class _Stopped(BaseException):
@@ -59,9 +61,9 @@ def _main(words: Sequence[str], connector: Connector) -> int:
         parser().error("--timeout must be more than 0.")
     try:
         body = question_body(
-            speaking.text_of(options.question),
+            _COLOURS.sub("", speaking.text_of(options.question)),
             speaking.scrubber(connector),
-            detail=speaking.text_of(options.detail),
+            detail=_COLOURS.sub("", speaking.text_of(options.detail)),
             choices=options.choices,
             free_text=options.free_text,
             approvers=options.approvers,

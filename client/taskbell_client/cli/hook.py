@@ -15,6 +15,7 @@ from taskbell_client.durations import SECOND
 from taskbell_client.hooks import events, service
 from taskbell_client.hooks.agents import AGENTS, Agent
 from taskbell_client.location import service_in_environment
+from taskbell_client.run import new_key
 from taskbell_client.runner.connector import Connector
 from taskbell_client.transport import Refused, ReportError
 
@@ -97,7 +98,12 @@ def _change_settings(words: Sequence[str], connector: Connector) -> int:
         print(f"Start {agent.title} anew{trust}.")
     try:
         with closing(Connector(connector.folder)(endpoint)) as transport:
-            transport.read_question("none", 0)
+            if options.to and is_new:  # Nobody reads a hook's errors, so a wrong address must show now.
+                transport.send_message(
+                    {"text": f"{agent.title} will report and ask here.", "to": options.to}, new_key()
+                )
+            else:
+                transport.read_question("none", 0)
     except ReportError as error:
         if not (isinstance(error, Refused) and error.status == _NOT_FOUND):
             warn(f"{error} Until that is mended, nothing reaches the chat.")

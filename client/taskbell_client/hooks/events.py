@@ -33,8 +33,12 @@ class Hook(NamedTuple):
     wait: int
 
     def scrubber(self) -> Scrubber:
-        token = [self.service.token] if self.service else []
-        return Scrubber([*local_settings.read(self.connector.folder).secrets, *secret_values(os.environ), *token])
+        return scrubber(self.connector, self.service)
+
+
+def scrubber(connector: Connector, service: Endpoint | None) -> Scrubber:
+    token = [service.token] if service else []
+    return Scrubber([*local_settings.read(connector.folder).secrets, *secret_values(os.environ), *token])
 
 
 def handle(hook: Hook, event: Json) -> Json | None:

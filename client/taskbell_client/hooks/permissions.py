@@ -57,7 +57,7 @@ def _body(hook: Hook, event: Json) -> Json:
     given, folder = event.get("tool_input"), Path(event.get("cwd") or Path.cwd())
     why = given.get("description") if isinstance(given, dict) else None
     text = f"{hook.agent.title} in {folder.name or folder} asks to {action}" + (f"\n{why}" if why else "")
-    body = question_body(text, hook.scrubber(), detail=tool_calls.visible(detail))
+    body = question_body(text, hook.scrubber(), detail=detail)
     return body | {"timeoutSeconds": hook.wait / SECOND}
 
 

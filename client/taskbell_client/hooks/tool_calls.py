@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import difflib
 import json
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from taskbell_client.transport import Json
 
 _LARGEST_FILE_BYTES = 1024 * 1024
-_HIDING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def describe(event: Json) -> tuple[str, str]:
@@ -20,11 +18,6 @@ def describe(event: Json) -> tuple[str, str]:
     with suppress(KeyError, TypeError, AttributeError):
         return _known(tool, given or {}, Path(event.get("cwd") or "/"))
     return f"use {tool}", "" if given in (None, {}) else json.dumps(given, indent=2, ensure_ascii=False)
-
-
-def visible(text: str) -> str:
-    """Spell out the characters that could hide a part of a command, or reorder it."""
-    return _HIDING.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _known(tool: str, given: Json, folder: Path) -> tuple[str, str]:

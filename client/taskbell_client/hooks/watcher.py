@@ -14,6 +14,7 @@ from taskbell_client.file_names import PATCH
 from taskbell_client.git_changes import Baseline
 from taskbell_client.hooks import files
 from taskbell_client.hooks.agents import AGENTS, Agent
+from taskbell_client.hooks.events import scrubber
 from taskbell_client.hooks.sessions import Session
 from taskbell_client.hooks.transcripts import Transcript
 from taskbell_client.masking import clipped
@@ -53,9 +54,10 @@ class Watcher:
         run.result = result | {"silent": result["status"] == "cancelled" or run.ended_at - run.began_at < over}
         spooled.save()
         if store.is_dir() and spooled.folder:
-            with suppress(OSError), (spooled.folder / PATCH).open("wb") as patch:
-                if Baseline(Path(self._turn["folder"]), store).write_patch(patch):
-                    run.files[PATCH] = patch.name
+            patch, scrub = spooled.folder / PATCH, scrubber(spooled.connector, run.service)
+            with suppress(OSError):
+                if Baseline(Path(self._turn["folder"]), store).save_masked_patch(patch, scrub):
+                    run.files[PATCH] = str(patch)
         shutil.rmtree(store, ignore_errors=True)
         reporting.join()
         spooled.hand_over()
