@@ -41,6 +41,15 @@ class Shape(NamedTuple):
             return f"UPDATE {self.table} SET {' = ?, '.join(self.columns)} = ? WHERE {self.key} = ?"
         return f"INSERT INTO {self.table} ({', '.join(self.columns)}) VALUES ({', '.join('?' * len(self.columns))})"
 
+    def sql_from(self, query: str) -> str:
+        """The statement for all the rows of a query, whose columns are named `column1` and so on."""
+        if not self.key:
+            return f"INSERT INTO {self.table} ({', '.join(self.columns)}) {query}"
+        changes = ", ".join(f"{name} = column{number}" for number, name in enumerate(self.columns, 1))
+        return (
+            f"UPDATE {self.table} SET {changes} FROM ({query}) AS sent WHERE {self.key} = column{len(self.columns) + 1}"
+        )
+
 
 class Connection(Protocol):
     """All that a store must do for a batch."""

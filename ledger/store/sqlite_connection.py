@@ -139,12 +139,8 @@ def explained(path: Path) -> Iterator[None]:
 def _for_rows(shape: Shape, count: int) -> str:
     if count == 1:
         return shape.sql
-    width = len(shape.columns) + bool(shape.key)
-    values = ", ".join([f"({', '.join('?' * width)})"] * count)
-    if not shape.key:
-        return f"INSERT INTO {shape.table} ({', '.join(shape.columns)}) VALUES {values}"
-    changes = ", ".join(f"{name} = column{number}" for number, name in enumerate(shape.columns, 1))
-    return f"UPDATE {shape.table} SET {changes} FROM (VALUES {values}) WHERE {shape.key} = column{width}"
+    row = ", ".join("?" * (len(shape.columns) + bool(shape.key)))
+    return shape.sql_from("VALUES " + ", ".join([f"({row})"] * count))
 
 
 @lru_cache(maxsize=1024)

@@ -18,6 +18,7 @@ async def table_of(home, *arguments):
         ("lifecycles http pings send commands output", 12),
         ("idle board cli sweep page launch", 16),
         ("start draining pruning", 3),
+        ("postgres nodes", 4),
     ],
 )
 async def test_each_row_gives_its_ratios_at_a_tiny_size(new_home, rows, figures):
