@@ -110,9 +110,9 @@ async def _carried(results: Results, path: str, name: str, variable: Variable) -
         raise Invalid(f"{written} is used in arithmetic, so its value must be a whole number.")
     if variable.use in (Use.WORD, Use.CODE) and reference and reference.fields == ("stdout",):
         value = value.rstrip("\r\n")
-    if variable.use is Use.CODE and (found := re.search(r"[^\w@%+=:,./-]", value)):
+    if variable.use is Use.CODE and not re.fullmatch(r"[\w@%+=:,./-]*", value):
         raise Invalid(
-            f"{written} stands in a text that another shell or program runs, so its value cannot have {found[0]!r}. "
+            f"{written} is not one plain word, and another shell or program would run it. "
             "Pass it in `env` or as `stdin`."
         )
     if "\0" in value or not environment.fits(name, value):

@@ -28,14 +28,8 @@ def why_unanswerable(path: str, gate: Gate, people: People, requester: str) -> s
         return None
     if (able := len(gate.approvers.among(people, requester))) == 0:
         return f"Nobody could approve the step {path}: it leaves out the requester, and names nobody else."
-    return (
-        f"The step {path} needs {gate.approvers.count} approvals, and only {able} of the listed people could give one. "
-        + (
-            "Add to its `approvers`."
-            if gate.approvers.names
-            else "Without `approvers`, only the requester and operators can."
-        )
-    )
+    needed = f"The step {path} needs {gate.approvers.count} approvals"
+    return f"{needed}, and only {able} of the listed people could give one. Name more in its `approvers`."
 
 
 async def ask(tx: Tx, flow: Flow, plan: Plan, results: Results, run: Run, flow_ends_at: int | None) -> Approval:

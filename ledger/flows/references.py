@@ -86,8 +86,8 @@ def parsed(text: str) -> Any:
         value = float(written)
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
-    try:
-        value = json.loads(text.removeprefix("\ufeff").strip(), parse_float=number)
+    try:  # `int` refuses NaN and Infinity, which Python alone takes for JSON.
+        value = json.loads(text.removeprefix("\ufeff").strip(), parse_float=number, parse_constant=int)
     except (ValueError, RecursionError):
         return MISSING
     level = [value]

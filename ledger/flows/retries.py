@@ -4,6 +4,7 @@ from ledger import approvals
 from ledger.flows import runs
 from ledger.flows.plan import Plan
 from ledger.flows.runs import Run, RunStatus
+from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
 _UNDONE = {
@@ -27,15 +28,29 @@ async def reopen_inside(tx: Tx, run: Run) -> None:
             await reopen(tx, child)
 
 
+async def would_run_again(tx: Tx, flow_id: str, task: Task) -> bool:
+    """Whether a retry of the flow takes up the step that this task ran."""
+    run = await runs.find(tx, flow_id, task.source_id or "")
+    if run is None or run.task_id != task.task_id:
+        return False
+    return not any(each.has_passed for each in await _outward_from(tx, run))
+
+
+async def _outward_from(tx: Tx, run: Run) -> list[Run]:
+    """Return a run, and then each that it is inside."""
+    line = [run]
+    while (parent := line[-1].parent) is not None:
+        line.append(await runs.get(tx, run.flow_id, parent))
+    return line
+
+
 async def reopen_lapsed_approvals(tx: Tx, flow_id: str, plan: Plan) -> None:
     """Ask again for each approval whose deadline has passed, unless it was for an item that is done."""
     for run in await runs.select(tx, flow_id, "approval_id IS NOT NULL AND status = 'succeeded'"):
         approval = await approvals.find(tx, run.approval_id or "")
         if plan.step_at(run.path).asks_for_values or (approval and tx.now < approval.deadline_at):
             continue
-        line = [run]
-        while (parent := line[-1].parent) is not None:
-            line.append(await runs.get(tx, flow_id, parent))
+        line = await _outward_from(tx, run)
         if not any(each.caught or (each.is_item and each.has_passed) for each in line):
             for each in line:
                 await _set_pending(tx, each)

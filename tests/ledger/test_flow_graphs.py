@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from bot.operations import retry_offers
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
 from ledger.flows import actions, environment, results, transitions
 from ledger.maintenance import audit, sweep
+from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, SECOND
 from tests.ledger.test_flat_cost import count_steps
@@ -58,7 +60,7 @@ async def test_only_a_plain_word_may_stand_in_a_text_that_is_run_again(runner):
         )
     )
     assert (runner.folder / "out").read_text() == f"v1.2{HOSTILE}"
-    assert flow.error.startswith("Step c: $a.json stands in a text that another shell or program runs")
+    assert flow.error.startswith("Step c: $a.json is not one plain word, and another shell")
 
 
 @pytest.mark.parametrize(
@@ -104,11 +106,12 @@ async def test_a_missing_field_stops_the_step_and_is_named(runner, step, error):
     ("printed", "error"),
     [
         ("[" * 200 + "]" * 200, "gave no valid JSON"),
+        ("[NaN]", "gave no valid JSON"),
         (json.dumps(["x" * 4 * 1024**2]), "over the limit of 4 MiB"),
         (json.dumps(["x" * 100_001]), "only `stdin` can carry it"),
         ('["a\\u0000b"]', "has a NUL character"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 async def test_output_that_no_command_could_be_given_stops_the_step(runner, printed, error):
     (runner.folder / "value").write_text(printed)
@@ -167,6 +170,13 @@ async def test_a_retry_runs_only_the_parts_that_did_not_succeed(runner):
     (runner.folder / "mended").touch()
     assert (await runner.retry()).summary == '{"item":"b","index":1,"one":1,"two":""}'
     assert runner.ran == [*(f"both/each[{n // 2}]/{('one', 'two')[n % 2]}" for n in range(3, 8)), "show"]
+
+
+async def test_retry_is_offered_only_on_the_steps_that_it_would_run(runner):
+    await runner.run("steps: [{id: a, run: 'false', on_error: continue}, {id: b, run: 'false'}]")
+    await runner.retry()
+    failed = await runner.ledger.read(tasks.select, "TRUE ORDER BY seq")
+    assert await retry_offers.among(runner.ledger, runner.simulator.settings, failed) == {failed[2].task_id}
 
 
 async def test_a_block_tries_again_by_itself_after_its_delay(runner):

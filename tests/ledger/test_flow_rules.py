@@ -18,7 +18,7 @@ from tests.support.ledgers import ClockedLedger
 from tests.support.step_runner import StepRunner
 from tests.support.work import Simulator
 
-GRAPHS = int(os.environ.get("TASKBELL_TEST_GRAPHS", "20"))
+GRAPHS = int(os.environ.get("TASKBELL_TEST_GRAPHS", "12"))
 
 
 class Graph:

@@ -1,7 +1,7 @@
 """A step file's `args`. Values are text, and have a type only in `LOBSTER_ARGS_JSON`."""
 
-import json
 from collections.abc import Mapping
+from math import inf
 from typing import Any, NamedTuple
 
 from bot.errors import did_you_mean
@@ -84,5 +84,5 @@ def typed(texts: Mapping[str, str], types: Mapping[str, str]) -> dict[str, Any]:
     return {
         name: value
         for name, value in found.items()
-        if _TYPE_NAMES.get(type(value)) == types[name] and json.dumps(value) not in ("NaN", "Infinity", "-Infinity")
+        if _TYPE_NAMES.get(type(value)) == types[name] and value not in (inf, -inf)
     }
