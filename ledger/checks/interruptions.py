@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from ledger.checks import deadlines, incidents, records
 from ledger.checks.records import Check
-from ledger.tasks.records import Status, Task
+from ledger.tasks.records import SERVICE, Status, Task
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
 
@@ -35,7 +35,8 @@ async def allow_for_downtime(tx: Tx, since: int) -> None:
 async def allow_for_restore(tx: Tx) -> None:
     """Count from now, and excuse the open runs, since any run may have come or ended after the backup was made."""
     for check in await records.select(tx, f"({_AWAITED}) OR open_runs > 0"):
-        excused = tuple(task.task_id for task in await incidents.open_runs(tx, check))
+        # The service's own run waits for a person to retry it, so that one is told.
+        excused = tuple(task.task_id for task in await incidents.open_runs(tx, check) if task.created_by != SERVICE)
         await incidents.settle(tx, _counting_from_now(tx, check)._replace(excused=excused))
 
 

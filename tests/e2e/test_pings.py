@@ -105,6 +105,8 @@ async def test_the_answers_are_those_of_healthchecks(telegram, home):
         )
         assert (await client.post(f"{UUID}/fail", content=body)).status_code == 200
         failed = await home.task_where(status="failed")
+        # It had no start, so nobody knows how long it took.
+        assert "failed after" not in (await telegram.wait_for_post(CHAT, "export is down")).text
         log = (await home.api.get(f"/v1/tasks/{failed['taskId']}/files/log")).text
         assert log.startswith(f"[secret] curl {home.url}/ping/[secret] {home.url}/ping/[secret]/export\n\ufffd line\n")
         assert log.endswith("(Cut: a ping keeps its first 100,000 bytes.)\n")

@@ -7,7 +7,7 @@ from alembic import command
 from sqlalchemy import NullPool, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from ledger.checks import listing
+from ledger.checks import listing, reasons
 from ledger.cron import jobs
 from ledger.store.migrate import alembic_config
 from ledger.tasks import records as tasks
@@ -42,6 +42,9 @@ def write_first_format(connection, now):
     task |= {"task": "sync", "agent_id": "main", "created_by": "token:new:bbb", "lease_node": "web1"}
     task |= {"owner_key": SESSION, "board_key": SESSION, "watch_key": "token:new:bbb me nightly sync"}
     insert("task_runs", task_id="t1", created_at=now, **task, **whose)
+    for task_id, status, error, at in (("t2", "succeeded", None, now - DAY), ("t3", "failed", "Exit code 2.", now - 9)):
+        ended = {"status": status, "error": error, "ended_at": at, "cleanup_after": now + DAY}
+        insert("task_runs", task_id=task_id, created_at=at - HOUR, **task | ended, **whose)
     job = {"schedule": json.dumps({"tz": "Europe/Madrid", "cron": "0 3 * * *"}), "session_target": "main"}
     job |= {"payload": json.dumps({"kind": "command", "value": "./report", "cwd": "/"}), "grace_ms": HOUR}
     job |= {"failure_to": "slack:channel:C2:thread:171.001@work", "enabled": True, "next_run_at": now + DAY}
@@ -75,6 +78,8 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
         ]
         assert (tokens.every, tokens.expected_at, tokens.open_runs) == (HOUR, now + HOUR, 1)
         assert ([run.duration for run in job.runs], job.last_good_at) == ([MINUTE, MINUTE], now - 2 * DAY)
+        assert ([run.duration for run in tokens.runs], tokens.last_good_at) == ([HOUR, HOUR], now - DAY)
+        assert reasons.why_down(tokens) == "2 runs in a row failed: Exit code 2."
         assert job.requester_session_key == "agent:main:slack:channel:C2:thread:171.001"
         assert [each.check_id for each in await ledger.read(listing.matching, "sync (2)")] == [tokens.check_id]
         assert await sent(ledger) == []

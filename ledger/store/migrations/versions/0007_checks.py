@@ -8,7 +8,7 @@ import re
 import secrets
 import time
 import uuid
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import Any
 
 import sqlalchemy as sa
@@ -94,6 +94,16 @@ class Carrier:
         self._hosts = defaultdict(list)
         for host in self._rows("SELECT * FROM watch_hosts"):
             self._hosts[host.watch_key].append(host)
+        self._ended: defaultdict[str, deque[Any]] = defaultdict(lambda: deque(maxlen=_KEPT_RUNS))
+        self._last_good_at = {}
+        for task in self._rows(
+            """SELECT task_id, watch_key, status, ended_at, coalesce(started_at, created_at) AS began_at,
+                   substr(error, 1, 200) AS error
+               FROM task_runs WHERE watch_key IS NOT NULL AND ended_at IS NOT NULL ORDER BY ended_at"""
+        ):
+            self._ended[task.watch_key].append(task)
+            if task.status == "succeeded":
+                self._last_good_at[task.watch_key] = task.ended_at
 
     def carry_over(self) -> None:
         watches = {watch.watch_key: watch for watch in self._rows("SELECT * FROM watches ORDER BY watch_key")}
@@ -169,8 +179,14 @@ class Carrier:
 
     def _of_watch(self, watch: Any) -> dict[str, Any]:
         creator, _, label = watch.watch_key.split(" ", 2)
+        ended = self._ended[watch.watch_key]
+        runs = [
+            [run.task_id, run.status, run.ended_at, max(0, run.ended_at - run.began_at), _line(run.error)]
+            for run in ended
+        ]
         values = {
             "name": watch.title,
+            "runs": json.dumps(runs),
             "series": f"{creator} {label}",
             "is_automatic": True,
             "is_spooled": True,
@@ -179,9 +195,10 @@ class Carrier:
                 for name in ("requested_by", "requester_session_key", "last_run_at", *_ORIGIN)
             },
             "created_by": creator,
-            **self._failures(watch, ""),
+            **self._failures(watch, _line(ended[-1].error) if ended else ""),
         }
-        if "down_since" not in values:
+        values["last_good_at"] = self._last_good_at.get(watch.watch_key)
+        if not (values["last_good_at"] or "down_since" in values):  # Its runs have been pruned.
             values["last_good_at"] = watch.last_run_at
         if every := watch.expect_ms:
             slack = min(every // 10, 60_000)
