@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from ledger.addresses import Origin
@@ -21,6 +21,8 @@ from ledger.transaction import KeyedRead, Tx
 KEPT_RUNS = 30
 # The kinds of key that an operation may expect: see `transaction.expects`.
 CHECK_ID, UUID, SLUG, SERIES = "check id", "check uuid", "check slug", "check series"
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_first_value = json.JSONDecoder().raw_decode
 
 
 class State(StrEnum):
@@ -45,6 +47,24 @@ class Run(NamedTuple):
     @property
     def has_failed(self) -> bool:
         return Status(self.status).is_failure
+
+
+class Runs(tuple[Run, ...]):
+    """A check's latest runs, oldest first. They keep their JSON, since writing it all again would slow every ping."""
+
+    stored: str
+
+    def __new__(cls, runs: Iterable[Run] = (), stored: str | None = None) -> Self:
+        self = super().__new__(cls, runs)
+        self.stored = stored or _to_json(self)
+        return self
+
+    def followed_by(self, run: Run) -> "Runs":
+        runs = (*self[1 - KEPT_RUNS :], run)
+        if len(self) != KEPT_RUNS:
+            return Runs(runs)
+        _, first_ends_at = _first_value(self.stored, 1)
+        return Runs(runs, f"[{self.stored[first_ends_at + 1 : -1].lstrip()},{_to_json(run)}]")
 
 
 class Host(NamedTuple):
@@ -92,7 +112,7 @@ class Check(NamedTuple):
     escalations: tuple[Escalation, ...] = ()
     owners: tuple[str, ...] = ()  # References to people and groups.
 
-    runs: tuple[Run, ...] = ()  # Oldest first.
+    runs: Runs = Runs()
     hosts: Mapping[str, Host] = {}
     open_runs: int = 0
     last_run_at: int | None = None
@@ -169,7 +189,7 @@ def from_row(row: Row) -> Check:
     values = dict(zip(row.keys(), row, strict=True))
     values.update(zip(_AS_JSON, json.loads(f"[{','.join([values[name] for name in _AS_JSON])}]"), strict=True))
     values["escalations"] = tuple(map(Escalation._make, values["escalations"]))
-    values["runs"] = tuple(map(Run._make, values["runs"]))
+    values["runs"] = Runs(map(Run._make, values["runs"]), row["runs"])
     values["hosts"] = {name: Host._make(host) for name, host in values["hosts"].items()}
     for name in ("owners", "alerted", "escalated", "excused"):
         values[name] = tuple(values[name])
@@ -182,7 +202,9 @@ def from_row(row: Row) -> Check:
 def _columns(values: dict[str, Any]) -> dict[str, Any]:
     if "origin" in values:
         values |= tasks.origin_columns(values.pop("origin"))
-    return values | {name: json.dumps(values[name], separators=(",", ":")) for name in _AS_JSON if name in values}
+    for name in values.keys() & _AS_JSON:
+        values[name] = values[name].stored if name == "runs" else _to_json(values[name])
+    return values
 
 
 def _note(tx: Tx, row: Row) -> str:

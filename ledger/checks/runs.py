@@ -3,7 +3,7 @@
 from ledger.addresses import Origin
 from ledger.checks import deadlines, hosts, incidents, reasons, records, timers
 from ledger.checks.recipients import OWN_CHAT
-from ledger.checks.records import KEPT_RUNS, Check, Run
+from ledger.checks.records import Check, Run, Runs
 from ledger.delivery import results
 from ledger.delivery.notices import NoticePayload
 from ledger.tasks import records as tasks
@@ -69,7 +69,7 @@ async def late_result(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
     if check and outcome.status is Status.SUCCEEDED and check.runs and check.runs[-1].task_id == task.task_id:
         payload = await results.payload_with_host(tx, task, outcome, at)
         at = max(at, check.runs[-1].ended_at)
-        await _count(tx, check._replace(runs=check.runs[:-1]), task, outcome, at, payload)
+        await _count(tx, check._replace(runs=Runs(check.runs[:-1])), task, outcome, at, payload)
     return task
 
 
@@ -77,7 +77,7 @@ async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, p
     status, host, reason = outcome.status, _host_of(task), reasons.of_outcome(outcome)
     run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task, at)), reason)
     excused = tuple(task_id for task_id in before.excused if task_id != task.task_id)
-    check = before._replace(runs=(*before.runs[1 - KEPT_RUNS :], run), excused=excused)
+    check = before._replace(runs=before.runs.followed_by(run), excused=excused)
     if has_result := _has_result(before, task, status):
         check = hosts.with_result(check, host, at, reason if status.is_failure else None)
     # The end of a run that was given up is no sign of life.

@@ -77,6 +77,14 @@ async def test_a_start_and_its_end_are_one_run_however_often_each_is_sent(backup
     assert await backup.told() == ["failed"]
 
 
+async def test_the_latest_runs_are_stored_whatever_their_reasons_say(backup):
+    reasons = [f'Part {number}: "a"],["b\\" é' for number in range(records.KEPT_RUNS + 3)]
+    for reason in reasons:
+        await backup.ping(Ping(Signal.END, outcome=Outcome(Status.FAILED, error=reason)))
+    check = await backup.ledger.read(records.get, backup.check.check_id)
+    assert [run.reason for run in check.runs] == reasons[3:]
+
+
 async def test_a_script_may_keep_one_rid_for_every_run(backup):
     for _ in range(3):
         await backup.ping(START, A)
