@@ -18,6 +18,7 @@ from ledger.questions.answers import Expected
 from ledger.scrubbing import Scrubber
 from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
+from taskbell_client.previews import masked_preview, spelled_out
 
 _MOST_OPTIONS = 5
 _MOST_DETAILS = 256 * 1024
@@ -67,10 +68,10 @@ class Permissions:
 
     async def _question(self, call: dict[str, Any]) -> NoticePayload:
         scrub = self._scrub
-        title, paths = scrub(str(call.get("title", "use a tool"))), scrub(changes.paths_of(call))
+        title, paths = scrub(spelled_out(str(call.get("title", "use a tool")))), scrub(changes.paths_of(call))
         heading = one_line(f"{self._name} asks: {title}", 80)
         details = await changes.details_of(call)
-        shown = await asyncio.to_thread(scrub, details[: 2 * _MOST_DETAILS])
+        shown = await asyncio.to_thread(masked_preview, details[: 2 * _MOST_DETAILS], scrub)
         is_cut = max(len(details), width(shown)) > _MOST_DETAILS
         text = [_CUT if is_cut else "", "" if title in heading else clip(title, _MOST_DETAILS), paths]
         return NoticePayload(heading, text="\n".join(filter(None, text)), output=clip(shown, _MOST_DETAILS))
