@@ -103,7 +103,8 @@ class Sender:
                     reason = f"the settings have no account [{address.channel}.{address.account}]"
                     self._start(lane, partial(self._ledger.write, outbox.withdraw, address, reason))
             elif account.can_send and (work is not _Work.FILE or self._may_upload(address, with_text)):
-                use = {"editing": work in (_Work.SETTLED_QUESTION, _Work.LIVE_CARD), "uploading": work is _Work.FILE}
+                is_editing = work is _Work.SETTLED_QUESTION or (work is _Work.LIVE_CARD and at != live_cards.AT_ONCE)
+                use = {"editing": is_editing, "uploading": work is _Work.FILE}
                 wait = max(
                     (at - self._ledger.clock()) / SECOND, account.rate_limiter.seconds_until_free(address, **use)
                 )
