@@ -83,6 +83,7 @@ class _Flush:
         self._settle = settle
         self._renewed = renewed
         self._unreachable: set[Endpoint | None] = set()
+        self._messages_wait_for: set[Endpoint | None] = set()
         # These are no longer locked. That is safe, since a result is final and may be sent twice.
         self._batch: list[Entry] = []
 
@@ -119,7 +120,7 @@ class _Flush:
 
     def _send(self, entry: Entry) -> None:
         run, flushed = entry.run, self.flushed
-        if run.service in self._unreachable:
+        if run.service in self._unreachable or (run.is_message and run.service in self._messages_wait_for):
             flushed.waiting += 1
             return
         try:
@@ -130,7 +131,8 @@ class _Flush:
             flushed.waiting += 1
             flushed.problems.append(str(error))
             if isinstance(error, Unreachable):
-                self._unreachable.add(run.service)
+                # A message's file that cannot get through must not keep results back.
+                (self._messages_wait_for if run.is_message and run.files else self._unreachable).add(run.service)
         except Exception as error:  # Whatever is wrong with one entry, the others are sent.
             flushed.waiting += 1
             flushed.problems.append(f"The spool entry {entry.folder} could not be sent: {error}")

@@ -41,12 +41,7 @@ class Outgoing:
 
     def send(self, transport: Transport) -> Json:
         """Send it, after the messages that already wait. After `Unreachable` it is still in the spool."""
-        for earlier in self._spool.messages_before(self.run):
-            run = earlier.run
-            if run.result and run.service == self.run.service:
-                with suppress(Refused):
-                    deliver_late(transport, run)
-                    earlier.remove()
+        send_earlier(self._spool, transport, self.run)
         try:
             answer = _deliver(transport, self.run, [Place(*self.run.request["place"])], self.problems)
         except Refused:
@@ -64,6 +59,15 @@ class Outgoing:
         entry, self.entry = self.entry, None
         if entry:
             entry.remove()
+
+
+def send_earlier(spool: Spool, transport: Transport, later: Run) -> None:
+    """Send the waiting messages that a message or a result must not overtake. Raises `Unreachable`."""
+    for entry in spool.messages_before(later):
+        if entry.run.result and entry.run.service == later.service:
+            with suppress(Refused):
+                deliver_late(transport, entry.run)
+                entry.remove()
 
 
 def deliver_late(transport: Transport, run: Run) -> list[str]:

@@ -114,9 +114,14 @@ class Spool:
         yield from _claimed(messages, _MESSAGE_PATIENCE_SECONDS)
 
     def messages_before(self, run: Run) -> Iterator[Entry]:
-        """As `unattended`, for older messages. It waits a little for one that is being sent, to keep their order."""
+        """As `unattended`, for what was written before a message or a result. It waits a little for one being sent."""
+        if not run.is_message:
+            return _claimed(_written_by(self._messages(), run.ended_at), _MESSAGE_PATIENCE_SECONDS)
         own = f"{run.began_at}-{run.key}"
         return _claimed((path for path in self._messages() if path.parent.name < own), _MESSAGE_PATIENCE_SECONDS)
+
+    def has_messages(self) -> bool:
+        return bool(self._messages())
 
     def _messages(self) -> list[Path]:
         return sorted(self.folder.glob(f"*{_MESSAGE}/run.json"))

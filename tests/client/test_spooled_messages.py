@@ -2,8 +2,10 @@
 
 import threading
 
+from taskbell_client import flushing
 from taskbell_client.run import Run
 from taskbell_client.spool import Spool
+from taskbell_client.transport import Unreachable
 
 START = 1_800_000_000_000
 
@@ -33,3 +35,21 @@ def test_a_message_does_not_overtake_one_that_is_being_sent(tmp_path):
     threading.Timer(0.05, first.release).start()
     assert names(spool.messages_before(own.run)) == ["0", "1"]
     own.release()
+
+
+def test_a_file_that_cannot_get_through_holds_back_later_messages_but_no_result(tmp_path, monkeypatch):
+    spool, tried = Spool(tmp_path / "spool"), []
+    for kind, name, at in (("message", "plot", 1), ("message", "line", 2), ("task", "train", 3)):
+        entry = leave(spool, kind, name, at, at)
+        entry.run.files = {"big.png": "big.png"} if name == "plot" else {}
+        entry.save()
+        entry.release()
+
+    def deliver(run, *_):
+        tried.extend(run.request.values())
+        if run.files:
+            raise Unreachable("The upload stalled.")
+        return []
+
+    monkeypatch.setattr(flushing, "deliver", deliver)
+    assert (flushing.flush(spool, None).waiting, tried) == (2, ["plot", "train"])

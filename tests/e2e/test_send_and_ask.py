@@ -186,3 +186,11 @@ async def test_the_page_answers_a_call_that_waits(home):
         await page.get_by_role("button", name="Answer Name?").press("Enter")
         assert (await named)["answer"] == "Big\n<b>Bear</b>"
     home.check_log()
+
+
+async def test_a_result_takes_along_the_message_that_still_waits_in_the_spool(home, telegram):
+    leave = """from taskbell_client.messages import *
+Outgoing(Spool(Path("state/spool")), None, "halfway", Place(), []).release()"""
+    assert (await home.cli("run", "--label", "Train", "--", sys.executable, "-c", leave)).code == 0
+    await telegram.wait_for_post(ME, "succeeded")
+    assert [post.text.splitlines()[0] for post in telegram.posts] == ["halfway", "✅ Train"]

@@ -99,9 +99,8 @@ def _change_settings(words: Sequence[str], connector: Connector) -> int:
     try:
         with closing(Connector(connector.folder)(endpoint)) as transport:
             if options.to and is_new:  # Nobody reads a hook's errors, so a wrong address must show now.
-                transport.send_message(
-                    {"text": f"{agent.title} will report and ask here.", "to": options.to}, new_key()
-                )
+                greeting = {"text": f"{agent.title} will report and ask here.", "to": options.to}
+                transport.send_message(greeting, new_key())
             else:
                 transport.read_question("none", 0)
     except ReportError as error:
