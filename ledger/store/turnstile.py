@@ -23,7 +23,7 @@ class Turnstile:
 
     async def __aenter__(self) -> None:
         give_up_at = time.monotonic() + (0 if self._is_stuck else _PATIENCE_SECONDS)
-        while not (has_passed := self._try_to_pass()) and time.monotonic() < give_up_at:
+        while not (has_passed := self._try_to_pass()) and time.monotonic() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         self._is_stuck = not has_passed
 
