@@ -35,6 +35,10 @@ class Shape(NamedTuple):
     key: str | None  # The unique column that finds the row to change. None for new rows.
 
     @property
+    def width(self) -> int:
+        return len(self.columns) + bool(self.key)
+
+    @property
     def sql(self) -> str:
         """The statement for one row, with a question mark for each value."""
         if self.key:
@@ -46,9 +50,10 @@ class Shape(NamedTuple):
         if not self.key:
             return f"INSERT INTO {self.table} ({', '.join(self.columns)}) {query}"
         changes = ", ".join(f"{name} = column{number}" for number, name in enumerate(self.columns, 1))
-        return (
-            f"UPDATE {self.table} SET {changes} FROM ({query}) AS sent WHERE {self.key} = column{len(self.columns) + 1}"
-        )
+        return f"UPDATE {self.table} SET {changes} FROM ({query}) AS sent WHERE {self.key} = column{self.width}"
+
+
+Groups = Mapping[Shape, Sequence[Sequence[Any]]]
 
 
 class Connection(Protocol):
@@ -59,8 +64,8 @@ class Connection(Protocol):
     async def execute(self, *statements: str) -> None:
         """Run statements that have no parameters and give no rows."""
 
-    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
-        """Insert rows in order, or change rows that each appear once."""
+    async def write_rows(self, groups: Groups) -> None:
+        """Write each shape's rows, in order. No row appears twice."""
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         """Give the next values of a table's serial key, in order."""
@@ -159,8 +164,7 @@ class Batch:
 
     async def _send(self, writes: list[_Pending]) -> None:
         if writes:
-            for shape, rows in _by_shape(writes):
-                await self._checked(self._connection.write_rows(shape, rows))
+            await self._checked(self._connection.write_rows(_by_shape(writes)))
 
     async def _checked(self, statement: Awaitable[T]) -> T:
         try:
@@ -170,7 +174,7 @@ class Batch:
             raise
 
 
-def _by_shape(writes: list[_Pending]) -> list[tuple[Shape, list[tuple[Any, ...]]]]:
+def _by_shape(writes: list[_Pending]) -> Groups:
     """Merge the writes to each row, and group the rows by shape.
 
     Changes go first, since one may free a unique key. Then come new rows with keys, which the other rows refer to.
@@ -190,7 +194,7 @@ def _by_shape(writes: list[_Pending]) -> list[tuple[Shape, list[tuple[Any, ...]]
         groups[table, tuple(values), column].append((*values.values(), value))
     for table, values in [(table, values) for (table, _), values in new.items()] + added:
         groups[table, tuple(values), None].append(tuple(values.values()))
-    return [(Shape(*shape), rows) for shape, rows in groups.items()]
+    return {Shape(*shape): rows for shape, rows in groups.items()}
 
 
 @lru_cache(maxsize=1024)

@@ -8,11 +8,11 @@ from typing import Any
 
 import asyncpg
 
-from ledger.store.batch import Row, Shape
+from ledger.store.batch import Groups, Row, Shape
 from ledger.store.postgres_connection import explained
 from ledger.store.postgres_watchdog import Watchdog
 
-_for_arrays: dict[Shape, str] = {}  # The server is asked once for the types of a shape's columns.
+_types: dict[Shape, list[str]] = {}  # The server is asked once for the types of a shape's columns.
 
 
 class PostgresConnection:
@@ -29,14 +29,12 @@ class PostgresConnection:
     async def execute(self, *statements: str) -> None:
         await self._ask("execute", "; ".join(statements))
 
-    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
-        if len(rows) == 1:
-            await self._ask("fetch", _for_one_row(shape), *rows[0])
-            return
-        if shape not in _for_arrays:
-            statement = await self._ask("prepare", _for_one_row(shape))
-            _for_arrays[shape] = _unnesting(shape, [kind.name for kind in statement.get_parameters()])
-        await self._ask("fetch", _for_arrays[shape], *zip(*rows, strict=True))
+    async def write_rows(self, groups: Groups) -> None:
+        for shape in groups.keys() - _types.keys():
+            numbered = shape.sql.replace("?", "${}").format(*range(1, shape.width + 1))
+            _types[shape] = [kind.name for kind in (await self._ask("prepare", numbered)).get_parameters()]
+        arrays = [column for rows in groups.values() for column in zip(*rows, strict=True)]
+        await self._ask("fetch", _writing(*groups), *arrays)
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         sql = f"SELECT nextval(pg_get_serial_sequence('{table}', '{column}')) FROM generate_series(1, :count)"
@@ -57,15 +55,17 @@ def _with_names_numbered(sql: str) -> tuple[str, list[str]]:
 
 
 @lru_cache(maxsize=256)
-def _for_one_row(shape: Shape) -> str:
+def _writing(*shapes: Shape) -> str:
+    """Write every shape in one statement, from an array for each column. Other nodes wait out each round trip."""
+    steps: list[str] = []
     numbers = count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", shape.sql)
-
-
-def _unnesting(shape: Shape, types: Sequence[str]) -> str:
-    """Take an array for each column. A statement for each row would open every index of the table each time."""
-    arrays = ", ".join(f"${number}::{name}[]" for number, name in enumerate(types, 1))
-    names = ", ".join(f"column{number}" for number in range(1, len(types) + 1))
-    sql = shape.sql_from(f"SELECT * FROM unnest({arrays}) AS sent ({names})")
-    # This says nothing new, but no plan can then read the whole of the key's index.
-    return f"{sql} AND {shape.key} = ANY(${len(types)})" if shape.key else sql
+    for shape in shapes:
+        arrays = [f"${next(numbers)}::{name}[]" for name in _types[shape]]
+        names = ", ".join(f"column{number}" for number in range(1, shape.width + 1))
+        step = shape.sql_from(f"SELECT * FROM unnest({', '.join(arrays)}) AS sent ({names})")
+        if shape.key:  # This says nothing new, but no plan can then read the whole of the key's index.
+            step += f" AND {shape.key} = ANY({arrays[-1]})"
+        steps.append(f"step{len(steps)} AS ({step} RETURNING 1)")
+    # A step runs when it is first read, so this keeps them in order.
+    reads = [f"SELECT FROM step{number}" for number in range(len(steps))]
+    return f"WITH {', '.join(steps)} SELECT count(*) FROM ({' UNION ALL '.join(reads)}) AS written"

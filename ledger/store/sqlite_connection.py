@@ -19,7 +19,7 @@ from greenlet import getcurrent, greenlet
 
 from ledger.errors import Unavailable
 from ledger.store.base import LOCK_WAIT_SECONDS, Row, Turns
-from ledger.store.batch import Shape
+from ledger.store.batch import Groups, Shape
 
 T = TypeVar("T")
 
@@ -78,13 +78,14 @@ class SqliteConnection:
         for sql in statements:
             await self._in_turns(self._direct.execute, sql)
 
-    async def write_rows(self, shape: Shape, rows: Sequence[Sequence[Any]]) -> None:
-        sent = 0
-        for size in _ROWS_PER_STATEMENT:
-            while len(rows) - sent >= size:
-                values = list(chain.from_iterable(rows[sent : sent + size]))
-                await self._in_turns(self._direct.execute, _for_rows(shape, size), values)
-                sent += size
+    async def write_rows(self, groups: Groups) -> None:
+        for shape, rows in groups.items():
+            sent = 0
+            for size in _ROWS_PER_STATEMENT:
+                while len(rows) - sent >= size:
+                    values = list(chain.from_iterable(rows[sent : sent + size]))
+                    await self._in_turns(self._direct.execute, _for_rows(shape, size), values)
+                    sent += size
 
     async def next_serials(self, table: str, column: str, count: int) -> Sequence[int]:
         ((last,),) = await self.rows(f"SELECT coalesce(max({column}), 0) FROM {table}", {})
@@ -139,7 +140,7 @@ def explained(path: Path) -> Iterator[None]:
 def _for_rows(shape: Shape, count: int) -> str:
     if count == 1:
         return shape.sql
-    row = ", ".join("?" * (len(shape.columns) + bool(shape.key)))
+    row = ", ".join("?" * shape.width)
     return shape.sql_from("VALUES " + ", ".join([f"({row})"] * count))
 
 

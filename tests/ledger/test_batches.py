@@ -52,6 +52,17 @@ async def test_rows_that_are_written_together_keep_their_own_values_and_order(le
     assert (await ledger.read(listing.counts)).failures == len(numbers)
 
 
+async def test_a_key_that_one_write_frees_can_be_taken_by_another_in_its_commit(ledger):
+    ((first, _),) = await ledger.write_together([creating("key")])
+
+    async def pass_key_on(tx):
+        await tasks.update(tx, first, idempotency_key=None)
+        return await creation.create(tx, NewTask("next", Requester(idempotency_key="key")))
+
+    second = await ledger.write(pass_key_on)
+    assert (await ledger.read(tasks.with_key, first.created_by, "key")).task_id == second.task_id != first.task_id
+
+
 @pytest.mark.parametrize("has_been_sent", [False, True])
 async def test_a_failed_write_is_undone_in_the_cache_too(ledger, has_been_sent):
     task = await ledger.new()
