@@ -204,6 +204,19 @@ async def test_a_job_never_stops_working_in_silence(ledger, simulator):
     assert (await told())[3:] == ["Step a was not answered in time."]
 
 
+@pytest.mark.parametrize("has_started", [True, False])
+async def test_a_run_that_had_to_wait_is_timed_from_its_start(ledger, simulator, has_started):
+    await add(ledger, 3 * HOUR)
+    ledger.skip(3 * HOUR)
+    await simulator.tick()
+    ledger.skip(2 * HOUR)
+    if has_started:
+        await ledger.change(transitions.start, await simulator.claim())
+    ledger.skip(HOUR)
+    await simulator.tick()
+    assert ["still waiting to start" in each.facts.text for each in await sent(ledger)] == [True] * (not has_started)
+
+
 async def test_a_blocked_flow_gives_way_to_the_next_run(ledger, simulator):
     (simulator.folder / "flow.yaml").write_text("steps: [{id: a, run: x}, {id: b, run: x, stdin: $a.json}]")
     await add(ledger, payload=Payload(PayloadKind.FLOW, str(simulator.folder / "flow.yaml"), "/"))
