@@ -60,6 +60,12 @@ class SpooledRun:
 
     def hand_over(self) -> None:
         """Send the result, or leave it to a background process."""
+        if self.connector.spool.has_messages():
+            from taskbell_client import messages  # Not at the top, for the sake of start-up time.
+
+            self.save()
+            with suppress(ReportError, OSError):
+                messages.send_earlier(self.connector.spool, self.transport, self.run)
         try:
             for problem in self.reporter.deliver():
                 self.warn(problem)
