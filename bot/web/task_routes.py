@@ -38,8 +38,8 @@ def _describe_post(on: APIRouter, path: str, parameters: dict[str, Any], **detai
     def endpoint() -> None:
         raise AssertionError("The guard answers this call.")
 
-    endpoint.__signature__ = Signature(
-        [  # type: ignore[attr-defined]
+    endpoint.__signature__ = Signature(  # type: ignore[attr-defined]
+        [
             Parameter(
                 name,
                 Parameter.KEYWORD_ONLY,
