@@ -49,7 +49,7 @@ def summary(task: TaskJson) -> str:
 def row(task: TaskJson, now: int) -> tuple[str, ...]:
     """The cells under `COLUMNS`."""
     plain = (task.get(name, "-") for name in ("runtime", "status", "deliveryStatus", "runId", "childSessionKey"))
-    took = "-" if task["status"] == "queued" else _took(task, now)
+    took = "-" if task["status"] == "queued" else _took(task, now) or "-"
     return (task["taskId"], *plain, _ago(now - task["createdAt"]), took, summary(task))
 
 
@@ -74,7 +74,8 @@ def page(task: TaskJson, heading: str, better: Mapping[str, str] | None = None) 
 
 def headline(task: TaskJson, now: int) -> str:
     status = task["status"].replace("_", " ")
-    return f"{title(task)} · {status} {'for' if status in _LIVE else 'after'} {_took(task, now)}"
+    took = _took(task, now)
+    return f"{title(task)} · {status}" + (f" {'for' if status in _LIVE else 'after'} {took}" if took else "")
 
 
 def _facts(task: TaskJson) -> dict[str, str | None]:
@@ -128,7 +129,9 @@ def _wrapped(lead: str, text: str) -> str:
 
 
 def _took(task: TaskJson, now: int) -> str:
-    return spell_duration(max(0, task.get("endedAt", now) - task.get("startedAt", task["createdAt"])))
+    """Empty for a run that was heard of only at its end."""
+    began_at = task.get("startedAt", task["createdAt"])
+    return "" if task.get("endedAt") == began_at else spell_duration(max(0, task.get("endedAt", now) - began_at))
 
 
 def _ago(age: int) -> str:
