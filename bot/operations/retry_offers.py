@@ -10,6 +10,7 @@ from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
 from ledger.errors import LedgerError
+from ledger.flows import retries
 from ledger.flows.lookup import find_task_or_flow
 from ledger.flows.plan import Plan
 from ledger.flows.records import Flow
@@ -25,16 +26,19 @@ async def among(ledger: Ledger, settings: SettingsProvider, subjects: Iterable[T
         if subject.can_be_retried and not (isinstance(subject, Task) and subject.retried_as):
             try:
                 prepared = await prepare_retry(ledger, settings, CONTROL_UI, subject.ref, find_task_or_flow)
-                if await ledger.read(_can_start, settings, prepared):
+                if await ledger.read(_can_start, settings, subject, prepared):
                     offered.add(subject.ref)
             except (LedgerError, CommandError):
                 continue
     return offered
 
 
-async def _can_start(tx: Tx, settings: SettingsProvider, prepared: PreparedRetry) -> bool:
+async def _can_start(tx: Tx, settings: SettingsProvider, shown: Task | Flow, prepared: PreparedRetry) -> bool:
     subject, work = prepared.subject, prepared.work
     if isinstance(subject, Flow):
+        step = shown if isinstance(shown, Task) and shown.parent_flow_id == subject.flow_id else None
+        if step and not await retries.would_run_again(tx, subject.flow_id, step):
+            return False
         return subject.can_be_retried and subject.is_readable
     if not subject.is_command and (agent := (await rights_for(tx, subject)).agent):
         agent_named(settings, agent)
