@@ -1,5 +1,6 @@
 """The commands that start work. Chat never supplies a shell command: only a job's name and its parameters."""
 
+import re
 from functools import partial
 
 from adapters.contract import Reply
@@ -25,11 +26,12 @@ async def run(ledger: Ledger, request: Request) -> Operation:
     """Start a job at once if it has all its values, and otherwise ask for the rest."""
     if not request.words:
         return partial(list_jobs, request=request)
-    given = arguments.from_chat("".join(request.exact.split(maxsplit=1)[1:]))
-    if not holds_a_secret(given):
-        return await _start_or_ask(request, given)
+    typed = "".join(request.exact.split(maxsplit=1)[1:])
+    # Word by word, so that a secret is also found in a command that cannot be read.
+    if not holds_a_secret(dict(re.findall(r"(?<!\S)([\w-]{1,64})=(\S+)", typed))):
+        return await _start_or_ask(request, typed)
     try:
-        return removing_input(await _start_or_ask(request, given))
+        return removing_input(await _start_or_ask(request, typed))
     except (Forbidden, Invalid, NotFound) as error:
         return removing_input(partial(_refuse, reason=str(error)))
 
@@ -38,9 +40,9 @@ async def _refuse(tx: Tx, reason: str) -> Reply:
     return say(clip(tx.scrub(reason), TEXT_WIDTH))
 
 
-async def _start_or_ask(request: Request, given: dict[str, str]) -> Operation:
+async def _start_or_ask(request: Request, typed: str) -> Operation:
     job = JobTarget(request, request.words[0].lower().strip("`."))
-    values = await job.checked_so_far(given)
+    values = await job.checked_so_far(arguments.from_chat(typed))
     if any(field.name not in values and field.default is None for field in job.fields):
         return partial(form.begin, request=request, target=job, values=values)
     return await job.prepare(values)
