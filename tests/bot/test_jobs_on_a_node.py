@@ -10,6 +10,7 @@ from bot.state_folder import StateFolder
 from ledger import nodes
 from ledger.errors import Conflict
 from ledger.maintenance import downtime
+from ledger.people.history import TERMINAL
 from ledger.tasks import attempts, creation, leases
 from ledger.tasks.creation import NewTask
 from ledger.tasks.ownership import Requester
@@ -36,7 +37,7 @@ async def act_as(ledger, host):
 async def test_only_the_named_node_may_start_it(ledger, settings, name):
     for host in ("build", "web"):
         await act_as(ledger, host)
-    await ledger.write(jobs.submit, await jobs.prepare(settings, name, {}), ASKED)
+    await ledger.write(jobs.submit, await jobs.prepare(settings, name, {}), ASKED, TERMINAL)
     assert await ledger.read(attempts.ready) == []
     await act_as(ledger, "build")
     assert len(await ledger.read(attempts.ready)) == 1

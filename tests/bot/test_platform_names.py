@@ -10,7 +10,7 @@ from adapters.registry import PLATFORMS
 
 ROOT = Path(__file__).parents[2]
 NAME = re.compile("|".join(PLATFORMS), re.IGNORECASE)
-SECRET_SHAPES = ROOT / "ledger" / "scrubbing.py"
+HELP_AND_OLD_FORMATS = re.compile("bot/cli/examples.py|ledger/store/migrations/")
 
 
 def platform_names_in(node):
@@ -24,7 +24,8 @@ def platform_names_in(node):
 
 
 def test_the_bot_and_the_ledger_name_no_platform():
-    files = [path for folder in ("bot", "ledger") for path in (ROOT / folder).rglob("*.py") if path != SECRET_SHAPES]
+    files = [path for folder in ("bot", "ledger") for path in (ROOT / folder).rglob("*.py")]
+    files = [path for path in files if not HELP_AND_OLD_FORMATS.search(str(path))]
     found = {str(path.relative_to(ROOT)): list(platform_names_in(ast.parse(path.read_text()))) for path in files}
     assert found
     assert {path: names for path, names in found.items() if names} == {}

@@ -11,7 +11,9 @@ from tests.fakes.waiting import until
 from tests.support.home import PEOPLE, finished, is_gone
 
 ME = "telegram:111"
-HEAVY = {"ledger", "bot.settings", "typer", "pydantic", "psutil", "asyncio", "dataclasses", "http.client", "logging"}
+HEAVY = {"ledger", "bot.settings", "typer", "pydantic", "psutil", "asyncio", "http.client", "logging"}
+if sys.version_info < (3, 14):  # From then on, argparse imports it.
+    HEAVY.add("dataclasses")
 
 
 async def test_each_alert_is_sent_once_with_a_cancel_button_and_stops_nothing(home, telegram):
