@@ -1,5 +1,6 @@
 """Work out when a check's next run is due, when a run has taken too long, and when to alert again."""
 
+from functools import lru_cache
 from statistics import median_low
 
 from ledger import crontab
@@ -12,11 +13,13 @@ EARLY_BY = 5 * SECOND  # The clock of the machine that runs it may be ahead of o
 _REPORTS_ARRIVE_WITHIN = 30 * SECOND  # Of the service coming back.
 _ENOUGH_HISTORY = 5
 _SLOW_BY_AT_LEAST = 30 * SECOND
+# Many checks share a schedule, and slots fall on whole minutes.
+_next_slot = lru_cache(maxsize=4096)(crontab.next_after)
 
 
 def expected_after(check: Check, instant: int) -> int | None:
     if check.cron:
-        return crontab.next_after(check.cron, check.tz, instant)
+        return _next_slot(check.cron, check.tz, instant - instant % MINUTE)
     return instant + check.every if check.every else None
 
 
