@@ -34,7 +34,9 @@ def escalations(people: People, written: list[str]) -> tuple[Escalation, ...]:
     for text in filter(None, written):
         after, _, who = text.partition("=")
         if not who.strip():
-            raise Invalid(f"Write --escalate as D=WHO, such as 30m=ana or 2h=slack:channel:C1. {text!r} is not that.")
+            raise Invalid(
+                f"Write --escalate as D=WHO, such as 30m=ana. WHO is a person, group or address. {text!r} is not that."
+            )
         steps.append(Escalation(common.duration(after, "--escalate") or 0, recipients.parse(people, who)))
     return tuple(steps)
 

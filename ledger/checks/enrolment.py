@@ -73,9 +73,9 @@ def _interval(expect_every: int | None) -> dict[str, Any]:
     """Give the settings that `--expect-every` stands for."""
     if not expect_every:
         return {} if expect_every is None else {"every": None, "max_run": None}
-    # With a little slack, or an hourly job that is expected every hour would race its own alert.
-    every, slack = max(expect_every, SECOND), min(expect_every // 10, MINUTE)
-    return {"every": every, "cron": None, "grace": slack, "max_run": every + slack}
+    # With a little margin, or an hourly job that is expected every hour would race its own alert.
+    every, margin = max(expect_every, SECOND), min(expect_every // 10, MINUTE)
+    return {"every": every, "cron": None, "grace": margin, "max_run": every + margin}
 
 
 async def _anyones(tx: Tx, name: str) -> Check | None:

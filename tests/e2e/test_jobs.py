@@ -133,7 +133,7 @@ async def test_cron_from_the_command_line(home):
         (["--every", "often", "--command", "x"], "not a duration"),
         (["--every", "1h", "--tz", "Mars/Olympus", "--command", "x"], "not a time zone"),
         (["--at", "2020-01-01 09:00", "--command", "x"], "already passed"),
-        (["--at", "2099-02-30", "--command", "x"], "out of range"),
+        (["--at", "2099-02-30", "--command", "x"], "is not a time"),
         (["--at", "2099-03-08 02:30", "--tz", "America/New_York", "--command", "x"], "skipped"),
         (["--every", "1h", "--at", "1h", "--command", "x"], "Say when"),
         (["--every", "1h"], "Say what to run"),
