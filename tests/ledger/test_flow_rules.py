@@ -26,7 +26,12 @@ class Graph:
         self.chance, self.folder, self.ids = chance, folder, (f"s{n}" for n in range(10_000))
 
     def steps(self, depth):
-        return [self.step(depth) for _ in range(self.chance.randint(2, 3 if depth else 5))]
+        steps = [self.step(depth) for _ in range(self.chance.randint(2, 3))]
+        return steps + self.chance.choice(
+            [[], [{"id": next(self.ids), "run": "x", "always": True}]]
+            if depth
+            else [[{"id": "tidy", "run": "x", "always": True}]]
+        )
 
     def step(self, depth):
         pick, step = self.chance.choice, {"id": next(self.ids)}
@@ -108,7 +113,7 @@ async def test_no_step_runs_twice_or_behind_an_approval_that_was_not_given(tmp_p
                 approved.add(question.title.rpartition(" ")[2])
             else:
                 attempt = running.pop(path := chance.choice(sorted(running)))
-                status = chance.choices([Status.SUCCEEDED, Status.FAILED, Status.LOST], [16, 5, 1])[0]
+                status = chance.choices([Status.SUCCEEDED, Status.FAILED, Status.LOST], [12, 6, 1])[0]
                 await runner.simulator.end(attempt, status, printed=b"")
                 if (await ledger.read(tasks.get, attempt.task_id)).status is Status.SUCCEEDED:
                     done.add(path)

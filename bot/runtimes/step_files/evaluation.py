@@ -1,7 +1,9 @@
 """Find the places in a script where quotes do not protect a value, because its text is evaluated again."""
 
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ledger.flows.references import Use
 
 _NEAR = 300  # Characters either side of a value.
 _WORDS = 24  # At either end of a command.
@@ -21,34 +23,45 @@ _RUNS_ITS_INPUT = re.compile(rf"(?:^|[ /]){_INTERPRETER}{_OPTIONS} $")
 _PIPED_TO_SHELL = re.compile(rf"[^\n]*?\| *(?:sudo )?{_SHELL}{_OPTIONS} *(?:$|[\n;&|)])")
 _COMPARISON = r"-(?:eq|ne|lt|le|gt|ge)"
 _DECLARES_NUMBER = re.compile(rf"{_BEFORE_PROGRAM}(?:let|(?:declare|typeset|local) -\w*i\w*) ")
-_IN_INDEX = re.compile(r"(?:\$\[[^\]]*|\$\{[#!]?\w+(?:\[[^\]]*|(?:\[[^\]]*\])?:(?![-=+?])[^}]*))\Z")
+_IN_INDEX = re.compile(r"\$(?:\[[^\]]*+|\{[#!]?\w++(?:\[[^\]]*+|(?:\[[^\]]*+\])?:(?![-=+?])[^}]*+))\Z")
 
 
-def runs_word(words: Sequence[str], script: str, position: int) -> bool:
-    """Whether another shell or an interpreter runs the word at `position`, which follows these in its command."""
-    return bool(
-        _RUNS_ITS_WORDS.match(_joined(words[:_WORDS]))
-        or _RUNS_NEXT_WORD.search(_joined(words[-_WORDS:]))
-        or _PIPED_TO_SHELL.match(script[position : position + _NEAR])
-    )
+@dataclass
+class Command:
+    """The simple command that is being read at one depth of a script."""
+
+    word_start: int
+    words: list[str] = field(default_factory=list)
+    use: Use | None = None  # Of its present word, if the words before it have that evaluated.
+
+    def note(self, script: str, position: int, end: int) -> None:
+        """Take in what stands from `position` to `end`, outside any quotes."""
+        character = script[position]
+        if character in ";|)\n" or (character == "&" and script[position - 1] not in "<>"):
+            self.words, self.word_start, self.use = [], end, None
+        elif character in " \t" or script.startswith("\\\n", position):
+            if word := script[self.word_start : position]:
+                self.words.append(re.sub(r"\s", "_", word[:100]) + " ")
+                first, last = "".join(self.words[:_WORDS]), "".join(self.words[-_WORDS:])
+                is_run = _RUNS_ITS_WORDS.match(first) or _RUNS_NEXT_WORD.search(last)
+                self.use = Use.CODE if is_run else Use.NUMBER if _DECLARES_NUMBER.match(first) else None
+            self.word_start = end
+
+    @property
+    def runs_its_input(self) -> bool:
+        return self.use is Use.CODE or bool(_RUNS_ITS_INPUT.search("".join(self.words[-_WORDS:])))
 
 
-def runs_input(words: Sequence[str], script: str, position: int) -> bool:
-    """Whether the here-document that opens at `position`, after these words, is a program."""
-    return runs_word(words, script, position) or bool(_RUNS_ITS_INPUT.search(_joined(words[-_WORDS:])))
+def is_piped_to_shell(script: str, position: int) -> bool:
+    return bool(_PIPED_TO_SHELL.match(script[position : position + _NEAR]))
 
 
-def is_bash_arithmetic(words: Sequence[str], script: str, position: int) -> bool:
-    """Whether bash, which is /bin/sh on many systems, would do arithmetic on it outside `((...))`."""
+def is_bash_arithmetic(script: str, position: int) -> bool:
+    """Whether bash, which is /bin/sh on many systems, would do arithmetic here, outside `((...))`."""
     before, after = script[max(0, position - _NEAR) : position], script[position : position + _NEAR]
-    is_compared = re.search(rf"\s{_COMPARISON}\s+\S*\Z", before) or re.match(rf"\S+\s+{_COMPARISON}\s", after)
-    return bool(
-        (is_compared and before.rfind("[[ ") > before.rfind(" ]]"))
-        or _DECLARES_NUMBER.match(_joined(words[:_WORDS]))
-        or _IN_INDEX.search(before)
-        or (re.search(r"\w\[[^\]\s]*\Z", before) and re.match(r"[^\]\s]*\]\+?=", after) and not words)
-    )
-
-
-def _joined(words: Sequence[str]) -> str:
-    return "".join(f"{word} " for word in words)
+    if before.rfind("[[ ") > before.rfind(" ]]") and (
+        re.search(rf"\s{_COMPARISON}\s+\S*\Z", before) or re.match(rf"\S+\s+{_COMPARISON}\s", after)
+    ):
+        return True
+    is_assigned = re.match(r"[^\]\s]*\]\+?=", after) and re.search(r"(?:\A|[\n;&|(])\s*\w+\[[^\]\s]*\Z", before)
+    return bool(is_assigned or _IN_INDEX.search(before))

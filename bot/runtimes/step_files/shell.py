@@ -7,7 +7,6 @@ again, as in arithmetic or `sh -c`, only a value that can do nothing there may p
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 
 from bot.runtimes.step_files import evaluation
 from bot.runtimes.step_files.references import PLACEHOLDER, REFERENCE
@@ -34,40 +33,21 @@ class Unfillable(Exception):
     pass
 
 
-@dataclass
-class _Command:
-    """The simple command that is being read at one depth of a script."""
-
-    word_start: int
-    words: list[str] = field(default_factory=list)
-
-    def note(self, script: str, position: int, end: int) -> None:
-        """Take in what stands from `position` to `end`, outside any quotes."""
-        character = script[position]
-        if character in ";|)\n" or (character == "&" and script[position - 1] not in "<>"):
-            self.words, self.word_start = [], end
-        elif character in " \t" or script.startswith("\\\n", position):
-            if word := script[self.word_start : position]:
-                self.words.append(re.sub(r"\s", "_", word[:100]))
-            self.word_start = end
-
-
 def fill_in(
     script: str, values: Values, carry: Carry, within: str = _PARENTHESIS, depth: int = 0, *, is_run: bool = False
 ) -> str:
     """`is_run` if it is a here-document that some program runs."""
     written, position = [], 0
     stack = [within]
-    commands = {1: _Command(0)} if within in _CODE else {}  # By their depth in the stack.
+    commands = {1: evaluation.Command(0)} if within in _CODE else {}  # By their depth in the stack.
     heredocs: list[tuple[re.Match[str], bool]] = []
 
-    def is_evaluated(test: Callable[[list[str], str, int], bool]) -> bool:
-        return any(test(command.words, script, position) for command in commands.values())
-
     def use() -> Use:
-        if _ARITHMETIC in stack or (stack[-1] != _SINGLE and is_evaluated(evaluation.is_bash_arithmetic)):
+        around = {command.use for command in commands.values()}
+        is_index = stack[-1] != _SINGLE and evaluation.is_bash_arithmetic(script, position)
+        if _ARITHMETIC in stack or Use.NUMBER in around or is_index:
             return Use.NUMBER
-        if is_run or is_evaluated(evaluation.runs_word):
+        if is_run or Use.CODE in around or evaluation.is_piped_to_shell(script, position):
             return Use.CODE
         return Use.WORD if stack[-1] in _CODE else Use.QUOTED
 
@@ -114,7 +94,7 @@ def fill_in(
             piece = taken = "<<<"
         elif is_code and _ARITHMETIC not in stack and (found := _HEREDOC.match(script, position)):
             piece = taken = found[0]
-            heredocs.append((found, is_run or is_evaluated(evaluation.runs_input)))
+            heredocs.append((found, use() is Use.CODE or commands[height].runs_its_input))
         elif is_code and character == "\n":
             while heredocs:
                 body, filled = _heredoc(
@@ -124,7 +104,7 @@ def fill_in(
         if len(stack) < height:
             commands.pop(height, None)
         elif len(stack) > height and stack[-1] in _CODE:
-            commands[len(stack)] = _Command(position + len(taken))
+            commands[len(stack)] = evaluation.Command(position + len(taken))
         elif is_code:
             commands[height].note(script, position, position + len(taken))
         written.append(piece)
