@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 
 from ledger.directory import People
 from ledger.limits import Limits
-from ledger.scrubbing import Scrubber
 from ledger.store.batch import Batch, Row
 from ledger.timing import Timing
+from taskbell_client.scrubbing import Scrubber
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -16,9 +16,9 @@ from ledger.tasks.creation import NewTask
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import ACTIVE, DeliveryStatus, NotifyPolicy, Status, Task
-from ledger.text import one_line, plural
 from ledger.timing import DAY
 from ledger.transaction import Tx
+from taskbell_client.text import one_line, plural
 
 _KEEP_BRANCH = 400 * DAY  # Longer than the time between the runs of a yearly workflow.
 _WAITING = "waiting"  # In `ci_runs.status`, in place of a task's status.

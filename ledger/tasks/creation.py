@@ -10,8 +10,8 @@ from ledger.tasks.launches import Command, Launch
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, MAX_TASK_BYTES, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Status, Task
 from ledger.tasks.subject import Subject
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 MAX_DEPTH = 32
 

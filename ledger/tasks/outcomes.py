@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ledger.tasks.records import Status, Task
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 MAX_RESULT_WIDTH = 256 * 1024
 

@@ -11,8 +11,8 @@ from ledger.addresses import Origin
 from ledger.directory import UNCLAIMED, People
 from ledger.errors import NotFound
 from ledger.store.base import Row
-from ledger.text import one_line
 from ledger.transaction import KeyedRead, Tx
+from taskbell_client.text import one_line
 
 # Spelled exactly as in the partial indexes, or SQLite will not use them.
 ACTIVE = "status IN ('queued', 'running')"

@@ -9,8 +9,8 @@ from ledger.tasks import hooks, outcomes, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Status, Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _PROGRESS_WIDTH = 300
 

@@ -16,11 +16,11 @@ from ledger.database import Ledger
 from ledger.errors import Invalid, LedgerError, NotFound, TooMany
 from ledger.inlets import pings
 from ledger.inlets.pings import Ping, Signal, Target
-from ledger.scrubbing import Scrubber
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
-from ledger.text import clip_start, last_lines
 from taskbell_client.runner.explain import explain
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip_start, last_lines
 
 ROOT = "/ping/"
 MAX_BODY_BYTES = 100_000
