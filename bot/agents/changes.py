@@ -6,7 +6,7 @@ from typing import Any
 from acp import schema
 
 from bot.agents import bounded, diffs
-from ledger.text import plural
+from taskbell_client.text import plural
 
 _MOST_PATHS = 10
 

@@ -17,12 +17,12 @@ from bot.agents.process import AgentFailure, AgentProcess, folder_of, marks
 from bot.agents.transcript import Transcript
 from bot.runtimes.prompts import agent_named
 from bot.settings.provider import SettingsProvider
-from bot.supervisor import orphans
 from ledger.agents import sessions
 from ledger.agents.sessions import AgentSession
 from ledger.database import Ledger
 from ledger.tasks.records import MAIN
 from ledger.timing import SECOND, spell_duration
+from taskbell_client.runner import orphans
 
 T = TypeVar("T")
 Permit = Callable[[dict[str, Any], list[schema.PermissionOption]], Awaitable[str | None]]

@@ -2,7 +2,7 @@
 
 import re
 
-from ledger.text import clip
+from taskbell_client.text import clip
 
 _FRAME = re.compile(r'\s+at \S|\s+File ".*", line \d|\s*\d+: 0x[0-9a-f]+')
 # Around a stack, what is indented is source code or the error's properties. Its cause is worth keeping.

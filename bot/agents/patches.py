@@ -7,9 +7,9 @@ from bot.operations import task_logs
 from ledger import file_transfers
 from ledger.database import Ledger
 from ledger.errors import LedgerError
-from ledger.scrubbing import Scrubber
 from ledger.tasks import files
 from taskbell_client.git_changes import Baseline
+from taskbell_client.scrubbing import Scrubber
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from ledger.approvals import Approval, Approvers, Audience, Option
 from ledger.database import Ledger
 from ledger.delivery.notices import NoticePayload
 from ledger.questions.answers import Expected
-from ledger.scrubbing import Scrubber
-from ledger.text import clip, one_line, width
 from ledger.transaction import Tx
 from taskbell_client.previews import masked_preview, spelled_out
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, one_line, width
 
 _MOST_OPTIONS = 5
 _MOST_DETAILS = 256 * 1024

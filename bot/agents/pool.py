@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from bot.agents import process, tool_socket
 from bot.agents.conversation import Conversation
 from bot.settings.provider import SettingsProvider
-from bot.supervisor import orphans
 from ledger.agents import sessions
 from ledger.agents.sessions import AgentSession
 from ledger.database import Ledger
 from ledger.timing import SECOND
+from taskbell_client.runner import orphans
 
 _MOST_IDLE = 8
 

@@ -15,13 +15,13 @@ from typing import Any
 from acp.transports import default_environment
 
 from bot.agents import crashes
-from bot.processes import caller_environment
 from bot.settings.agents import AgentSettings
 from bot.settings.loading import TOKEN_VARIABLES
 from bot.settings.provider import SettingsProvider
-from bot.supervisor import orphans
 from ledger.paths import typed_path
 from ledger.timing import SECOND
+from taskbell_client.runner import orphans
+from taskbell_client.runner.processes import caller_environment
 
 _MAX_MESSAGE_BYTES = 32 * 1024 * 1024
 _ERROR_BYTES = 64 * 1024

@@ -31,8 +31,8 @@ from ledger.tasks.launches import Command
 from ledger.tasks.lookup import Scope
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, NotifyPolicy, ResultRecipient, Runtime, Task
-from ledger.text import clip, one_line
 from ledger.transaction import Tx
+from taskbell_client.text import clip, one_line
 
 MAX_DEPTH = 2
 MAX_CHILDREN = 5

@@ -6,7 +6,7 @@ from typing import Any
 from acp import schema
 
 from ledger.tasks.transitions import Progress
-from ledger.text import one_line
+from taskbell_client.text import one_line
 
 _MARKS = "[*_`]{0,3}"
 # Each counts only as a word by itself, and NO_REPLY only at either end, since it may also be what the text is about.

@@ -17,9 +17,9 @@ from bot.settings.provider import SettingsProvider
 from ledger.database import Ledger
 from ledger.delivery.inbound import accept, was_seen
 from ledger.errors import LedgerError, Unavailable
-from ledger.text import clip
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 logger = logging.getLogger(__name__)
 

@@ -20,9 +20,9 @@ from ledger.checks.records import Check, State
 from ledger.database import Ledger
 from ledger.errors import Conflict
 from ledger.tasks.ownership import Requester
-from ledger.text import one_line, plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import one_line, plural
 
 app = typer.Typer(help="Watch recurring work, and chase its failures.", no_args_is_help=True)
 

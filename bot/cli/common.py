@@ -12,13 +12,13 @@ from bot.cli import completion
 from bot.cli.output import print_listing as print_listing
 from bot.cli.output import stream_json as stream_json
 from bot.cli.output import warn as warn
-from bot.durations import parse_duration
 from bot.operations.views import obstacle
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.timing import SECOND, spell_duration
+from taskbell_client.durations import parse_duration
 
 T = TypeVar("T")
 

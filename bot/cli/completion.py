@@ -8,8 +8,8 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.errors import LedgerError
 from ledger.tasks import listing
-from ledger.text import one_line
 from taskbell_client.location import service_in_environment
+from taskbell_client.text import one_line
 
 _NEWEST_TASKS = 50
 

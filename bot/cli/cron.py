@@ -20,8 +20,8 @@ from ledger.errors import Conflict, Invalid
 from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.people.history import TERMINAL
-from ledger.text import last_lines, one_line
 from ledger.transaction import Tx
+from taskbell_client.text import last_lines, one_line
 
 app = typer.Typer(help="Run work on a schedule.", no_args_is_help=True)
 

@@ -14,7 +14,7 @@ from bot.settings.tables import parse_zone
 from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.cron.schedule import Schedule
 from ledger.errors import Invalid
-from ledger.text import one_line
+from taskbell_client.text import one_line
 
 _UNNAMED = "This machine's time zone has no name"
 

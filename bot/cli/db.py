@@ -19,8 +19,8 @@ from ledger.errors import Invalid
 from ledger.maintenance.restore import Restored
 from ledger.maintenance.restore import settle as settle_restored
 from ledger.paths import typed_path
-from ledger.text import plural
 from ledger.transaction import Tx
+from taskbell_client.text import plural
 
 app = typer.Typer(help="Back up or restore the ledger, or move it to PostgreSQL.", no_args_is_help=True)
 

@@ -8,7 +8,7 @@ import typer
 
 from bot.cli.common import AsJson, print_json, with_ledger
 from bot.state_folder import StateFolder
-from ledger.text import plural
+from taskbell_client.text import plural
 
 
 def doctor(

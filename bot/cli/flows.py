@@ -32,9 +32,9 @@ from ledger.questions.answers import AnswerKind, Given
 from ledger.tasks.lookup import EVERYTHING
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
-from ledger.text import one_line
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 app = typer.Typer(help="List flows, run step files, and act on them.", no_args_is_help=True)
 

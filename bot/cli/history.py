@@ -13,8 +13,8 @@ from bot.cli import common, completion
 from ledger.database import Ledger
 from ledger.people import history as ledger_history
 from ledger.people.history import Entry
-from ledger.text import one_line
 from ledger.timing import SECOND
+from taskbell_client.text import one_line
 
 _PAGE = 500
 _IN_A_TABLE = 50

@@ -15,9 +15,9 @@ from typing import Any
 from adapters.registry import PLATFORMS
 from bot.state_folder import StateFolder, write_private
 from ledger.database import Ledger
-from ledger.scrubbing import Scrubber
 from ledger.timing import system_clock
 from taskbell_client import masking
+from taskbell_client.scrubbing import Scrubber
 
 _CODE = Path(__file__).parents[2]
 

@@ -17,8 +17,8 @@ from ledger.maintenance.audit import Finding, Of, Severity
 from ledger.nodes import AccountHealth
 from ledger.tasks import listing
 from ledger.tasks.records import Status
-from ledger.text import one_line, plural
 from ledger.transaction import Tx
+from taskbell_client.text import one_line, plural
 
 _FINDINGS_IN_STATUS = 5
 _IN_WORDS = {"tasks": "Tasks", "taskFlows": "Flows", "sessions": "Sessions", "cleanupStamped": "stamped for cleanup"}

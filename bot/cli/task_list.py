@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from bot.cli import output, rules_cache
-from bot.durations import parse_duration
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
 from ledger.tasks import listing
 from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
 from taskbell_client.cli import task_text
+from taskbell_client.durations import parse_duration
 
 TABLE_ROWS = 50
 _VALUES: dict[str, Any] = {

@@ -12,9 +12,9 @@ from bot.operations import views
 from bot.web.ui.links import SIGN_IN
 from ledger.nodes import NodeStatus
 from ledger.people import sign_ins
-from ledger.text import plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import plural
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 

@@ -13,10 +13,10 @@ from bot.presentation.phrases import joined
 from ledger.delivery.messages import Draft, MessageKind
 from ledger.delivery.notices import Notice, NoticeKind
 from ledger.flows import records as flows
-from ledger.scrubbing import Scrubber
 from ledger.tasks.records import Status
-from ledger.text import clip, width
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, width
 
 _MOST_MESSAGES = 4
 _REMARK_WIDTH = 400

@@ -30,11 +30,11 @@ from ledger.delivery.messages import Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import DeliveryPath
 from ledger.flows import result_files
-from ledger.scrubbing import Scrubber
 from ledger.tasks import related
 from ledger.tasks.records import TITLE_WIDTH, Status
-from ledger.text import clip, clip_start, last_lines, one_line, plural, width
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, clip_start, last_lines, one_line, plural, width
 
 _SINGLE_UP_TO = 5
 _NOTE_WIDTH = 200

@@ -8,8 +8,8 @@ from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents.heartbeat import HeartbeatAgent
 from ledger.database import Ledger
-from ledger.scrubbing import printable
 from ledger.tasks.records import MAIN
+from taskbell_client.scrubbing import printable
 
 _CHECKLIST_CHARACTERS = 16_000
 

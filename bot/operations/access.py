@@ -18,8 +18,8 @@ from ledger.people.history import TERMINAL, Author
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.ownership import Requester
 from ledger.tasks.subject import Subject
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _GUEST_NAME_WIDTH = 40
 

@@ -13,9 +13,9 @@ from ledger.directory import board_key
 from ledger.errors import Ambiguous, Forbidden, NotFound
 from ledger.people import chat_moves
 from ledger.tasks.lookup import EVERYTHING, Scope
-from ledger.text import one_line
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 @dataclass(frozen=True)

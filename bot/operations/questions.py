@@ -19,10 +19,10 @@ from ledger.questions.answers import YES_OR_DECLINE, Expected
 from ledger.questions.records import ABANDONED, EXPIRED, WITHDRAWN
 from ledger.tasks import attempts
 from ledger.tasks.records import TITLE_WIDTH
-from ledger.text import one_line, width
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 from taskbell_client.previews import masked_preview, spelled_out
+from taskbell_client.text import one_line, width
 
 _STATUSES = {"approve": "approved", "answer": "answered", "reject": "declined"}
 

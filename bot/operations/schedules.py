@@ -17,8 +17,8 @@ from ledger.database import Ledger
 from ledger.directory import People, board_key, direct_session
 from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.tasks.records import MAIN
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 @dataclass(frozen=True)

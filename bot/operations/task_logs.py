@@ -7,9 +7,9 @@ from typing import IO
 from bot.operations import views
 from ledger import file_transfers
 from ledger.database import Ledger
-from ledger.scrubbing import Scrubber
 from ledger.tasks import files
 from ledger.tasks.records import Task
+from taskbell_client.scrubbing import Scrubber
 
 
 async def shown_copy(ledger: Ledger, task: Task, name: str) -> IO[bytes]:

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 
-from bot.durations import LONGEST
 from bot.operations import cancel as cancelling
 from bot.operations.access import Access
 from ledger import errors, file_transfers
@@ -32,9 +31,10 @@ from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import OPERATOR, NotifyPolicy, Runtime, Status, Task
 from ledger.tasks.transitions import Progress
-from ledger.text import clip, clip_start
 from ledger.timing import SECOND
 from ledger.transaction import Tx, expects
+from taskbell_client.durations import LONGEST
+from taskbell_client.text import clip, clip_start
 
 _OUTPUT_WIDTH = 8000
 _RENEW_AFTER = 10 * SECOND

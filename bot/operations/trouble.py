@@ -13,8 +13,8 @@ from ledger.delivery.standing import Backlog
 from ledger.maintenance import audit
 from ledger.maintenance.audit import Of
 from ledger.nodes import AccountHealth, AccountState, NodeStatus
-from ledger.text import plural
 from ledger.transaction import Tx
+from taskbell_client.text import plural
 
 _NAMED_IN_A_BACKLOG = 10
 _LOOKED_INTO = 20

@@ -12,13 +12,13 @@ from ledger.addresses import Origin
 from ledger.flows import records, steps
 from ledger.flows.records import Flow
 from ledger.nodes import NodeStatus
-from ledger.scrubbing import Scrubber
 from ledger.tasks import files, timeline
 from ledger.tasks.listing import Counts
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 from taskbell_client.runner.processes import is_alive
+from taskbell_client.scrubbing import Scrubber
 
 # Half a line may hold half a secret, which could not be masked. A very long line loses only its first 16 KiB.
 _PARTIAL_LINE = re.compile(rb"\A(?:[^\n]{0,16384}\n|[^\n]{16384}[\x80-\xbf]*)")

@@ -8,7 +8,7 @@ from bot.presentation.phrases import joined
 from ledger.approvals import Approval
 from ledger.questions.answers import AnswerKind
 from ledger.tasks.records import TITLE_WIDTH
-from ledger.text import clip, one_line, width
+from taskbell_client.text import clip, one_line, width
 
 _CHOICES_AS_BUTTONS = 4
 _BUTTON_WIDTH = 30

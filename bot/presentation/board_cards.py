@@ -11,8 +11,8 @@ from ledger.approvals import Approval
 from ledger.board.rows import PAGE_SIZE, Page, Row
 from ledger.flows.records import Flow
 from ledger.tasks.records import TITLE_WIDTH, Task
-from ledger.text import clip, one_line
 from ledger.transaction import Tx
+from taskbell_client.text import clip, one_line
 
 _NOTE_WIDTH = 260
 _QUESTION_WIDTH = 125

@@ -16,9 +16,8 @@ from ledger.flows.records import Flow
 from ledger.questions.answers import AnswerKind
 from ledger.tasks import attempts, durations, files, outcomes, patches
 from ledger.tasks.records import Runtime, Task
-from ledger.text import clip, clip_start, one_line, plural
 from ledger.transaction import Tx
-from taskbell_client.text import clip_middle, width
+from taskbell_client.text import clip, clip_middle, clip_start, one_line, plural, width
 
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200

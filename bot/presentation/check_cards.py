@@ -10,9 +10,9 @@ from ledger.checks.alerts import Alert, AlertKind
 from ledger.checks.records import Check, State
 from ledger.delivery.notices import Notice
 from ledger.tasks.records import TITLE_WIDTH
-from ledger.text import one_line, width
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import one_line, width
 
 ICONS = {State.DOWN: "🔴", State.LATE: "🟡", State.RUNNING: "🔄", State.UP: "🟢", State.NEW: "⚪"}
 _LOOKS = {

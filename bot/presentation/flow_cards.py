@@ -13,9 +13,9 @@ from ledger.flows.runs import RunStatus
 from ledger.flows.steps import StepProgress
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
-from ledger.text import clip, one_line, plural
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import clip, one_line, plural
 
 BLOCKED_ICON = "🚧"
 _OWN_LOOKS = {FlowStatus.WAITING: ("⏸️", Tone.WARNING), FlowStatus.BLOCKED: (BLOCKED_ICON, Tone.WARNING)}

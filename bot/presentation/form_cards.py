@@ -9,10 +9,9 @@ from adapters.contract import MAX_CHOICES, Button, Card, Menu, Prompt, Tone
 from ledger.flows import environment
 from ledger.forms.fields import Field
 from ledger.forms.records import Form
-from ledger.scrubbing import Scrubber
-from ledger.text import clip, one_line
 from taskbell_client.masking import MASK
-from taskbell_client.text import clip_middle
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, clip_middle, one_line
 
 _MOST_AS_BUTTONS = 4  # More are a menu.
 _VALUES_WIDTH = 2000

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from adapters.contract import Button, Card, Entry
 from bot.settings.jobs import JobSettings
-from ledger.text import one_line
+from taskbell_client.text import one_line
 
 _PAGE_SIZE = 8
 

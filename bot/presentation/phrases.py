@@ -5,9 +5,9 @@ from bot.presentation import markdown
 from ledger.board.queue import Wait
 from ledger.tasks.records import DeliveryStatus, Status, Task
 from ledger.tasks.subject import named
-from ledger.text import last_lines, one_line, plural
 from ledger.timing import HOUR, MINUTE, SECOND, spell_duration
 from taskbell_client.outcome_unknown import EXIT_UNKNOWN
+from taskbell_client.text import last_lines, one_line, plural
 
 ICONS = {
     Status.QUEUED: "⏳",

@@ -25,8 +25,8 @@ from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.launches import Command, Launch, NeededApproval, Retry
 from ledger.tasks.records import NotifyPolicy, Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 Work = tuple[Launch, Pool] | Plan
 

@@ -9,14 +9,14 @@ from bot.settings.provider import SettingsProvider
 from ledger.addresses import Address
 from ledger.agents import sessions
 from ledger.errors import NotFound
-from ledger.scrubbing import printable
 from ledger.tasks import attempts, creation
 from ledger.tasks.attempts import Pool
 from ledger.tasks.creation import NewTask
 from ledger.tasks.launches import Launch, Prompt
 from ledger.tasks.records import MAIN, Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
+from taskbell_client.text import one_line
 
 SUBAGENTS = Pool("subagents", 8)
 

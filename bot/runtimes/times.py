@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain, pairwise
 from zoneinfo import ZoneInfo
 
-from bot.durations import parse_duration
 from ledger.crontab import instants_of
 from ledger.errors import Invalid
-from ledger.text import one_line
 from ledger.timing import SECOND
+from taskbell_client.durations import parse_duration
+from taskbell_client.text import one_line
 
 Zone = Callable[[], ZoneInfo]  # Called only for a time that depends on the zone. It may raise `Invalid`.
 

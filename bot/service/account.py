@@ -18,8 +18,8 @@ from ledger.database import Ledger
 from ledger.errors import Unavailable
 from ledger.maintenance import move_chat
 from ledger.nodes import AccountHealth, AccountState
-from ledger.text import one_line
 from ledger.timing import SECOND
+from taskbell_client.text import one_line
 
 logger = logging.getLogger(__name__)
 

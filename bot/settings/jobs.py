@@ -5,7 +5,6 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
-from bot.durations import parse_duration
 from bot.local_zone import local_zone_name
 from bot.settings import arguments, patterns
 from bot.settings.env_files import VARIABLE_NAME
@@ -17,6 +16,7 @@ from ledger.errors import Invalid
 from ledger.flows.environment import shown
 from ledger.tasks.records import NotifyPolicy
 from ledger.timing import system_clock
+from taskbell_client.durations import parse_duration
 
 JobName = Annotated[str, matching(r"[a-z0-9][a-z0-9_-]{0,39}", "A name is up to 40 small letters, digits, - and _.")]
 

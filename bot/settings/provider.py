@@ -10,9 +10,9 @@ from bot.settings import loading
 from bot.state_folder import StateFolder
 from ledger.database import Ledger
 from ledger.limits import Limits
-from ledger.scrubbing import Scrubber
 from ledger.timing import Timing, system_clock
 from ledger.transaction import Rules
+from taskbell_client.scrubbing import Scrubber
 
 
 class SettingsProvider:

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
 
-from bot.durations import parse_duration
 from bot.errors import did_you_mean
+from taskbell_client.durations import parse_duration
 
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 

@@ -22,9 +22,9 @@ from ledger.errors import Invalid, Unavailable
 from ledger.maintenance import audit, openclaw_import
 from ledger.paths import typed_path
 from ledger.tasks import listing
-from ledger.text import plural
 from ledger.transaction import Tx
 from taskbell_client.spool import Spool
+from taskbell_client.text import plural
 
 _PLATFORM_SECONDS = 20
 _LOW_DISK_BYTES = 100 * 1024**2

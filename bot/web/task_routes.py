@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from bot.durations import parse_duration
 from bot.operations import task_logs, task_reports, views
 from bot.operations.task_reports import Name
 from bot.web import responses, task_calls
@@ -21,6 +20,7 @@ from ledger.tasks import files, listing
 from ledger.tasks import lookup as lookups
 from ledger.tasks.records import Runtime, Status
 from ledger.transaction import Tx
+from taskbell_client.durations import parse_duration
 
 Lookup = Annotated[
     str, Path(max_length=task_calls.MAX_LOOKUP, description="A task id, its start, a run id or a session key.")

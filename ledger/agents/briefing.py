@@ -16,8 +16,8 @@ from ledger.flows.records import Flow
 from ledger.tasks import files
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Task
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 Record = dict[str, object]
 

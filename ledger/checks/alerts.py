@@ -19,9 +19,9 @@ from ledger.directory import direct_session
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.records import DeliveryStatus, Status
-from ledger.text import clip, one_line
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+from taskbell_client.text import clip, one_line
 
 QUIET_FOR = 2 * SECOND
 LONGEST_WAIT = 15 * SECOND

@@ -13,9 +13,9 @@ from ledger.tasks import ownership
 from ledger.tasks import records as tasks
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import OPERATOR, SERVICE
-from ledger.text import one_line, width
 from ledger.timing import SECOND
 from ledger.transaction import Tx
+from taskbell_client.text import one_line, width
 
 NAME_WIDTH = 200
 MAX_ESCALATIONS = 10

@@ -10,9 +10,9 @@ from ledger.people import tokens
 from ledger.people.tokens import ReporterToken
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import OPERATOR, NotifyPolicy
-from ledger.text import one_line
 from ledger.timing import MINUTE, SECOND
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 async def by_name(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from ledger.checks import records
 from ledger.checks.records import STATE_IN_SQL, Check, State
 from ledger.directory import board_key
-from ledger.scrubbing import printable
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 _DUE_AT = "coalesce(expected_at, (SELECT next_run_at FROM cron_jobs WHERE job_id = checks.job_id))"
 # Of those that are down, the ones that nobody has taken come first.

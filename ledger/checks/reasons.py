@@ -4,8 +4,8 @@ from ledger.checks import deadlines, hosts
 from ledger.checks.records import Check, State
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
-from ledger.text import last_lines, one_line
 from ledger.timing import spell_duration
+from taskbell_client.text import last_lines, one_line
 
 _WIDTH = 200
 _HOSTS_NAMED = 3

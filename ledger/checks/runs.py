@@ -10,8 +10,8 @@ from ledger.tasks import records as tasks
 from ledger.tasks.creation import NewTask
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import SERVICE, DeliveryStatus, NotifyPolicy, Status, Task
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 _COMMAND_WIDTH = 500
 

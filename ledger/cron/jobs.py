@@ -19,8 +19,8 @@ from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _ID_PREFIX = "u"
 

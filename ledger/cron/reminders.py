@@ -9,9 +9,9 @@ from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.errors import Conflict, Invalid, TooLarge
 from ledger.tasks import ownership
 from ledger.tasks.ownership import Requester
-from ledger.text import one_line
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 MAX_WAITING = 100  # For each person.
 MAX_CHARACTERS = 1000

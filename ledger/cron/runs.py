@@ -14,9 +14,9 @@ from ledger.errors import Conflict
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import SERVICE, NotifyPolicy, Runtime, Status, Task
-from ledger.text import clip
 from ledger.timing import HOUR, spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 KEPT_RUNS = 1000
 _TEXT_WIDTH = 2000

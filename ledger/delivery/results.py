@@ -11,8 +11,8 @@ from ledger.tasks import files, patches, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import DeliveryStatus, NotifyPolicy, ResultRecipient, Status, Task
-from ledger.text import clip_start, last_lines, one_line
 from ledger.transaction import Tx
+from taskbell_client.text import clip_start, last_lines, one_line
 
 _LAST_LINES = 5
 _LAST_LINES_WIDTH = 500

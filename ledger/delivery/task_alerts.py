@@ -4,8 +4,8 @@ from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.tasks import timeline
 from ledger.tasks.records import Task
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 _WIDTH = 600
 

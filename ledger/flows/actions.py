@@ -9,8 +9,8 @@ from ledger.flows import engine, lookup, managed, records, transitions
 from ledger.flows.records import Flow
 from ledger.questions.answers import Given
 from ledger.tasks.lookup import EVERYTHING, Scope
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:

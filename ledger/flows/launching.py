@@ -10,7 +10,6 @@ from ledger.flows.plan import Block, Loop, Parallel, Plan, Step, SubFlow
 from ledger.flows.records import Flow
 from ledger.flows.references import Reference, Use, Variable, sole_reference
 from ledger.flows.results import Results
-from ledger.scrubbing import printable
 from ledger.tasks import creation
 from ledger.tasks import records as tasks
 from ledger.tasks.attempts import Pool
@@ -18,8 +17,9 @@ from ledger.tasks.creation import NewTask
 from ledger.tasks.launches import Command, Launch, Prompt
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, MAX_TASK_BYTES, SERVICE, NotifyPolicy, Runtime, Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
+from taskbell_client.text import one_line
 
 _UNLIMITED = 2**31 - 1
 

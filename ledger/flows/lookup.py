@@ -7,13 +7,13 @@ from ledger.directory import board_key
 from ledger.errors import Ambiguous, NotFound
 from ledger.flows import records
 from ledger.flows.records import HAS_ACTIVE_TASK, LIVE, Flow, FlowStatus
-from ledger.scrubbing import printable
 from ledger.tasks import lookup as task_lookup
 from ledger.tasks.listing import Counts
 from ledger.tasks.lookup import EVERYTHING, NEWEST_FIRST, NOT_A_TOKENS, Scope
 from ledger.tasks.records import Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
+from taskbell_client.text import one_line
 
 _CANDIDATES = 6
 _OWNED = "board_key = :board AND :key IN (board_key, owner_key)"

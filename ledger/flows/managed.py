@@ -9,8 +9,8 @@ from ledger.flows import records, transitions
 from ledger.flows.records import Flow, FlowStatus, SyncMode
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 class Stale(Conflict):

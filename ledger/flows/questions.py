@@ -15,10 +15,10 @@ from ledger.flows.references import as_text, parsed
 from ledger.flows.results import Results
 from ledger.flows.runs import Run
 from ledger.questions.answers import Expected
-from ledger.scrubbing import Scrubber
 from ledger.tasks import files
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip
 
 _WIDTH = 64 * 1024
 

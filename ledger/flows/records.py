@@ -14,8 +14,8 @@ from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.tasks.lookup import EVERYTHING, Scope
 from ledger.tasks.records import TITLE_WIDTH, NotifyPolicy
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 # Spelled exactly as in the partial index, or SQLite will not use it.
 LIVE = "status IN ('queued', 'running', 'waiting', 'blocked')"

@@ -13,8 +13,8 @@ from ledger.flows.records import Flow
 from ledger.flows.references import MISSING, Reference, Text, as_text, parsed, part_of, sole_reference
 from ledger.flows.runs import Run, RunStatus
 from ledger.tasks import files
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 MAX_BYTES = 4 * 1024 * 1024
 _OUTPUT = ("stdout", "json")

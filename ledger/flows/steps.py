@@ -9,8 +9,8 @@ from ledger.flows.plan import Block, Loop, OnError, Parallel, Plan, Step
 from ledger.flows.records import Flow
 from ledger.flows.references import as_text, inside, parsed
 from ledger.flows.runs import ROOT, Run, RunStatus
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 NOT_RUN = "not_run"
 _MAX_ITEMS_IN_ALL = 200

@@ -6,8 +6,8 @@ from ledger.flows.runs import Run, RunStatus
 from ledger.tasks import related
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import Status
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _FAILURES_NAMED = 5
 _PARTS_SHOWN = 10

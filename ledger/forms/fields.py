@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from ledger.errors import Invalid, TooLarge
-from ledger.text import one_line
+from taskbell_client.text import one_line
 
 MAX_VALUE_BYTES = 16 * 1024
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}

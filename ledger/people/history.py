@@ -8,8 +8,8 @@ from typing import Any
 
 from ledger.directory import UNCLAIMED
 from ledger.store.base import Row
-from ledger.text import clip, one_line
 from ledger.transaction import Tx
+from taskbell_client.text import clip, one_line
 
 _VALUE_WIDTH = 1000
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ledger.errors import Invalid, TooLarge
 from ledger.forms import fields as form_fields
 from ledger.forms.fields import Field
-from ledger.text import one_line, width
+from taskbell_client.text import one_line, width
 
 MAX_CHOICES = 25
 CHOICE_WIDTH = 75

@@ -9,10 +9,10 @@ from ledger.forms import fields as form_fields
 from ledger.forms.fields import Field
 from ledger.questions.answers import APPROVE_OR_REJECT, DECLINE, YES_OR_DECLINE, AnswerKind, Expected, Option
 from ledger.questions.approvers import Approvers
-from ledger.scrubbing import Scrubber
 from ledger.store.base import Row
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import one_line
 
 EXPIRED = "(expired)"
 NEVER_SHOWN = "(never shown)"

@@ -6,12 +6,12 @@ from typing import Any
 
 from ledger.directory import board_key
 from ledger.errors import Ambiguous, NotFound
-from ledger.scrubbing import printable
 from ledger.tasks import newest
 from ledger.tasks import records as tasks
 from ledger.tasks.records import ACTIVE, Task
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
+from taskbell_client.text import one_line
 
 NEWEST_FIRST = "ORDER BY created_at DESC, seq DESC"
 _CANDIDATES = 6

@@ -2,8 +2,8 @@
 
 from ledger.tasks import files
 from ledger.tasks.records import Task
-from ledger.text import clip_start
 from ledger.transaction import Tx
+from taskbell_client.text import clip_start
 
 _STAT_BYTES = 4000
 _STAT_WIDTH = 900

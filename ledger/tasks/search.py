@@ -5,11 +5,11 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from ledger.scrubbing import printable
 from ledger.tasks import newest, search_index
 from ledger.tasks.newest import Place, Time
 from ledger.tasks.search_index import ROWS_AT_ONCE, SEARCHED, fold
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 _READ_IN_ORDER = 256  # A common word fills a page from these, and a short list ends within them.
 

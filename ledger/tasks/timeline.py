@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 _DETAIL_WIDTH = 4000
 # These come in long runs, of which one entry is kept: the latest progress, or a count of the same failure.

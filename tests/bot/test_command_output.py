@@ -2,9 +2,9 @@ import shlex
 
 import pytest
 
-from ledger.scrubbing import Scrubber
 from taskbell_client.runner.output import BoundedFile, CapturedOutput
 from taskbell_client.runner.titles import default_title
+from taskbell_client.scrubbing import Scrubber
 
 SECRET = "correct-horse-battery"
 

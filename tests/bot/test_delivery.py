@@ -8,11 +8,11 @@ from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.delivery import notices, system_events
 from ledger.directory import direct_session
-from ledger.scrubbing import Scrubber
 from ledger.tasks import timeline, transitions
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import HOUR, MINUTE
+from taskbell_client.scrubbing import Scrubber
 from tests.fakes.waiting import until
 from tests.support.delivery import delivered, running_delivery
 from tests.support.home import PLACES

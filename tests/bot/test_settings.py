@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from bot.durations import parse_duration
 from bot.errors import SettingsError
 from bot.settings import editing, loading
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Address
 from ledger.timing import Timing
+from taskbell_client.durations import parse_duration
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "config" / "taskbell.toml"

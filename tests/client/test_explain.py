@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ledger.scrubbing import Scrubber
-from ledger.text import width
 from taskbell_client.runner.explain import WIDTH, explain
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import width
 
 RECORDINGS = Path(__file__).with_name("recordings")
 CAUSES = {

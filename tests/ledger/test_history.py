@@ -6,8 +6,8 @@ from ledger.directory import UNCLAIMED
 from ledger.maintenance import sweep
 from ledger.people import guests, history
 from ledger.people.history import TERMINAL, Action, Author
-from ledger.scrubbing import Scrubber
 from ledger.timing import DAY
+from taskbell_client.scrubbing import Scrubber
 from tests.support.ledgers import ANA, ME, person
 
 

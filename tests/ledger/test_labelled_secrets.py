@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from ledger.scrubbing import Scrubber
+from taskbell_client.scrubbing import Scrubber
 
 scrub = Scrubber()
 

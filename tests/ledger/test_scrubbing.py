@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledger.scrubbing import Scrubber
-from ledger.text import clip, clip_start, width
+from taskbell_client.scrubbing import Scrubber
+from taskbell_client.text import clip, clip_start, width
 
 SECRET = "correct-horse-battery"
 scrub = Scrubber([SECRET, "", "ab"])

@@ -7,13 +7,13 @@ from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.board import rows
 from ledger.errors import Ambiguous, Conflict, Invalid, NotFound, TooLarge
-from ledger.scrubbing import Scrubber
 from ledger.tasks import files, listing, lookup, transitions
 from ledger.tasks import records as tasks
 from ledger.tasks.lookup import Scope
 from ledger.tasks.records import NotifyPolicy, Runtime, Status
 from ledger.tasks.transitions import Progress
 from ledger.timing import DAY, MINUTE
+from taskbell_client.scrubbing import Scrubber
 from tests.support.ledgers import PEOPLE
 
 CHANNEL = "agent:main:slack:channel:C1"

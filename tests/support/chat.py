@@ -9,7 +9,7 @@ from adapters.contract import MAX_CARD_TEXT, MAX_CHOICES, MAX_COMMAND_BYTES, Inb
 from bot.chat.claim import Claim
 from bot.chat.dispatcher import Dispatcher
 from ledger.addresses import Address
-from ledger.text import width
+from taskbell_client.text import width
 from tests.support.home import PEOPLE
 
 ME, ANA, GUEST, CHANNEL = "slack:user:U1", "slack:user:U2", "slack:user:U9", "slack:channel:C1"

@@ -16,13 +16,13 @@ from ledger.delivery import messages
 from ledger.errors import Invalid
 from ledger.people import history
 from ledger.people.history import Action
-from ledger.scrubbing import printable
 from ledger.tasks import related
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import MAIN, SERVICE, Runtime, Task
-from ledger.text import plural
 from ledger.timing import MINUTE
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
+from taskbell_client.text import plural
 
 
 async def ask(tx: Tx, request: Request) -> Reply:

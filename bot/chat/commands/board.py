@@ -16,8 +16,8 @@ from ledger.errors import Invalid, NotFound, TooLarge
 from ledger.forms import records as forms
 from ledger.forms.records import Purpose
 from ledger.tasks import listing
-from ledger.text import plural
 from ledger.transaction import Tx
+from taskbell_client.text import plural
 
 _MAX_WORDS = 200  # In characters.
 _PAGES = {ViewKind.RECENT: rows.recent, ViewKind.STATUS: rows.status, ViewKind.FAILED: rows.failed}

@@ -11,9 +11,9 @@ from bot.presentation.phrases import joined
 from ledger.checks import alerts, listing
 from ledger.checks.records import Check, State
 from ledger.errors import Invalid, NotFound
-from ledger.text import one_line, plural
 from ledger.transaction import Tx
 from taskbell_client.durations import parse_duration
+from taskbell_client.text import one_line, plural
 
 _LISTED = 10
 

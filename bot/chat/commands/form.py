@@ -15,8 +15,8 @@ from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.forms import records as forms
 from ledger.forms.fields import Field
 from ledger.forms.records import Form, Purpose
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _CHANGED = "This form has changed since that button was shown. Look again."
 

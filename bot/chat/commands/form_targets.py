@@ -22,8 +22,8 @@ from ledger.forms.fields import Field
 from ledger.forms.records import Form, Purpose
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import SERVICE, TITLE_WIDTH, NotifyPolicy
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 Submission = Callable[[Tx], Awaitable[Reply]]
 

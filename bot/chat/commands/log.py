@@ -10,7 +10,7 @@ from bot.operations import task_logs
 from ledger.database import Ledger
 from ledger.tasks import files
 from ledger.tasks.records import Task
-from ledger.text import clip_start, last_lines
+from taskbell_client.text import clip_start, last_lines
 
 _LINES = 30
 _WIDTH = 2000

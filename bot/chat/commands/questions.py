@@ -11,8 +11,8 @@ from ledger.approvals import Approval
 from ledger.errors import Invalid
 from ledger.flows import actions
 from ledger.questions.answers import AnswerKind
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 
 async def answer(tx: Tx, request: Request, *, kind: str) -> Reply:

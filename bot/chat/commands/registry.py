@@ -13,8 +13,8 @@ from bot.settings.provider import SettingsProvider
 from ledger.board import rows
 from ledger.errors import Invalid
 from ledger.tasks.records import NotifyPolicy
-from ledger.text import one_line
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 # All of a group's anonymous admins share one sender, so they may only look.
 OPEN_TO_ANONYMOUS = ("list", "status", "failed", "find", "help")

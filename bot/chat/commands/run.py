@@ -18,8 +18,8 @@ from bot.settings import arguments
 from ledger.database import Ledger
 from ledger.errors import Forbidden, Invalid, NotFound
 from ledger.flows.lookup import find_task_or_flow
-from ledger.text import clip
 from ledger.transaction import Tx
+from taskbell_client.text import clip
 
 
 async def run(ledger: Ledger, request: Request) -> Operation:

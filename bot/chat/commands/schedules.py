@@ -11,9 +11,9 @@ from ledger.cron import jobs
 from ledger.cron.jobs import CronJob
 from ledger.database import Ledger
 from ledger.errors import Forbidden, Invalid, NotFound
-from ledger.text import one_line
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
+from taskbell_client.text import one_line
 
 _ROWS = 5
 _USAGE = "Write it as: /tasks cron, or /tasks cron pause|resume|run|remove NAME"

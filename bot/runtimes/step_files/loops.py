@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from bot.durations import LONGEST
 from bot.runtimes.step_files import arguments as args
 from bot.runtimes.step_files import values
 from bot.runtimes.step_files.problems import Problems
@@ -11,6 +10,7 @@ from bot.runtimes.step_files.references import ID, Scope
 from bot.runtimes.step_files.tree import Node, StepFileError
 from ledger.flows.plan import MAX_ITEMS, Loop
 from ledger.flows.references import fixed, parsed
+from taskbell_client.durations import LONGEST
 
 MAX_CONCURRENCY = 100
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ledger.flows.plan import Loop, OnError, Parallel, Plan, Step, SubFlow
 from ledger.flows.references import Text, fixed
 from ledger.tasks.launches import Prompt
-from ledger.text import one_line, plural
 from ledger.timing import spell_duration
+from taskbell_client.text import one_line, plural
 
 
 def outline(plan: Plan) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bot.runtimes.step_files.tree import StepFileError
 from ledger.errors import Invalid
-from ledger.text import clip
+from taskbell_client.text import clip
 
 _MAX_LISTED = 50
 

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from bot.durations import parse_duration
 from bot.runtimes.step_files import values
 from bot.runtimes.step_files.keys import entries
 from bot.runtimes.step_files.problems import Problems
@@ -18,6 +17,7 @@ from ledger.flows.conditions import FLAGS
 from ledger.flows.plan import Gate, Wait
 from ledger.flows.questions import listed
 from ledger.flows.references import Text
+from taskbell_client.durations import parse_duration
 
 _MAX_DURATION = 100
 _MAX_COUNT = 25

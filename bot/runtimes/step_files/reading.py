@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bot.durations import LONGEST
 from bot.runtimes.step_files import arguments as args
 from bot.runtimes.step_files import env, launches, piping, step_keys, tree, values
 from bot.runtimes.step_files.keys import DESCRIBING, entries
@@ -22,7 +21,8 @@ from ledger.flows import environment
 from ledger.flows.plan import Block, Loop, OnError, Parallel, Plan, Step, SubFlow
 from ledger.flows.references import Text, as_text, fixed, inside
 from ledger.paths import typed_path
-from ledger.scrubbing import Scrubber
+from taskbell_client.durations import LONGEST
+from taskbell_client.scrubbing import Scrubber
 
 MAX_STEPS = 500
 MAX_DEPTH = 8

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from bot.durations import LONGEST
 from bot.runtimes.step_files import conditions, values
 from bot.runtimes.step_files.keys import DESCRIBING
 from bot.runtimes.step_files.problems import Problems
@@ -10,7 +9,8 @@ from bot.runtimes.step_files.references import Scope
 from bot.runtimes.step_files.tree import Node
 from ledger.flows.conditions import holds
 from ledger.flows.plan import Block, OnError, Step
-from ledger.text import one_line
+from taskbell_client.durations import LONGEST
+from taskbell_client.text import one_line
 
 _ATTEMPT_KEYS = ("retry", "timeout_ms")
 _WORK_KEYS = ("env", "cwd", *_ATTEMPT_KEYS, "approval")

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bot.durations import LONGEST
 from bot.runtimes.step_files.keys import entries
 from bot.runtimes.step_files.problems import Problems
 from bot.runtimes.step_files.tree import Node, StepFileError
 from ledger.flows.conditions import FLAGS
 from ledger.flows.references import as_text
 from ledger.tasks.launches import Retry
+from taskbell_client.durations import LONGEST
 
 MAX_ATTEMPTS = 100
 _MAX_SCHEMA_SIZE = 64 * 1024

@@ -17,8 +17,8 @@ from bot.web.ui.rendering import render
 from ledger.checks import deadlines, listing, records
 from ledger.checks.records import KEPT_RUNS, State
 from ledger.errors import Conflict
-from ledger.scrubbing import printable
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 router = APIRouter()
 actions_router = APIRouter()

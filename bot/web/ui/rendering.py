@@ -11,8 +11,8 @@ from bot.presentation import flow_cards, phrases
 from bot.web.ui.links import link
 from ledger.delivery import results
 from ledger.tasks.subject import Subject
-from ledger.text import clip, plural
 from ledger.timing import SECOND, spell_duration
+from taskbell_client.text import clip, plural
 
 
 def page_of(subject: Subject) -> str:

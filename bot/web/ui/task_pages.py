@@ -16,10 +16,10 @@ from ledger import approvals
 from ledger.delivery import results, system_events
 from ledger.errors import Invalid
 from ledger.people import last_routes
-from ledger.scrubbing import printable
 from ledger.tasks import files, listing, lookup, outcomes, related, timeline
 from ledger.tasks.records import Runtime, Status, Task
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 _LOG_BYTES = 64 * 1024
 _STATUS_CHOICES = {

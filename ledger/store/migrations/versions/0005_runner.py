@@ -1,4 +1,4 @@
-"""Schema changes for the runner."""
+"""Store how a task's percentage was read, and when it is expected to end."""
 
 from alembic import op
 

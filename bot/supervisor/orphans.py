@@ -1,5 +1,0 @@
-"""The runner's way to stop marked processes."""
-
-from taskbell_client.runner.orphans import stop
-
-__all__ = ["stop"]
