@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,9 @@ pytest_plugins = [
     "tests.support.team",
 ]
 
+# Starting real processes is most of the suite's time. With no path and no TASKBELL_TEST_ALL, only these of e2e/ run.
+QUICK_E2E = {"test_api", "test_cli", "test_install", "test_run", "test_spool", "test_tapping"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run only the slow tests, as .ci/slow does")
@@ -24,17 +28,23 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        return bool(item.get_closest_marker("slow")) == config.getoption("--slow")
+        if config.getoption("--slow") or item.get_closest_marker("slow"):
+            return config.getoption("--slow") and item.get_closest_marker("slow")
+        is_long = item.path.parent.name == "e2e" and item.path.stem not in QUICK_E2E
+        return not (is_long and is_quick_run)
+
+    is_quick_run = config.args_source is not config.ArgsSource.ARGS and not os.environ.get("TASKBELL_TEST_ALL")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+    gc.freeze()  # Or else each full collection walks the SDKs and every test.
 
 
 @pytest.fixture(autouse=True)
 def nothing_from_the_developers_environment(monkeypatch):
     for name in list(os.environ):
         is_ours = name.startswith("TASKBELL_") and not name.startswith("TASKBELL_TEST_")
-        if is_ours or name.lower().endswith("_proxy") or name.endswith(("_BOT_TOKEN", "_APP_TOKEN")):
+        if is_ours or name == "COLUMNS" or name.lower().endswith("_proxy") or name.endswith(("_BOT_TOKEN", "_APP_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PTB_TIMEDELTA", "1")  # Else every 429 brings a deprecation warning.
 

@@ -63,6 +63,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "webhooks replace": ("shop",),
     "webhooks list": ("",),
     "webhooks rm": ("shop",),
+    "webhooks confirm": ("shop",),
     "tokens": ("list",),
     "tokens add": ("ci --to slack:channel:C0123",),
     "tokens list": ("",),

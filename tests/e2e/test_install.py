@@ -62,11 +62,11 @@ async def test_the_installed_demo(new_home, tmp_path, package):
         "✅ Build the site",
         "❌ Run the tests",
         "🚫 Migrate the database",
+        "✅ Nightly backup",
         "✋ Deploy?",
         "✅ Deploy?",
-        "✅ Nightly backup",
         "✋ Release 1.4 › review",
-        "approved by you",
+        "✅ Release 1.4 › review",
         "Shipped shop-1.4.tar.gz",
         "6 ended",
     )

@@ -49,7 +49,9 @@ def test_wide_characters_keep_the_columns_in_line():
 
 
 async def test_show_is_written_for_a_person(home, local):
-    task = await local.ended("./deploy.sh", "telegram:111", label="Deploy", status=Status.FAILED, error="No space left")
+    task = await local.started("./deploy.sh", "telegram:111", label="Deploy")
+    local.skip(200)
+    await local.finish(task, Status.FAILED, error="No space left")
     await local.accept_at("telegram:111")
     shown = (await home.cli("tasks", "show", task.task_id, env={"COLUMNS": "80"})).out
     assert shown.startswith("❌ Deploy · failed after")
