@@ -44,7 +44,12 @@ def pytest_collection_modifyitems(config, items):
 def nothing_from_the_developers_environment(monkeypatch):
     for name in list(os.environ):
         is_ours = name.startswith("TASKBELL_") and not name.startswith("TASKBELL_TEST_")
-        if is_ours or name == "COLUMNS" or name.lower().endswith("_proxy") or name.endswith(("_BOT_TOKEN", "_APP_TOKEN")):
+        if (
+            is_ours
+            or name == "COLUMNS"
+            or name.lower().endswith("_proxy")
+            or name.endswith(("_BOT_TOKEN", "_APP_TOKEN"))
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PTB_TIMEDELTA", "1")  # Else every 429 brings a deprecation warning.
 

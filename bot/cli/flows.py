@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import textwrap
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
@@ -275,10 +276,12 @@ async def _follow(ledger: Ledger, flow: Flow) -> Flow:
         async for flow in states:
             if not flow.is_live or flow.status is FlowStatus.BLOCKED:
                 break
-            if (flow.current_step, flow.status) != shown:
-                shown = flow.current_step, flow.status
-                question = flow.wait.get("approvalId")
+            # A block's parts are not listed, since a reading may miss any of them.
+            step, question = re.split(r"[/\[]", flow.current_step or "")[0], flow.wait.get("approvalId")
+            if (step, flow.status, question) != shown:
+                shown = step, flow.status, question
                 how = f"answer {question} VALUE" if flow.wait.get("kind") == "input" else f"approve {question}"
                 hint = f". Decide with: taskbell tasks flow {how}" if question else ""
-                warn(f"{flow_cards.entry(flow, ledger.clock()).note or flow.status}{hint}")
+                note = ": ".join(filter(None, (step, flow_cards.what_it_waits_for(flow, ledger.clock()))))
+                warn(f"{note or flow.status}{hint}")
     return flow

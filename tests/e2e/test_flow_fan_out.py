@@ -56,3 +56,10 @@ async def test_cancel_stops_the_process_of_every_branch(home):
     await until(lambda: all(map(is_gone, pids)), 60)
     assert [task["status"] for task in flow["tasks"]] == ["cancelled"] * 3
     assert [step["status"] for step in flow["steps"]] == ["cancelled", "not_run"]
+
+
+async def test_waiting_names_a_loop_once_and_not_its_items(home):
+    await home.serve()
+    (home.path / "flow.yaml").write_text("steps: [{id: each, for_each: [a, b, c], steps: [{id: s, run: sleep 0.5}]}]")
+    result = await home.cli("tasks", "flow", "run", "flow.yaml", "--wait")
+    assert (result.code, [line for line in result.err.splitlines() if "each" in line]) == (0, ["taskbell: each"])
