@@ -27,7 +27,7 @@ async def holder_of(platform, homes):
         with suppress(Unavailable):
             for service in await ledger.read(nodes.checked_in):
                 states = {account.channel: account.state for account in service.accounts}
-                if service.pid in by_pid and states[platform] == "connected":
+                if service.pid in by_pid and states[platform] in ("connected", "sends_failing"):
                     return by_pid[service.pid]
         return None
 
