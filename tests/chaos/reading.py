@@ -55,9 +55,11 @@ class Chats:
                     self._count("file", post.file[0], "slack files" if platform == "slack" else platform, is_labelled)
             elif post.is_reply:
                 break
+            elif re.findall("[🔴✅❌]", text.partition(title)[0])[-1:] == ["🔴"]:
+                # A cron job's failure is told by its check's alert.
+                self._count("alert" if work.way == "check" else "result", title, platform, is_labelled)
             elif work.way == "check":
-                is_down = re.findall("[🔴✅]", text.partition(title)[0])[-1] == "🔴"
-                self._count("alert" if is_down else "result", title, platform, is_labelled)
+                self._count("result", title, platform, is_labelled)
             elif "Go on?" in text and "flow · " not in text:
                 self._count("question", title, platform, is_labelled)
                 self.question_ids[title] = re.search(r"(\w+) · (needs an|needs approval|approved)", text)[1]
