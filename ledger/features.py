@@ -2,9 +2,10 @@
 
 from ledger import approvals
 from ledger.agents import subagents
+from ledger.checks import alerts
 from ledger.checks import runs as check_runs
 from ledger.cron import runs as cron_runs
-from ledger.delivery import live_cards, results
+from ledger.delivery import live_cards, notices, results
 from ledger.flows import held_tasks
 from ledger.flows import task_hooks as flows
 from ledger.inlets import ci_runs
@@ -21,6 +22,7 @@ def install() -> None:
     hooks.created[:] = check_runs.task_created, live_cards.task_created, flows.task_created, held_tasks.task_created
     hooks.changed[:] = live_cards.mark_outdated, flows.task_changed
     hooks.ended[:] = approvals.task_ended, attempts.task_ended, _notify_of_end
+    notices.splitters[:] = (alerts.split_by_person,)
     hooks.closed[:] = (subagents.notify_for_children,)
     hooks.late_result[:] = check_runs.late_result, results.notify_late
     hooks.known_outcome[:] = (cron_runs.result_of,)

@@ -14,7 +14,7 @@ from ledger.checks import recipients
 from ledger.checks.recipients import OWN_CHAT, Destination
 from ledger.checks.records import Check
 from ledger.delivery import notices
-from ledger.delivery.notices import NoticeKind, NoticePayload
+from ledger.delivery.notices import Notice, NoticeKind, NoticePayload
 from ledger.directory import direct_session
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
@@ -164,19 +164,52 @@ async def send_waiting(tx: Tx) -> None:
                 origin_thread_id
             FROM check_alerts JOIN checks USING (check_id) WHERE {_WAITING} ORDER BY id"""
     ):
-        person, own = row["requested_by"], Destination(tasks.origin_in(row), row["requester_session_key"])
-        if not tx.people.expand([person]):  # The owner stands in for someone who has been removed.
-            person = tx.people.owner
-            own = own if own.origin else Destination(own.origin, direct_session(person))
+        own = Destination(tasks.origin_in(row), row["requester_session_key"])
+        if not (own.origin or tx.people.expand([row["requested_by"]])):
+            own = Destination(own.origin, direct_session(tx.people.owner))
         key = row["recipient"], own
         if key not in found:
             found[key] = await recipients.destination(tx, *key)
-        by_chat[found[key]].append((_from_row(row), recipients.person_of(row["recipient"]) or person))
+        by_chat[found[key]].append((_from_row(row), _person_of(tx, row)))
     for destination, waiting in by_chat.items():
         for group in _groups(waiting) if destination else ():
             assert destination is not None
-            await _send(tx, destination, [alert for alert, _ in group], [person for _, person in group])
+            # With no chat, each part goes to its own person's DM.
+            for part in [group] if destination.origin.names_a_place else _by_person(group).values():
+                await _send(tx, destination, [alert for alert, _ in part], [person for _, person in part])
     await tx.run(f"DELETE FROM check_alerts WHERE {_WAITING}")  # Their recipients have been removed.
+
+
+async def split_by_person(tx: Tx, notice: Notice) -> list[Notice]:
+    """Divide a notice of several people's alerts, so that each of them gets their own and nobody else's."""
+    if notice.kind is not NoticeKind.ALERT:
+        return [notice]
+    rows = await tx.rows(
+        "SELECT check_alerts.*, requested_by FROM check_alerts JOIN checks USING (check_id) WHERE notice_id = :id",
+        id=notice.id,
+    )
+    parts = _by_person([(_from_row(row), _person_of(tx, row)) for row in sorted(rows, key=lambda row: row["id"])])
+    if len(parts) < 2:
+        return [notice]
+    divided = []
+    for person, part in parts.items():
+        facts = replace(_facts_of_several([alert for alert, _ in part]), mentions=[person])
+        divided.append(await notices.copy_for(tx, notice, person, facts))
+        _assign(tx, [alert for alert, _ in part], divided[-1].id)
+    return divided
+
+
+def _person_of(tx: Tx, row: Row) -> str:
+    """Whom an alert is for. The owner stands in for a requester who has been removed."""
+    requester = row["requested_by"] if tx.people.expand([row["requested_by"]]) else tx.people.owner
+    return recipients.person_of(row["recipient"]) or requester
+
+
+def _by_person(group: Sequence[tuple[Alert, str]]) -> dict[str, list[tuple[Alert, str]]]:
+    parts = defaultdict(list)
+    for alert, person in group:
+        parts[person].append((alert, person))
+    return parts
 
 
 def _groups(waiting: Sequence[tuple[Alert, str]]) -> list[list[tuple[Alert, str]]]:
@@ -197,8 +230,7 @@ async def _send(tx: Tx, destination: Destination, group: Sequence[Alert], people
     shown = list({alert.check_id: alert for alert in group}.values())
     first, kind, task = shown[0], NoticeKind.ALERT, None
     if len(shown) > 1:
-        lines = (one_line(f"{alert.facts.title}: {alert.brief}", 60) for alert in shown[:_NAMED_IN_A_NOTICE])
-        facts = NoticePayload(title=heading(first.kind, "", len(shown)), text=clip("\n".join(lines), _LIST_WIDTH))
+        facts = _facts_of_several(shown)
     else:
         task = await tx.fetch(tasks.BY_ID, first.facts.ref) if first.facts.ref else None
         facts = first.facts if task else replace(first.facts, ref="", retry=False)
@@ -216,5 +248,16 @@ async def _send(tx: Tx, destination: Destination, group: Sequence[Alert], people
         task_id=task.task_id if task else None,
     )
     notice_id = await tx.value("SELECT max(id) FROM notices WHERE session_key = :key", key=destination.session_key)
+    _assign(tx, group, notice_id)
+
+
+def _facts_of_several(group: Sequence[Alert]) -> NoticePayload:
+    shown = list({alert.check_id: alert for alert in group}.values())
+    lines = (one_line(f"{alert.facts.title}: {alert.brief}", 60) for alert in shown[:_NAMED_IN_A_NOTICE])
+    title = heading(shown[0].kind, shown[0].facts.title, len(shown))
+    return NoticePayload(title=title, text=clip("\n".join(lines), _LIST_WIDTH))
+
+
+def _assign(tx: Tx, group: Sequence[Alert], notice_id: int) -> None:
     for alert in group:
         tx.batch.put("check_alerts", ("id", alert.id), {"notice_id": notice_id}, is_new=False)

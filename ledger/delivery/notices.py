@@ -5,8 +5,8 @@ is `queued`, which makes it a system event of its session.
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -88,6 +88,10 @@ class Notice:
     queued_at: int | None
     turn_id: int | None  # The heartbeat turn that was given it.
     reply: str | None  # What that turn wrote, to be posted in its place.
+
+
+# Each divides a notice that speaks for several requesters, before it leaves their shared chat for someone's DM.
+splitters: list[Callable[[Tx, Notice], Awaitable[list[Notice]]]] = []
 
 
 def _from_row(tx: Tx, row: Row) -> Notice:
@@ -175,8 +179,27 @@ async def enqueue(
     return True
 
 
+async def copy_for(tx: Tx, notice: Notice, requester: str, facts: NoticePayload) -> Notice:
+    """Give a notice other facts, as a second notice if it is for another requester."""
+    changes = {"requester": requester, "facts": json.dumps(vars(facts))}
+    if requester == notice.requester:
+        await tx.update("notices", {"id": notice.id}, **changes)
+        return replace(notice, facts=facts)
+    (row,) = await tx.rows("SELECT * FROM notices WHERE id = :id", id=notice.id)
+    kept = {name: value for name, value in zip(row.keys(), row, strict=True) if name != "id"}
+    return _from_row(tx, await tx.insert("notices", **kept | changes))
+
+
 async def queue(tx: Tx, notice: Notice, reason: str, setback: FailureKind | None = None, *, wakes: bool = True) -> None:
     """Make a notice a system event. After a `setback`, the heartbeat looks for another place than its last."""
+    parts = [notice]
+    for split in splitters if setback else ():
+        parts = [part for whole in parts for part in await split(tx, whole)]
+    for part in parts:
+        await _queue(tx, part, reason, setback, wakes)
+
+
+async def _queue(tx: Tx, notice: Notice, reason: str, setback: FailureKind | None, wakes: bool) -> None:
     tried = {address: earlier for address, earlier in notice.tried.items() if address != notice.address}
     if setback and notice.address:
         tried[notice.address] = setback

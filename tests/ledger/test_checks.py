@@ -254,6 +254,23 @@ async def test_checks_that_go_down_together_are_one_message_for_each_chat(ledger
     ]
 
 
+async def test_when_the_chat_refuses_a_group_of_alerts_each_person_gets_only_their_own(ledger):
+    for name, person in (("mine", "me"), ("hers", "ana"), ("hers too", "ana")):
+        requester = Requester(origin=Origin.parse(OPS), requester=person)
+        await run(ledger, await ledger.write(definitions.add, name, requester), BAD)
+    await pass_time(ledger, MINUTE)
+    await ledger.refuse_at(OPS)
+    await ledger.beat()
+    told = {}
+    for notice in await ledger.notices():
+        names = [alert.facts.title for alert in await ledger.read(alerts.in_notice, notice.id)]
+        told[notice.address] = notice.facts.title, names, notice.meant_for
+    assert told == {
+        "telegram:111": ("mine is down", ["mine"], OPS),
+        ANAS_DM: ("2 checks are down", ["hers", "hers too"], OPS),
+    }
+
+
 async def test_a_result_that_is_owed_anyway_is_not_sent_twice(ledger):
     check = await add(ledger)
     for status in (OK, BAD, BAD, OK):
