@@ -59,10 +59,11 @@ async def assert_it_works(fake):
         assert (await harness.send(harness.chat)).address == harness.chat
 
 
-async def test_an_unknown_certificate_is_refused_by_name(fake, anywhere):
-    check_results = await AdapterHarness(fake).adapter.check()
-    assert check_results
-    assert all("certificate is not trusted; SSL_CERT_FILE" in check_result.finding for check_result in check_results)
+async def test_an_unknown_certificate_is_refused_by_name(fake, anywhere, monkeypatch):
+    monkeypatch.setattr("adapters.network.CONNECT_SECONDS", 60)  # A busy machine must not end it as a timeout first.
+    findings = [each.finding for each in await AdapterHarness(fake).adapter.check()]
+    assert findings
+    assert [each for each in findings if "certificate is not trusted; SSL_CERT_FILE" not in each] == []
 
 
 async def test_ssl_cert_file_names_what_is_trusted(fake, anywhere, certificate, monkeypatch):

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import adapters.registry  # noqa: F401  The ledger parses addresses with its grammars.
 from adapters.connection import ACK_SECONDS
 from ledger.addresses import Address
 from tests.fakes.server import FakeServer, Refusal
