@@ -19,6 +19,8 @@ from tests.support.home import FAKES, PEOPLE, PLACES, Home
 MIB = 1024 * 1024
 _INHERITED = ("HOME", "LANG", "PATH", "PYTHONPATH", "TASKBELL_STATE_DIR")
 
+_CHAT_PACE_SECONDS = 1
+
 
 class _Posts(list[Post]):
     """Tells of a post as it arrives. Polling for it would take longer than what is measured."""
@@ -72,6 +74,7 @@ class Rig:
     async def seconds_to_board(self) -> float:
         telegram, me = self.fakes["telegram"], PLACES["telegram"].me
         await telegram.connected()
+        await asyncio.sleep(_CHAT_PACE_SECONDS)  # Or else this would time the chat's rate limit.
         return await self.seconds_to_post(telegram.command(me, me, wait=False), lambda post: post.is_reply)
 
 
