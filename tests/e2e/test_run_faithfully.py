@@ -14,8 +14,9 @@ from tests.fakes.waiting import until
 from tests.support.home import finished, is_gone
 from tests.support.terminal import PROMPT, shell_at_a_terminal
 
-# It would go on to its last line as soon as it was let.
-SCRIPT = "trap 'touch trapped; exit 1' TERM; echo $$ > pid; until [ -e go ]; do sleep 0.05; done; touch later"
+# It would go on to its last line as soon as it was let. The brackets make dash use fork: a Ctrl-Z in the middle
+# of a vfork stops only the child, and the shell hangs, with or without Taskbell.
+SCRIPT = "trap 'touch trapped; exit 1' TERM; echo $$ > pid; until [ -e go ]; do (sleep 0.05); done; touch later"
 AS_ON_MACOS = """
 from bot.cli.main import main
 from taskbell_client.runner import process_tree
