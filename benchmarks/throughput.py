@@ -11,6 +11,7 @@ from benchmarks.figures import Figure, Sampler, medians
 from benchmarks.rig import Rig, new_rig
 from benchmarks.run import Run
 from bot.operations import task_reports
+from bot.operations.calls import Caller
 from bot.web.task_calls import MAX_BATCH_CALLS
 from ledger.database import Ledger
 
@@ -30,7 +31,7 @@ def _result() -> dict[str, str]:
 
 
 async def lifecycle(ledger: Ledger, to: str = _TO) -> None:
-    caller = task_reports.Caller()
+    caller = Caller()
     task, _ = await ledger.write(task_reports.create, caller, task_reports.Create.model_validate(_new_task(to)), None)
     await ledger.write(task_reports.start, caller, task.task_id, task_reports.Start.model_validate({}))
     await ledger.write(task_reports.finish, caller, task.task_id, task_reports.Finish.model_validate(_result()))

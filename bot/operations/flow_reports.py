@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from bot.operations.task_reports import Body, Caller, Name, Placed, requester_of
+from bot.operations.calls import Body, Caller, Name, Placed, requester_of
 from ledger.flows import actions, lookup, managed, transitions
 from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks.records import NotifyPolicy

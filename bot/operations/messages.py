@@ -7,8 +7,8 @@ from typing import IO, Any
 from pydantic import Field
 
 from bot.operations import speakers
+from bot.operations.calls import Caller, Dated, Name
 from bot.operations.speakers import Spoken
-from bot.operations.task_reports import Caller, Dated, Name
 from ledger.database import Ledger
 from ledger.delivery import notices, uploads
 from ledger.delivery.notices import NoticeKind, NoticePayload

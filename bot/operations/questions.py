@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from bot.operations import speakers
+from bot.operations.calls import Body, Caller, Name, Seconds
 from bot.operations.speakers import Speaker, Spoken
-from bot.operations.task_reports import Body, Caller, Name, Seconds
 from ledger import approvals
 from ledger.approvals import Approval, Approvers, Audience
 from ledger.database import Ledger

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from bot.operations import views
-from bot.operations.task_reports import Caller, Name, Placed, requester_of
+from bot.operations.calls import Caller, Name, Placed, requester_of
 from ledger.addresses import Origin
 from ledger.delivery import routing
 from ledger.errors import TooLarge

@@ -5,7 +5,7 @@ from typing import IO, Any, Literal
 from pydantic import Field
 
 from bot.operations import views
-from bot.operations.task_reports import Body, Caller, Name
+from bot.operations.calls import Body, Caller, Name
 from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.database import Ledger

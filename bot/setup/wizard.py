@@ -14,6 +14,7 @@ from adapters.registry import PLATFORMS
 from bot.errors import CommandError, SettingsError
 from bot.logs import start_logging
 from bot.operations import task_reports, views
+from bot.operations.calls import Caller
 from bot.settings import editing, names
 from bot.settings.model import person_id, person_name
 from bot.settings.provider import SettingsProvider
@@ -224,7 +225,7 @@ class Introduction:
 
 
 async def _enqueue_test_notice(tx: Tx, user: Address) -> str:
-    operator = task_reports.Caller()
+    operator = Caller()
     task, _ = await task_reports.create(
         tx, operator, task_reports.Create.model_validate({"task": _NOTICE_TITLE, "to": str(user)}), None
     )

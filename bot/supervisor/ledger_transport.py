@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from bot.errors import SettingsError
 from bot.operations import flow_reports, messages, questions, supervision, task_reports
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller, http_status
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from bot.validation import describe
@@ -138,7 +138,7 @@ class LedgerTransport:
         except Unavailable as error:
             raise Unreachable(str(error)) from error
         except LedgerError as error:
-            raise Refused(task_reports.http_status(error), str(error)) from error
+            raise Refused(http_status(error), str(error)) from error
         except ValidationError as error:
             raise Refused(400, describe(error.errors())) from error
         finally:

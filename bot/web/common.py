@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 
-from bot.operations.task_reports import Caller, Name
+from bot.operations.calls import Caller, Name
 from bot.web import responses
 from ledger.database import Ledger
 

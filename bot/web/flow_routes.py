@@ -6,8 +6,8 @@ from fastapi import Path, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import flow_reports, views
+from bot.operations.calls import Body, Caller
 from bot.operations.cancel import cancel
-from bot.operations.task_reports import Body, Caller
 from bot.web import responses
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.responses import answering

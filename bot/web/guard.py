@@ -13,7 +13,8 @@ from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bot.operations.task_reports import Caller, keep_leases
+from bot.operations.calls import Caller
+from bot.operations.task_reports import keep_leases
 from bot.web import task_calls
 from bot.web.connections import Deadline
 from bot.web.task_calls import BATCH_PATH, Answer

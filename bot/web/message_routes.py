@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from bot.operations import messages, questions
-from bot.operations.task_reports import Body, Caller
+from bot.operations.calls import Body, Caller
 from bot.web.common import IdempotencyKey, TheCaller, TheLedger, guarded_router
 from bot.web.guard import body_of
 from bot.web.responses import File, answering

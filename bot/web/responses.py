@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from pydantic import ConfigDict, Field, create_model
 from pydantic.alias_generators import to_snake
 
-from bot.operations.task_reports import Body, OriginBody
+from bot.operations.calls import Body, OriginBody
 from ledger.flows.records import FlowStatus, SyncMode
 from ledger.tasks import records
 from ledger.tasks.records import NotifyPolicy, Runtime, Status

@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import supervision, task_reports
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller
 from bot.web import responses, single_file
 from bot.web.common import TheCaller, TheLedger, guarded_router
 from bot.web.downloads import Download

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from bot.operations import task_reports
-from bot.operations.task_reports import Body, Caller, Name, http_status
+from bot.operations.calls import Body, Caller, Name, http_status
 from bot.validation import describe
 from bot.web.throttle import Throttle
 from ledger.database import Ledger, Write

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import task_logs, task_reports, views
-from bot.operations.task_reports import Name
+from bot.operations.calls import Name
 from bot.web import responses, task_calls
 from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.downloads import download

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller
 from bot.web.connections import most_connections
 from ledger.errors import TooMany
 

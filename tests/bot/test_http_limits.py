@@ -11,7 +11,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder

@@ -6,8 +6,8 @@ import pytest
 
 from bot.delivery import composer, contents
 from bot.operations import messages, questions
+from bot.operations.calls import Caller
 from bot.operations.decide import decide
-from bot.operations.task_reports import Caller
 from bot.presentation import approval_cards
 from bot.service.askers import AskerWatch
 from ledger import approvals

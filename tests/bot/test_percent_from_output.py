@@ -3,6 +3,7 @@
 import pytest
 
 from bot.operations import task_reports
+from bot.operations.calls import Caller
 from bot.presentation import phrases
 from ledger.timing import MINUTE
 
@@ -15,7 +16,7 @@ async def report(ledger):
     async def report(**body):
         ledger.skip(10 * MINUTE)
         advance = task_reports.Advance.model_validate(body)
-        reported = await ledger.write(task_reports.advance, task_reports.Caller(), task.task_id, advance)
+        reported = await ledger.write(task_reports.advance, Caller(), task.task_id, advance)
         return phrases.progress_bar(reported, reported.progress_at).lstrip("▰▱ ")
 
     return report

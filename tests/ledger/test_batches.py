@@ -6,7 +6,8 @@ import random
 import pytest
 
 from bot.operations import task_reports
-from bot.operations.task_reports import Advance, Caller, Create, Finish, Start
+from bot.operations.calls import Caller
+from bot.operations.task_reports import Advance, Create, Finish, Start
 from ledger.errors import Invalid
 from ledger.store.batch import Batch
 from ledger.tasks import creation, listing, timeline, transitions

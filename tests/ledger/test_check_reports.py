@@ -3,7 +3,8 @@
 import pytest
 
 from bot.operations import task_reports
-from bot.operations.task_reports import Caller, Create
+from bot.operations.calls import Caller
+from bot.operations.task_reports import Create
 from ledger.addresses import Origin
 from ledger.checks import deadlines, definitions, hosts, listing
 from ledger.errors import Forbidden, TooLarge

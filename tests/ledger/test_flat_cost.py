@@ -10,6 +10,7 @@ import pytest
 from benchmarks import history
 from bot.delivery import sender
 from bot.operations import task_reports
+from bot.operations.calls import Caller
 from bot.service import scheduler
 from bot.service.app import Service
 from bot.settings.provider import SettingsProvider
@@ -38,15 +39,13 @@ SMALL, LARGE = 2000, 20_000
 
 async def lifecycle(ledger):
     task = await ledger.started(to="telegram:111")
-    await ledger.write(
-        task_reports.finish, task_reports.Caller(), task.task_id, task_reports.Finish(status="succeeded")
-    )
+    await ledger.write(task_reports.finish, Caller(), task.task_id, task_reports.Finish(status="succeeded"))
     await ledger.read(outbox.results_due)
     await ledger.accept_at("telegram:111")
 
 
 async def many_lifecycles(ledger):
-    caller, body = task_reports.Caller(), task_reports.Create(task="work", to="telegram:111", notifyPolicy="silent")
+    caller, body = Caller(), task_reports.Create(task="work", to="telegram:111", notifyPolicy="silent")
     made = await ledger.write_together([(task_reports.create, (caller, body, None))] * 21)
     ending = task_reports.Finish(status="succeeded")
     await ledger.write_together([(task_reports.finish, (caller, task.task_id, ending)) for task, _ in made])

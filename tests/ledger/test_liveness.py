@@ -3,7 +3,8 @@ import io
 import pytest
 
 from bot.operations import task_reports
-from bot.operations.task_reports import Advance, Caller
+from bot.operations.calls import Caller
+from bot.operations.task_reports import Advance
 from ledger import file_transfers
 from ledger.errors import NotFound
 from ledger.maintenance import audit, sweep

@@ -11,7 +11,7 @@ import pytest
 
 from bot.cli import follow
 from bot.operations import supervision
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller
 from bot.supervisor import attempt
 from ledger import nodes
 from ledger.addresses import Origin

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from bot.operations import flow_reports, task_reports
+from bot.operations.calls import Caller
 from bot.operations.cancel import cancel
-from bot.operations.task_reports import Advance, Caller, Create, Finish
+from bot.operations.task_reports import Advance, Create, Finish
 from ledger.errors import TooLarge
 from ledger.flows import lookup
 from ledger.limits import Limits

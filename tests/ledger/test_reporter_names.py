@@ -3,7 +3,8 @@
 import pytest
 
 from bot.operations import flow_reports, task_reports
-from bot.operations.task_reports import Caller, Create, Finish
+from bot.operations.calls import Caller
+from bot.operations.task_reports import Create, Finish
 from ledger.agents import sessions
 from ledger.errors import Ambiguous, Forbidden
 from ledger.maintenance import sweep

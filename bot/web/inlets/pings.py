@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse
 
-from bot.operations.task_reports import http_status
+from bot.operations.calls import http_status
 from bot.web.guard import BODY_SECONDS, body_of
 from bot.web.throttle import CallRates
 from ledger.database import Ledger

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from bot.operations.task_reports import Caller
+from bot.operations.calls import Caller
 from bot.web.common import TheLedger
 from bot.web.guard import UI_ROOT, read_body
 from bot.web.ui.links import HOME, SIGN_IN

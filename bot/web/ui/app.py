@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bot.operations.task_reports import http_status
+from bot.operations.calls import http_status
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
 from bot.web.ui import access, actions, check_pages, flow_pages, job_pages, service_pages, task_pages

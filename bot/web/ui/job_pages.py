@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from bot.operations import job_forms
 from bot.operations.access import CONTROL_UI, Actor, jobs_for, require_job
-from bot.operations.task_reports import http_status
+from bot.operations.calls import http_status
 from bot.runtimes import jobs
 from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
