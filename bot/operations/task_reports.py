@@ -15,6 +15,7 @@ from ledger.checks import enrolment
 from ledger.database import Ledger
 from ledger.errors import Conflict, Forbidden, Invalid, LedgerError
 from ledger.flows import lookup as flow_lookup
+from ledger.flows import runs as flow_runs
 from ledger.flows import task_hooks
 from ledger.flows.records import Flow, SyncMode
 from ledger.people import quotas
@@ -84,7 +85,9 @@ class Finish(Dated):
     summary: str | None = None
     error: str | None = None
     silent: bool = Field(False, description="Tell nobody of this end, whatever the task's policy.")
-    attempt: SkipJsonSchema[int | None] = None  # Only from the service's own supervisors.
+    # These come only from the service's own supervisors.
+    attempt: SkipJsonSchema[int | None] = None
+    printed_secrets: SkipJsonSchema[tuple[str, ...]] = ()
 
 
 def _keys_of_new(caller: Caller, body: Create, key: str | None) -> list[tuple[str, str]]:
@@ -201,6 +204,8 @@ async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
     task = await _held(tx, caller, name)
     task = await _silenced(tx, task) if body.silent else task
+    if body.printed_secrets and task.launched and task.parent_flow_id:
+        await flow_runs.add_secrets(tx, task.parent_flow_id, body.printed_secrets)
     return await _finish(tx, caller, task, outcome, tx.now - body.age_ms, body.attempt)
 
 

@@ -12,13 +12,9 @@ from ledger.paths import typed_path
 from taskbell_client.secret_names import SecretKind, kind_of
 
 
-def from_file(folder: Path, job: JobSettings) -> dict[str, str]:
-    return env_files.read(folder / typed_path(job.env_file)) if job.env_file else {}
-
-
 def added_to(outer: Mapping[str, str], folder: Path, job: JobSettings) -> dict[str, str]:
     """Return `outer` with the job's variables. The file's and its passwords are named as secret, for the runner."""
-    secret = from_file(folder, job)
+    secret = env_files.read(folder / typed_path(job.env_file)) if job.env_file else {}
     if twice := secret.keys() & job.env.keys():
         raise Invalid(f"{min(twice)} is in both the job's `env` and its `env_file`. Keep one.")
     passwords = [variable_for(name) for name in job.params if kind_of(name) is SecretKind.PASSWORD]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bot.errors import did_you_mean
-from bot.runtimes import job_environment
 from bot.runtimes.step_files.loading import load_plan
 from bot.settings import arguments
 from bot.settings.jobs import JobSettings
@@ -64,10 +63,8 @@ async def prepare(
         path = folder / typed_path(job.flow)
         plan = await load_plan(settings, path, values, cwd or path.parent)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
-        # What one step prints may be shown with another's approval.
-        from_file = await asyncio.to_thread(job_environment.from_file, folder, job)
         hidden = [values[each] for each, text in environment.shown(values).items() if text != values[each]]
-        plan = replace(plan, secrets=[*plan.secrets, *filter(None, from_file.values()), *hidden])
+        plan = replace(plan, secrets=[*plan.secrets, *hidden])
         if approval:
             plan = replace(plan, steps=(_approval_step(approval), *plan.steps))
         return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on, values)

@@ -12,8 +12,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from bot.supervisor.printed_secrets import printed_in
 from taskbell_client.durations import SECOND
 from taskbell_client.file_names import PIPED
+from taskbell_client.masking import secret_values
 from taskbell_client.reporter import MUST_STOP
 from taskbell_client.run import Run
 from taskbell_client.runner import orphans
@@ -73,6 +75,10 @@ class _Attempt(TrackedCommand):
 
         # Without this file, the flow knows that the step gave nothing usable.
         return {PIPED: str(self._piped)} if pipes == "text" or is_json(self._piped) else {}
+
+    def _more_to_report(self) -> Json:
+        printed = PIPED in self._run.files and printed_in(self._piped, secret_values(self._job.environment))
+        return {"printedSecrets": printed} if printed else {}
 
     def _hidden_output(self) -> Path | None:
         """Output that no later step will get may say why the step failed."""

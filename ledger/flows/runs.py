@@ -1,6 +1,7 @@
 """The run of each step that a flow has reached. The flow itself, at the empty path, and each item have one too."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
@@ -134,6 +135,12 @@ async def update(tx: Tx, run: Run, **values: Any) -> Run:
         sql = f"UPDATE flow_steps SET {columns} WHERE flow_id = :flow_id AND path = :path"
         await tx.run(sql, flow_id=run.flow_id, path=run.path, **_columns(changes))
     return replace(run, **values)
+
+
+async def add_secrets(tx: Tx, flow_id: str, secrets: Iterable[str]) -> None:
+    """Have a flow mask values that its plan does not know, since a person gave them or a step printed them."""
+    if root := await find(tx, flow_id, ROOT):
+        await update(tx, root, details=root.details | {"secrets": sorted({*root.details.get("secrets", ()), *secrets})})
 
 
 async def value_of(tx: Tx, run: Run) -> str | None:

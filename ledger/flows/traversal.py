@@ -218,7 +218,7 @@ class Traversal:
                 tx, run, json.dumps(inputs.response(step.gate.schema, step.gate.defaults, approval.answer))
             )
         if secrets := inputs.secrets_in(approval):
-            await self._note_on_flow(secrets=[*(await self._run_at(ROOT)).details.get("secrets", []), *secrets])
+            await runs.add_secrets(tx, self.flow.flow_id, secrets)
             self._mask(secrets)
         self._just_approved.append(approval)
         return await self._end(run, RunStatus.SUCCEEDED, details=details)

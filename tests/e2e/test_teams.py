@@ -76,6 +76,31 @@ async def test_a_flow_job_sends_its_files_and_a_typed_secret_is_taken_out_of_the
     home.check_log()
 
 
+async def test_a_flow_masks_what_its_steps_print_of_an_env_file_and_stores_none_of_the_rest(home, fakes):
+    fake = fakes["telegram"]
+    (home.state / "ship.env").write_text("SITE=north/shop\nUNUSED=neverprinted\n")
+    (home.state / "plan.sh").write_text(r"""echo "{\"site\": \"$SITE\"}" | sed 's,/,\\/,'""")  # As PHP writes it.
+    (home.state / "ship.yaml").write_text(
+        "steps:\n"
+        "  - {id: plan, run: sh plan.sh}\n"
+        "  - {id: first, approval: 'Begin?'}\n"
+        "  - {id: second, approval: 'Ship to $plan.json.site now?', stdin: $plan.json.site}\n"
+    )
+    home.configure(fake, jobs={"ship": {"flow": "ship.yaml", "env_file": "ship.env"}}, **PEOPLE)
+    await home.serve()
+    await fake.command(ME, ME, "run ship")
+    first = await fake.wait_for_post(ME, "Begin?")
+    await home.stop(signal.SIGKILL)
+    (home.state / "ship.env").write_text("SITE=elsewhere\n")
+    await home.serve()
+    await fake.press(first, "Approve", ME)
+    await fake.press(await fake.wait_for_post(ME, "Ship to [secret] now?"), "Approve", ME)
+    await fake.wait_for_post(ME, "succeeded in")
+    assert "north" not in repr(fake.posts)
+    assert not any(b"neverprinted" in file.read_bytes() for file in home.database.parent.iterdir())
+    home.check_log()
+
+
 async def test_a_cron_job_needs_no_name_and_no_cell_of_the_history_is_a_formula(home):
     home.configure(**PEOPLE)
     added = await home.cli("cron", "add", "--at", "tomorrow 9am", "--tz", "Asia/Tokyo", "--system-event", '=1+1;"@a')

@@ -91,6 +91,10 @@ class TrackedCommand:
         """The first thing after it has ended. Gives the files without which its result must not count."""
         return {}
 
+    def _more_to_report(self) -> Json:
+        """Asked after `_follow_up`. Gives further fields of the result."""
+        return {}
+
     def _hidden_output(self) -> Path | None:
         """Asked after `_follow_up`. Gives output that was not shown, but that the log must keep."""
         return None
@@ -103,7 +107,7 @@ class TrackedCommand:
             warn(ending.cause)
         succeeded, see_log = ending.status == "succeeded", f"taskbell tasks log {self._task_id}"
         self._run.ended_at, self._run.files = now(), self._follow_up(ending)
-        cause, hidden = self._scrub(ending.cause), self._hidden_output()
+        cause, hidden, more = self._scrub(ending.cause), self._hidden_output(), self._more_to_report()
         if hidden and not succeeded:
             cause += f" What it printed is in its log: {see_log}"
         whole, cut = output.whole(), f"[… cut. The rest: {see_log}]\n"
@@ -113,7 +117,7 @@ class TrackedCommand:
 
         def save(*more_lines: str) -> None:
             text = "\n".join(filter(None, (cause, printed, *more_lines)))
-            self._run.result = {"status": ending.status, "summary" if succeeded else "error": text}
+            self._run.result = {"status": ending.status, "summary" if succeeded else "error": text, **more}
             self._spooled.save()
 
         save()  # Before the other files, which take time.
