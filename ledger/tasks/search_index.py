@@ -13,8 +13,9 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from itertools import chain
+from itertools import chain, pairwise
 from operator import and_
+from typing import NamedTuple
 
 from ledger.store.base import Row
 from ledger.tasks.records import ACTIVE
@@ -27,12 +28,12 @@ ROWS_AT_ONCE = 128
 _BUCKETS = 4096
 _BLOCKS_AT_ONCE = 32
 _MOST_BUCKETS_ASKED = 24  # More would hardly narrow a search.
+_BUCKETS_ASKED_FIRST = 3  # They rule out most blocks.
 _LONGEST_RUN = 3
-_PAST_EVERY_SEQ = 2**62
+_PAST_EVERY_BLOCK = 2**50
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     number: int
     earliest: int  # The bounds of its ended tasks' times, of creation and of ending.
     latest: int
@@ -63,16 +64,16 @@ def _buckets_held(word: str) -> set[int]:
     return {bucket for length in range(1, _LONGEST_RUN + 1) for bucket in _buckets(word, length)}
 
 
-async def blocks(tx: Tx) -> list[Block]:
-    rows = await tx.rows("SELECT block, earliest, latest, active FROM search_blocks ORDER BY block")
-    return [Block(row[0], row[1], row[2], _seqs(row[0], _bits(row[3]))) for row in rows]
+async def blocks(tx: Tx, condition: str = "TRUE") -> list[Block]:
+    rows = await tx.rows(f"SELECT block, earliest, latest, active FROM search_blocks WHERE {condition} ORDER BY block")
+    return [Block(row[0], row[1], row[2], _seqs(row[0], _bits(row[3])) if row[3] else []) for row in rows]
 
 
 async def unindexed(tx: Tx, known: Sequence[Block]) -> AsyncGenerator[list[int]]:
     """Yield the `seq` of every task that these blocks say nothing about, some at a time."""
     yield [seq for block in known for seq in block.active]
     between = "SELECT seq FROM task_runs WHERE seq >= :start AND seq < :stop ORDER BY seq LIMIT :limit"
-    for start, stop in _gaps(known):
+    for start, stop in _gaps([block.number for block in known]):
         while seqs := await tx.column(between, start=start, stop=stop, limit=BLOCK_SIZE):
             yield seqs
             start = seqs[-1] + 1
@@ -85,27 +86,36 @@ async def candidates(tx: Tx, among: Sequence[Block], words: Sequence[str]) -> As
     buckets = list(dict.fromkeys(chain.from_iterable(runs)))[:_MOST_BUCKETS_ASKED]
     for start in range(0, len(among), _BLOCKS_AT_ONCE):
         some = among[start : start + _BLOCKS_AT_ONCE]
-        postings = defaultdict(list)
-        for row in await tx.rows(
-            "SELECT block, offsets FROM search_postings WHERE block IN :blocks AND bucket IN :buckets",
-            blocks=[block.number for block in some],
-            buckets=buckets,
-        ):
-            postings[row[0]].append(row[1])
+        places = dict.fromkeys((block.number for block in some), -1)  # A bit for each task that may still match.
+        for asked in (buckets[:_BUCKETS_ASKED_FIRST], buckets[_BUCKETS_ASKED_FIRST:]):
+            places = await _narrowed(tx, places, asked) if places and asked else places
         for block in some:
-            if len(postings[block.number]) == len(buckets):
-                yield block, _seqs(block.number, reduce(and_, map(_bits, postings[block.number])))
+            if block.number in places:
+                yield block, _seqs(block.number, places[block.number])
+
+
+async def _narrowed(tx: Tx, places: dict[int, int], buckets: list[int]) -> dict[int, int]:
+    """Keep the tasks that are in all of these buckets, and the blocks that still have any."""
+    postings = defaultdict(list)
+    sql = "SELECT block, offsets FROM search_postings WHERE block IN :blocks AND bucket IN :buckets"
+    for number, offsets in await tx.rows(sql, blocks=list(places), buckets=buckets):
+        postings[number].append(offsets)
+    return {
+        number: bits
+        for number, found in postings.items()
+        if len(found) == len(buckets) and (bits := reduce(and_, map(_bits, found), places[number]))
+    }
 
 
 async def next_to_build(tx: Tx) -> int | None:
     """Name a full block that is not indexed, or of whose active tasks at least half have since ended."""
-    known = await blocks(tx)
+    known = await tx.column("SELECT block FROM search_blocks ORDER BY block")
     open_block = (await tx.value("SELECT max(seq) FROM task_runs") or 0) // BLOCK_SIZE
     for start, stop in reversed(_gaps(known)):
         last = "SELECT max(seq) FROM task_runs WHERE seq >= :start AND seq < :stop"
         if seq := await tx.value(last, start=start, stop=min(stop, open_block * BLOCK_SIZE)):
             return int(seq) // BLOCK_SIZE
-    if unsettled := [block for block in known if block.active]:
+    if unsettled := await blocks(tx, "length(active) > 0"):
         active = set(await tx.column(f"SELECT seq FROM task_runs WHERE {ACTIVE}"))
         for block in unsettled:
             if 2 * len(active.intersection(block.active)) <= len(block.active):
@@ -157,10 +167,10 @@ async def store(tx: Tx, built: BuiltBlock) -> None:
         await tx.add("search_postings", block=block.number, bucket=bucket, offsets=_packed(seqs))
 
 
-def _gaps(known: Sequence[Block]) -> list[tuple[int, int]]:
-    starts = [0, *((block.number + 1) * BLOCK_SIZE for block in known)]
-    stops = [*(block.number * BLOCK_SIZE for block in known), _PAST_EVERY_SEQ]
-    return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
+def _gaps(known: Sequence[int]) -> list[tuple[int, int]]:
+    """Give the ranges of `seq` that lie outside the blocks of these numbers."""
+    neighbours = pairwise((-1, *known, _PAST_EVERY_BLOCK))
+    return [((before + 1) * BLOCK_SIZE, after * BLOCK_SIZE) for before, after in neighbours if after - before > 1]
 
 
 def _packed(seqs: Sequence[int]) -> bytes:
