@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from bot.web.ui import questions
 from tests.fakes.waiting import until
 from tests.support.control_ui import UiClient, browser_page, new_link, open_live
 from tests.support.home import PEOPLE
@@ -78,6 +79,14 @@ async def test_what_waits_is_named_and_nothing_pushes_running_work_or_approvals_
     flow = re.search(r'href="(/ui/flows/\w+)"', await owner.read("/ui/tasks"))[1]
     approve, reject = re.findall(r'action="(/ui/decide/[^"]+)"', await owner.read(flow))
     assert [(await owner.press(url)).status_code for url in (approve, approve, reject)] == [303, 303, 409]
+
+
+async def test_a_page_says_when_it_cannot_show_every_question(home, owner):
+    for number in range(questions.SHOWN):
+        await home.post("/v1/questions", text=f"Deploy {number}?")
+    assert "More questions wait" not in await owner.read("/ui/tasks")
+    await home.post("/v1/questions", text="One more?")
+    assert "More questions wait" in await owner.read("/ui/tasks")
 
 
 async def is_ok(owner, path):

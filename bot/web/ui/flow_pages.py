@@ -31,7 +31,7 @@ async def list_flows(request: Request, ledger: TheLedger, after: After, status: 
         status=status,
         statuses=FlowStatus,
         steps=await ledger.read(_steps_of, page.shown),
-        questions=await ledger.read(questions.most_urgent),
+        **await ledger.read(questions.most_urgent),
         **await row_facts(request, page.shown),
     )
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from ledger import approvals
 from ledger.approvals import Approval
 from ledger.delivery import stats
 from ledger.transaction import Tx
 
-_SHOWN = 200
+SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ async def of(tx: Tx, found: Iterable[Approval]) -> list[Question]:
     ]
 
 
-async def most_urgent(tx: Tx) -> list[Question]:
-    found = [await approvals.find(tx, ref) for ref in await stats.undecided_approvals(tx, _SHOWN)]
-    return await of(tx, filter(None, found))
+async def most_urgent(tx: Tx) -> dict[str, Any]:
+    """Give a page its `questions`, and say whether there are `more_questions`."""
+    refs = await stats.undecided_approvals(tx, SHOWN + 1)
+    found = [await approvals.find(tx, ref) for ref in refs[:SHOWN]]
+    return {"questions": await of(tx, filter(None, found)), "more_questions": len(refs) > SHOWN}

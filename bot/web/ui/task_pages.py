@@ -58,7 +58,7 @@ async def list_tasks(
         **await row_facts(request, *(page.shown for page in lists.values())),
         has_jobs=bool(request.app.state.settings.current.jobs),
         counts=await ledger.read(listing.counts),
-        questions=await ledger.read(questions.most_urgent),
+        **await ledger.read(questions.most_urgent),
     )
 
 
