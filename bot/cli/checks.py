@@ -185,6 +185,23 @@ def rm(name: Lookup) -> None:
 
 
 @app.command()
+def confirm(
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="The checks' names or ids.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Confirm those of all checks.")] = False,
+) -> None:
+    """Let ping URLs that came back with a backup work again."""
+    if bool(names) == every:
+        raise typer.BadParameter("Name the checks, or give --all.")
+
+    async def write(tx: Tx) -> int:
+        named = [await checks.find(tx, COMMAND_LINE, name) for name in names] if names else None
+        return await definitions.confirm(tx, named)
+
+    count = with_ledger(lambda ledger: ledger.write(write))
+    print(f"Confirmed {plural(count, 'ping URL')}." if count else "No ping URL was waiting to be confirmed.")
+
+
+@app.command()
 def ack(name: Lookup, as_json: AsJson = False) -> None:
     """Take a check that is down, which ends its reminders."""
     _respond(name, as_json, lambda tx, check: checks.acknowledge(tx, COMMAND_LINE, check))
@@ -253,6 +270,8 @@ async def _show(tx: Tx, check_id: str, url: str, as_json: bool) -> None:
         "Owners": ", ".join(values["owners"]),
         "Command": one_line(view.command, 300),
         "Ping URL": values["pingUrl"],
+        "Restored": check.unconfirmed
+        and f"Its URL is refused until you run: taskbell checks confirm {check.check_id}",
     }
     for label, text in lines.items():
         if text:

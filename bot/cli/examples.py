@@ -21,6 +21,7 @@ EXAMPLES: dict[str, tuple[str, ...]] = {
     "checks show": ("backup",),
     "checks rm": ("backup",),
     "checks ping-key": ("",),
+    "checks confirm": ("backup", "--all"),
     "checks ack": ("backup",),
     "checks mute": ("backup 2h",),
     "checks unmute": ("backup",),

@@ -44,6 +44,7 @@ class CheckView:
             "state": self.state,
             "reason": self.reason,
             "pingUrl": None if self.job else f"{base_url}/ping/{check.uuid}",
+            **({"unconfirmed": True} if check.unconfirmed else {}),
             "lastRunAt": check.last_run_at,
             "lastGoodAt": check.last_good_at,
             "dueAt": self.due_at,

@@ -1,6 +1,7 @@
 """Add, change and remove checks."""
 
 import uuid
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -63,7 +64,7 @@ async def edit(tx: Tx, before: Check, asking: Requester | None = None, **setting
         )
     if check == before:
         return check
-    check = await _validated(tx, check)
+    check = await _validated(tx, check._replace(unconfirmed=check.unconfirmed and check.uuid == before.uuid))
     if (check.every, check.cron, check.cron and check.tz) != (before.every, before.cron, before.cron and before.tz):
         check = check._replace(expected_at=deadlines.expected_after(check, tx.now))
         if not check.has_schedule:
@@ -81,6 +82,13 @@ async def edit(tx: Tx, before: Check, asking: Requester | None = None, **setting
 async def remove(tx: Tx, check: Check) -> None:
     """Remove a check with its history. Its runs stay, as ordinary tasks."""
     await tx.run("DELETE FROM checks WHERE check_id = :id", id=check.check_id)
+
+
+async def confirm(tx: Tx, named: Sequence[Check] | None) -> int:
+    """Let the UUIDs that came back with a backup work again: those of these checks, or of all. Return how many."""
+    which = "TRUE" if named is None else "check_id IN :ids"
+    sql = f"UPDATE checks SET unconfirmed = FALSE WHERE unconfirmed AND {which} RETURNING 1"
+    return len(await tx.rows(sql, ids=[check.check_id for check in named or ()]))
 
 
 async def free_name(tx: Tx, person_id: str, name: str, own_id: str = "") -> str:

@@ -100,6 +100,7 @@ class Check(NamedTuple):
     job_id: str | None = None  # The cron job whose runs it follows. That job has the schedule.
     named_job: str | None = None  # The job from the settings that this cron job runs.
     is_automatic: bool = False  # A run made it, and nobody has edited it.
+    unconfirmed: bool = False  # Its UUID came back with a backup, and may have been replaced since that was made.
     command: str = ""
 
     every: int | None = None
@@ -193,7 +194,7 @@ def from_row(row: Row) -> Check:
     values["hosts"] = {name: Host._make(host) for name, host in values["hosts"].items()}
     for name in ("owners", "alerted", "escalated", "excused"):
         values[name] = tuple(values[name])
-    for name in ("is_automatic", "is_spooled"):
+    for name in ("is_automatic", "is_spooled", "unconfirmed"):
         values[name] = bool(values[name])
     values["origin"] = tasks.origin_in(row)
     return Check._make(_in_order(values))

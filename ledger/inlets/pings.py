@@ -83,7 +83,7 @@ def _unknown() -> NotFound:
 
 
 async def _with_uuid(tx: Tx, uuid: str) -> Check:
-    if (check := await records.with_uuid(tx, uuid)) and not check.job_id:
+    if (check := await records.with_uuid(tx, uuid)) and not (check.job_id or check.unconfirmed):
         return check
     raise _unknown()
 

@@ -24,7 +24,7 @@ _CAUSE = "The ledger was restored from a backup in which this had not ended. It 
 class Restored:
     labelled_notices: int
     stopped: list[str]  # The ids of the tasks and flows that now wait for a person to retry them.
-    confirming_commands: list[str]  # What lets its tokens, webhooks and ping keys work again.
+    confirming_commands: list[str]  # What lets its tokens, webhooks, ping keys and ping URLs work again.
 
 
 async def settle(tx: Tx) -> Restored:
@@ -50,6 +50,8 @@ async def _distrust_secrets(tx: Tx) -> list[str]:
         "webhooks": [webhook.name for webhook in await webhooks.every(tx)],
     }
     commands = [f"taskbell {kind} confirm {' '.join(own)}" for kind, own in names.items() if own]
+    if await tx.rows("UPDATE checks SET unconfirmed = TRUE WHERE job_id IS NULL RETURNING 1"):
+        commands.append("taskbell checks confirm --all")
     return commands + [key.confirming_command(tx.people) for key in await ping_keys.every(tx)]
 
 

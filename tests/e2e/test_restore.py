@@ -24,6 +24,8 @@ async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(
         token = (await home.cli("tokens", "add", "ci", "--json")).json["token"]
         secret = (await home.cli("webhooks", "add", "shop", "--format", "gitlab", "--json")).json["secret"]
         key = (await home.cli("checks", "ping-key", "--for", "ana", "--to", "telegram:-100123", "--json")).json["key"]
+        uuid = "5bf66975-d4c7-4bf5-bcc8-b8d8a82ea278"
+        await home.cli("checks", "add", "backup", "--uuid", uuid)
         await home.cli("run", "--label", "Told before", "--", "true")
         await home.cli("cron", "add", "--name", "Deploy", "--every", "1d", "--command", "echo deploy >> ~/ran")
         queued = (await home.cli("cron", "run", "Deploy", "--json")).json["taskId"]
@@ -59,11 +61,13 @@ async def test_a_restore_labels_notices_starts_nothing_and_has_tokens_confirmed(
                 (await home.api.get("/v1/tasks", headers={"Authorization": f"Bearer {token}"})).status_code,
                 (await home.api.post("/webhooks/shop", headers=event, json={})).status_code,
                 (await home.api.get(f"/ping/{key}/nightly?create=1")).status_code,
+                (await home.api.get(f"/ping/{uuid}")).status_code,
             ]
 
-        assert await answers() == [401, 404, 404]
+        assert await answers() == [401, 404, 404, 404]
+        assert "refused until" in (await home.cli("checks", "show", "backup")).out
         await home.shell("\n".join(line for line in said.out.splitlines() if line.startswith("  taskbell")))
-        assert await answers() == [200, 200, 201]
+        assert await answers() == [200, 200, 201, 200]
         assert sorted(ran.read_text().split()) == ["deploy", "once", "step"]
 
         await home.cli("tasks", "retry", flow)

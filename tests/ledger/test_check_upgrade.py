@@ -42,6 +42,9 @@ def write_first_format(connection, now):
     task |= {"task": "sync", "agent_id": "main", "created_by": "token:new:bbb", "lease_node": "web1"}
     task |= {"owner_key": SESSION, "board_key": SESSION, "watch_key": "token:new:bbb me nightly sync"}
     insert("task_runs", task_id="t1", created_at=now, **task, **whose)
+    # Its supervisor will write its end straight to the database, as the first format has it.
+    local = {"created_by": "operator", "watch_key": "operator me nightly sync", "pid": 4242}
+    insert("task_runs", task_id="t4", created_at=now, **task | local, **whose)
     for task_id, status, error, at in (("t2", "succeeded", None, now - DAY), ("t3", "failed", "Exit code 2.", now - 9)):
         ended = {"status": status, "error": error, "ended_at": at, "cleanup_after": now + DAY}
         insert("task_runs", task_id=task_id, created_at=at - HOUR, **task | ended, **whose)

@@ -372,6 +372,16 @@ async def test_a_run_that_was_open_in_a_backup_is_no_failure(ledger):
     assert await told(ledger) == [("down", OPS)]
 
 
+async def test_after_a_restore_a_uuid_waits_until_it_is_confirmed_or_replaced(ledger):
+    named, replaced, renamed = [await add(ledger, name) for name in ("named", "replaced", "renamed")]
+    await ledger.write(restore.settle)
+    assert await ledger.write(definitions.confirm, [named]) == 1
+    await ledger.write(definitions.edit, await fresh(ledger, replaced), uuid="5bf66975-d4c7-4bf5-bcc8-b8d8a82ea278")
+    await ledger.write(definitions.edit, await fresh(ledger, renamed), name="other")
+    assert [(await fresh(ledger, each)).unconfirmed for each in (named, replaced, renamed)] == [False, False, True]
+    assert [await ledger.write(definitions.confirm, None) for _ in "12"] == [1, 0]
+
+
 async def test_cancelling_a_run_that_hangs_is_no_recovery(sqlite_ledger):
     ledger = sqlite_ledger
     check = await add(ledger, max_run=HOUR)

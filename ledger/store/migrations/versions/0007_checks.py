@@ -55,7 +55,7 @@ def create_checks() -> sa.Table:
         *map(counter, ("open_runs", "back_at", "slow_told_to")),
         *map(number, ("every", "max_run", "last_run_at", "last_good_at", "expected_at", "down_since")),
         *map(number, ("first_told_at", "last_told_at", "muted_until", "wake_at")),
-        *map(flag, ("is_automatic", "is_spooled")),
+        *map(flag, ("is_automatic", "is_spooled", "unconfirmed")),
     )
     index("checks", "by_slug", "slug", "requested_by")
     index("checks", "by_person", "requested_by", "series")
@@ -119,9 +119,11 @@ class Carrier:
             if check_id := of_jobs.get(task.source_id) if task.is_of_job else of_keys.get(task.watch_key):
                 link = sa.text("UPDATE task_runs SET check_id = :check_id WHERE task_id = :id")
                 self._database.execute(link, {"check_id": check_id, "id": task.task_id})
+        # A command that is running on this machine will write its own end, and knows nothing of this count.
         op.execute(
             f"""UPDATE checks SET open_runs = (
-                    SELECT count(*) FROM task_runs WHERE {_ACTIVE} AND task_runs.check_id = checks.check_id)"""
+                    SELECT count(*) FROM task_runs WHERE {_ACTIVE} AND task_runs.check_id = checks.check_id
+                    AND (pid IS NULL OR created_by NOT IN ('service', 'operator')))"""
         )
 
     def _rows(self, sql: str, **params: Any) -> list[Any]:
