@@ -20,7 +20,7 @@ from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.validation import describe
 from bot.web import flow_routes, message_routes, metrics, runner_routes, task_routes
-from bot.web.connections import Connections
+from bot.web.connections import KEEP_ALIVE_SECONDS, Connections
 from bot.web.guard import UI_ROOT, Guard, refusal
 from bot.web.inlets.routing import Inlets
 from bot.web.readiness import Readiness
@@ -113,6 +113,7 @@ class Server(uvicorn.Server):
                 lifespan="off",
                 ws="none",
                 server_header=False,
+                timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 timeout_graceful_shutdown=5,
             )
         )

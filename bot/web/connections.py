@@ -14,6 +14,8 @@ from bot.web.parsing import BoundedProtocol
 from ledger.errors import Unavailable
 
 HEADER_SECONDS = 10
+# Longer than clients and proxies keep an idle connection, so that none sends a call just as it is closed.
+KEEP_ALIVE_SECONDS = 120
 UNREAD_SECONDS = 60
 _MOST_CONNECTIONS = 2048
 _SLOWEST_BYTES_PER_SECOND = 1024
@@ -73,9 +75,10 @@ class _Connection(BoundedProtocol):
         try:
             await self.config.loaded_app(scope, receive, send)
         finally:
-            if self._call is call:  # Or else the next one has begun.
-                self._call, self._next_call = None, Deadline(HEADER_SECONDS)
             self.was_authenticated = "caller" in call
+            if self._call is call:  # Or else the next one has begun.
+                self._call = None
+                self._next_call = Deadline(KEEP_ALIVE_SECONDS if self.was_authenticated else HEADER_SECONDS)
             if self.was_authenticated:
                 self.waiting_since = _now()
 

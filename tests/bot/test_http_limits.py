@@ -59,6 +59,7 @@ async def api(home, ledger):
 @pytest.fixture
 def short_timeouts(monkeypatch):
     monkeypatch.setattr(connections, "HEADER_SECONDS", 1)
+    monkeypatch.setattr(connections, "KEEP_ALIVE_SECONDS", 1)
     monkeypatch.setattr(connections, "UNREAD_SECONDS", 1)
     monkeypatch.setattr(guard, "BODY_SECONDS", 1)
     monkeypatch.setattr(task_routes, "_UPLOAD_SECONDS", 1)
@@ -226,3 +227,21 @@ async def test_a_node_is_not_ready_while_its_ledger_is_locked_or_newer(api, home
 async def test_a_node_without_its_database_is_alive_but_not_ready(home):
     async with ClockedLedger(f"postgresql:///taskbell?host={home.path}") as ledger, serving(home, ledger) as api:
         assert await health(api) == [200, 503]
+
+
+async def test_an_idle_connection_with_a_token_outlasts_one_without(api, monkeypatch):
+    monkeypatch.setattr(connections, "HEADER_SECONDS", 6)  # Past the 5 s for which httpx and uvicorn keep one.
+
+    async def call(connection, token):
+        reader, writer = connection
+        writer.write(f"GET /v1/tasks HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n\r\n".encode())
+        head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+        await reader.readexactly(int(head.partition("content-length:")[2].split()[0]))
+        return int(head.split()[1])
+
+    known, stranger = [await asyncio.open_connection("127.0.0.1", api.base_url.port) for _ in "12"]
+    with closing(known[1]), closing(stranger[1]):
+        assert [await call(known, "operator"), await call(stranger, "wrong")] == [200, 401]
+        with suppress(ConnectionError):
+            await stranger[0].read()
+        assert await call(known, "operator") == 200
