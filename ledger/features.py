@@ -8,6 +8,7 @@ from ledger.cron import runs as cron_runs
 from ledger.delivery import live_cards, notices, results
 from ledger.flows import held_tasks
 from ledger.flows import task_hooks as flows
+from ledger.flows import transitions as flow_transitions
 from ledger.inlets import ci_runs
 from ledger.tasks import attempts, hooks
 from ledger.tasks.outcomes import Outcome
@@ -26,6 +27,7 @@ def install() -> None:
     hooks.closed[:] = (subagents.notify_for_children,)
     hooks.late_result[:] = check_runs.late_result, results.notify_late
     hooks.known_outcome[:] = (cron_runs.result_of,)
+    flow_transitions.changed[:] = (check_runs.flow_changed,)
     approvals.settled[:] = (held_tasks.question_settled,)
 
 

@@ -46,6 +46,12 @@ def history(
         earliest = 0 if span is None else ledger.clock() - span
         # The table reads one more than it shows, to learn whether there are older ones.
         most = limit if as_json or as_csv else (limit or _IN_A_TABLE) + 1
+        if not (as_json or as_csv or limit) and by is None and job is None:
+            newest, is_thinned = await ledger.read(ledger_history.overview, _IN_A_TABLE + 1, earliest)
+            _print_table(newest, _IN_A_TABLE)
+            if is_thinned:
+                print("Earlier scheduled starts are left out. --job or --limit lists them.")
+            return
 
         async def read(before: Entry | None, count: int) -> list[Entry]:
             size = _PAGE if most is None else min(most - count, _PAGE)

@@ -22,6 +22,10 @@ def key_of(text: str) -> str:
     return text if re.fullmatch(r"[A-Za-z0-9_.-]{1,18}", text) else "#" + _digest(text)
 
 
+def shown_value(field: Field, value: str, scrub: Scrubber) -> str:
+    return MASK if field.secret and value else scrub(environment.shown({field.name: value})[field.name])
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
@@ -112,8 +116,7 @@ class FormCard:
         return self.form.values.get(field.name, field.default)
 
     def _shown(self, field: Field) -> str:
-        value = self._value(field) or ""
-        return MASK if field.secret and value else self.scrub(environment.shown({field.name: value})[field.name])
+        return shown_value(field, self._value(field) or "", self.scrub)
 
     def _button(self, label: str, step: str) -> Button:
         return Button(clip_middle(" ".join(label.split()), 60), self._command(step))

@@ -90,9 +90,7 @@ async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
         if job.next_run_at is not None and job.next_run_at <= tx.now:
             await reminders.post(tx, job)
     elif run := await cron_runs.claim_slot(tx, job):
-        task = await _start(tx, job, prepared, run)
-        if job.named_job:
-            await _record_start(tx, history.SCHEDULE, task)
+        await _record_start(tx, history.SCHEDULE, await _start(tx, job, prepared, run))
 
 
 async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, person_id: str | None = None) -> Task:

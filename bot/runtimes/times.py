@@ -33,6 +33,13 @@ _DAY = re.compile(
 # After a time of day, these are surely part of it, unlike "17:00 sun cream".
 _SURELY_A_DAY = re.compile(r",? (?:on .*|(?:next |this )?\w+day|tomorrow|[\d-]+)")
 _USUAL_HOUR = "09:00"
+# Words after a time that would change its meaning, and so must not be taken for the start of a text.
+_A_ZONE = re.compile(
+    r"(?:(?i:utc|gmt)|[ECMP][SD]T|[CEW]ES?T|[BIJK]ST|A[CEW][SD]T"
+    r"|(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+)\b"
+)
+_A_REPEAT = re.compile(r"(?i)(?:every|each) (?:\w*day|week|month|morning|evening|night|hour|\d)")
+_LATER_IN_THE_DAY = re.compile(r"(?i)(?:tonight|(?:this |in the |at )?(?:afternoon|evening|night))\b")
 
 
 def parse_time(text: str, zone: Zone, now: int) -> int:
@@ -61,8 +68,25 @@ def split_time(text: str, zone: Zone, now: int) -> tuple[int, str]:
             # Or "tomorrow at 5" would be taken for 09:00, with a text that starts "at 5".
             if re.match(r"(?i)at \d|\d\d?:\d|\d+ ?[ap]m\b", rest):
                 break
+            if not word[0].endswith(":"):
+                _refuse_qualifier(text[: word.end()].lower(), rest, zone)
             return instant, rest
     raise Invalid(f"“{one_line(text, 40)}” does not start with a time. {_FORMS}")
+
+
+def _refuse_qualifier(when: str, rest: str, zone: Zone) -> None:
+    if _delay(when) is not None:
+        return
+    clock = _CLOCK.search(when)
+    if found := _A_ZONE.match(rest):
+        why = f"Times are read in your zone, {zone().key}."
+    elif found := _A_REPEAT.match(rest):
+        why = "A reminder is posted once."
+    elif (found := _LATER_IN_THE_DAY.match(rest)) and (not clock or re.fullmatch(r"(?:0?\d|1[0-2]):\d\d", clock[0])):
+        why = "Write the hour like 8:30pm or 20:30."
+    else:
+        return
+    raise Invalid(f"{why} If “{one_line(found[0], 40)}” is part of the text, put a colon after the time.")
 
 
 def _instant(text: str, zone: Zone, now: int) -> int | None:

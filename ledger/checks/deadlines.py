@@ -60,14 +60,26 @@ def longest_run(check: Check, task: Task) -> int | None:
 def hung_at(check: Check, task: Task, now: int) -> int | None:
     if (longest := longest_run(check, task)) is None:
         return None
+    began = began_at(check, task, now)
+    if _is_paused(check, task) and began + longest > now:
+        return None
     if is_supervised(task):
-        return max(began_at(task, now) + longest, check.back_at + _REPORTS_ARRIVE_WITHIN)
-    return max(began_at(task, now), check.back_at) + longest
+        return max(began + longest, check.back_at + _REPORTS_ARRIVE_WITHIN)
+    return max(began, check.back_at) + longest
 
 
-def began_at(task: Task, now: int) -> int:
-    """Work that the service starts is not timed while it waits for an approval or a free place."""
-    return task.started_at or (now if task.launched or task.created_by == SERVICE else task.created_at)
+def began_at(check: Check, task: Task, now: int) -> int:
+    """Give the time from which a run is timed. The service's work is not, while it waits for a person or a place."""
+    began = task.started_at or (now if task.launched or task.created_by == SERVICE else task.created_at)
+    return began + time_paused(check, now) if task.created_by == SERVICE else began
+
+
+def time_paused(check: Check, now: int) -> int:
+    return check.paused_for + max(0, now - (check.paused_at or now))
+
+
+def _is_paused(check: Check, task: Task) -> bool:
+    return check.paused_at is not None and task.created_by == SERVICE
 
 
 def good_durations(check: Check) -> list[int]:
@@ -81,11 +93,14 @@ def usual_duration(check: Check) -> int | None:
 
 def slow_at(check: Check, task: Task, now: int) -> int | None:
     """Say when a run has taken three times the usual, and half as long again as any recent one."""
-    is_watched = task.created_at > check.slow_told_to and task.task_id not in check.excused
+    is_watched = (
+        task.created_at > check.slow_told_to and task.task_id not in check.excused and not _is_paused(check, task)
+    )
     if not is_watched or len(durations := good_durations(check)) < _ENOUGH_HISTORY:
         return None
     usual = median_low(durations)
-    return max(began_at(task, now), check.back_at) + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)
+    began = max(began_at(check, task, now), check.back_at)
+    return began + max(3 * usual, max(durations) * 3 // 2, usual + _SLOW_BY_AT_LEAST)
 
 
 def of_run(check: Check, task: Task, now: int) -> int | None:

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from ledger.checks import deadlines, incidents, records
+from ledger.checks import deadlines, incidents, reasons, records
 from ledger.checks.records import Check
 from ledger.tasks.records import SERVICE, Status, Task
 from ledger.timing import MINUTE
@@ -78,8 +78,13 @@ def _usual_arrivals(check: Check, due: int) -> list[int]:
 
 
 def _may_have_lost_its_end(check: Check, task: Task, since: int, now: int) -> bool:
-    """Only a check with a schedule can leave it to the next run to show whether this one hung."""
-    if deadlines.is_supervised(task) or not check.has_schedule or task.task_id == check.hung_task_id:
+    """A short restart excuses only a run that usually ends then, or with no history, one whose time ran out in it."""
+    if deadlines.is_supervised(task) or task.task_id == check.hung_task_id:
         return False
-    began_at, durations = deadlines.began_at(task, now), deadlines.good_durations(check)
-    return bool(durations) and began_at + min(durations) * 3 // 4 <= now and began_at + max(durations) * 5 // 4 >= since
+    began_at, longest = deadlines.began_at(check, task, now), deadlines.longest_run(check, task)
+    is_long = now - since > max(MINUTE, (longest or 0) // 10)
+    if durations := deadlines.good_durations(check):
+        return began_at + min(durations) * 3 // 4 <= now and (is_long or began_at + max(durations) * 5 // 4 >= since)
+    if check.runs and check.runs[-1].reason.startswith(reasons.END_UNHEARD):
+        return False  # Or work that has only ever hung would be excused every night.
+    return is_long or (longest is not None and began_at + longest <= now)

@@ -9,6 +9,7 @@ from taskbell_client.text import last_lines, one_line
 
 _WIDTH = 200
 _HOSTS_NAMED = 3
+END_UNHEARD = "Its result is unknown: Taskbell was down when its end was due."
 PING_MAY_BE_LOST = " Taskbell was down for part of that time, so a ping may have been lost."
 
 
@@ -63,6 +64,8 @@ def of_state(check: Check, now: int) -> str:
             late, left = now - (check.expected_at or now), (deadlines.missed_at(check) or now) - now
             then = f" It is down if none comes within {spell_duration(left)}." if left > 0 else ""
             return f"A run was due {spell_duration(late)} ago.{then}"
+        case State.RUNNING if check.paused_at is not None:
+            return f"A run has waited {spell_duration(max(0, now - check.paused_at))} for an answer or its turn."
         case State.RUNNING:
             usual = deadlines.usual_duration(check)
             going = "A run is going" if check.open_runs == 1 else f"{check.open_runs} runs are going"

@@ -123,6 +123,8 @@ class Check(NamedTuple):
     back_at: int = 0  # When the service last came back from downtime that may have held up one of its runs.
     excused: tuple[str, ...] = ()  # The open runs whose ends may have been lost, so that having none is no fault.
     slow_told_to: int = 0  # Runs that began up to this time have been reported as slow.
+    paused_at: int | None = None  # Since when the flow of its cron job's run has waited for a person or its turn.
+    paused_for: int = 0  # How long that run had waited before.
 
     missed: str | None = None  # Why it is down for want of a run.
     hung_task_id: str | None = None

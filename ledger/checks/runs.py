@@ -6,6 +6,7 @@ from ledger.checks.recipients import OWN_CHAT
 from ledger.checks.records import Check, Run, Runs
 from ledger.delivery import results
 from ledger.delivery.notices import NoticePayload
+from ledger.flows.records import Flow, FlowStatus
 from ledger.tasks import records as tasks
 from ledger.tasks.creation import NewTask
 from ledger.tasks.outcomes import Outcome
@@ -28,6 +29,18 @@ async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
     wake_at = deadlines.earliest(check.wake_at, deadlines.of_check(check), deadlines.of_run(check, task, tx.now))
     await records.save(tx, check._replace(wake_at=wake_at))
     return task
+
+
+async def flow_changed(tx: Tx, flow: Flow) -> None:
+    """Stop timing a cron job's run while its flow only waits for a person, or for its turn."""
+    run = await tx.fetch(tasks.BY_ID, flow.source_task_id) if flow.source_task_id else None
+    if not (run and run.is_live and (check := await records.with_id(tx, run.check_id))):
+        return
+    is_paused = flow.status is FlowStatus.QUEUED or (flow.status is FlowStatus.WAITING and "approvalId" in flow.wait)
+    if is_paused != (check.paused_at is not None):
+        check = check._replace(paused_for=deadlines.time_paused(check, tx.now), paused_at=tx.now if is_paused else None)
+        wake_at = deadlines.earliest(check.wake_at, deadlines.of_run(check, run, tx.now))
+        await records.save(tx, check._replace(wake_at=wake_at))
 
 
 async def task_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
@@ -75,11 +88,16 @@ async def late_result(tx: Tx, task: Task, outcome: Outcome, at: int) -> Task:
 
 async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, payload: NoticePayload) -> bool:
     status, host, reason = outcome.status, _host_of(task), reasons.of_outcome(outcome)
-    run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(task, at)), reason)
+    run = Run(task.task_id, status.value, at, max(0, at - deadlines.began_at(before, task, at)), reason)
     excused = tuple(task_id for task_id in before.excused if task_id != task.task_id)
     check = before._replace(runs=before.runs.followed_by(run), excused=excused)
+    if task.created_by == SERVICE:
+        check = check._replace(paused_at=None, paused_for=0)
     if has_result := _has_result(before, task, status):
         check = hosts.with_result(check, host, at, reason if status.is_failure else None)
+    elif not (check.has_schedule or deadlines.is_supervised(task)) and _is_unheard(outcome):
+        # No later run is due, whose absence would show that this one hung.
+        await incidents.note(tx, check, reasons.END_UNHEARD, task.task_id)
     # The end of a run that was given up is no sign of life.
     if status in (Status.SUCCEEDED, Status.FAILED):
         check = _with_run_at(check, at)
@@ -100,6 +118,10 @@ def _has_result(check: Check, task: Task, status: Status) -> bool:
     """Whether the way in which a run ended says anything of its work."""
     is_excused = task.task_id in check.excused and status in (Status.LOST, Status.TIMED_OUT)
     return not (status is Status.CANCELLED or is_excused)
+
+
+def _is_unheard(outcome: Outcome) -> bool:
+    return outcome.status is Status.TIMED_OUT or outcome.error == reasons.END_UNHEARD
 
 
 def _with_run_at(check: Check, at: int) -> Check:

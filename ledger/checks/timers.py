@@ -10,7 +10,7 @@ from ledger.tasks.records import Status, Task
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
-_UNHEARD = Outcome(Status.CANCELLED, error="Its result is unknown: Taskbell was down when its end was due.")
+_UNHEARD = Outcome(Status.CANCELLED, error=reasons.END_UNHEARD)
 
 
 async def next_due_at(tx: Tx) -> int | None:
@@ -64,7 +64,7 @@ async def with_hung_run(tx: Tx, check: Check, running: list[Task]) -> Check:
         hung_at, longest = deadlines.hung_at(check, task, tx.now), deadlines.longest_run(check, task)
         if not (hung_at and longest) or task.task_id in check.excused:
             continue
-        if task.task_id == check.hung_task_id and deadlines.began_at(task, tx.now) + longest <= tx.now:
+        if task.task_id == check.hung_task_id and deadlines.began_at(check, task, tx.now) + longest <= tx.now:
             return check  # Downtime since then gives it no more time.
         if hung_at <= tx.now:
             where = f" on {host}" if (host := await results.remote_host(tx, task)) else ""
@@ -77,7 +77,8 @@ async def with_hung_run(tx: Tx, check: Check, running: list[Task]) -> Check:
 
 async def _note_slow_run(tx: Tx, check: Check, task: Task) -> Check:
     if not check.hung:
-        taken, usual = spell_duration(task.duration(tx.now)), spell_duration(deadlines.usual_duration(check) or 0)
+        taken = spell_duration(tx.now - deadlines.began_at(check, task, tx.now))
+        usual = spell_duration(deadlines.usual_duration(check) or 0)
         text = f"This run has taken {taken} so far, and one usually takes {usual}. It has not been stopped."
         await incidents.note(tx, check, text, task.task_id)
     return check._replace(slow_told_to=task.created_at)

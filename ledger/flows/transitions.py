@@ -1,6 +1,7 @@
 """Change a flow's status, and enqueue the notice that goes with it."""
 
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from ledger.tasks.records import MAX_TASK_BYTES, NotifyPolicy, Status, Task
 from ledger.transaction import Tx
 
 MAX_SIGNALS = 100
+changed: list[Callable[[Tx, Flow], Awaitable[None]]] = []  # Filled by `features`.
 
 
 async def create(
@@ -32,14 +34,18 @@ async def create(
     flow = await records.insert(
         tx, **whose, sync_mode=SyncMode.MANAGED, goal=goal, controller_id=controller_id, **values
     )
-    await live_cards.mark_outdated(tx, flow)
-    return flow
+    return await _show_change(tx, flow)
 
 
 async def change(tx: Tx, flow: Flow, **values: Any) -> Flow:
     """Update a flow, and mark its live card as outdated."""
-    flow = await records.update(tx, flow, **values)
+    return await _show_change(tx, await records.update(tx, flow, **values))
+
+
+async def _show_change(tx: Tx, flow: Flow) -> Flow:
     await live_cards.mark_outdated(tx, flow)
+    for hook in changed:
+        await hook(tx, flow)
     return flow
 
 

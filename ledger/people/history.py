@@ -118,6 +118,19 @@ async def page(
     return [_from_row(tx, row) for row in await tx.rows(sql, **params)]
 
 
+async def overview(tx: Tx, limit: int, since: int = 0) -> tuple[list[Entry], bool]:
+    """List the newest entries, with only a job's latest scheduled start, so that a frequent job hides nobody's actions.
+
+    Also say whether any start was left out.
+    """
+    scheduled = [entry for entry in await page(tx, limit, since=since) if entry.source == SCHEDULE.source]
+    latest = {entry.job: entry for entry in reversed(scheduled)}
+    sql = "SELECT * FROM history WHERE source <> 'schedule' AND at >= :since ORDER BY at DESC, id DESC LIMIT :limit"
+    others = [_from_row(tx, row) for row in await tx.rows(sql, since=since, limit=limit)]
+    found = sorted([*others, *latest.values()], key=lambda entry: (entry.at, entry.id), reverse=True)
+    return found[:limit], len(latest) < len(scheduled)
+
+
 async def prune(tx: Tx, limit: int) -> int:
     """Remove a batch of old entries, and count them. The names of guests are kept as long as their entries."""
     batch = f"SELECT id FROM history WHERE at < :before LIMIT {limit}"

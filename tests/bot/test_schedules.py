@@ -33,6 +33,9 @@ to = "{CHAT}"
         ("17:00", "sun cream", "03-26 17:00"),
         ("17:00", "may 5 people come", "03-26 17:00"),
         ("9:00", "x", "03-27 09:00"),
+        ("9:00:", "night shift ends", "03-27 09:00"),
+        ("9am", "evening menu", "03-27 09:00"),
+        ("20m", "UTC bug", "03-26 14:50"),
         ("12am", "x", "03-27 00:00"),
         ("Tomorrow 9am", "3 eggs", "03-27 09:00"),
         ("9.30 pm tomorrow", "x", "03-27 21:30"),
@@ -54,6 +57,22 @@ def test_a_time_is_read_from_the_start_of_a_text(when, rest, meant):
 )
 def test_a_doubtful_time_is_refused(text):
     with pytest.raises(Invalid):
+        split_time(text, lambda: MADRID, FRIDAY)
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("17:00 UTC x", "your zone, Europe/Madrid"),
+        ("tomorrow 5pm EST x", "your zone"),
+        ("9am Europe/London x", "your zone"),
+        ("5pm every Monday x", "posted once"),
+        ("8:30 tonight x", "8:30pm"),
+        ("tomorrow evening x", "8:30pm"),
+    ],
+)
+def test_words_that_would_change_a_time_are_not_taken_for_the_text(text, why):
+    with pytest.raises(Invalid, match=why):
         split_time(text, lambda: MADRID, FRIDAY)
 
 

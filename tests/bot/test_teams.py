@@ -9,15 +9,23 @@ from bot.runtimes import job_environment
 from bot.settings import editing, loading
 from ledger import approvals
 from ledger.addresses import Address, Origin
+from ledger.checks import definitions
+from ledger.checks import records as checks
+from ledger.cron import jobs
+from ledger.cron.jobs import CronJob, Payload, PayloadKind
+from ledger.cron.schedule import Schedule
 from ledger.errors import Forbidden, Invalid
 from ledger.flows import engine
 from ledger.flows import records as flows
 from ledger.flows import transitions as flow_transitions
+from ledger.people import history
+from ledger.tasks import attempts, leases
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import Status
 from ledger.timing import DAY, HOUR, MINUTE
 from taskbell_client.masking import secret_values
+from tests.support.checks import pass_time
 from tests.support.ledgers import ClockedLedger
 from tests.support.team import ANA, BEN, CHAT, CY, GUEST, ME, OPEN_CHAT, PEOPLE
 
@@ -126,6 +134,52 @@ async def test_a_guarded_flow_asks_before_its_first_step(team):
     assert await team.tasks() == []
     await team.send(CY, f"approve {question.approval_id}")
     assert len(await team.ready()) == 1
+
+
+async def test_a_scheduled_flow_is_not_timed_while_it_waits_for_an_approval(team):
+    ledger = team.ledger
+    (team.folder / "f.yaml").write_text("steps: [{id: a, run: x}, {id: b, approval: true}, {id: c, run: x}]")
+    await team.configure(f'[jobs.f]\nflow = "f.yaml"\nschedule = "7d"\nto = "{CHAT}"')
+    (check,) = await ledger.read(checks.select, "TRUE")
+    await ledger.write(definitions.edit, check, max_run=HOUR)
+
+    async def is_down_after(duration):
+        await pass_time(ledger, duration)
+        return (await ledger.read(checks.get, check.check_id)).down_since is not None
+
+    await team.go_to_next_slot()
+    (step,) = await team.ready()
+    await ledger.write(attempts.claim, step, 1, "host")
+    assert not await is_down_after(40 * MINUTE)
+    await ledger.change(leases.end_attempt, (await team.tasks())[-1], 1, Outcome(Status.SUCCEEDED))
+    await ledger.write(engine.advance, *await ledger.read(flows.select, "TRUE"))
+    assert not await is_down_after(5 * HOUR)
+    (question,) = await ledger.read(approvals.select, "TRUE")
+    await team.send(ME, f"approve {question.approval_id}")
+    assert [await is_down_after(wait) for wait in (19 * MINUTE, 2 * MINUTE)] == [False, True]
+
+
+async def test_a_scheduled_flow_is_not_timed_while_it_waits_for_its_turn(team):
+    (team.folder / "f.yaml").write_text("steps: [{id: a, run: x}]")
+    await team.configure(f'[jobs.f]\nflow = "f.yaml"\nschedule = "7d"\nto = "{CHAT}"')
+    await team.ledger.write(definitions.edit, *await team.ledger.read(checks.select, "TRUE"), max_run=HOUR)
+    await team.send(ME, "run f")
+    await team.go_to_next_slot()
+    await pass_time(team.ledger, 2 * HOUR)
+    assert "A run has waited 2h" in await team.says(ME, "checks")
+
+
+async def test_every_scheduled_start_is_in_the_history_and_hides_nobodys_action(team):
+    await team.configure(DEPLOY)
+    await team.send(ANA, "run deploy")
+    schedule = Schedule("UTC", start=team.ledger.clock(), every=MINUTE)
+    await team.ledger.write(jobs.save, CronJob("sync", schedule, Payload(PayloadKind.COMMAND, "true", "/"), "me", HOUR))
+    for _ in range(4):
+        await team.go_to_next_slot()
+        await team.fail(newest := (await team.tasks())[-1])
+    assert await team.history(job="sync") == [("start", None, "schedule")] * 4
+    entries, is_thinned = await team.ledger.read(history.overview, 3)
+    assert ([entry.job for entry in entries], entries[0].ref, is_thinned) == (["sync", "deploy"], newest.task_id, True)
 
 
 async def test_a_guest_goes_by_a_marked_name_that_grants_nothing(team):

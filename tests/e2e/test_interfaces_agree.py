@@ -153,7 +153,12 @@ async def test_a_job_from_the_page_or_an_agent_is_in_the_history_with_its_secret
     home.configure(jobs={"deploy": {"command": "true", "params": params, "approval": True}})
     interfaces.settings.reload((home.state / "taskbell.toml").read_text())
     ledger, values, csrf = interfaces.ledger, {"env": "live", "password": "kitten"}, await interfaces.sign_in()
-    await interfaces.client.post("/ui/jobs/deploy", data=csrf | {f"field:{k}": v for k, v in values.items()})
+    entered = await interfaces.client.post("/ui/jobs/deploy", data=csrf | {f"field:{k}": v for k, v in values.items()})
+    form_id = entered.headers["location"].partition("=")[2]
+    for step in ("confirm", "change"):
+        page = (await interfaces.client.get("/ui/jobs/deploy", params={step: form_id})).text
+        assert "live" in page and "kitten" not in page
+    await interfaces.client.post("/ui/jobs/deploy", data=csrf | {"confirm": form_id})
     (question,) = await ledger.read(approvals.select, "TRUE")
     for path in (f"decide/{question.approval_id}/reject/1", f"retry/{question.task_id}"):
         await interfaces.client.post(f"/ui/{path}", data=csrf)

@@ -104,7 +104,12 @@ async def test_a_job_starts_once_and_retry_is_offered_only_where_it_can_start(ho
     refused = await send(tag='"><b>')
     assert refused.status_code == 400 and "<b>" not in refused.text
     assert "env needs a value" in refused.text and "tag must match" in refused.text
-    first, second = [(await send(env="staging", tag="`v7`")).headers["location"] for _ in range(2)]
+    to_confirm = (await send(env="staging", tag="`v7`")).headers["location"]
+    assert "envstaging tagv7" in words(await owner.read(to_confirm)) and await home.tasks() == []
+    assert 'value="v7"' in await owner.read(to_confirm.replace("confirm=", "change="))
+    first, second = [(await owner.confirm(to_confirm, key="k2")).headers["location"] for _ in range(2)]
+    assert (await owner.confirm(to_confirm, key="k3")).headers["location"] == to_confirm
+    assert "done already" in await owner.read(to_confirm)
     (task,) = await until(lambda: has_ended(home, 1))
     assert (first, second, task["task"]) == (f"/ui/tasks/{task['taskId']}", first, "deploy env=staging tag=v7")
     assert "Kindjob" in words(await owner.read(first))
@@ -138,6 +143,8 @@ async def test_on_a_phone_a_form_a_double_click_and_a_turn_upright(home, owner):
         await page.get_by_role("link", name="Start a job").click()
         await page.get_by_role("link", name="Ship the shop").click()
         await page.get_by_label("env").select_option("production")
+        await page.get_by_role("button", name="Continue").click()
+        await expect(page.locator("#job dl")).to_contain_text("production")
         await page.get_by_role("button", name="Start").dblclick()
         await expect(page.locator("h1")).to_have_text("deploy env=production tag=v1")
         await page.get_by_role("button", name="Retry").dblclick()

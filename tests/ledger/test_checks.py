@@ -362,6 +362,35 @@ async def test_a_run_whose_end_was_due_in_downtime_is_left_to_the_next(ledger, s
     assert (await state(ledger, check), (await fresh(ledger, check)).excused) == ("down", ())
 
 
+@pytest.mark.parametrize("down_for", [10 * MINUTE, 2 * HOUR])
+async def test_a_first_run_whose_end_may_be_lost_is_excused_only_once(sqlite_ledger, down_for):
+    ledger = sqlite_ledger
+    check = await add(ledger, every=DAY, grace=HOUR)
+    for expected in ([], [("down", OPS)]):
+        await start(ledger, check)
+        await restart(ledger, MINUTE, down_for)
+        await pass_time(ledger, 3 * HOUR)
+        assert await told(ledger) == expected
+
+
+async def test_a_short_restart_does_not_excuse_a_first_run_that_hangs(sqlite_ledger):
+    await start(sqlite_ledger, await add(sqlite_ledger, every=DAY, grace=HOUR))
+    await restart(sqlite_ledger, MINUTE, MINUTE)
+    await pass_time(sqlite_ledger, 2 * HOUR)
+    assert await told(sqlite_ledger) == [("down", OPS)]
+
+
+@pytest.mark.parametrize("max_run", [HOUR, None])
+async def test_with_no_schedule_a_lost_end_is_a_note_and_nobody_is_chased(sqlite_ledger, max_run):
+    ledger = sqlite_ledger
+    check = await add(ledger, max_run=max_run, escalate=[(MINUTE, "ana")])
+    await start(ledger, check, timeout=DAY)
+    await restart(ledger, MINUTE, 2 * HOUR)
+    await pass_time(ledger, 3 * DAY)
+    await sweep.sweep(ledger)
+    assert (await told(ledger), await state(ledger, check)) == ([("note", OPS)], "up")
+
+
 async def test_a_run_that_was_open_in_a_backup_is_no_failure(ledger):
     check = await add(ledger, every=HOUR)
     task = await start(ledger, check, lease=Lease(MINUTE))

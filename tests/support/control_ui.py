@@ -69,3 +69,7 @@ class UiClient(httpx.AsyncClient):
 
     async def press(self, path, **options):
         return await self.post(path, data={"csrf": self.csrf}, **options)
+
+    async def confirm(self, location, **data):
+        url = httpx.URL(location)
+        return await self.post(url.path, data={"csrf": self.csrf, **url.params, **data})

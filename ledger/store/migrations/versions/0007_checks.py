@@ -52,9 +52,9 @@ def create_checks() -> sa.Table:
         *(text(name, required=True, server_default="[]") for name in lists),
         *(text(name, required=True) for name in ("runs", "hosts")),
         *(number(name, required=True) for name in ("created_at", "grace", "after_failures", "remind_every")),
-        *map(counter, ("open_runs", "back_at", "slow_told_to")),
+        *map(counter, ("open_runs", "back_at", "slow_told_to", "paused_for")),
         *map(number, ("every", "max_run", "last_run_at", "last_good_at", "expected_at", "down_since")),
-        *map(number, ("first_told_at", "last_told_at", "muted_until", "wake_at")),
+        *map(number, ("first_told_at", "last_told_at", "muted_until", "wake_at", "paused_at")),
         *map(flag, ("is_automatic", "is_spooled", "unconfirmed")),
     )
     index("checks", "by_slug", "slug", "requested_by")

@@ -18,6 +18,7 @@ def upgrade() -> None:
         *map(text, ("person_id", "person_name", "job", "job_key", "ref", "detail")),
     )
     index("history", "by_time", "at", "id")
+    index("history", "unscheduled", "at", "id", where="source <> 'schedule'")
     index("history", "by_person", "person_id", "at", "id")
     index("history", "by_job", "job_key", "at", "id")
     op.create_table(
