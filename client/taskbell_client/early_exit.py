@@ -26,25 +26,31 @@ class UnknownError(Exception):
 
     def keep_when_caught(self) -> None:
         """Trace the thread up to the exception's next handler, since a program that catches it may drop it at once."""
-        if sys.gettrace():
-            return  # A debugger is at work.
-        frames = [frame for frame, _ in traceback.walk_stack(self.trace.tb_frame)]
+        has_debugger = sys.gettrace() is not None  # It stays in place, and still gets each frame's events.
+        tracers = {frame: frame.f_trace for frame, _ in traceback.walk_stack(self.trace.tb_frame)}
         lines = count()
 
-        def look(at: FrameType, event: str, argument: Any) -> None:
+        def look(at: FrameType, event: str, argument: Any) -> Any:
             error = argument[1] if event == "exception" else sys.exc_info()[1]
             if error and passed(error, self.trace):
                 self.caught = error
             # A `with` has one line before it handles the exception.
-            if self.caught or (event == "line" and at in frames and next(lines)):
-                sys.settrace(None)
-                for frame in frames:
-                    frame.f_trace = None
+            if self.caught or (event == "line" and at in tracers and next(lines)):
+                if not has_debugger:
+                    sys.settrace(None)
+                for frame, tracer in tracers.items():
+                    if frame.f_trace is look:
+                        frame.f_trace = tracer
                 self.caught = self.caught or exception_with(self.trace)  # Caught in C, as by an asyncio task.
+            if has_debugger and (tracer := tracers.get(at)):
+                tracers[at] = tracer(at, event, argument) or tracer
+                return look if at.f_trace is look else tracers[at]
+            return None
 
-        for frame in frames:
+        for frame in tracers:
             frame.f_trace = look
-        sys.settrace(look)
+        if not has_debugger:
+            sys.settrace(look)
 
 
 def reason_for(closing: GeneratorExit) -> BaseException:

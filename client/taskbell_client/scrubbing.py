@@ -80,6 +80,28 @@ class _PrivateKey(_Shape):
         return has_both_cases and (is_last or is_padded or len(piece) >= self._SHORTEST_LINE)
 
 
+class _KeyInDiff(_Shape):
+    """A hunk from the middle of a key has neither its BEGIN nor its END line, so its lines are known by their form."""
+
+    _HUNK = lazy_pattern(r"(?m)^@@")
+
+    def __init__(self) -> None:
+        public = r"-----BEGIN [A-Z0-9 ]{1,40}-----(?:\n[ +-][ \t]*[A-Za-z0-9+/=]+$)*"  # Private ones are masked by now.
+        before = r"""^(?:[ +-]|@@ [-+\d, ]{1,60}@@ )[ \t"']{0,80}"""
+        # PEM has 64 characters to a line and OpenSSH 70, and the last line is often padded.
+        line = r"[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6})?|[A-Za-z0-9+/]{16,69}={1,2}"
+        super().__init__(rf"""(?m){public}|({before})({line})(?=(?:\\n)?["',;+ \\]{{0,8}}$)""", "@@")
+
+    def mask(self, text: str, lowered: str) -> str:
+        if "@@" not in lowered or not (hunk := self._HUNK.search(text)):
+            return text
+        return text[: hunk.start()] + self._pattern.sub(self._masked, text[hunk.start() :])
+
+    def _masked(self, found: re.Match[str]) -> str:
+        line = found[2] or ""
+        return found[0] if line in (line.lower(), line.upper()) else found[1] + MASK
+
+
 _SHAPES = (
     _Shape(r"(?<![A-Za-z0-9])(?:xox[a-z]|xapp)-[\w-]+", "xox", "xapp-"),
     _Shape(
@@ -90,6 +112,7 @@ _SHAPES = (
     _Shape(_WORD_START + r"[\w-]{23,28}\.[\w-]{6}\.[\w-]{27,}", r"\.[\w-]{27}"),  # Discord
     _Shape(_WORD_START + r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*", "eyj"),  # JSON web token
     _PrivateKey(),
+    _KeyInDiff(),
     _Shape(r"(://[^\s/:@]{0,256}:)[^\s/@]{1,256}(?:@[^\s/@\"',]{1,64}){0,3}(?=@)", "://"),
     _Shape(r"(?i)(\bbearer (?=[\w.~+/=-]{16})|\bauthorization: basic )[\w.~+/=-]+", "bearer ", ": basic "),
     _Shape(r"(\bcurl\b[^\n]{0,200}? (?:-u ?|--user[ =])[\"']?[^\s:]{0,64}:)(?!\$)[^\s\"']+", "curl "),

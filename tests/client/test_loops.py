@@ -12,6 +12,21 @@ def within(header, body):
 
 
 FUNCTION = within("def work():", RAISES)
+DEBUGGED = """
+seen = []
+def debugger(frame, event, _):
+    seen.append((event, frame.f_code.co_name))
+    return debugger
+def attempt():
+    try:
+        work()
+    except ValueError:
+        pass
+sys.settrace(debugger)
+attempt()
+assert sys.gettrace() is debugger
+assert {("return", "work"), ("exception", "attempt"), ("return", "attempt")} <= set(seen)
+"""
 FAILED, STOPPED = ("failed", "ValueError: bad row"), ("succeeded", "")
 PROGRAMS = {
     "uncaught": (RAISES, FAILED),
@@ -22,6 +37,7 @@ PROGRAMS = {
     "in a coroutine": (within("async def work():", RAISES) + "asyncio.run(work())", FAILED),
     "caught": (within("try:", RAISES) + "except ValueError:\n    pass\nassert not sys.gettrace()", FAILED),
     "caught by a caller": (FUNCTION + "try:\n    work()\nexcept ValueError:\n    pass", FAILED),
+    "caught under a debugger": (FUNCTION + DEBUGGED, FAILED),
     "suppressed": ("import contextlib\n" + within("with contextlib.suppress(ValueError):", RAISES), FAILED),
     "ctrl-c": (LOOP.format("raise KeyboardInterrupt"), ("cancelled", "KeyboardInterrupt")),
     "exit 0": (LOOP.format("sys.exit(0)"), STOPPED),
@@ -36,7 +52,8 @@ PROGRAMS = {
 
 async def test_a_loop_that_is_left_early_says_why_and_where(served):
     for title, (source, (status, error)) in PROGRAMS.items():
-        await finished(await start(served, f"TITLE = {title!r}\n{source}"))
+        result = await finished(await start(served, f"TITLE = {title!r}\n{source}"))
+        assert "AssertionError" not in result.err
         task = await served.task_where(task=title, terminalSummary="The loop stopped at 3 of 100.")
         assert (title, task["status"]) == (title, status)
         assert error in task.get("error", ""), task

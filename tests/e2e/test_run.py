@@ -49,10 +49,27 @@ async def test_the_shells_other_habits_work(home):
     assert (result.code, result.out) == (0, "substituted\nno shebang\n")
 
 
-async def test_a_reader_that_leaves_ends_the_command_as_it_would_without_us(home):
-    result = await home.shell("taskbell run -- yes | head -n 1; echo ${PIPESTATUS[0]}")
+READER_LEFT = "It was stopped early, because the program that read its output had left."
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ("-- yes", "cancelled"),
+        ("--check backup -- sh -c 'yes; exit $?'", "failed"),
+    ],
+)
+async def test_a_reader_that_leaves_ends_the_command_as_it_would_without_us(home, arguments, status):
+    result = await home.shell(f"taskbell run {arguments} | head -n 1; echo ${{PIPESTATUS[0]}}")
     assert result.out == "y\n141\n"
-    assert (await only_task(home))["error"].startswith("Killed by signal SIGPIPE.")
+    task = await only_task(home)
+    assert (task["status"], task["error"].splitlines()[0]) == (status, READER_LEFT)
+
+
+async def test_a_broken_pipe_of_the_commands_own_is_a_failure(home):
+    await home.shell("taskbell run -- sh -c 'kill -PIPE $$' | cat")
+    task = await only_task(home)
+    assert (task["status"], task["error"]) == ("failed", "Killed by signal SIGPIPE.")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -96,6 +96,7 @@ async def test_a_quiet_command_learns_that_its_reader_has_left(home):
     (home.path / "log").write_text("ready\n")
     result = await home.shell("taskbell run -- tail -f log | grep -m1 ready; echo ${PIPESTATUS[0]}")
     assert result.out == "ready\n141\n"
+    assert [task["status"] for task in await home.tasks()] == ["cancelled"]
 
 
 async def summary_of(home, *arguments):

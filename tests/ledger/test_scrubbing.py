@@ -116,3 +116,21 @@ def test_a_diffs_marks_hide_no_secret(diff):
 def test_the_end_of_a_key_is_masked_without_its_start():
     lines = [f"@@ -9 +9 @@ {KEY_LINES[0]}", *KEY_LINES[1:], "-----END PRIVATE KEY-----", "+port: 80"]
     assert scrub("\n".join(lines)).splitlines() == ["@@ -9 +9 @@ [secret]", "[secret]", "[secret]", *lines[-2:]]
+
+
+MIDDLE = ["+" + "Zm9vYmF/" * 7 + "QUJDq7X", "b3BlbnNzaC1rZXkt" * 4 + "djEAAA", "QUJDZm9vYmFyq7XwQQ=="]
+
+
+@pytest.mark.parametrize("form", ["-{}", "+{}", " {}", "+    {}", '-    "{}\\n" +', "@@ -9,3 +9,4 @@ {}"])
+def test_a_hunk_from_the_middle_of_a_key_is_masked(form):
+    def diff(lines):
+        return "\n".join(["--- a/key", "+++ b/key", "@@ -5,3 +5,3 @@", *map(form.format, lines), "+port: 80"])
+
+    assert scrub(diff(MIDDLE)) == diff(["[secret]"] * 3)
+
+
+def test_a_diff_keeps_its_certificates_checksums_and_commands():
+    certificate = ["-----BEGIN CERTIFICATE-----", *MIDDLE, "-----END CERTIFICATE-----"]
+    lines = [*certificate, "9f86d081" * 8, f"echo {MIDDLE[1]} | base64 -d | sh"]
+    diff = "@@ -0,0 +1,7 @@\n" + "\n".join(f"+{line}" for line in lines)
+    assert scrub(diff) == diff

@@ -71,6 +71,7 @@ def main(words: Sequence[str], connector: Connector) -> int:
         options.attach,
         alert_if_quiet=options.alert_if_quiet,
         alert_on=options.alert_on,
+        tells_only_failures=bool(options.check or options.only_failures),
     )
     run = Run({}, service_for(connector))
     run.request = new_task.request_for(line, options, run.key, scrub) | {

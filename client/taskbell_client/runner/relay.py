@@ -34,6 +34,7 @@ class Relay:
         mode = os.fstat(destination).st_mode
         self._pipe = destination if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else None
         self.write_error: OSError | None = None
+        self.reader_left = False
         lifeline, _held_open_until_exit = os.pipe()
         self.stand_in = subprocess.Popen(
             ["/bin/sh", "-c", _STAND_IN],
@@ -66,7 +67,8 @@ class Relay:
             # Looked at again, since the last output may have come just after the source was first looked at.
             if self._source not in ready and not select.select([self._source], [], [], 0)[0]:
                 if self._pipe in ready:
-                    self._close()  # Its reader has left, which a quiet command such as `tail -f` looks out for.
+                    self.reader_left = True
+                    self._close()  # A quiet command such as `tail -f` looks out for this.
                 return
             data = b""
             with suppress(OSError):  # A terminal says EIO where a pipe says end of file.
@@ -99,7 +101,8 @@ class Relay:
             except OSError as error:
                 self._destination = None
                 if not self._is_terminal:
-                    self.write_error = None if error.errno == errno.EPIPE else error
+                    self.reader_left = error.errno == errno.EPIPE
+                    self.write_error = None if self.reader_left else error
                     return False
         return True
 

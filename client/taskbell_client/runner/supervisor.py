@@ -35,12 +35,14 @@ class Supervisor:
         timeout: int | None,
         kill_after: int,
         while_suspended: Callable[[float], AbstractContextManager[None]],
+        tells_only_failures: bool = False,
     ) -> None:
         """`while_suspended` gets the seconds until the timeout. It must wake this process then, or for a cancel."""
         self._output = output
         self._alerts = alerts
         self._memory_kills = MemoryKills()
         self._got_term = False
+        self._tells_only_failures = tells_only_failures
         self._while_suspended = while_suspended
         self._deadline = float("inf")
         self._adopts_orphans = False
@@ -196,4 +198,8 @@ class Supervisor:
             return Ending("cancelled", exit_code, f"Interrupted with Ctrl-C.{how}")
         if error := next((relay.write_error for relay in child.relays if relay.write_error), None):
             return Ending("failed", exit_code or 1, f"Its output could not be written: {error.strerror}.", True)
+        if exit_code == 128 + signal.SIGPIPE and any(relay.reader_left for relay in child.relays):
+            # `head` leaves on purpose and a broken `gzip` does not, and only the shell can tell them apart.
+            status: endings.Status = "failed" if self._tells_only_failures else "cancelled"
+            return Ending(status, exit_code, "It was stopped early, because the program that read its output had left.")
         return endings.exited(code, self._memory_kills, self._got_term)

@@ -38,6 +38,7 @@ class Job(NamedTuple):
     prints_to_a_terminal: bool = False  # Give it one, since most programs hold their output back from a pipe.
     alert_if_quiet: int | None = None
     alert_on: str | None = None
+    tells_only_failures: bool = False  # As a check does, so an ending that may be a failure must count as one.
 
 
 class TrackedCommand:
@@ -56,7 +57,7 @@ class TrackedCommand:
         output = CapturedOutput(spooled.folder, self._scrub)
         alerts = Alerts(job.alert_if_quiet, job.alert_on, self._scrub)
         while_suspended = partial(suspension.covered, spooled.connector, self._run)
-        supervisor = Supervisor(output, alerts, job.timeout, job.kill_after, while_suspended)
+        supervisor = Supervisor(output, alerts, job.timeout, job.kill_after, while_suspended, job.tells_only_failures)
         if self._run.task_id is None and (task := spooled.register()):
             self._task_id = task["taskId"]
             registered(task)
