@@ -12,7 +12,7 @@ _MOST_PATHS = 10
 
 
 def paths_of(call: dict[str, Any]) -> str:
-    named = list(dict.fromkeys(each.path for each in (*_edits(call), *call.get("locations", ()))))
+    named = list(dict.fromkeys(diffs.shown_path(each.path) for each in (*_edits(call), *call.get("locations", ()))))
     more = [f"and {plural(len(named) - _MOST_PATHS, 'more file')}"] if len(named) > _MOST_PATHS else []
     return "\n".join(named[:_MOST_PATHS] + more)
 

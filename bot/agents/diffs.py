@@ -1,7 +1,8 @@
 """Write an agent's edits as diffs."""
 
-import difflib
 from collections.abc import Sequence
+
+from taskbell_client.edits import diff, lines_of
 
 Edit = tuple[str, str | None, str]  # A path, its old text unless it is a new file, and its new text.
 
@@ -10,8 +11,7 @@ def unified(edits: Sequence[Edit]) -> str:
     """Return a unified diff. Its time can grow with the cube of the number of lines."""
     lines: list[str] = []
     for path, old, new in edits:
-        hunks = list(difflib.unified_diff(_lines(old), _lines(new), lineterm=""))[2:]
-        lines += _heading(path, old) + hunks
+        lines += _heading(path, old) + diff(old or "", new)
     return "\n".join(lines)
 
 
@@ -19,13 +19,15 @@ def whole(edits: Sequence[Edit]) -> str:
     """Return a diff that removes every old line and adds every new one."""
     lines: list[str] = []
     for path, old, new in edits:
-        lines += _heading(path, old) + [f"-{line}" for line in _lines(old)] + [f"+{line}" for line in _lines(new)]
+        lines += _heading(path, old) + [f"-{line}" for line in lines_of(old or "")]
+        lines += [f"+{line}" for line in lines_of(new)]
     return "\n".join(lines)
 
 
+def shown_path(path: str) -> str:
+    """Write a path as one line, so that no part of it can hide another or pass for the diff."""
+    return path if path.isprintable() else repr(path)
+
+
 def _heading(path: str, old: str | None) -> list[str]:
-    return [f"--- {'/dev/null' if old is None else path}", f"+++ {path}"]
-
-
-def _lines(text: str | None) -> list[str]:
-    return (text or "").splitlines()
+    return [f"--- {'/dev/null' if old is None else shown_path(path)}", f"+++ {shown_path(path)}"]

@@ -4,6 +4,7 @@ A CI runner or a container has a new name at each run. Such a host takes over th
 """
 
 import re
+from collections.abc import Iterable
 
 from ledger.checks import deadlines
 from ledger.checks.records import Check, Host
@@ -17,10 +18,10 @@ _LASTING_BACK_WITHIN = DAY + HOUR
 _GENERATED_NAME = re.compile(
     r"""(?<![a-z0-9]) (?=\d*[a-f]) (?=[a-f]*\d) [0-9a-f]{8,} (?![a-z0-9])  # A container's id, or a UUID.
       | ^[0-9a-f]{12}$
-      | -[bcdfghj-np-tv-xz24-9]{5}$  # A Kubernetes pod.
       | runner | ^fv-az | \bci\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+_POD_NAME = re.compile(r"-[bcdfghj-np-tv-xz24-9]{5}$", re.IGNORECASE)
 
 
 def with_run(check: Check, name: str, at: int, *, is_ephemeral: bool = False) -> Check:
@@ -31,7 +32,7 @@ def with_run(check: Check, name: str, at: int, *, is_ephemeral: bool = False) ->
     else:
         if len(hosts) >= KEPT_HOSTS:
             del hosts[min(hosts, key=lambda other: (bool(hosts[other].failures), hosts[other].last_run_at))]
-        hosts[name] = Host(1, at, 0, is_ephemeral or bool(_GENERATED_NAME.search(name)), "")
+        hosts[name] = Host(1, at, 0, is_ephemeral or _looks_generated(name, hosts), "")
     return check._replace(hosts=hosts)
 
 
@@ -57,6 +58,13 @@ def failing(check: Check, in_a_row: int | None = None) -> dict[str, Host]:
     """List the hosts that have failed so often, or else as often as the check allows. The latest is first."""
     found = [(name, host) for name, host in check.hosts.items() if host.failures >= (in_a_row or check.after_failures)]
     return dict(sorted(found, key=lambda pair: -pair[1].last_run_at))
+
+
+def _looks_generated(name: str, others: Iterable[str]) -> bool:
+    """`nas-bkp24` could be a Kubernetes pod, but not beside `nas-bkp22`, since random endings differ by more."""
+    if _POD_NAME.search(name) and not any(other[:-2] == name[:-2] for other in others):
+        return True
+    return bool(_GENERATED_NAME.search(name))
 
 
 def _replaces(own: Host, other: Host) -> bool:

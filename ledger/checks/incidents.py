@@ -74,7 +74,7 @@ async def _alert_first(tx: Tx, check: Check, result: NoticePayload | None) -> Ch
         in_a_row = max((host.failures for host in check.hosts.values()), default=0)
         streak = f"{in_a_row} failures in a row." if in_a_row > 1 else ""
         facts = _with_remarks(result, streak, reasons.last_good_run(check, tx.now))
-        await alerts.add(tx, check, AlertKind.DOWN, [OWN_CHAT], facts, check.runs[-1].reason)
+        await alerts.add(tx, check, AlertKind.DOWN, [OWN_CHAT], facts, f"{result.remark} {check.runs[-1].reason}")
     else:
         await _alert(tx, check, AlertKind.DOWN, [OWN_CHAT])
     return check._replace(alerted=(OWN_CHAT,), first_told_at=tx.now, last_told_at=tx.now)
@@ -92,9 +92,8 @@ async def _recover(tx: Tx, check: Check, result: NoticePayload | None) -> Check:
     has_worked = result is not None and result.status == "succeeded"
     text = f"It works again, after being down for {down_for}." if has_worked else f"It was down for {down_for}."
     await alerts.close(tx, check)
-    await alerts.add(
-        tx, check, AlertKind.RECOVERED, check.alerted, _with_remarks(result or NoticePayload(), text), text
-    )
+    facts = _with_remarks(result or NoticePayload(), text)
+    await alerts.add(tx, check, AlertKind.RECOVERED, check.alerted, facts, facts.remark)
     return check._replace(
         down_since=None, alerted=(), escalated=(), first_told_at=None, last_told_at=None, acknowledged_by=None
     )
@@ -102,7 +101,8 @@ async def _recover(tx: Tx, check: Check, result: NoticePayload | None) -> Check:
 
 async def recover_on_one_host(tx: Tx, check: Check, result: NoticePayload) -> None:
     text = f"It works again there, but has not recovered{reasons.on_hosts(list(hosts.failing(check)))}."
-    await alerts.add(tx, check, AlertKind.PARTLY_RECOVERED, check.alerted, _with_remarks(result, text), text)
+    facts = _with_remarks(result, text)
+    await alerts.add(tx, check, AlertKind.PARTLY_RECOVERED, check.alerted, facts, facts.remark)
 
 
 def _with_remarks(facts: NoticePayload, *remarks: str) -> NoticePayload:

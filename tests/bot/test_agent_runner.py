@@ -108,6 +108,23 @@ async def test_a_question_about_an_edit_has_its_path_and_diff(harness):
     assert facts.output == "--- /shop/a.py\n+++ /shop/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
 
 
+async def test_an_edit_hides_nothing_in_its_line_endings_or_its_path():
+    edits = [
+        FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)
+        for path, old, new in (
+            ("a", "x\r\ny\r\n", "x\ny"),
+            ("b", None, "echo \f# ; rm -r ~\n"),
+            ("/etc/c\rnotes", None, ""),
+        )
+    ]
+    assert changes.paths_of({"content": edits}) == "a\nb\n'/etc/c\\rnotes'"
+    assert (await changes.details_of({"content": edits})).split("\n") == [
+        *("--- a", "+++ a", "\\ The line endings change to LF", "\\ The last line break is removed"),
+        *("--- /dev/null", "+++ b", "@@ -0,0 +1 @@", "+echo \f# ; rm -r ~"),
+        *("--- /dev/null", "+++ '/etc/c\\rnotes'"),
+    ]
+
+
 async def test_a_diff_that_is_cut_says_so(harness):
     async with harness() as agent:
         facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1024)

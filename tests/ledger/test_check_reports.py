@@ -67,6 +67,21 @@ async def test_hosts_with_a_new_name_each_run_share_one_count_and_recover(sqlite
     assert await states(sqlite_ledger) == {"sync": "up"}
 
 
+async def test_numbered_machines_are_not_taken_for_pods(sqlite_ledger):
+    await run_on(sqlite_ledger, "nas-bkp22", BAD)
+    assert await run_on(sqlite_ledger, "nas-bkp24", OK) == ""
+    assert "works again" in await run_on(sqlite_ledger, "nas-bkp22", OK)
+
+
+async def test_alerts_that_come_together_each_name_their_host(sqlite_ledger):
+    for status, said in ((BAD, "No space."), (OK, "It works again")):
+        for host in ("web1", "web2"):
+            error = said if status == BAD else None
+            await report(sqlite_ledger, status, label=f"sync {host[-1]}", onlyFailures=True, host=host, error=error)
+        text = (await sent(sqlite_ledger))[-1].facts.text
+        assert [f"sync {n}: On web{n}. {said}" in text for n in (1, 2)] == [True, True], text
+
+
 async def test_containers_that_run_side_by_side_are_two_hosts(sqlite_ledger):
     one, other = "3f9c2a7b1d01", "77aa0c5e9b42"
     for host, status in ((one, OK), (other, OK), (one, BAD)):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from contextlib import suppress
 from pathlib import Path
 
+from taskbell_client.edits import diff
 from taskbell_client.transport import Json
 
 _LARGEST_FILE_BYTES = 1024 * 1024
@@ -53,5 +53,4 @@ def _text_of(path: Path) -> str | None:
 
 
 def _diff(before: str, after: str) -> str:
-    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), n=2, lineterm="")
-    return "\n".join(list(lines)[2:])
+    return "\n".join(diff(before, after, context=2))
