@@ -72,7 +72,7 @@ class ConsoleAdapter:
         )
 
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
-        self._show(Card(f"📎 {upload.name}", facts=upload.caption, footer="Read it with taskbell tasks show, or log."))
+        self._show(Card(f"📎 {upload.name}", facts=upload.caption, footer="Print it with: taskbell tasks log"))
         return key
 
     async def find(self, address: Address, key: str, since: int) -> str | None:

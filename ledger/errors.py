@@ -8,7 +8,7 @@ class LedgerError(Exception):
 
 
 class Invalid(LedgerError):
-    """The request makes no sense."""
+    """The request is invalid."""
 
 
 class TooLarge(Invalid):

@@ -198,7 +198,9 @@ def retry_flow(lookup: Lookup, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def signal(lookup: Lookup, event: str, as_json: AsJson = False) -> None:
+def signal(
+    lookup: Lookup, event: Annotated[str, typer.Argument(help="The event's name.")], as_json: AsJson = False
+) -> None:
     """Send a flow the event that it waits for."""
 
     async def change(tx: Tx) -> Flow:

@@ -26,7 +26,7 @@ def init(
         str | None, typer.Option(metavar="TEXT", help="Slack's app token, or SLACK_APP_TOKEN.")
     ] = None,
     user: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="Your id, such as telegram:111. No message is awaited.")
+        str | None, typer.Option("--id", metavar="ID", help="Your id, such as telegram:111. Skips the code exchange.")
     ] = None,
     name: Annotated[
         str | None,
@@ -35,8 +35,10 @@ def init(
         ),
     ] = None,
     account: Annotated[str, typer.Option(metavar="NAME", help="For a second bot on a platform.")] = DEFAULT_ACCOUNT,
-    api_url: Annotated[str | None, typer.Option(metavar="URL", help="Stands in for the platform's API.")] = None,
-    gateway_url: Annotated[str | None, typer.Option(metavar="URL", help="Stands in for Discord's gateway.")] = None,
+    api_url: Annotated[str | None, typer.Option(metavar="URL", help="Another server for the platform's API.")] = None,
+    gateway_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Another server for Discord's gateway.")
+    ] = None,
     manifest: Annotated[bool, typer.Option("--manifest", help="Only print the Slack app's manifest.")] = False,
 ) -> None:
     """Set up a bot, from its token to a test notice. Run it again for another platform or a new token."""

@@ -25,7 +25,7 @@ def agent_named(settings: SettingsProvider, name: str) -> AgentSettings:
     agents = settings.current.agents
     if name not in agents:
         hint = did_you_mean(name, agents) or (
-            f" There is {', '.join(agents)}." if agents else " None is in the settings."
+            f" The settings have: {', '.join(agents)}." if agents else " Add one to the settings, as [agents.NAME]."
         )
         raise NotFound(f"There is no agent {one_line(name, 40)}.{hint}")
     return agents[name]

@@ -65,7 +65,7 @@ def set_up(settings: SettingsProvider, answers: Answers) -> None:
     # A second connection would take messages from the service, and could break its polling.
     is_served = (draft.platform, draft.account) in accounts
     asyncio.run(introduction.through_the_service() if is_served else introduction.by_itself())
-    print("\nThe running service takes this up." if service else "\nStart the bot:  taskbell serve")
+    print("\nThe running service needs no restart." if service else "\nStart the bot:  taskbell serve")
     print("Then try it:    taskbell run -- echo hello")
 
 

@@ -65,7 +65,7 @@ async def _checks(tx: Tx) -> tuple[Metric, ...]:
     return (
         family,
         GaugeMetricFamily("taskbell_checks_muted", "Checks that are muted.", counts.muted),
-        GaugeMetricFamily("taskbell_checks_acknowledged", "Checks that are down and taken.", counts.acknowledged),
+        GaugeMetricFamily("taskbell_checks_acknowledged", "Checks down and acknowledged.", counts.acknowledged),
     )
 
 

@@ -111,7 +111,7 @@ class BatchResults(Body):
 
 
 _ERRORS: dict[int | str, str] = {
-    400: "The request makes no sense.",
+    400: "The request is invalid, or has an unknown field.",
     401: "No valid token.",
     403: "Beyond what the token may do.",
     404: "Nothing of that name is within the token's reach.",

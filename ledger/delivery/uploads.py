@@ -51,7 +51,7 @@ async def claim(tx: Tx, creator: str, upload_ids: Sequence[str], notice_id: int)
             notice=notice_id,
             at=tx.now + place,
         ):
-            raise NotFound(f"There is no upload {tx.scrub(upload_id)}. One serves one message, within an hour.")
+            raise NotFound(f"There is no upload {tx.scrub(upload_id)}. Each can be sent once, within an hour.")
 
 
 async def of_notice(tx: Tx, notice_id: int) -> list[StoredUpload]:

@@ -8,6 +8,6 @@ COMMANDS = {
     "hook": "Hear from Claude Code or Codex in chat, and answer it there.",
     "follow": "Tell a chat when a process that is already running ends.",
     "progress": "Report progress from inside `taskbell run`.",
-    "flush": "Send the results that could not be handed to the ledger when their commands ended.",
+    "flush": "Send the results and messages that are waiting on disk after an outage.",
     "tasks": "List, show, wait for and cancel tasks, and print their logs.",
 }

@@ -30,8 +30,8 @@ def parser() -> Parser:
     add = parser.add_argument
     add("action", nargs="?", choices=_ACTIONS, metavar="install, uninstall", help="Change the agent's settings.")
     add("agent", choices=list(AGENTS), metavar="AGENT", help="claude or codex.")
-    add("--to", metavar="ADDRESS", help="Where to tell and ask. By default, your DM.")
-    add("--over", metavar="D", type=duration, help="Tell the end of a turn that lasts longer. By default, 1m.")
+    add("--to", metavar="ADDRESS", help="Where notices and questions go. By default, your DM.")
+    add("--over", metavar="D", type=duration, help="Notify when a turn longer than this ends. By default, 1m.")
     add("--wait", metavar="D", type=duration, help="How long a question stays in chat: 12h, or for Codex 2m.")
     return parser
 

@@ -24,12 +24,12 @@ _LONGEST_LINE = 30_000
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--to", metavar="ADDRESS", help="Where to tell the result. By default, your DM.")
+    add("--to", metavar="ADDRESS", help="Where to send the result. By default, your DM.")
     add("--channel", metavar="PLATFORM", help="The platform, if --to leaves it out.")
     add("--for", dest="person", metavar="PERSON", help="The requester. By default, the owner.")
     add("--session", metavar="KEY", help="The session whose board shows it.")
     add("--label", metavar="TEXT", help="The title.")
-    add("--notify", choices=get_args(Notify), help="What to tell. By default, the end.")
+    add("--notify", choices=get_args(Notify), help="When to notify. By default, at the end.")
 
 
 def request_for(command: Sequence[str], options: Namespace, key: str, scrub: Scrubber) -> Json:
