@@ -36,9 +36,7 @@ def init(
     ] = None,
     account: Annotated[str, typer.Option(metavar="NAME", help="For a second bot on a platform.")] = DEFAULT_ACCOUNT,
     api_url: Annotated[str | None, typer.Option(metavar="URL", help="Another server for the platform's API.")] = None,
-    gateway_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Another server for Discord's gateway.")
-    ] = None,
+    gateway_url: Annotated[str | None, typer.Option(metavar="URL", help="Another Discord gateway.")] = None,
     manifest: Annotated[bool, typer.Option("--manifest", help="Only print the Slack app's manifest.")] = False,
 ) -> None:
     """Set up a bot, from its token to a test notice. Run it again for another platform or a new token."""
