@@ -12,6 +12,8 @@ from bot.cli.common import AsJson, Channel, For, To, print_json, with_ledger
 from bot.settings import arguments
 from bot.settings.provider import SettingsProvider
 from ledger.addresses import Origin
+from ledger.checks import records as checks
+from ledger.checks.definitions import NAME_WIDTH
 from ledger.cron import jobs
 from ledger.cron import runs as cron_runs
 from ledger.cron.jobs import CronJob, Payload, PayloadKind, Source
@@ -259,6 +261,8 @@ def _report(save: Callable[[Ledger], Awaitable[CronJob]], as_json: bool, verb: s
             print(f"{verb} {job.name} ({job.job_id}): {job.schedule}")
             print(f"{'Runs:':<6}{one_line(settings.rules.scrub(_described(job.payload)), 300)}")
             _print_next_times(job)
+            if (check := await ledger.read(checks.of_job, job.job_id)) and check.name != one_line(job.name, NAME_WIDTH):
+                print(f"Another check has that name, so this job's check is {check.name}.")
         is_to_a_group = job.origin.names_a_place and not job.origin.as_address().is_direct
         if job.payload.kind is PayloadKind.MESSAGE and job.session_target == "main" and job.announce and is_to_a_group:
             common.warn("With --session main, the agent answers that group with your private conversation in view.")

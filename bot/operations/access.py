@@ -144,6 +144,7 @@ def require_agent(actor: Actor, settings: SettingsProvider, name: str) -> None:
 def require_job(actor: Actor, settings: SettingsProvider, name: str) -> None:
     allowed = jobs_for(actor, settings)
     if name in settings.current.jobs and name not in allowed:
-        raise Forbidden(f"You may not run {name} here.")
+        why = " Its `allow` in the settings names neither you nor this chat." if actor.operator else ""
+        raise Forbidden(f"You may not run {name} here.{why}")
     if name not in allowed:
         raise NotFound(f"There is no job {one_line(name, 40)}.{did_you_mean(name, allowed)} /tasks run lists yours.")

@@ -13,6 +13,7 @@ from ledger.delivery import results
 from ledger.directory import UNCLAIMED
 from ledger.flows.lookup import step_flow_of
 from ledger.flows.records import Flow
+from ledger.inlets import pings, webhooks
 from ledger.questions.answers import AnswerKind
 from ledger.tasks import attempts, durations, files, outcomes, patches
 from ledger.tasks.records import Runtime, Task
@@ -96,9 +97,13 @@ def confirm_cancel(title: str, ref: str, state: str) -> Card:
 
 
 async def kind(tx: Tx, subject: Task | Flow) -> str:
-    """`job` for a named job and its steps, and otherwise `flow` or the task's runtime."""
+    """`job` for a named job and its steps, `ping` or `CI` for what came by those, or else `flow` or the runtime."""
     if isinstance(subject, Flow):
         return "job" if subject.plan and subject.plan.job else "flow"
+    if pings.is_pinged(subject):
+        return "ping"
+    if subject.created_by.startswith(webhooks.CREATOR_PREFIX):
+        return "CI"
     if not subject.launched or subject.runtime is not Runtime.CLI:
         return subject.runtime
     if subject.parent_flow_id and (flow := await step_flow_of(tx, subject)):

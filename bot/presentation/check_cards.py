@@ -59,7 +59,7 @@ def _of_group(tx: Tx, found: Sequence[Alert], card: Card) -> Card:
         buttons = _buttons([alert], str(alert.id)) if len(found) <= MAX_ENTRIES_WITH_BUTTONS else ()
         note = one_line(tx.scrub(alert.brief), room)
         entries.append(Entry(name, alert.facts.ref, facts, note, buttons, tag=one_line(name, 20)))
-    more = f"Here are {len(shown)}. /tasks checks counts the rest." if len(found) > len(shown) else ""
+    more = f"Here are {len(shown)}. /tasks checks lists them all." if len(found) > len(shown) else ""
     takers = dict.fromkeys(alert.acknowledged for alert in found if alert.acknowledged)
     taken = one_line(f"Acknowledged by {', '.join(takers)}.", 80) if more and takers else ""
     buttons = _buttons(found, f"{found[0].notice_id} all", " all")

@@ -73,7 +73,7 @@ def _creator(mark: str) -> str:
     return f"{_CREATOR_PREFIX}{mark[:12]}"
 
 
-def _is_pinged(task: Task) -> bool:
+def is_pinged(task: Task) -> bool:
     """A ping never ends a run that `taskbell run` reports."""
     return task.created_by.startswith(_CREATOR_PREFIX)
 
@@ -109,7 +109,7 @@ async def _resolve(tx: Tx, target: Target) -> tuple[Check, str, bool]:
 
 
 async def _open_runs(tx: Tx, check: Check) -> list[Task]:
-    return list(filter(_is_pinged, await incidents.open_runs(tx, check)))
+    return list(filter(is_pinged, await incidents.open_runs(tx, check)))
 
 
 def _run_key(check: Check, rid: str | None) -> str | None:
@@ -195,7 +195,7 @@ async def _log(tx: Tx, check: Check, creator: str, task: Task | None, ping: Ping
         return
     if task is None and check.runs:
         task = await tx.fetch(tasks.BY_ID, check.runs[-1].task_id)
-    if not (task and _is_pinged(task)):
+    if not (task and is_pinged(task)):
         new = NewTask(f"A log for {check.name}", check.as_requester(creator), notify_policy=NotifyPolicy.SILENT)
         task = await transitions.end(tx, await creation.create(tx, new), Outcome(Status.SUCCEEDED))
     await ping_logs.append(tx, task, ping.log)

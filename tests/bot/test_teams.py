@@ -169,6 +169,15 @@ async def test_a_scheduled_flow_is_not_timed_while_it_waits_for_its_turn(team):
     assert "A run has waited 2h" in await team.says(ME, "checks")
 
 
+async def test_the_list_of_checks_turns_its_pages(team):
+    for number in range(12):
+        await team.ledger.write(definitions.add, f"check {number:02}", Requester(origin=Origin.parse(CHAT)))
+    (onward,) = (await team.send(ANA, "checks")).buttons
+    last = await team.send(ANA, onward.command, pressed=True)
+    assert ([entry.title[-2:] for entry in last.entries], last.footer) == (["10", "11"], "")
+    assert (await team.send(ANA, last.buttons[0].command, pressed=True)).footer == "+2 more"
+
+
 async def test_every_scheduled_start_is_in_the_history_and_hides_nobodys_action(team):
     await team.configure(DEPLOY)
     await team.send(ANA, "run deploy")

@@ -44,7 +44,7 @@ async def test_github(telegram, home, sender):
 
     await deliver(github_run(1, "in_progress"))
     board = (await telegram.command(CHAT, "telegram:111")).text
-    assert "Tests on main" in board
+    assert "Tests on main" in board and "CI · running" in board
     assert "https://github.example/acme/shop/actions/runs/1" in board
 
     failure = github_run(1, "failure")

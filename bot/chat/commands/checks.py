@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from adapters.contract import Card, Entry, Reply, Suggestion, Tone
+from adapters.contract import Button, Card, Entry, Reply, Suggestion, Tone
 from bot.chat.commands.request import Request, say
 from bot.operations import checks
 from bot.operations.access import Actor
@@ -19,25 +19,33 @@ _LISTED = 10
 
 
 async def list_checks(tx: Tx, request: Request) -> Reply:
+    """A button that turns the page sends `START MARK`."""
     scope = checks.scope_of(request.actor)
     counts = await listing.counts(tx, scope)
     if not counts.total:
         return say(
             f"This chat has no checks. Add one with: taskbell checks add NAME --every 1d --to {request.actor.place}"
         )
-    entries = []
-    for view in await checks.views_of(tx, await listing.page(tx, scope, limit=_LISTED)):
+    start = int(request.words[0][:6]) if request.words and request.words[0].isdecimal() else 0
+    start, entries = min(start, (counts.total - 1) // _LISTED * _LISTED), []
+    for view in await checks.views_of(tx, await listing.page(tx, scope, limit=_LISTED, skip=start)):
         title = f"{check_cards.ICONS[view.state]} {one_line(tx.scrub(view.check.name), 50)}"
         facts = joined(
             view.state, check_cards.responses_to(view.check, tx.now), check_cards.when_due(view.due_at, tx.now)
         )
         note = "" if view.state is State.NEW else one_line(view.reason, 130)
         entries.append(Entry(title, facts=one_line(facts, 100), note=note))
-    more = f"+{counts.total - _LISTED} more" if counts.total > _LISTED else ""
+    left = counts.total - start - len(entries)
+    more = f"+{left} more" if left else ""
+    buttons = (
+        *([Button("Previous", f"checks-page {max(0, start - _LISTED)} {request.mark}")] if start else []),
+        *([Button("Next", f"checks-page {start + _LISTED} {request.mark}")] if left else []),
+    )
     is_any_down = bool(counts.by_state[State.DOWN])
     footer = joined(more, "/tasks ack NAME takes one. /tasks mute NAME 2h silences it." if is_any_down else "")
     tone = Tone.BAD if is_any_down else Tone.NEUTRAL
-    return Reply(Card("Checks", facts=str(counts), entries=tuple(entries), footer=footer, tone=tone))
+    card = Card("Checks", facts=str(counts), entries=tuple(entries), footer=footer, buttons=buttons, tone=tone)
+    return Reply(card, request.is_on_own_list)
 
 
 async def acknowledge(tx: Tx, request: Request) -> Reply:

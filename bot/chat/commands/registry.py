@@ -150,6 +150,7 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "ask-cancel": Action(control.cancel_pressed, "ID", writes=True),
     "alert-ack": Action(partial(checks.answer_alert, mutes=False), "ID [all]", writes=True),
     "alert-mute": Action(partial(checks.answer_alert, mutes=True), "ID [all]", writes=True),
+    "checks-page": Action(checks.list_checks, "START MARK"),
     "keep": Action(control.keep, "ID"),
     "jobs": Action(run.list_jobs, "[START] [MARK]"),
     "pick-job": Action(run.pick_job, "JOB MARK", writes=True),
