@@ -10,7 +10,7 @@ from ledger.delivery import live_cards, notices, question_copies, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import UNCLAIMED, direct_session
 from ledger.errors import Conflict, Forbidden
-from ledger.questions import answers, records
+from ledger.questions import records
 from ledger.questions.answers import AnswerKind, Expected, Given
 from ledger.questions.answers import Option as Option
 from ledger.questions.approvers import Approvers as Approvers
@@ -129,7 +129,6 @@ async def ask(
     **columns: Any,
 ) -> Approval:
     """Ask in the subject's shared chat, or else as `audience` says. A subject may have several open questions."""
-    answers.check_schema(expects.schema)
     assert approvers.count == 1 or expects.kind is AnswerKind.YES_NO
     row = None
     while row is None:

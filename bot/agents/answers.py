@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from bot.agents import bounded
+from bot.operations import bounded, schemas
 
 
 def request_for(schema: Any) -> str:
@@ -23,9 +23,7 @@ async def as_json(answer: str, schema: Any) -> str:
 
 
 def _checked(answer: str, schema: Any) -> str:
-    import jsonschema
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
+    from jsonschema.exceptions import best_match
 
     fenced = re.findall(r"```(?:json)?\s*\n(.*?)```", answer, re.DOTALL)
     try:
@@ -33,17 +31,8 @@ def _checked(answer: str, schema: Any) -> str:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError("it is not JSON") from None
-    try:
-        # With an empty registry, a $ref never makes us fetch anything.
-        jsonschema.validate(value, {} if schema is None else schema, registry=Registry())
-    except jsonschema.ValidationError as error:
+    if error := best_match(schemas.errors_in(value, {} if schema is None else schema)):
         raise ValueError(
             f"it does not fit the schema at {error.json_path}: {error.validator} {json.dumps(error.validator_value)}"
-        ) from None
-    except Unresolvable as error:
-        raise ValueError(f"the schema's $ref {error.ref} is not inside it") from None
-    except (jsonschema.SchemaError, re.error) as error:
-        raise ValueError(f"the schema is not valid: {str(error).splitlines()[0]}") from None
-    except RecursionError:
-        raise ValueError("it nests too deep, or the schema's $ref leads to itself") from None
+        )
     return text

@@ -25,7 +25,8 @@ async def decide(
 ) -> Approval:
     """Record a person's answer, and move the flow on. `kind` is approve, reject or answer.
 
-    `option` picks among several answers of one kind. `answer` is what was typed, or a form's values.
+    `option` picks among several answers of one kind. `answer` is what was typed, or a form's values, once
+    `answer_checks.require_fit` has passed it.
     `source` is the chat or the interface that it came from, for the history.
     A question that is already settled raises `Conflict`. With `settled_ok` it is returned as it is.
     """

@@ -214,9 +214,7 @@ class Traversal:
             await self._update(run, details=details)
             raise Cancelled(run.path, f"Step {run.path} was {approval.verdict}.")
         if step.gate and step.asks_for_values:
-            await runs.keep_value(
-                tx, run, json.dumps(inputs.response(step.gate.schema, step.gate.defaults, approval.answer))
-            )
+            await runs.keep_value(tx, run, json.dumps(inputs.response(step.gate.schema, approval)))
         if secrets := inputs.secrets_in(approval):
             await runs.add_secrets(tx, self.flow.flow_id, secrets)
             self._mask(secrets)

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ CHOICE_WIDTH = 75
 _YES = ("yes", "y", "ok", "okay", "approve", "approved", "allow", "👍")
 _NO = ("no", "n", "reject", "rejected", "decline", "deny", "👎")
 _SKIN_TONES = re.compile("[\U0001f3fb-\U0001f3ff]")
-_UNBOUNDED_KEYWORDS = ("pattern", "patternProperties", "$ref", "$dynamicRef", "$recursiveRef")
+
 
 # What a person typed, or a form's values in their own types.
 Given = str | Mapping[str, Any]
@@ -49,8 +49,8 @@ class Expected:
 
     kind: AnswerKind = AnswerKind.YES_NO
     options: tuple[Option, ...] = APPROVE_OR_REJECT
-    fields: tuple[Field, ...] = ()
-    schema: Any = None  # A JSON Schema that the answer must also fit. See `check_schema`.
+    fields: tuple[Field, ...] = ()  # Those of a form, or the one that a choice stands for.
+    schema: Any = None  # A JSON Schema. An answer is checked against it before the write that records it.
 
     @classmethod
     def choice(cls, choices: Sequence[str]) -> "Expected":
@@ -90,9 +90,7 @@ class Expected:
                 raise Invalid(self.hint)
             return option, option.label
         assert given is not None
-        value = self._values(given) if self.kind is AnswerKind.FORM else self._text(given)
-        self._check(value)
-        return option, value
+        return option, self._values(given) if self.kind is AnswerKind.FORM else self._text(given)
 
     @property
     def hint(self) -> str:
@@ -110,12 +108,17 @@ class Expected:
 
     def _meaning_of(self, typed: str) -> tuple[str, int | None]:
         """Read typed words as a press. A phone may have added a capital or a full stop."""
+        if self.choices and self.fields:
+            typed = typed.strip().removeprefix(f"{self.fields[0].name}=")
         exact, word = typed.strip(), _SKIN_TONES.sub("", typed).strip().rstrip(".!").casefold()
         if self.kind in (AnswerKind.TEXT, AnswerKind.FORM):
             return "reject" if word == DECLINE.label.casefold() else "answer", None
         for matches in (lambda c: c == exact, lambda c: c.casefold() in (exact.casefold(), word)):
             if len(found := [number for number, choice in enumerate(self.choices) if matches(choice)]) == 1:
                 return "answer", found[0]
+        for choice, words in (("yes", (*_YES, "true")), ("no", ("n", "👎", "false"))):
+            if word in words and choice in self.choices:
+                return "answer", self.choices.index(choice)
         return "approve" if word in _YES else "reject" if word in _NO else "answer", None
 
     def _text(self, given: Given) -> str:
@@ -142,38 +145,9 @@ class Expected:
         except ValueError:
             raise Invalid(f"{self.hint} Put a value with spaces in quotes.") from None
 
-    def _check(self, value: Any) -> None:
-        if self.schema is None:
-            return
-        import jsonschema
-
-        try:
-            jsonschema.validate(value, self.schema)
-        except jsonschema.ValidationError as error:
-            where = ".".join(map(str, error.absolute_path)) or "The answer"
-            rule = one_line(f"{error.validator} {json.dumps(error.validator_value)}", 200)
-            raise Invalid(f"{where} does not fit the question's rule: {rule}.") from None
-
 
 def yes_or_no_among(choices: Sequence[str]) -> str | None:
     """Find a choice that says yes or no. A lone `y` or `n` may be a name."""
     words = {choice.strip().rstrip(".!").casefold(): choice.strip() for choice in choices}
     refused = ("yes", "no", "decline", *("n" if "y" in words else ""))
     return next((choice for word, choice in words.items() if word in refused), None)
-
-
-def check_schema(schema: Any) -> None:
-    """Refuse a schema that could take long to apply, since an answer is checked while the ledger is locked."""
-    if found := next((key for key in _keywords(schema) if key in _UNBOUNDED_KEYWORDS), None):
-        raise Invalid(f"A question's schema cannot use `{found}`. Check that in a later step.")
-
-
-def _keywords(schema: Any) -> Iterator[str]:
-    if isinstance(schema, list):
-        for each in schema:
-            yield from _keywords(each)
-    elif isinstance(schema, dict):
-        for key, value in schema.items():
-            yield key
-            if key not in ("default", "const", "enum", "examples"):
-                yield from _keywords(list(value.values()) if key == "properties" and isinstance(value, dict) else value)

@@ -51,8 +51,9 @@ async def test_an_approval_by_button_with_one_live_card_and_one_result(bot, fake
 
 
 async def test_a_forms_value_with_spaces_is_taken_as_the_shell_gives_it(home):
-    form = "{prompt: Why, responseSchema: {properties: {note: {type: string}, n: {type: integer}}}}"
+    form = "{prompt: Why, responseSchema: {properties: {note: {type: string}, n: {type: integer, maximum: 9}}}}"
     flow_id = await start(home, f"steps: [{{id: f, input: {form}}}, {{id: g, approval: 'Say $f.response.note'}}]")
+    (await home.cli("tasks", "flow", "answer", flow_id, "n=10")).refused(2, "n must be at most 9.")
     assert (await home.cli("tasks", "flow", "answer", flow_id, "note=it's a=b")).code == 0
     assert "Say it's a=b" in (await home.cli("tasks", "flow", "show", flow_id)).out
 

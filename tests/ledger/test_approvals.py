@@ -173,10 +173,7 @@ async def answer(ledger, question, name, kind="answer", **details):
 
 
 CHOICE = Expected.choice(["staging", "prod"])
-FORM = Expected.form(
-    [Field("size", type=FieldType.INTEGER), Field("pin", secret=True, default="12 34")],
-    {"properties": {"size": {"maximum": 9}}},
-)
+FORM = Expected.form([Field("size", type=FieldType.INTEGER), Field("pin", secret=True, default="12 34")])
 
 
 @pytest.mark.parametrize(
@@ -186,7 +183,7 @@ FORM = Expected.form(
         (CHOICE, "yes", "Prod", "prod", "answered by me: prod"),
         (CHOICE, "dev", "no", None, "declined by me"),
         (Expected.text(), " ", "no", "no", "answered by me: no"),
-        (FORM, "size=10", "size=3", {"size": 3, "pin": "12 34"}, "answered by me: size=3, pin=[secret]"),
+        (FORM, "size=ten", "size=3", {"size": 3, "pin": "12 34"}, "answered by me: size=3, pin=[secret]"),
     ],
 )
 async def test_what_is_no_answer_leaves_the_question_open(sqlite_ledger, expects, wrong, typed, value, verdict):

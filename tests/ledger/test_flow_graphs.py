@@ -311,6 +311,12 @@ async def test_a_commands_json_supplies_its_question_but_not_who_may_answer(runn
         ("{properties: {x: {enum: [a, b]}}, required: [x]}", "choice", "c", "b", '{"x":"b"}'),
         ("{type: string, minLength: 3}", "text", "a", "a b", "a b"),
         ("{type: integer, maximum: 5}", "form", "6", "5", "5"),
+        ("{properties: {ok: {type: boolean}}, required: [ok]}", "choice", "maybe", "ok=false", '{"ok":false}'),
+        ("{enum: [1, all]}", "choice", "2", "all", "all"),
+        ("{type: boolean}", "choice", "2", "n", "false"),
+        ("{oneOf: [{const: 1}, {const: 2.5}]}", "choice", "2", "2.5", "2.5"),
+        ("{type: array, items: {enum: [eu, us]}}", "form", "eu, mars", "Eu, us", '["eu","us"]'),
+        ("{items: {$ref: '#/$defs/n'}, $defs: {n: {type: integer, minimum: 1}}}", "form", "1,x", "[1, 2]", "[1,2]"),
         (
             "{properties: {n: {type: number, minimum: 1}, ok: {type: boolean, default: true}}}",
             "form",

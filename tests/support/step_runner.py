@@ -5,6 +5,7 @@ import os
 import subprocess
 from functools import partial
 
+from bot.operations import answer_checks
 from ledger import approvals
 from ledger.flows import actions, engine, environment, records, steps
 from ledger.tasks import attempts, files, leases, transitions
@@ -79,6 +80,8 @@ class StepRunner:
 
     async def answer(self, kind="approve", given=None, by="ana"):
         question = (await self.questions())[0]
+        if given is not None:
+            await answer_checks.require_fit(question.expects, given)
         await self.ledger.write(partial(actions.decide, answer=given), question, by, kind)
         return await self.finish()
 

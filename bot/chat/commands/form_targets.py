@@ -8,18 +8,17 @@ from typing import Protocol
 from adapters.contract import Reply
 from bot.chat.commands.request import Request
 from bot.chat.commands.started import started
-from bot.operations import job_forms
+from bot.operations import answer_checks, job_forms
 from bot.operations.access import require_job
 from bot.operations.decide import decide
 from bot.presentation import approval_cards
 from bot.runtimes import jobs
 from bot.settings import arguments
-from ledger import approvals
 from ledger.approvals import Approval
 from ledger.errors import Invalid
-from ledger.flows import actions
 from ledger.forms.fields import Field
 from ledger.forms.records import Form, Purpose
+from ledger.questions.answers import AnswerKind
 from ledger.tasks.creation import NewTask
 from ledger.tasks.records import SERVICE, TITLE_WIDTH, NotifyPolicy
 from ledger.transaction import Tx
@@ -57,6 +56,7 @@ class QuestionTarget:
 
     def __init__(self, request: Request, question: Approval) -> None:
         self._actor = request.actor
+        self._expects = question.expects
         self.name = question.approval_id
         self.title = f"✋ {one_line(question.title, TITLE_WIDTH)}"
         self.description = question.prompt
@@ -64,20 +64,21 @@ class QuestionTarget:
 
     @classmethod
     async def find(cls, tx: Tx, request: Request, ref: str) -> "QuestionTarget":
-        question = await actions.find_approval(tx, ref, request.actor.person_id, request.actor.scope)
-        await approvals.require_open_to(tx, question, request.actor.person_id)
-        if not question.fields:
+        question = await answer_checks.open_question(tx, request.actor.person_id, ref, request.actor.scope)
+        if question.kind is not AnswerKind.FORM:
             raise Invalid(f"{question.title} has no form. {question.expects.hint}")
         return cls(request, question)
 
     async def accepted(self, field: Field, text: str) -> str:
         if text:
-            field.parse(text)
+            await answer_checks.require_field_fit(self._expects, field, text)
         elif field.required:
             raise Invalid(f"{field.title} needs a value.")
         return text
 
     async def prepare(self, values: dict[str, str]) -> Submission:
+        await answer_checks.require_fit(self._expects, values)
+
         async def submit(tx: Tx) -> Reply:
             actor = self._actor
             question = await decide(

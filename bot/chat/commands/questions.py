@@ -1,38 +1,67 @@
 """Answer a question: by a button, a command, a prompt, or a reply to its message."""
 
 from dataclasses import replace
+from functools import partial
 
 from adapters.contract import Inbound, Prompt, Reply
-from bot.chat.commands.request import Request
+from bot.chat.commands.request import Operation, Request, removing_input, say
+from bot.operations import answer_checks
 from bot.operations.decide import decide
 from bot.presentation import approval_cards
 from ledger import approvals
 from ledger.approvals import Approval
-from ledger.errors import Invalid
+from ledger.database import Ledger
+from ledger.errors import Invalid, TooLarge
 from ledger.flows import actions
 from ledger.questions.answers import AnswerKind
 from ledger.transaction import Tx
 from taskbell_client.text import one_line
 
 
-async def answer(tx: Tx, request: Request, *, kind: str) -> Reply:
-    """Approve, reject or answer. A button for one of several answers of a kind adds its number to the id."""
+async def answer(ledger: Ledger, request: Request) -> Operation:
+    """Take `ID [VALUE]`. A value is checked here, and recorded by the operation that is returned."""
     if not request.words:
         raise Invalid("Write it as: /tasks answer ID VALUE")
+    actor, given = request.actor, request.value or "".join(request.exact.split(maxsplit=1)[1:])
+    if not given:
+        return partial(pick, request=request, kind="answer")
+    ref = request.typed_id.partition("/")[0]
+    question = await ledger.read(actions.find_approval, ref, actor.person_id, actor.scope)
+    operation: Operation = partial(_decide, request=request, ref=question.approval_id, kind="answer", given=given)
+    if not question.decision:
+        await ledger.read(approvals.require_open_to, question, actor.person_id)
+        try:
+            await answer_checks.require_fit(question.expects, given)
+        except (Invalid, TooLarge) as error:
+            operation = partial(_refuse, problem=str(error))
+    return removing_input(operation) if any(field.secret for field in question.fields) else operation
+
+
+async def pick(tx: Tx, request: Request, *, kind: str) -> Reply:
+    """Approve, reject or choose. A button for one of several answers of a kind adds its number to the id."""
     ref, _, number = request.typed_id.partition("/")
     actor, option = request.actor, int(number) if number.isdecimal() and len(number) < 3 else None
-    given = request.value or "".join(request.exact.split(maxsplit=1)[1:]) or None
-    if kind == "answer" and given is None and option is None:
+    if kind == "answer" and option is None:
         return await _offer(tx, request, await actions.find_approval(tx, ref, actor.person_id, actor.scope))
+    return await _decide(tx, request, ref, kind, option)
+
+
+async def _refuse(tx: Tx, problem: str) -> Reply:
+    return say(tx.scrub(problem))
+
+
+async def _decide(
+    tx: Tx, request: Request, ref: str, kind: str, option: int | None = None, given: str | None = None
+) -> Reply:
     approval = await decide(
         tx,
-        actor.person_id,
+        request.actor.person_id,
         ref,
         kind,
         option,
         answer=given,
-        scope=actor.scope,
-        source=str(actor.place),
+        scope=request.actor.scope,
+        source=str(request.actor.place),
         settled_ok=request.pressed,  # A press on a settled question takes its buttons away.
     )
     if request.pressed:

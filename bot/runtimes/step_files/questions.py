@@ -73,6 +73,8 @@ class QuestionReader:
     def _defaults(self, node: Node) -> object:
         if isinstance(node.value, dict):
             return {name: self._defaults(value) for name, value in node.value.items()}
+        if isinstance(node.value, list):
+            return list(map(self._defaults, node.value))
         return None if node.value is None else self._scope.fixed_text(node, "A default")
 
     def _question(self, node: Node, keys: dict[str, Node]) -> Gate:

@@ -9,7 +9,7 @@ from bot.errors import did_you_mean
 from bot.runtimes.step_files import tree
 from bot.runtimes.step_files.problems import Problems
 from bot.runtimes.step_files.tree import Node, StepFileError
-from ledger.flows import environment
+from ledger.flows import environment, inputs
 from ledger.flows.plan import Step
 from ledger.flows.references import Reference, Text, Use, Variable, fixed
 from taskbell_client.masking import MASK
@@ -200,6 +200,9 @@ def _problem_with(name: str, fields: list[str], source: Source) -> str | None:
         return f"the step {name} has no `approval`."
     if first in _OF_INPUT and not step.asks_for_values:
         return f"the step {name} has no `input`."
+    if first == "response" and fields[1:] and step.gate and (names := inputs.field_names(step.gate.schema)):
+        near = did_you_mean(fields[1], names) or f" It asks for {', '.join(names)}."
+        return None if fields[1] in names else f"the step {name} does not ask for {fields[1]}.{near}"
     if first in _OUTPUT and not (step.launch or step.block or (step.needs_approval and step.stdin is not None)):
         return f"the step {name} runs no command, so it has no output."
     return None

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from bot.operations import retry_offers
+from bot.operations import answer_checks, retry_offers
 from bot.operations.access import CONTROL_UI
 from bot.operations.cancel import cancel
 from bot.operations.decide import decide
@@ -21,7 +21,9 @@ from bot.web.ui.rendering import page_of
 from ledger import approvals
 from ledger.approvals import Approval
 from ledger.errors import Conflict
+from ledger.flows import actions
 from ledger.flows.lookup import find_task_or_flow
+from ledger.tasks.lookup import EVERYTHING
 from ledger.tasks.subject import Subject, named
 from ledger.transaction import Tx
 
@@ -67,6 +69,11 @@ async def press_answer(
     form: OwnForm,
 ) -> Response:
     fields = {name[6:]: text.replace("\r\n", "\n") for name, text in form.items() if name.startswith("field-")}
+    if kind == "answer":
+        question = await ledger.read(lambda tx: actions.find_approval(tx, approval_id, tx.people.owner, EVERYTHING))
+        if not question.decision:
+            approval_id = question.approval_id
+            await answer_checks.require_fit(question.expects, fields)
 
     async def write(tx: Tx) -> Response:
         approval = await approvals.find(tx, approval_id)
