@@ -10,7 +10,6 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator
@@ -68,7 +67,7 @@ class Entry:
     def remove(self) -> None:
         # First, so that no half-removed entry can look like a run without a result.
         (self.folder / "run.json").unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _remove(self.folder)
         self.release()
 
 
@@ -92,7 +91,7 @@ class Spool:
             for directory in (folder, self.folder):
                 _sync_directory(directory)
         except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
             raise
         return entry
 
@@ -275,3 +274,14 @@ def _sync(descriptor: int) -> None:
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
         with suppress(OSError):
             fcntl.fcntl(descriptor, full_sync)
+
+
+def _remove(folder: Path) -> None:
+    try:
+        for path in folder.iterdir():
+            path.unlink()
+        folder.rmdir()
+    except OSError:
+        import shutil  # Only for an entry with folders in it, since it loads three compression libraries.
+
+        shutil.rmtree(folder, ignore_errors=True)

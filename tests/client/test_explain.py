@@ -14,17 +14,22 @@ from taskbell_client.text import width
 RECORDINGS = Path(__file__).with_name("recordings")
 CAUSES = {
     "ansible": ["TASK [Migrate the database]", "relation orders is locked by another session"],
+    "bash": ["RELEASE: unbound variable"],
     "cargo": ["mismatched types", "no method named `pusj`", "src/main.rs:1:"],
     "cmake": ["CMakeLists.txt:3", 'Could not find a package configuration file provided by "Frobnicate"'],
     "gxx": ["no match for ‘operator-’", "a.cc:3"],
     "java": ["Could not start the shop", 'NumberFormatException: For input string: "eighty"'],
+    "jest": ["● total", '-   "a": 7', '+   "a": 6'],
     "linker": ["undefined reference to `checkout'"],
+    "lua": ["attempt to index a nil value"],
     "make": ["main.c:1:25: error: ‘totl’ undeclared"],
     "maven": ["in offline mode", "maven-resources-plugin"],
     "node-test": ["total", "6 !== 7"],
     "npm": ["Cannot find module 'left-padder'"],
     "perl": ["no courier serves Atlantis"],
     "pip": ["pg_config executable not found"],
+    "prove": ["Failed test 'total'"],
+    "pydantic": ['"<string>", line 8', "port\n  Input should be a valid integer"],
     "pytest": ["test_total", "assert 4 == 7", "KeyError: 'apples'", "2 failed, 20 passed"],
     "python": ["JSONDecodeError: Expecting property name", 'load.py", line 5', "shard 15 is unreadable"],
     "rsync": ['invoices" failed: No such file or directory'],
@@ -33,7 +38,11 @@ CAUSES = {
     "sqlite": ["UNIQUE constraint failed: t.id"],
     "structlog": ["card declined for order 1234"],
     "tar": ["invoices: Cannot stat"],
+    "task-group": ["ValueError: order 2 has no address"],
+    "terraform": ["on main.tf line 1", 'name "regoin" has not been declared'],
     "unittest": ["FAIL: test_a", "Lists differ: [1, 2, 3] != [1, 2, 4]"],
+    "unzip": ["bad CRC"],
+    "yaml": ['"<string>", line 1', "mapping values are not allowed here", "line 2, column 3"],
 }
 ROUTINE = "".join(f"INFO sent error_{n}.html, errors=0, 0 failed\nWARNING cannot cache {n}\n" for n in range(2500))
 
@@ -62,6 +71,11 @@ def test_the_cause_is_kept(tool, way):
 @pytest.mark.parametrize("tool", ["ansible", "java", "linker", "make", "npm", "python", "structlog", "tar"])
 def test_the_cause_is_found_in_the_middle_of_a_long_log(tool):
     assert missing(tool, explain([ROUTINE, recorded(tool), ROUTINE])) == []
+
+
+@pytest.mark.parametrize("tool", ["bash", "jest", "lua", "prove", "pydantic", "task-group", "terraform", "yaml"])
+def test_the_cause_is_found_before_a_clean_up(tool):
+    assert missing(tool, explain([recorded(tool), "removing a file\n" * 30])) == []
 
 
 @pytest.mark.parametrize("size", [7, 4096, 100_000])

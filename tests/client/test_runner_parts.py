@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,12 @@ async def test_spooled_results_go_in_a_batch_and_one_that_is_refused_goes_alone(
     assert (flushed.sent, routes[0], len(routes), list(spool.folder.iterdir())) == (30, "/v1/batch", 5, [])
     tasks = await served.tasks()
     assert [(task["error"], round((task["endedAt"] - task["startedAt"]) / 5000)) for task in tasks] == [("No.", 1)] * 30
+
+
+def test_the_command_line_starts_without_the_slow_modules():
+    script = "import sys; from taskbell_client.cli import main, run; print(*sys.modules)"
+    client = {"PYTHONPATH": str(Path(__file__).parents[2] / "client")}
+    loaded = subprocess.run(
+        [sys.executable, "-S", "-c", script], env=client, capture_output=True, check=True, text=True
+    )
+    assert {"shutil", "hashlib", "http.client", "logging", "dataclasses"}.isdisjoint(loaded.stdout.split())

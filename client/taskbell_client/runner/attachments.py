@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -70,6 +69,8 @@ def _matches(patterns: Sequence[str], problems: list[str]) -> list[Path]:
 
 
 def _copied(path: Path, copy: Path) -> Path:
+    import shutil  # Not at the top, for the sake of start-up time.
+
     try:
         return Path(shutil.copyfile(path, copy))
     except OSError:

@@ -7,20 +7,24 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 _LONGEST_LINE = 400
+_ROUNDING = 5
 
 _PERCENT = r"(?<![\w.,+-])(\d{1,3}(?:[.,]\d+)?) ?%"
 _DRAWING = r"[█▉▊▋▌▍▎▏━╸╺░▒▓▰▱■]{2}|%\||\[[#=>. -]{5,}\]|\|[#=> -]{5,}\||## +[\d.]+%|\[=*> +\]"
 _MEASURE = (
     r"(?i)(?<![a-z])(?:acc|accuracy|loss|precision|recall|f1|auc|map|iou|wer|top-?\d|score|errors?|rate|ratio|cover|coverage"
-    r"|[cg]pu|mem|memory|ram|swap|disk|usage|used?|util|utili[sz]ation|load|idle|battery|full|free|hits?|faster|slower)(?![a-z])"
+    r"|[cg]pu|mem|memory|ram|swap|disk|usage|used?|util|utili[sz]ation|load|idle|battery|quota|full|free|hits?|faster|slower"
+    r"|val|valid|correct|miou|dice|bleu|rouge|success|wins?|mfu|sparsity|confidence|similarity)(?![a-z])"
 )
 _SAYS_PROGRESS = (
-    r"(?i)^\W*@\W*$|\[ *@ *\]$|^\[ *@ *[\] ]|@ (?:done|complete|finished)|(?:progress|completed?|done)\W{0,4}@"
-    r"|^\W*(?!warning|using)[a-z]+ing\W{1,5}@\W*$|@.*\beta\b|\.{5} +@ +\S+[ =]\S+$"
+    r"(?i)^\W*@\W*$|\[ *@ *\]$|^\[ *@ *[\] ]|@ (?:done|complete|finished)|progress\W{0,4}@"
+    r"|(?:completed?|done)(?: @|\W{0,4}@(?! [a-z]))|^\W*(?!warning|using|missing|passing|failing|matching|training|testing)"
+    r"[a-z]+ing\W{1,5}@\W*$|@.*\beta\b|\.{5} +@ +\S+[ =]\S+$"
 )
-_EPOCH = r"(?i)(?<![a-z])epoch\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+_COUNTS_DOWN = r"(?i)(?:remaining|left)\W{0,4}@|@ (?:remaining|left)(?!:)"
+_EPOCH = r"(?i)(?<![a-z])(?<!best.)epoch\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
 _ONE_EPOCH = r"(?i)(?<![a-z])(?:epoch|fold|trial|round)[ :=#\[]{1,3}\d+(?![\d.]*%)"
-_COUNT = r"(?i)^\[ *(\d{1,9})/(\d{1,9})\] |^\W*(?:step|iter|iteration)\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+_COUNT = r"(?i)^\[ *(\d{1,9})/(\d{1,9})\] (?!retry|attempt)|^\W*(?:step|iter|iteration)\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
 _AMOUNT = r"(?<![\w./])(\d{1,12}(?:\.\d+)?)/(\d{1,12}(?:\.\d+)?)(?![\d/])"
 
 
@@ -59,8 +63,9 @@ def bar_in(line: str, is_redrawn: bool) -> Bar | None:
             is_measured = re.search(_MEASURE, before[-25:] + line[found.end() :][:8]) or before.endswith("=")
             if is_bracketed and not re.search(_MEASURE + r"\W*:\W*$", before):
                 return Bar(percent, "", Kind.COUNT) if percent <= 100 else None
-            is_progress = not is_measured and (is_redrawn or bool(re.search(_SAYS_PROGRESS, marked)))
-        if is_progress and percent <= 100:
+            is_implied = is_redrawn and not _is_a_ratio(line, before, percent)
+            is_progress = not is_measured and (is_implied or bool(re.search(_SAYS_PROGRESS, marked)))
+        if is_progress and percent <= 100 and not re.search(_COUNTS_DOWN, marked):
             return Bar(percent, _words(name), Kind.DRAWING if drawing else Kind.NUMBER)
     if drawing and (amount := re.search(_AMOUNT, line)) and not re.search(_EPOCH, line[: amount.end()]):
         part, whole = float(amount[1]), float(amount[2])
@@ -78,6 +83,13 @@ def epoch_in(line: str) -> tuple[int, int] | None:
 def is_in_epoch(line: str) -> bool:
     """Whether a line names one epoch, such as `Epoch 3`, so that a bar there will start again."""
     return bool(re.search(_ONE_EPOCH, line[:_LONGEST_LINE]))
+
+
+def _is_a_ratio(line: str, before: str, percent: float) -> bool:
+    """Whether a bare percentage compares two sizes, or follows a count of the work that it does not agree with."""
+    amounts = [(float(part), float(whole)) for part, whole in re.findall(_AMOUNT, before)]
+    shares = [100 * part / whole for part, whole in amounts if part <= whole > 0]
+    return "=> " in line or (bool(shares) and all(abs(share - percent) > _ROUNDING for share in shares))
 
 
 def _words(text: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -126,7 +125,10 @@ def _leader(environment: Mapping[str, str]) -> list[str]:
 
 
 def _runnable(command: Sequence[str], environment: Mapping[str, str]) -> list[str]:
-    program = shutil.which(command[0], path=environment.get("PATH"))
+    # Not `shutil.which`, whose import is a twenty-fifth of a short command's time.
+    folders = [] if "/" in command[0] else os.get_exec_path(environment)
+    paths = [f"{folder or '.'}/{command[0]}" for folder in folders] or [command[0]]
+    program = next((path for path in paths if os.access(path, os.X_OK) and not Path(path).is_dir()), None)
     if program is None:
         if "/" in command[0] and Path(command[0]).exists():
             raise PermissionError(errno.EACCES, "it is not an executable file")

@@ -18,23 +18,26 @@ _CAUSES = (
     *("no such", "not found", "not exist", "cannot", "can't", "could not", "couldn't", "unable to", "denied"),
     *("refused", "rejected", "timed out", "undefined", "invalid", "missing", "no space", "out of memory"),
     *("segmentation fault", "killed", "exceeded", "unreachable", "violat", "conflict", "unexpected"),
+    *("unbound variable", "not set", "not permitted", "read-only file", "already exists", "already in use", "corrupt"),
+    *("too many", "reset by peer", "unauthorized", "forbidden", "unrecognized", "unknown ", " bad ", "mismatch"),
 )
 # Rules out a word that is part of a name (`error.c`, `test_error_page`), or that counts none (`errors=0`).
 _MEANT = r"""(?!\w{0,12}(?:[_/-]|\.\w|["']? ?[:=] ?(?:0\b|null|none|false|""|\[\])))"""
 _FRAME = (
     r"\s+(?:at \S|from \S+:\d|File \".*\", line \d|\.\.\. \d+ (?:more|common)"
-    r"|#?\d+:? +0x[0-9a-f]+|.* called at .* line \d)"
+    r"|#?\d+:? +0x[0-9a-f]+|.* called at .* line \d)|(?i:stack trace(?:back)?:)"
 )
 # Each starts with a literal, which is found many times faster than a choice of words. It ends in the line to rate.
 _HINTS = (
     *(word + _MEANT for word in (*_LABELS, *_FAILURES)),
     *_CAUSES,
     r"\n(?:e   |e: |[ef]\d{4} )",
+    "  ● ",
     r'"level": ?[56]0',
     r'err(?:": ?|=)"[^"]',
     r'\n  file "[^\n]*\n(?:    [^\n]*\n){0,6}\S',
 )
-_STACK = r"\n[ \t]+(?:at |from |[^\n ]+ called at )[^\n]*(?:\n[ \t][^\n]*){0,200}"
+_STACK = r"\n(?:[ \t]+(?:at |from |[^\n ]+ called at )|stack trace)[^\n]*(?:\n[ \t][^\n]*){0,200}"
 
 _LABEL = (
     r"(?<![\w./-])(?:[\w.$]*[a-z](?:Error|Exception)(?: \[\w+\])?(?::|$)"
@@ -42,17 +45,18 @@ _LABEL = (
     r"|(?i:(?:error|fatal|panic|exception)(?: ?\[?[A-Z]*\d+\]?)?[:\]]"
     r"|panicked|caused by|segmentation fault|out of memory))"
     r"|^E   |^\s*not ok |^FAILED |(?i:(?:level|levelname|severity)\"?[:=] ?\"?(?:err|fatal|crit|panic))"
-    r"|^[EF]\d{4} \d\d:|^E: |\"level\": ?[56]0\b"
+    r"|^[EF]\d{4} \d\d:|^E: |^  ● (?!Console)|\"level\": ?[56]0\b"
 )
 _HARMLESS = (
     r"(?i)^.{0,80}?(?<![\w-])(?:warn(?:ing)?|note|notice|info|debug|hint|help)(?:[:\]]| +[\[-])"
     r"|(?:level|levelname|severity)\"?[:=] ?\"?(?:warn|info|debug|trace)|(?-i:\b(?:WARN|WARNING|INFO|DEBUG|PASSED)\b)"
     r"|\.\.\. ok$|^\s*(?:ok|✓|✔) |\b(?:retrying|ignoring|ignored\b(?!=))"
 )
-_SOURCE_CODE = r"\s*\d* +\| |\s+(?:raise|throw|except|catch|return|def|if)\b"
+# Under quoted code, a margin with no number holds its marks. With words right after it, it is an exception group's.
+_SOURCE_CODE = r"[\s>]*\d+ +\|(?: |$)|\s+\| \W|\s+(?:raise|throw|except|catch|return|def|if)\b"
 _CONSEQUENCE = (
     r"(?i)exit(?:ed with)? (?:code|status)|\d+ exit status|\*\*\* \[|not remade|previous errors?"
-    r"|(?:more|full) (?:information|log)|complete log|re-?run |above exception|\[help \d"
+    r"|(?:more|full) (?:information|log)|complete log|re-?run |above exception|\[help \d|^\W*(?:\w+: )?fail\W*$"
 )
 # The fields of a structured line that say what went wrong, with the most telling first.
 _FIELDS = (
@@ -85,6 +89,11 @@ def is_frame(line: str) -> bool:
 def is_source_code(line: str) -> bool:
     """Whether the line is code that a compiler or a traceback quotes."""
     return bool(re.match(_SOURCE_CODE, line[:400]))
+
+
+def is_pass(line: str) -> bool:
+    """Whether the line is that of a test that passed."""
+    return line.lstrip().startswith(("✓", "✔"))
 
 
 def rate(line: str, is_beside_stack: bool) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
-from taskbell_client.runner.error_lines import ERROR, GAP, is_frame, is_source_code, rate, shorten, suspects
+from taskbell_client.runner.error_lines import ERROR, GAP, is_frame, is_pass, is_source_code, rate, shorten, suspects
 
 WIDTH = 1000
 _WINDOW = 128 * 1024
@@ -19,6 +19,9 @@ _FINDINGS_SHOWN = 5
 _CAUSE_WIDTH = 360
 _CONTEXT_WIDTH = 160
 _LAST_LINES = 10
+_LINES_AFTER = 6
+_LONGEST_TRACEBACK = 200
+_LIBRARY = r'-packages/|/lib(?:64)?/python\d|"<frozen '
 _NEAR_THE_END = 4000
 _ROUTINE = 5  # Work that printed the same error this often went on after it.
 
@@ -84,12 +87,12 @@ class _Window:
             earlier = findings.get(shape := _shape(line.text))
             if earlier and earlier.line.start > line.start:
                 continue
-            before, after = list(islice(self.before(line.start), 7)), list(islice(self._after(line), 4))
+            before, after = list(islice(self.before(line.start), 1)), list(islice(self._after(line), _LINES_AFTER))
             # Python prints the frames before the error, and most other languages after it.
-            python_frame = _python_frame(before) if not line.text[:1].isspace() else []
+            python_frame = _python_frame(self.before(line.start)) if not line.text[:1].isspace() else []
             heads_stack = bool(after and is_frame(after[0].text) and not after[0].text.lstrip().startswith("File "))
             if rating := rate(line.text, bool(python_frame) or heads_stack):
-                context = python_frame or _continuation(line, after) + _heading(line, before)
+                context = python_frame + _continuation(line, after) + ([] if python_frame else _heading(line, before))
                 context = [each._replace(text=shorten(each.text, _CONTEXT_WIDTH)) for each in context]
                 times = earlier.times + (earlier.line.start < line.start) if earlier else 1
                 if earlier and earlier.line.start == line.start and len(earlier.context) > len(context):
@@ -188,23 +191,33 @@ def _indent(line: _Line) -> int:
     return len(line.text) - len(line.text.lstrip())
 
 
-def _python_frame(before: list[_Line]) -> list[_Line]:
-    """The file and the code of the Python frame that ends just before a line, if one does."""
-    for count, line in enumerate(before):
+def _python_frame(before: Iterator[_Line]) -> list[_Line]:
+    """The file and the code of a frame, if a Python traceback ends here: its last outside a library, or its last."""
+    last: list[_Line] = []
+    code: list[_Line] = []
+    for line in islice(before, _LONGEST_TRACEBACK):
         if line.text.startswith('  File "'):
-            return [line, *before[:count][-1:]]
-        if _indent(line) < 4:
+            if not re.search(_LIBRARY, line.text[:400]):
+                return [line, *code[-1:]]
+            last, code = last or [line, *code[-1:]], []
+        elif _indent(line) < 4 or len(code) >= _LINES_AFTER:
             break
-    return []
+        else:
+            code.append(line)
+    return last
 
 
 def _continuation(line: _Line, after: list[_Line]) -> list[_Line]:
-    """The lines that go on with a message: those indented under it, as far as its first frame."""
+    """The lines that go on with a message, as far as its first frame: those in its box, or indented under it."""
+    if line.text.startswith("│"):
+        return [each for each in takewhile(lambda each: each.text.startswith("│"), after) if _says_something(each.text)]
     kept = []
-    for each in after:
-        if _indent(each) <= _indent(line) and not (each is after[0] and line.text.endswith(":")):
+    for each, following in zip(after, [*after[1:], line]):
+        is_announced = each is after[0] and line.text.endswith(":")
+        is_subheading = _indent(each) == _indent(line) < _indent(following) and not following.text.startswith("  File")
+        if _indent(each) <= _indent(line) and not (is_announced or is_subheading):
             break
-        if re.search(r"\w", each.text):
+        if re.search(r"\w", each.text) and not is_pass(each.text):
             kept.append(each)
         if is_frame(each.text):
             break

@@ -154,3 +154,40 @@ pip download --disable-pip-version-check --no-index --no-cache-dir --proxy '' $S
 curl --noproxy '*' -# -O $SITE/data.bin; echo saved
 ### df
 for n in 1 2 3; do df --output=pcent,ipcent /; done
+### task-group-fails
+python - <<'END'
+import asyncio
+async def f(n):
+    if n == 2: raise ValueError("order 2 has no address")
+async def main():
+    async with asyncio.TaskGroup() as g:
+        for n in range(4): g.create_task(f(n))
+asyncio.run(main())
+END
+### pydantic-fails
+python -c '
+import pydantic
+class S(pydantic.BaseModel):
+    port: int
+    host: str
+    db: str
+    user: str
+S(port="eighty")'
+### terraform-fails
+printf 'locals { a = var.regoin }\noutput "x" { value = local.a }\nvariable "region" { default = "a" }\n' > main.tf; CHECKPOINT_DISABLE=1 terraform plan
+### bash-fails
+set -eux; trap 'for n in 1 2 3 4 5 6; do echo bye $n; done' EXIT; for n in 1 2 3; do echo step $n; done; echo $RELEASE
+### prove-fails
+mkdir t; echo 'use Test::More; is(6,7,"total"); ok(1) for 1..5; done_testing' > t/a.t; for n in $(seq 9); do echo 'use Test::More; ok(1); done_testing' > t/b$n.t; done; prove
+### unzip-fails
+for n in $(seq 20); do seq 500 > f$n; done; python -m zipfile -c a.zip f*; printf XXXX | dd of=a.zip bs=1 seek=200 conv=notrunc status=none; unzip -d o a.zip
+### yaml-fails
+python -c 'import yaml; [print("x",n) for n in range(12)]; yaml.safe_load("a: 1\n b: [2\nc: 3")'
+### jest-fails
+echo '{}' > package.json; echo 'test("total",()=>{expect({a:3+3,b:1}).toEqual({a:7,b:1})}); for(let n=0;n<9;n++) test("ok"+n,()=>{})' > a.test.js; jest -i --no-cache --no-watchman
+### lua-fails
+lua -e 'for i=1,22 do print("row",i) end local t; print(t.x)'
+### zstd
+head -c 6000000 /dev/urandom | base64 > d; zstd -19 -B1M --progress d; echo next
+### zstd-files
+for n in 1 2 3; do seq 200000 > d$n; done; zstd -v -9 d1 d2 d3; gzip -v d1 d2 d3
