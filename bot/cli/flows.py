@@ -15,7 +15,7 @@ import typer
 
 from bot.cli import common, follow
 from bot.cli.common import AsJson, Channel, For, To, print_json, warn, with_ledger
-from bot.operations import history, views
+from bot.operations import answer_checks, history, views
 from bot.operations.access import COMMAND_LINE
 from bot.operations.cancel import cancel
 from bot.operations.decide import decide
@@ -30,7 +30,6 @@ from ledger.flows import lookup as lookups
 from ledger.flows.records import Flow, FlowStatus
 from ledger.people.history import Action
 from ledger.questions.answers import AnswerKind, Given
-from ledger.tasks.lookup import EVERYTHING
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.timing import spell_duration
@@ -248,15 +247,22 @@ def _id_of(person: str | None, people: People) -> str:
 
 
 def _decide(lookup: str, person: str | None, kind: str, as_json: bool, words: Sequence[str] = ()) -> None:
-    async def write(tx: Tx) -> str:
+    async def run(ledger: Ledger) -> str:
+        ref, given = lookup, None
+        if words:
+            question = await ledger.read(lambda tx: answer_checks.open_question(tx, _id_of(person, tx.people), lookup))
+            ref, given = question.approval_id, _given(question, words)
+            await answer_checks.require_fit(question.expects, given)
+        return await ledger.write(write, ref, given)
+
+    async def write(tx: Tx, ref: str, given: Given | None) -> str:
         person_id = _id_of(person, tx.people)
-        given = _given(await actions.find_approval(tx, lookup, person_id, EVERYTHING), words) if words else None
-        approval = await decide(tx, person_id, lookup, kind, answer=given, on_behalf=person_id != tx.people.owner)
+        approval = await decide(tx, person_id, ref, kind, answer=given, on_behalf=person_id != tx.people.owner)
         if as_json and approval.flow_id:
             return json.dumps(await views.flow_in_full(tx, await records.get(tx, approval.flow_id)), indent=2)
         return json.dumps({"verdict": approval.verdict}) if as_json else f"{approval.title} was {approval.verdict}."
 
-    print(with_ledger(lambda ledger: ledger.write(write)))
+    print(with_ledger(run))
 
 
 def _change(change: Callable[[Tx], Awaitable[Flow]], as_json: bool) -> None:
