@@ -5,7 +5,8 @@ from typing import Any
 
 from acp import schema
 
-from bot.agents import bounded, diffs
+from bot.agents import diffs
+from bot.operations import bounded
 from taskbell_client.text import plural
 
 _MOST_PATHS = 10
