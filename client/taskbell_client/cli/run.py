@@ -33,9 +33,9 @@ def parser() -> Parser:
     add("--timeout", metavar="D", type=duration, help="Stop it after this long, such as 30m.")
     add("--kill-after", metavar="D", type=duration, help="The time from TERM to KILL. By default, 5s.")
     add("--attach", metavar="GLOB", action="append", default=[], help="Send these files with the result.")
-    add("--alert-if-quiet", metavar="D", type=duration, help="Tell once if it prints nothing for this long.")
-    add("--alert-on", metavar="REGEX", type=_pattern, help="Tell once if a line of its output matches.")
-    add("--check", metavar="NAME", type=_check_name, help="Make it a run of this check, which tells only of trouble.")
+    add("--alert-if-quiet", metavar="D", type=duration, help="Alert once if it prints nothing for this long.")
+    add("--alert-on", metavar="REGEX", type=_pattern, help="Alert once if a line of its output matches.")
+    add("--check", metavar="NAME", type=_check_name, help="Make it a run of this check, and alert only on trouble.")
     add(
         "--only-failures",
         action="store_true",
