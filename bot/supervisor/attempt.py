@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from bot.supervisor.printed_secrets import printed_in
@@ -77,7 +78,8 @@ class _Attempt(TrackedCommand):
         return {PIPED: str(self._piped)} if pipes == "text" or is_json(self._piped) else {}
 
     def _more_to_report(self) -> Json:
-        printed = PIPED in self._run.files and printed_in(self._piped, secret_values(self._job.environment))
+        secrets = chain(secret_values(self._job.environment), self._inline_secrets)
+        printed = PIPED in self._run.files and printed_in(self._piped, secrets)
         return {"printedSecrets": printed} if printed else {}
 
     def _hidden_output(self) -> Path | None:

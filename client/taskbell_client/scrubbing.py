@@ -8,7 +8,7 @@ from typing import TextIO
 
 from taskbell_client import labelled_secrets
 from taskbell_client.lazy_pattern import lazy_pattern
-from taskbell_client.masking import MASK, SHORTEST_SECRET, spellings
+from taskbell_client.masking import MASK, SHORTEST_GUESSED_SECRET, SHORTEST_SECRET, spellings
 
 _SHORTEST_PART = 6
 _BLOCK = 256 * 1024
@@ -210,6 +210,14 @@ class Scrubber:
         spans = [(found.label, found.end) for found in labelled_secrets.find(around, _lowered(around))]
         spans += [found.span() for secret in self._secrets for found in re.finditer(re.escape(secret), around)]
         return min((start + begin for begin, end in spans if begin < cut - start < end), default=cut)
+
+
+def secrets_in_command(command: Iterable[str]) -> list[str]:
+    """The secrets that a command line gives, as in `PGPASSWORD=x` or `--token x`. It may print them with no label."""
+    line = " ".join(command)
+    values = (line[found.start : found.end] for found in labelled_secrets.find(line, _lowered(line)))
+    # A plain word, as in `--password postgres`, would be masked all over ordinary output.
+    return [value for value in values if len(value) >= SHORTEST_GUESSED_SECRET and not value.isalpha()]
 
 
 def printable(text: str) -> str:

@@ -104,6 +104,12 @@ async def summary_of(home, *arguments):
     return (await home.tasks())[0]["terminalSummary"]
 
 
+async def test_a_secret_that_the_command_line_gives_is_masked_in_the_output(home):
+    script = 'export API_TOKEN=tok-51-abc; echo "using $API_TOKEN, $PGPASS, $1 and $3"'
+    command = ("env", "PGPASS=pg-77-secret", "sh", "-c", script, "--password", "hunter-22", "--secret", "postgres")
+    assert await summary_of(home, "--", *command) == "using [secret], [secret], [secret] and postgres"
+
+
 @pytest.mark.parametrize("printed", ["ALERT\n2\n3\n4\n5\n6\n7", "ALERT " + "x" * 500])
 async def test_short_output_is_the_summary_whole(home, printed):
     assert await summary_of(home, "--", "echo", printed) == printed

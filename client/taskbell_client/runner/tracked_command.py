@@ -18,7 +18,7 @@ from taskbell_client.runner.endings import Ending
 from taskbell_client.runner.output import CapturedOutput
 from taskbell_client.runner.spooled_run import SpooledRun
 from taskbell_client.runner.supervisor import Supervisor
-from taskbell_client.scrubbing import Scrubber
+from taskbell_client.scrubbing import Scrubber, secrets_in_command
 from taskbell_client.text import clip, plural
 from taskbell_client.transport import Json
 
@@ -46,7 +46,8 @@ class TrackedCommand:
         self._job = job
         self._spooled = spooled
         self._run = spooled.run
-        self._scrub = scrub
+        self._inline_secrets = secrets_in_command(job.command)
+        self._scrub = scrub.including(self._inline_secrets) if self._inline_secrets else scrub
         # Until the ledger has given the task an id, its run id finds it.
         self._task_id = self._run.task_id or self._run.key
 
