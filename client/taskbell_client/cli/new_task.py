@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shlex
 import socket
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import get_args
 
 from taskbell_client.arguments import Notify
@@ -38,7 +39,7 @@ def request_for(command: Sequence[str], options: Namespace, key: str, scrub: Scr
         "task": clip(scrub(line), _LONGEST_LINE),
         "label": clip(scrub(label or default_title(command)), 200),
         # Without a label, two crontab lines could share a title, and one's success would hide the other's failure.
-        "sourceId": None if label else hashlib.sha256(os.fsencode(line)).hexdigest()[:12],
+        "sourceId": None if label else _sha256(os.fsencode(line))[:12],
         "runId": key,
         **_place(options.channel, options.to),
         "requestedBy": options.person,
@@ -73,3 +74,12 @@ def _place(channel: str | None, to: str | None) -> Json:
         return {"to": to}
     place, _, account = (to or "").partition("@")
     return {"requesterOrigin": {"channel": channel, "to": place or None, "accountId": account or None}}
+
+
+def _sha256(data: bytes) -> str:
+    """By Python's own module where there is one, since `hashlib` loads all of OpenSSL."""
+    try:
+        module = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
+    except ImportError:
+        module = import_module("hashlib")
+    return str(module.sha256(data).hexdigest())
