@@ -36,7 +36,7 @@ _GROUPS: dict[str, dict[str, str]] = {
         "Upkeep": "audit maintenance",
     },
     "tasks flow": {"Look": "list show", "Act": "run cancel retry", "Answer": "approve reject answer signal"},
-    "checks": {"Look": "list show", "Change": "add edit rm ping-key", "Respond": "ack mute unmute"},
+    "checks": {"Look": "list show", "Change": "add edit rm ping-key confirm", "Respond": "ack mute unmute"},
     "checks add": _CHECK_OPTIONS,
     "checks edit": _CHECK_OPTIONS,
     "cron": {"Look": "list show runs", "Change": "add edit rm", "Control": "run enable disable"},

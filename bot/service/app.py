@@ -215,7 +215,7 @@ class Service:
     async def _follow_settings(self) -> None:
         try:
             if await asyncio.to_thread(self._settings.reload_if_changed):
-                logger.info("The settings were read again. [http], [heartbeat] and the database need a restart.")
+                logger.info("The settings were read again. Only [http], [heartbeat] and database wait for a restart.")
         except SettingsError as error:
             logger.error("%s The earlier settings stay in force.", error)
         if has_new_accounts := await self._bots.apply_settings():

@@ -95,7 +95,7 @@ def _change_settings(words: Sequence[str], connector: Connector) -> int:
         print(f"They report to {endpoint.url}, with the token kept in {service.path_for(connector.folder, agent)}.")
     if is_new:
         trust = ", and trust the hooks when it asks" if agent.name == "codex" else ""
-        print(f"Start {agent.title} anew{trust}.")
+        print(f"Restart {agent.title}{trust}.")
     try:
         with closing(Connector(connector.folder)(endpoint)) as transport:
             if options.to and is_new:  # Nobody reads a hook's errors, so a wrong address must show now.

@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from taskbell_client.cli import COMMANDS
+from taskbell_client.cli import COMMANDS, stdout
 from taskbell_client.cli.common import UsageError, warn
 from taskbell_client.cli.examples import EXAMPLES, examples_text
 from taskbell_client.location import state_folder
@@ -21,6 +21,7 @@ from taskbell_client.transport import Refused, ReportError
 
 def main(words: Sequence[str] | None = None, fallback: str | None = None) -> NoReturn:
     """Run one command, and exit. `fallback` is as `Connector` takes it."""
+    stdout.write_utf8()
     try:
         code = _call(list(sys.argv[1:] if words is None else words) or ["flush"], fallback)
         if sys.stdout:
