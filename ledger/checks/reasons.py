@@ -77,5 +77,7 @@ def of_state(check: Check, now: int) -> str:
     if not check.runs:
         return "Nothing has gone wrong."
     last = check.runs[-1]
+    if last.reason.startswith(END_UNHEARD):
+        return "The last run's result is unknown: Taskbell was down when its end was due."
     took = f" in {spell_duration(last.duration)}" if last.duration and last.status == Status.SUCCEEDED else ""
     return f"The last run {_verb(Status(last.status))}{took}."

@@ -389,6 +389,8 @@ async def test_with_no_schedule_a_lost_end_is_a_note_and_nobody_is_chased(sqlite
     await pass_time(ledger, 3 * DAY)
     await sweep.sweep(ledger)
     assert (await told(ledger), await state(ledger, check)) == ([("note", OPS)], "up")
+    said = reasons.of_state(await fresh(ledger, check), ledger.clock())
+    assert ("result is unknown" if max_run else "timed out") in said
 
 
 async def test_a_run_that_was_open_in_a_backup_is_no_failure(ledger):
