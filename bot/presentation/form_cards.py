@@ -63,7 +63,7 @@ class FormCard:
         if self._value(field) is not None:
             buttons.append(self._button("Back", "show"))
         question = f"{'Choose' if choices else 'Enter'} {field.title}."
-        return self._card(problem, f"{question} {one_line(field.description, 300)}".rstrip(), menu, buttons)
+        return self._card(problem, f"{question} {one_line(field.help, 600)}".rstrip(), menu, buttons)
 
     def prompt(self, field: Field) -> Prompt:
         value = self._value(field) or ""
@@ -71,7 +71,7 @@ class FormCard:
             self.title,
             field.title,
             self._command(f"type {key_of(field.name)}"),
-            placeholder=one_line(field.description, 100),
+            placeholder=one_line(field.help, 100),
             initial=value if self._shown(field) == value else "",
         )
 

@@ -82,7 +82,7 @@ async def _on_board(tx: Tx, request: Request) -> Answer:
     if len(request.words) < 2:
         raise Invalid("Only the board's buttons send that.")
     view, name, *words = request.words
-    action = find(name, words)
+    action = _CHOOSE if name == "answer" and len(words) == 1 else find(name, words)
     if not isinstance(action, Action):
         raise Invalid(f"Write it as: /tasks {name} {action.arguments}")
     answer = await action.run(tx, replace(request, words=words, exact="".join(request.exact.split(maxsplit=2)[2:])))
@@ -116,6 +116,7 @@ _manage = partial(Action, writes=True, shown_to=_can_have_work)
 _answer = partial(Action, writes=True, group=Group.ANSWER, shown_to=_can_have_work)
 _checks = partial(Action, writes=True, group=Group.CHECKS, shown_to=_can_have_work)
 _agents = partial(Action, writes=True, group=Group.AGENTS, shown_to=_has_agents)
+_CHOOSE = _answer(partial(questions.pick, kind="answer"), "ID")  # A button on a board carries no value to check.
 
 ACTIONS: dict[str, Action | PreparedAction] = {
     "list": _look(board.recent, summary="this chat's tasks"),
@@ -130,9 +131,11 @@ ACTIONS: dict[str, Action | PreparedAction] = {
     "cancel": _manage(control.cancel_now, "ID", "stop it"),
     "log": _manage(show.log, "ID", "its log, in your DM", writes=False),
     "notify": _manage(control.notify, "ID POLICY", ", ".join(NotifyPolicy)),
-    "approve": _answer(partial(questions.answer, kind="approve"), "ID", "decide"),
-    "reject": _answer(partial(questions.answer, kind="reject"), "ID", "decide"),
-    "answer": _answer(partial(questions.answer, kind="answer"), "ID [VALUE]", "give a choice or a text"),
+    "approve": _answer(partial(questions.pick, kind="approve"), "ID", "decide"),
+    "reject": _answer(partial(questions.pick, kind="reject"), "ID", "decide"),
+    "answer": PreparedAction(
+        questions.answer, "ID [VALUE]", "give a choice or a text", group=Group.ANSWER, shown_to=_can_have_work
+    ),
     "checks": _checks(checks.list_checks, summary="this chat's recurring work", writes=False),
     "ack": _checks(checks.acknowledge, "[NAME]", "take one that is down"),
     "mute": _checks(checks.mute, "NAME [DURATION]", "silence it for a time"),
