@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from adapters.apprise.errors import classify
@@ -13,6 +14,8 @@ from ledger.addresses import Address
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
+_MOST_SENDS = 32  # More than an account's uploads at once, so that text never waits for them.
+
 
 class AppriseAdapter:
     limits = PlatformLimits(per_chat=(Rate(1, 1),), upload_bytes=10 * 1024 * 1024)
@@ -20,6 +23,8 @@ class AppriseAdapter:
     def __init__(self, account: str, *, url: str) -> None:
         self._account = account
         self._url = url
+        # Apprise blocks, and a destination that hangs must not hold the threads that the whole service shares.
+        self._threads = ThreadPoolExecutor(_MOST_SENDS, "apprise")
         # The cause of a failure is in Apprise's debug log, which quotes secrets and so must stay out of ours.
         log = logging.getLogger("apprise")
         log.setLevel(logging.DEBUG)
@@ -30,14 +35,14 @@ class AppriseAdapter:
         await asyncio.Future()
 
     async def send(self, address: Address, card: Card, key: str) -> str:
-        await asyncio.to_thread(self._notify, card)
+        await self._in_a_thread(card)
         return key
 
     async def edit(self, address: Address, message_id: str, card: Card) -> None:
         """Do nothing. An error would have the card posted anew, and ring the pager for each step of progress."""
 
     async def upload(self, address: Address, upload: Upload, key: str) -> str:
-        await asyncio.to_thread(self._notify, Card(upload.name, text=upload.caption), upload)
+        await self._in_a_thread(Card(upload.name, text=upload.caption), upload)
         return key
 
     async def find(self, address: Address, key: str, since: int) -> str | None:
@@ -49,6 +54,9 @@ class AppriseAdapter:
         except ConnectError as error:
             return [CheckResult("It cannot send", str(error))]
         return [CheckResult(f"The URL is one for {service.service_name}. Nothing was sent to try it")]
+
+    async def _in_a_thread(self, card: Card, upload: Upload | None = None) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._threads, self._notify, card, upload)
 
     def _service(self) -> "NotifyBase":
         """Make Apprise's object for the URL. Each send has its own, since one that timed out may still be running."""
@@ -63,7 +71,7 @@ class AppriseAdapter:
             raise ConnectError(fix, needs_fix=True)
         return service
 
-    def _notify(self, card: Card, upload: Upload | None = None) -> None:
+    def _notify(self, card: Card, upload: Upload | None) -> None:
         from apprise import Apprise
         from apprise.attachment.memory import AttachMemory
 

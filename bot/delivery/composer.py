@@ -46,7 +46,6 @@ _ICONS = {
     notices.NoticeKind.APPROVAL: "✋",
     notices.NoticeKind.ALERT: "⚠️",
 }
-_NEVER_IN_A_DIGEST = (notices.NoticeKind.APPROVAL, notices.NoticeKind.REPLY, notices.NoticeKind.MESSAGE)
 _NONE_PARSED: Parsed = {}
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 200
 
@@ -94,7 +93,7 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
     def company(notice: Notice) -> tuple[str, int | None]:
         if notice.reply:
             return "reply", notice.turn_id
-        is_alone = notice.kind in _NEVER_IN_A_DIGEST or (notice.path is DeliveryPath.DIRECT and not is_backlog)
+        is_alone = notice.kind in notices.NEVER_IN_A_DIGEST or (notice.path is DeliveryPath.DIRECT and not is_backlog)
         return ("alone", notice.id) if is_alone or notice.id in of_checks else ("digest", None)
 
     return (list(run) for _, run in groupby(waiting, key=company))

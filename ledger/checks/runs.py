@@ -64,10 +64,13 @@ async def count_result(tx: Tx, task: Task, payload: NoticePayload, origin: Origi
     """Record a run's end. True if an alert takes its result to the check's chat, and that is `origin` if given."""
     if (before := await records.with_id(tx, task.check_id)) is None:
         return False
-    running = await incidents.open_runs(tx, before) if before.open_runs > 1 else []
-    check = before._replace(open_runs=len(running))
+    check = before._replace(open_runs=await incidents.count_open_runs(tx, before) if before.open_runs > 1 else 0)
     if check.hung_task_id:
-        check = await timers.with_hung_run(tx, check, running)
+        # Where many runs hang, the oldest is nearly always one of them, and the rest need not be read.
+        check = await timers.with_hung_run(tx, check, await incidents.open_runs(tx, check, most=1 + len(check.excused)))
+        if not check.hung_task_id:
+            check = check._replace(hung_task_id=before.hung_task_id, hung=before.hung)
+            check = await timers.with_hung_run(tx, check, await incidents.open_runs(tx, check))
     is_still_unproven = before.hung_task_id == task.task_id and (check.last_good_at or 0) <= task.created_at
     if is_still_unproven and not _has_result(check, task, task.status):  # Stopping a run that hangs is no recovery.
         why = f"The run {task.task_id} took too long, and was {task.status.spoken}. None has succeeded since."

@@ -32,6 +32,7 @@ class NoticeKind(StrEnum):
     MESSAGE = "message"
 
 
+NEVER_IN_A_DIGEST = (NoticeKind.APPROVAL, NoticeKind.REPLY, NoticeKind.MESSAGE)
 IS_RESULT = "kind IN ('result', 'late_result')"
 _OTHER_THAN_RESULTS = {
     NoticeKind.APPROVAL: "the question, ",

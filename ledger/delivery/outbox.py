@@ -4,17 +4,19 @@ An attempt is written down before it is made. A message found `sending` after a 
 doubt, and is settled before any more text goes to its address. Text leaves in order, and never waits for a file.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from ledger.addresses import Address
 from ledger.delivery import live_cards, messages, notices, question_copies
 from ledger.delivery.messages import UNSENT, Draft, Message, MessageKind
 from ledger.delivery.notices import Notice
 from ledger.delivery.routing import FailureKind
+from ledger.store.base import Row
 from ledger.transaction import Tx
 
 Compose = Callable[[Tx, Address, Sequence[Notice]], Awaitable[Sequence[Draft]]]
 _NOTICES_AT_ONCE = 20  # One digest, so that a newcomer never waits behind more.
+_IN_ORDER_UP_TO = 5
 _TRIES_IN_A_ROW = 3  # Then a file lets the others go first.
 
 
@@ -71,19 +73,24 @@ async def _oldest_text(tx: Tx, address: Address) -> Message | None:
 
 
 async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
-    """Return the ids of the notices to compose next, with their senders. Tokens and people take turns."""
+    """Return the ids of the notices to compose next, with their senders. Tokens and people take turns.
+
+    All that is about one task has one sender, so a result never passes what its command said.
+    """
     rows = await tx.rows(
-        f"""SELECT id, sender, reply_of FROM (
-                SELECT notices.id, CASE WHEN notices.reply IS NOT NULL THEN notices.turn_id END AS reply_of,
+        f"""SELECT id, kind, sender, reply_of FROM (
+                SELECT notices.id, kind, CASE WHEN notices.reply IS NOT NULL THEN notices.turn_id END AS reply_of,
                     notices.requester || ' ' || coalesce(
+                        (SELECT created_by FROM task_runs WHERE task_id = notices.task_id),
                         notices.created_by,
                         (SELECT created_by FROM approvals WHERE approval_id = notices.approval_id),
-                        (SELECT created_by FROM task_runs WHERE task_id = notices.task_id),
                         (SELECT created_by FROM flow_runs WHERE flow_id = notices.flow_id), '') AS sender
                 FROM notices WHERE state = 'addressed' AND address = :address) AS waiting
             ORDER BY row_number() OVER (PARTITION BY sender ORDER BY id), id LIMIT {_NOTICES_AT_ONCE}""",
         address=str(address),
     )
+    if len(rows) > _IN_ORDER_UP_TO:
+        rows = list(_one_turn_each(rows))
     senders = {row["id"]: row["sender"] for row in rows}
     # An agent's reply is posted once, so all that it covers leaves together.
     for turn_id, sender in {row["reply_of"]: row["sender"] for row in rows if row["reply_of"]}.items():
@@ -95,6 +102,16 @@ async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
         )
         senders = dict.fromkeys(covered, sender) | senders
     return senders
+
+
+def _one_turn_each(waiting: Sequence[Row]) -> Iterator[Row]:
+    """End a sender's turn at a notice that needs a message to itself, since nothing passes what has been composed."""
+    done = set()
+    for row in waiting:
+        if row["sender"] not in done:
+            yield row
+        if row["kind"] in notices.NEVER_IN_A_DIGEST:
+            done.add(row["sender"])
 
 
 async def resume(tx: Tx, message: Message, settle_after: int) -> Message | None:

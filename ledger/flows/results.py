@@ -34,6 +34,7 @@ class Results:
         self._flow = flow
         self._plan = plan
         self._outputs: dict[tuple[str, int | None, str | None], dict[str, Any]] = {}
+        self.characters_handled = 0  # Of outputs read and texts filled in. The time of a move follows this.
 
     async def text(self, text: Text, path: str, *, masked: bool = False) -> str:
         """Fill in a text. If `masked`, a field whose name says that it is secret is not shown."""
@@ -45,6 +46,7 @@ class Results:
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_BYTES:
                 raise Invalid("With its references filled in, a text is longer than the limit of 4 MiB.")
+        self.characters_handled += size
         return "".join(pieces)
 
     async def value(self, text: Text, path: str) -> Any:
@@ -100,6 +102,8 @@ class Results:
         if key in known:
             return known[key][0] if known[key] else MISSING
         value = await read(reference, path)
+        if isinstance(value, str) and len(value) > _MAX_REMEMBERED:
+            return value
         known = known | {key: [] if value is MISSING else [value]}
         if len(json.dumps(known)) <= _MAX_REMEMBERED:
             await runs.update(self._tx, loop, details=loop.details | {"read": known})
@@ -155,6 +159,8 @@ class Results:
             return (cause and cause.error) or ""
         if run is None or run.status is not RunStatus.SUCCEEDED:
             return {"error": has_failed, "skipped": not has_failed, "approved": False}.get(field, MISSING)
+        if field == "stdout" and run.task_id:
+            return await self._printed(run)  # Without the cost of parsing it.
         if field in _OUTPUT:
             return (await self._output(run)).get(field, MISSING)
         if field == "response":
@@ -167,6 +173,8 @@ class Results:
         """Return the `stdout` and `json` of a run that succeeded, where it has them."""
         key = run.path, run.ended_at, run.task_id
         if key not in self._outputs:
+            if sum(len(each.get("stdout", "")) for each in self._outputs.values()) > MAX_BYTES:
+                self._outputs.clear()  # Parsed, JSON takes ten times its size.
             self._outputs[key] = await self.output_now(run)
         return self._outputs[key]
 
@@ -175,19 +183,24 @@ class Results:
         step = self._plan.step_at(run.path)
         if step.block:
             if kept := await runs.value_of(self._tx, run):
+                self.characters_handled += len(kept)
                 return dict(json.loads(kept))
             output = await self._output_of_block(run, step)
             await runs.keep_value(self._tx, run, json.dumps(output))
             return output
         if run.task_id:
-            if (file := await files.piped(self._tx, run.task_id)) is None:
-                return {}
-            if file.size > MAX_BYTES:
-                raise _too_long(run)
-            return _of_value((await files.contents(self._tx, file)).decode(errors="replace"))
+            return {} if (printed := await self._printed(run)) is MISSING else _of_value(printed)
         if step.needs_approval and step.stdin is not None:
             return _of_value(await self.value(step.stdin, run.path))
         return {}
+
+    async def _printed(self, run: Run) -> Any:
+        if (file := await files.piped(self._tx, run.task_id or "")) is None:
+            return MISSING
+        if file.size > MAX_BYTES:
+            raise _too_long(run)
+        self.characters_handled += file.size
+        return (await files.contents(self._tx, file)).decode(errors="replace")
 
     async def _output_of_block(self, run: Run, step: Step) -> dict[str, Any]:
         block, done = step.block, await self._completed(run)
@@ -203,8 +216,13 @@ class Results:
                     raise _too_long(run)
             return _of_value(entries)
         if isinstance(block, Parallel):
-            done = done[:1] if block.first_wins else done
-            outputs = {self._plan.step_at(branch.path).id: await self._output(branch) for branch in done}
+            outputs, size = {}, 0
+            for branch in done[:1] if block.first_wins else done:
+                if "json" in (output := await self._output(branch)) or block.first_wins:
+                    outputs[self._plan.step_at(branch.path).id] = output
+                    size += len(output.get("stdout", ""))
+                if size > MAX_BYTES:
+                    raise _too_long(run)
             merged = _of_value({name: output["json"] for name, output in outputs.items() if "json" in output})
             winner = next(iter(outputs.values()), {}) if block.first_wins else merged
             return merged | {"stdout": winner.get("stdout", "")}

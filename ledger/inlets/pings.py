@@ -20,6 +20,8 @@ from ledger.transaction import Tx, expects
 
 MAX_OPEN_RUNS = 1000
 _CREATOR_PREFIX = "token:ping/"  # As a token's, their tasks have a quota. No token's name has a slash.
+_IS_PINGED = f"substr(created_by, 1, {len(_CREATOR_PREFIX)}) = '{_CREATOR_PREFIX}'"
+_HAS_RID = "coalesce(run_id, '') = :rid"  # So written, it cannot use the index of run ids, which has ended runs too.
 _REPEATS_WITHIN = 30 * SECOND
 _OVERTAKEN = Outcome(Status.CANCELLED, error="Its end was never reported, and a later run has taken its place.")
 
@@ -108,8 +110,9 @@ async def _resolve(tx: Tx, target: Target) -> tuple[Check, str, bool]:
     return await definitions.add(tx, target.slug, asking, is_automatic=True, every=DAY, grace=HOUR), creator, True
 
 
-async def _open_runs(tx: Tx, check: Check) -> list[Task]:
-    return list(filter(is_pinged, await incidents.open_runs(tx, check)))
+async def _latest_open_run(tx: Tx, check: Check, only: str = "TRUE", **params: object) -> Task | None:
+    latest = f"{incidents.OPEN_RUN} AND {_IS_PINGED} AND {only} ORDER BY created_at DESC, seq DESC LIMIT 1"
+    return next(iter(await tasks.select(tx, latest, check_id=check.check_id, **params)), None)
 
 
 def _run_key(check: Check, rid: str | None) -> str | None:
@@ -120,9 +123,10 @@ async def _run_of(tx: Tx, check: Check, creator: str, rid: str | None) -> Task |
     """Find the run that a ping is about. With no `rid` that is the latest open one, of those with none if any."""
     if task := await creation.with_key(tx, creator, _run_key(check, rid)):
         return task
-    running = await _open_runs(tx, check)
-    found = [task for task in running if task.run_id == rid] or ([] if rid else running)
-    return found[-1] if found else None
+    if not check.open_runs:
+        return None
+    task = await _latest_open_run(tx, check, _HAS_RID, rid=rid or "")
+    return task if task or rid else await _latest_open_run(tx, check)
 
 
 def _is_repeat(tx: Tx, check: Check, task: Task, ping: Ping) -> bool:
@@ -156,7 +160,7 @@ async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping:
 async def _start(tx: Tx, check: Check, creator: str, earlier: Task | None, ping: Ping) -> None:
     if earlier and earlier.is_live and earlier.run_id == ping.rid:
         # Of runs that cannot be told apart the oldest stays, or a job that keeps starting would never be too long.
-        for task in [task for task in await _open_runs(tx, check) if task.run_id == ping.rid][1:]:
+        for task in (await incidents.open_runs(tx, check, f"{_IS_PINGED} AND {_HAS_RID}", rid=ping.rid or ""))[1:]:
             await transitions.end(tx, task, _OVERTAKEN)
     elif check.open_runs >= MAX_OPEN_RUNS:
         raise TooMany(f"A check can have {MAX_OPEN_RUNS} runs open at once.", 60)
@@ -173,12 +177,14 @@ async def _end(tx: Tx, check: Check, creator: str, task: Task | None, ping: Ping
 
 async def _end_overtaken(tx: Tx, check: Check, ending: Task) -> None:
     """End the runs that cannot be told from this one, and those that were already too long when it began."""
-    overtaken = [
-        task
-        for task in await _open_runs(tx, check)
-        if task.task_id != ending.task_id
-        and (task.run_id == ending.run_id or (check.hung and task.created_at + _longest_run(check) < ending.created_at))
-    ]
+    overtaken = await incidents.open_runs(
+        tx,
+        check,
+        f"{_IS_PINGED} AND task_id <> :ending AND ({_HAS_RID} OR created_at < :hung_before)",
+        ending=ending.task_id,
+        rid=ending.run_id or "",
+        hung_before=ending.created_at - _longest_run(check) if check.hung else 0,
+    )
     if overtaken and check.hung:  # It stays down meanwhile, so that it is this run's result that decides.
         await records.save(tx, check._replace(missed=check.missed or check.hung))
     for task in overtaken:

@@ -4,10 +4,12 @@ import io
 
 import pytest
 
+from bot.operations import messages
+from bot.operations.calls import Caller
 from ledger import file_transfers
 from ledger.delivery import outbox
 from ledger.maintenance import sweep
-from ledger.tasks.records import Status
+from ledger.tasks.records import SERVICE, Status
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
 from tests.support.delivery import delivered, running_delivery
@@ -114,3 +116,27 @@ async def test_a_file_that_has_failed_for_a_day_is_named_with_how_to_get_it(ledg
     assert "its upload has failed for 1d" in told.text
     assert f"taskbell tasks log {task.task_id} --file report.csv" in told.text
     assert await ledger.read(outbox.files_due) == {}
+
+
+async def test_a_result_does_not_pass_what_its_command_said(ledger, fakes):
+    task = await ledger.started(to="discord:channel:200", created_by=SERVICE)
+    for number in range(6):
+        await ledger.write(messages.send, Caller(), messages.Send(text=f"Line {number}.", taskId=task.task_id), None)
+    await ledger.finish(task)
+    async with running_delivery(ledger, fakes["discord"]):
+        await delivered(ledger, task)
+    assert ["Line" in post.text for post in fakes["discord"].posts] == [True] * 6 + [False]
+
+
+async def test_a_flood_of_messages_does_not_hold_up_another_senders_result(ledger, fakes):
+    fake, group = fakes["telegram"], "telegram:-100123"
+    for number in range(40):
+        await ledger.write(messages.send, Caller(), messages.Send(text=f"Line {number}.", to=group), None)
+    async with running_delivery(ledger, fake):
+        await until(lambda: fake.posts)
+        failure = await ledger.ended(to=group, requester="ana", status=Status.FAILED)
+        before = len(fake.posts)
+        await delivered(ledger, failure)
+    assert any(failure.task_id in post.text for post in fake.posts[before : before + 3])
+    lines = [post.text for post in fake.posts if "Line" in post.text]
+    assert lines == [f"Line {number}." for number in range(len(lines))]

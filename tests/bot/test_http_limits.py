@@ -1,6 +1,7 @@
 """The HTTP server's limits and its readiness check, served inside the test's process."""
 
 import asyncio
+import json
 import logging
 import random
 import sqlite3
@@ -17,12 +18,17 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from bot.web import connections, guard, readiness, task_routes, throttle
 from bot.web.app import Server, create_app, listen
+from bot.web.inlets import pings
+from ledger.addresses import Origin
 from ledger.errors import TooMany
+from ledger.inlets import webhooks
 from ledger.limits import Limits
 from ledger.people import sign_ins, tokens
 from ledger.tasks import lookup
 from ledger.timing import SECOND
 from tests.fakes.waiting import until
+from tests.ledger.test_pings import add_key
+from tests.support.ci_payloads import gitlab_headers, gitlab_pipeline
 from tests.support.home import PEOPLE
 from tests.support.ledgers import ClockedLedger
 
@@ -163,6 +169,40 @@ async def test_a_token_can_hold_only_half_of_the_connections(monkeypatch):
             await calls.enter_async_context(limits.admit(caller))
         with pytest.raises(TooMany, match="3 calls open"):
             await calls.enter_async_context(limits.admit(caller))
+
+
+async def gitlab_webhook(ledger):
+    secret = await ledger.write(lambda tx: webhooks.add(tx, "shop", webhooks.Format.GITLAB, tx.people.owner, Origin()))
+    return "/webhooks/shop", gitlab_headers(secret)
+
+
+@pytest.mark.parametrize("kind", ["ping key", "webhook"])
+async def test_a_ping_key_or_a_webhook_can_hold_only_half_of_the_connections(home, ledger, monkeypatch, kind):
+    monkeypatch.setattr(throttle, "most_connections", lambda: 4)
+    monkeypatch.setattr(guard, "BODY_SECONDS", 600)
+    monkeypatch.setattr(pings, "BODY_SECONDS", 600)
+    path, headers = await gitlab_webhook(ledger) if kind == "webhook" else (f"/ping/{await add_key(ledger)}/a", {})
+    body = gitlab_pipeline(1, "running")
+    lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | {"Content-Length": len(body)}).items())
+    async with serving(home, ledger) as api, AsyncExitStack() as stack:
+        answers, writers = [], []
+        for _ in range(3):
+            reader, writer = await asyncio.open_connection("127.0.0.1", api.base_url.port)
+            writers.append(stack.enter_context(closing(writer)))
+            writer.write(f"POST {path}?create=1 HTTP/1.1\r\nHost: x\r\n{lines}\r\n".encode())
+            answers.append(asyncio.create_task(reader.readexactly(12)))
+        await until(lambda: any(answer.done() for answer in answers))
+        for writer in writers:
+            writer.write(body)
+        assert sorted(answer[9:11] for answer in await asyncio.gather(*answers)) == [b"20", b"20", b"42"]
+
+
+async def test_a_pipeline_event_of_too_many_values_or_jobs_is_refused(api, ledger):
+    path, headers = await gitlab_webhook(ledger)
+    event = json.loads(gitlab_pipeline(1, "running"))
+    for builds, status, words in (([0] * 1_000_000, 413, "1,000,000 values"), ([{}] * 50_001, 400, "50000")):
+        answer = await api.post(path, json=event | {"builds": builds}, headers=headers)
+        assert (answer.status_code, words in answer.text) == (status, True)
 
 
 async def test_a_token_past_its_quota_gets_413_and_can_end_its_flow(api, ledger):

@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from email import message_from_bytes, policy
 
 import pytest
@@ -96,6 +98,19 @@ async def test_only_a_failure_that_proves_that_nothing_arrived_is_certain(receiv
         await AppriseAdapter("pager", url=receiver.apprise_url).send(PAGER, Card("Backup", text="error=404"), "key")
     assert raised.value.failure is failure
     assert "hush-hush" not in str(raised.value)
+
+
+async def test_a_destination_that_hangs_holds_none_of_the_threads_that_others_need():
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    callers = asyncio.Queue()
+    async with await asyncio.start_server(lambda _, writer: callers.put_nowait(writer), "127.0.0.1", 0) as server:
+        pager = AppriseAdapter("pager", url=f"json://127.0.0.1:{server.sockets[0].getsockname()[1]}/?rto=600")
+        sending = asyncio.create_task(pager.send(PAGER, Card("Backup"), "key"))
+        with closing(await callers.get()):
+            await asyncio.wait_for(asyncio.to_thread(int), 60)
+            assert not sending.done()
+        with pytest.raises(SendError):
+            await sending
 
 
 async def test_mail_reaches_an_smtp_server_with_its_text_as_text():

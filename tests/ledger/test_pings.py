@@ -136,6 +136,21 @@ async def test_open_runs_are_capped(backup, monkeypatch):
         await backup.ping(START, B)
 
 
+async def test_a_ping_reads_no_more_for_the_runs_that_hang(backup, monkeypatch):
+    """Every run has died since its start, and at last one succeeds."""
+    for _ in range(40):
+        await backup.ping(START, str(uuid.uuid4()))
+    assert await backup.state_after(2 * HOUR) == "down"
+    read, from_row = [], tasks.from_row
+    monkeypatch.setattr(tasks, "from_row", lambda tx, row: read.append(row) or from_row(tx, row))
+    await backup.ping(START, A)
+    assert len(read) < 5
+    await backup.ping(SUCCESS, A)
+    assert 40 <= len(read) < 40 * 5
+    assert await backup.statuses() == ["cancelled"] * 40 + ["succeeded"]
+    assert await backup.state_after() == "up"
+
+
 async def test_a_log_is_kept_and_changes_no_state(backup):
     log = Ping(Signal.LOG)
     await backup.ping(log, log="before any run")

@@ -1,9 +1,12 @@
 """Read GitLab's pipeline event. Its variables are not among the fields, so they go no further than this."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, Field
 
 from bot.presentation.phrases import joined
 from bot.web.inlets.payloads import Id, Instant, Link, Text
+from ledger.errors import TooLarge
 from ledger.inlets.ci_runs import RunEvent
 from ledger.tasks.records import Status
 from ledger.timing import SECOND
@@ -19,6 +22,9 @@ _STATUSES = {
 }
 _WAITS = {"manual": "a manual job", "scheduled": "a delayed job"}
 _JOBS_NAMED = 5
+# Memory follows the number of values, which the size of a body says little about.
+MAX_VALUES = 1_000_000
+MAX_JOBS = 50_000
 
 
 class _Pipeline(BaseModel):
@@ -71,10 +77,12 @@ class _Payload(BaseModel):
     merge_request: _MergeRequest | None = None
     commit: _Commit | None = None
     user: _User | None = None
-    builds: list[_Job] | None = None
+    builds: Annotated[list[_Job], Field(max_length=MAX_JOBS, fail_fast=True)] | None = None
 
 
 def read(body: bytes) -> RunEvent:
+    if sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        raise TooLarge(f"A pipeline event is limited to {MAX_VALUES:,} values.")
     payload = _Payload.model_validate_json(body)
     pipeline, project, jobs = payload.object_attributes, payload.project, payload.builds or []
     request = payload.merge_request or _MergeRequest()

@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 import time
+from functools import partial
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
@@ -11,7 +12,7 @@ from fastapi.responses import PlainTextResponse
 
 from bot.operations.calls import http_status
 from bot.web.guard import BODY_SECONDS, body_of
-from bot.web.throttle import CallRates
+from bot.web.throttle import CallLimits
 from ledger.database import Ledger
 from ledger.errors import Invalid, LedgerError, NotFound, TooMany
 from ledger.inlets import pings
@@ -41,7 +42,7 @@ _PREFLIGHT = {"Access-Control-Allow-Methods": "*", "Access-Control-Allow-Headers
 class Pings:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._rates = CallRates("A check's UUID or a ping key", lambda: ledger.rules().limits.token_calls_per_second)
+        self._limits = CallLimits("A check's UUID or a ping key", lambda: ledger.rules().limits.token_calls_per_second)
         self._admitted: dict[tuple[str, bool], tuple[str, float]] = {}  # Who a secret is, and when to ask again.
 
     async def answer(self, request: Request) -> Response:
@@ -60,11 +61,15 @@ class Pings:
     async def _record(self, request: Request) -> bool:
         target, action, rid = _parse(request.scope["path"], request.scope["query_string"])
         creator = await self._admit(target)
-        self._rates.count(creator)
-        request.state.caller = creator  # Its connection is no longer a stranger's.
-        read = action, rid, await _body(request), self._ledger.rules().scrub, target.secret
-        ping = _ping(*read) if len(read[2]) < _READ_IN_A_THREAD_FROM else await asyncio.to_thread(_ping, *read)
-        return await self._ledger.write(pings.record, target, ping)
+        use = self._limits.admit(creator)
+        async with use:
+            request.state.caller = creator  # Its connection is no longer a stranger's.
+            body = await _body(request)
+            read = partial(_ping, action, rid, body, self._ledger.rules().scrub, target.secret)
+            if len(body) < _READ_IN_A_THREAD_FROM:
+                return await self._ledger.write(pings.record, target, read())
+            async with use.large_body:  # Or one sender's would take every thread, and fill a commit.
+                return await self._ledger.write(pings.record, target, await asyncio.to_thread(read))
 
     async def _admit(self, target: Target) -> str:
         """Keep strangers from the write lock. The write checks the secret again, so a replaced one stops at once."""

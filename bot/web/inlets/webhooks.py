@@ -1,9 +1,9 @@
 """Answer `/webhooks/NAME`: verify a delivery from GitHub or GitLab, and record the run that it reports."""
 
-import asyncio
 import hmac
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from bot.web.guard import BODY_SECONDS, MAX_JSON_BYTES, body_of, read_body
 from bot.web.inlets import github, gitlab
-from bot.web.throttle import CallRates
+from bot.web.throttle import CallLimits, Use
 from ledger.database import Ledger
 from ledger.errors import Invalid, NotFound
 from ledger.inlets import ci_runs, webhooks
@@ -27,8 +27,7 @@ _TOO_LARGE = "A delivery is limited to 25 MiB, and GitHub's workflow_run to 1 Mi
 class Webhooks:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._rates = CallRates("A webhook", lambda: ledger.rules().limits.token_calls_per_second)
-        self._large_body = asyncio.Lock()
+        self._limits = CallLimits("A webhook", lambda: ledger.rules().limits.token_calls_per_second)
 
     async def answer(self, request: Request) -> Response:
         name = request.scope["path"].removeprefix(ROOT).removesuffix("/")
@@ -49,26 +48,25 @@ class Webhooks:
         given = request.headers.get("x-hub-signature-256", "")
         if not hmac.compare_digest(given.encode(), f"sha256={signature.hexdigest()}".encode()):
             return _unverified("X-Hub-Signature-256")
-        self._admit(request, webhook)
-        if not is_run:
-            return JSONResponse({"ignored": "Only workflow_run events are used."})
-        return await self._record(webhook, _read(github.read, b"".join(pieces)))
+        async with self._admit(request, webhook):
+            if not is_run:
+                return JSONResponse({"ignored": "Only workflow_run events are used."})
+            return await self._record(webhook, _read(github.read, b"".join(pieces)))
 
     async def _from_gitlab(self, request: Request, webhook: Webhook) -> Response:
         if not hmac.compare_digest(tokens.digest_of(request.headers.get("x-gitlab-token", "")), webhook.digest):
             return _unverified("X-Gitlab-Token")
-        self._admit(request, webhook)
+        use = self._admit(request, webhook)
         if request.headers.get("x-gitlab-event") != "Pipeline Hook":
             return JSONResponse({"ignored": "Only pipeline events are used."})
-        if int(request.headers.get("content-length", MAX_DELIVERY_BYTES)) <= MAX_JSON_BYTES:
+        is_large = int(request.headers.get("content-length", MAX_DELIVERY_BYTES)) > MAX_JSON_BYTES
+        async with use, use.large_body if is_large else nullcontext():
             return await self._record(webhook, await _pipeline_in(request))
-        async with self._large_body:
-            event = await _pipeline_in(request)
-        return await self._record(webhook, event)
 
-    def _admit(self, request: Request, webhook: Webhook) -> None:
-        self._rates.count(webhook.name)
+    def _admit(self, request: Request, webhook: Webhook) -> Use:
+        use = self._limits.admit(webhook.name)
         request.state.caller = webhook  # Its connection is no longer a stranger's.
+        return use
 
     async def _record(self, webhook: Webhook, event: RunEvent) -> Response:
         task = await self._ledger.write(ci_runs.record, webhook, event)
