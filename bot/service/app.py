@@ -113,6 +113,7 @@ class Service:
             keep("The sender", self._sender.run)
             keep("Watching the ledger", self._follow_changes)
             keep("Checking in", self._stay_checked_in)
+            keep("Sharing the time", partial(asyncio.to_thread, system_clock.publish), nodes.CHECK_IN_EVERY / SECOND)
             keep("Watching deadlines", self._end_overdue, _POLL_SECONDS)
             keep("Watching askers", AskerWatch(self.ledger, self._is_scheduler).look)
             keep("Watching the settings", self._follow_settings, _POLL_SECONDS)
@@ -201,7 +202,6 @@ class Service:
 
     async def _stay_checked_in(self) -> None:
         while True:
-            await run_logged("Sharing the time", partial(asyncio.to_thread, system_clock.publish))
             await wait_for(self._health_changed, nodes.CHECK_IN_EVERY / SECOND)
             self._health_changed.clear()
             await self.ledger.write(self._check_in)
