@@ -12,13 +12,19 @@ from ledger.tasks.records import ACTIVE, Task
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
 
+OPEN_RUN = f"{ACTIVE} AND check_id IS NOT NULL AND check_id = :check_id"
 
-async def open_runs(tx: Tx, check: Check) -> list[Task]:
-    """List a check's runs that have not ended, the oldest first."""
+
+async def open_runs(tx: Tx, check: Check, only: str = "TRUE", most: int = 2**31, **params: object) -> list[Task]:
+    """List a check's runs that have not ended, the oldest first. There can be a thousand."""
     if not check.open_runs:
         return []
-    running = f"{ACTIVE} AND check_id IS NOT NULL AND check_id = :id ORDER BY created_at, seq"
-    return await tasks.select(tx, running, id=check.check_id)
+    running = f"{OPEN_RUN} AND ({only}) ORDER BY created_at, seq LIMIT {most}"
+    return await tasks.select(tx, running, check_id=check.check_id, **params)
+
+
+async def count_open_runs(tx: Tx, check: Check) -> int:
+    return int(await tx.value(f"SELECT count(*) FROM task_runs WHERE {OPEN_RUN}", check_id=check.check_id))
 
 
 async def settle(tx: Tx, check: Check, result: NoticePayload | None = None) -> Check:
