@@ -9,6 +9,7 @@ from ledger.tasks import hooks, outcomes, timeline
 from ledger.tasks import records as tasks
 from ledger.tasks.outcomes import Outcome
 from ledger.tasks.records import DeliveryStatus, NotifyPolicy, Status, Task
+from ledger.timing import spell_duration
 from ledger.transaction import Tx
 from taskbell_client.text import one_line
 
@@ -129,7 +130,11 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
 
 async def cancel(tx: Tx, task: Task, by: str) -> Task:
     """Whoever holds the run sees the status at its next report, and stops the work."""
-    return await end(tx, task, Outcome(Status.CANCELLED, error=f"Cancelled by {by}."))
+    error = f"Cancelled by {by}."
+    if task.lease_ms and task.lease_expires_at and task.lease_expires_at < tx.now and not task.launched:
+        silence = spell_duration(tx.now - task.lease_expires_at + task.lease_ms)
+        error += f" Its reporter has not answered for {silence}, so the work may go on until it does."
+    return await end(tx, task, Outcome(Status.CANCELLED, error=error))
 
 
 async def set_notify_policy(tx: Tx, task: Task, policy: NotifyPolicy) -> Task:

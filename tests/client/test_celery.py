@@ -243,12 +243,20 @@ async def test_an_id_that_is_used_again_and_a_replacement_that_fails_early_are_t
     await shop.send("flaky.apply_async([0], task_id='nightly')")
     await shop.task("nightly", status="failed", terminalSummary="It was tried 2 times.")
 
-    for name in ("third", "fourth"):
+    async def send_unreported(name, arguments):
         source = f"""
             from celery import Celery
-            Celery(broker=os.environ["REDIS"]).send_task("shop.touch", [{name!r}], task_id="foreign")
+            Celery(broker=os.environ["REDIS"]).send_task({name!r}, {arguments!r}, task_id="foreign")
         """
         await finished(await start(machine, source, shop.env))
+
+    await send_unreported("shop.deaf", ["foreign"])
+    await shop.task("foreign", status="running")
+    os.kill(await shop.pid_of("foreign"), signal.SIGKILL)
+    await shop.task("foreign", status="lost")
+    assert ("foreign", "result") in await shop.results_told()
+    for name in ("third", "fourth"):
+        await send_unreported("shop.touch", [name])
         await shop.task("foreign", status="succeeded", terminalSummary=f"touched {name}")
 
     failing = [await shop.send(f"replaced_by.delay({kind!r})") for kind in ("chain", "group", "nested")]
@@ -258,7 +266,7 @@ async def test_an_id_that_is_used_again_and_a_replacement_that_fails_early_are_t
     await shop.task(killed, status="lost")
     sound = await shop.send("(replaced_by.si('sound') | broken.si()).delay().parent")
     await shop.task(sound, status="succeeded", terminalSummary="touched sound")
-    assert await shop.results_told() == once_each(*["nightly"] * 3, *["foreign"] * 2, *failing, killed, sound)
+    assert await shop.results_told() == once_each(*["nightly"] * 3, *["foreign"] * 3, *failing, killed, sound)
     assert "Signal handler" not in (machine.path / "worker.log").read_text()
 
 

@@ -41,6 +41,17 @@ async def lost_task(ledger, **details):
     return await ledger.fresh(task)
 
 
+async def test_a_cancel_that_nobody_hears_says_that_the_work_may_go_on(ledger):
+    silent = await ledger.started(to="telegram:111", lease=LEASE)
+    ledger.skip(2 * MINUTE)
+    for task in (silent, await ledger.started(to="telegram:111", lease=LEASE)):
+        await ledger.write(transitions.cancel, task, "ana")
+    assert [notice.facts.text for notice in await ledger.notices()] == [
+        "Cancelled by ana. Its reporter has not answered for 2m, so the work may go on until it does.",
+        "Cancelled by ana.",
+    ]
+
+
 async def test_a_task_is_lost_five_minutes_after_its_lease(ledger):
     task = await ledger.started(lease=LEASE)
     await ledger.serve_for(5 * MINUTE + 29 * SECOND)

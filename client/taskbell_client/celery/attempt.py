@@ -90,11 +90,16 @@ class Attempt(Task):
     def _leave_earlier_task(self) -> None:
         if self.may_reuse_an_id:
             with suppress(Refused):
-                if self._reporter.register()["status"] in ("succeeded", "failed"):
+                if self._is_of_an_earlier_message(self._reporter.register()):
                     with self._changed:
                         self._run.key = identity.new_key()
                         self._save()
             self.may_reuse_an_id = False
+
+    def _is_of_an_earlier_message(self, task: Json) -> bool:
+        """One that ended before it started may be this message's, and so may one that Celery can deliver again."""
+        has_run = task["status"] not in ("queued", "running") and "startedAt" in task
+        return task["status"] in ("succeeded", "failed") or (has_run and not self._run.outlives_its_process)
 
     def _report(self) -> None:
         if self._revoke_at is not None and time.monotonic() >= self._revoke_at:

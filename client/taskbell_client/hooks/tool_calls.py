@@ -35,7 +35,7 @@ def _known(tool: str, given: Json, folder: Path) -> tuple[str, str]:
         action = "overwrite a file" if path.exists() else "create a file"
         return action, f"{path}\n{_diff(before or '', given['content'])}"
     edits = given["edits"] if tool == "MultiEdit" else [given]
-    after = before
+    after = before = before and before.replace("\r\n", "\n")  # An edit matches either line ending, and keeps it.
     for edit in edits:
         old, count = edit["old_string"], -1 if edit.get("replace_all") else 1
         after = after.replace(old, edit["new_string"], count) if after and old and old in after else None
@@ -48,7 +48,7 @@ def _known(tool: str, given: Json, folder: Path) -> tuple[str, str]:
 def _text_of(path: Path) -> str | None:
     with suppress(OSError, ValueError):
         if path.is_file() and path.stat().st_size <= _LARGEST_FILE_BYTES:
-            return path.read_text(encoding="utf-8-sig")
+            return path.read_bytes().decode("utf-8-sig")
     return None
 
 
