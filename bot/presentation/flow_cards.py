@@ -111,7 +111,7 @@ def step_icon(step: StepProgress) -> str:
 def step_note(step: StepProgress, now: int) -> str:
     """Say what is known of a step besides what its task reports."""
     if step.status in (RunStatus.SKIPPED, steps.NOT_RUN):
-        return step.status.replace("_", " ")
+        return joined(step.status.replace("_", " "), step.verdict)
     uncounted = step.failures > step.counts.get(RunStatus.FAILED, 0) + step.counts.get(RunStatus.BLOCKED, 0)
     failures = f"{plural(step.failures, 'step')} failed" if uncounted else ""
     return joined(tally(step.counts), failures, step.error, step.verdict, _described(step.wait, now))

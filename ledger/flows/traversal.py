@@ -92,8 +92,11 @@ class Traversal:
         step, now = self._plan.step_at(run.path), self._tx.now
         self._begun += 1
         try:
-            if step.skipped or (step.when and not await self._results.holds(step.when, run.path)):
+            if step.skipped:
                 return await self._end(run, RunStatus.SKIPPED)
+            if step.when and not await self._results.holds(step.when, run.path):
+                missing = await self._results.missing_in(step.when, run.path)  # It may be misspelled.
+                return await self._end(run, RunStatus.SKIPPED, details=run.details | {"verdict": missing})
         except Invalid as error:
             return await self._fail(run, str(error))
         limit = step.block.timeout if step.block else step.wait.duration if step.wait else None

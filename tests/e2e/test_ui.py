@@ -137,6 +137,17 @@ async def test_a_flow_shows_neither_its_plan_nor_what_it_pipes_and_keeps_to_its_
     assert (await home.api.get(f"/v1/flows/{flow_id}")).json()["status"] == "cancelled"
 
 
+async def test_a_flows_form_is_held_to_its_schema(home, owner):
+    form = "{prompt: Which, responseSchema: {properties: {tags: {items: {pattern: ^v}}}}}"
+    (home.path / "flow.yaml").write_text(f"steps: [{{id: form, input: {form}}}]")
+    flow_id = (await home.cli("tasks", "flow", "run", "flow.yaml", "--json")).json["flowId"]
+    url = re.search(r'action="(/ui/decide/\w+/answer/0)"', await owner.read(f"/ui/flows/{flow_id}"))[1]
+    refused = await owner.post(url, data={"csrf": owner.csrf, "field-tags": "v1, 2"})
+    assert "Item 2 of tags must match the pattern ^v" in refused.text
+    await owner.post(url, data={"csrf": owner.csrf, "field-tags": "v1, v2"})
+    assert (await home.api.get(f"/v1/flows/{flow_id}")).json()["status"] == "succeeded"
+
+
 async def test_a_tasks_approval_has_a_button_for_each_answer(home, owner):
     task_id = await home.create()
     options = [Option("once", "Once", "approve"), Option("always", "Always", "approve"), Option("no", "No", "reject")]

@@ -5,7 +5,7 @@ import pytest
 from bot.operations import retry_offers
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
-from ledger.flows import actions, environment, results, transitions
+from ledger.flows import actions, environment, results, steps, transitions
 from ledger.maintenance import audit, sweep
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
@@ -435,3 +435,19 @@ async def test_a_thousand_items_cost_no_more_each_than_a_hundred(tmp_path, monke
         return steps.total()
 
     assert await steps_for_ten(1000) < 1.05 * await steps_for_ten(100)
+
+
+async def test_a_step_that_is_skipped_for_a_missing_field_names_it(runner):
+    flow = await runner.run("""steps:
+      - {id: a, run: "echo [0]"}
+      - {id: typo, run: x, when: $a.json.length > 0}
+      - {id: zero, run: x, when: $a.json.0 > 0}
+      - {id: after, run: x, when: $zero.json.n > 0}
+      - {id: each, for_each: $a.json, steps: [{id: s, run: x, when: $item.json.name}]}""")
+    progress = steps.flattened(await runner.ledger.read(steps.progress_of, flow))
+    assert {step.id: step.verdict for _, step in progress if step.status == "skipped"} == {
+        "typo": "$a.json.length is missing",
+        "zero": "",
+        "after": "",
+        "s": "$item.json.name is missing",
+    }

@@ -26,7 +26,7 @@ _AS_COMMAND = {
     "groupBy": "jq 'group_by(.name)'",
     "map": "jq 'map(...)'",
     "template": "jq -r '.[] | \"\\(.name)\"'",
-    "json": "jq .",
+    "json": "jq '.'",
     "table": "jq -r '.[] | [.[]] | @tsv'",
     "state.get": "cat FILE",
     "state.set": "tee FILE",
