@@ -100,7 +100,7 @@ class Dispatcher:
         """Return a message, as a command if it answers a question. None for talk among people: that leaves no trace."""
         if (actor := await access.identify(tx, inbound)) is None:
             return None
-        inbound = await questions.as_command(tx, inbound, bool(self._settings.current.agents))
+        inbound = await questions.as_command(tx, inbound, actor.person_id, bool(self._settings.current.agents))
         is_addressed = inbound.command is not None or inbound.is_to_bot
         return inbound if is_addressed or await agent.listens(tx, self._settings, actor, inbound) else None
 

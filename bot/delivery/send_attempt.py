@@ -82,7 +82,7 @@ class SendAttempt:
         message = await self._ledger.read(question_copies.next_at, self._address)
         if message is None:
             return
-        card = await self._ledger.read(_settled_question, message)
+        card = await self._ledger.read(_answered_card, message)
         try:
             if card and message.platform_id:
                 await self._send(self._adapter.edit(self._address, message.platform_id, card))
@@ -90,9 +90,7 @@ class SendAttempt:
             if error.failure is not Failure.PERMANENT and not isinstance(error, ChatMoved):
                 await persist(self._ledger, question_copies.postpone, message, LONGEST_BACKOFF)
                 return
-        # An alert can be acknowledged and then muted, so it may have changed again during the edit.
-        if card == await self._ledger.read(_settled_question, message):
-            await persist(self._ledger, question_copies.finish, message)
+        await persist(self._ledger, _finish_if_current, message, card)
 
     async def update_next_card(self) -> None:
         card = await self._ledger.read(live_cards.next_at, self._address)
@@ -188,7 +186,7 @@ class SendAttempt:
     async def _post(self, message: Message) -> str:
         if message.kind is MessageKind.FILE:
             return await self._upload(message)
-        settled = await self._ledger.read(_settled_question, message) if message.is_outdated else None
+        settled = await self._ledger.read(_answered_card, message) if message.is_outdated else None
         return await self._send(self._adapter.send(self._address, settled or contents.card_of(message), message.key))
 
     async def _upload(self, message: Message) -> str:
@@ -273,14 +271,22 @@ def _placeholder(subject: Subject) -> Card:
     return Card(f"🔔 {subject.title}", subject.ref, text=text, buttons=(cards.details_button(subject.ref),))
 
 
-async def _settled_question(tx: Tx, message: Message) -> Card | None:
+async def _answered_card(tx: Tx, message: Message) -> Card | None:
     """Return the card for a question or alert that has been answered, or None if that has been pruned."""
     for notice in await messages.notices_in(tx, message):
         if approval := await approvals.find(tx, notice.approval_id or ""):
+            if approval.decision is None:
+                return replace(contents.card_of(message), facts=approval_cards.state(approval), mentions=())
             return contents.labelled(approval_cards.settled(approval), message)
         if card := await check_cards.for_notice(tx, notice, contents.card_of(message)):
             return card
     return None
+
+
+async def _finish_if_current(tx: Tx, message: Message, shown: Card | None) -> None:
+    """Another answer may have come during the edit, and then the message needs one more."""
+    if shown == await _answered_card(tx, message):
+        await question_copies.finish(tx, message)
 
 
 def _retry_in(message: Message, error: SendError) -> int:

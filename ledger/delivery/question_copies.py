@@ -1,4 +1,4 @@
-"""The messages that ask an approval's question. Once it is settled, each is edited to say how, with no buttons."""
+"""The messages that ask an approval's question. Each is edited to show the votes so far, and then the decision."""
 
 from ledger.addresses import Address
 from ledger.delivery import messages
@@ -6,6 +6,8 @@ from ledger.delivery.messages import Message, MessageKind
 from ledger.transaction import Tx
 
 _TO_EDIT = "edit_due_at IS NOT NULL AND state = 'sent'"
+_COPIES = """id IN (SELECT message_id FROM message_notices
+                    WHERE notice_id IN (SELECT id FROM notices WHERE approval_id = :id))"""
 
 
 async def mark_shown(tx: Tx, approval_id: str) -> None:
@@ -19,14 +21,16 @@ async def mark_shown(tx: Tx, approval_id: str) -> None:
             await tx.update("flow_runs", {"flow_id": flow_id}, wake_at=tx.now)
 
 
+async def mark_voted(tx: Tx, approval_id: str) -> None:
+    """Mark for editing each posted copy of a question that waits for more approvals."""
+    for message in await messages.select(tx, _COPIES, id=approval_id):
+        if message.kind is MessageKind.TEXT and message.platform_id and not message.is_dropped:
+            await tx.update("messages", {"id": message.id}, edit_due_at=tx.now)
+
+
 async def mark_settled(tx: Tx, approval_id: str) -> None:
     """Mark for editing each copy that may be in a chat. One that certainly is not will never be sent."""
-    for message in await messages.select(
-        tx,
-        """id IN (SELECT message_id FROM message_notices
-                  WHERE notice_id IN (SELECT id FROM notices WHERE approval_id = :id))""",
-        id=approval_id,
-    ):
+    for message in await messages.select(tx, _COPIES, id=approval_id):
         if message.kind is not MessageKind.TEXT or message.is_dropped:
             continue
         if message.platform_id is None and message.doubted_since is None:

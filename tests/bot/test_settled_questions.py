@@ -88,3 +88,16 @@ async def test_a_copy_that_was_never_posted_is_not_sent_afterwards(ledger, tmp_p
     if attempt == "refused after":
         await ledger.write(outbox.give_up, message, "blocked", outbox.FailureKind.REFUSED, doubt_remains=False)
     assert (await ledger.due(), await ledger.notices("kind = 'approval'")) == ([], [])
+
+
+async def test_every_copy_shows_the_first_of_two_approvals(ledger, tmp_path, fake, places):
+    async with running_delivery(ledger, fake):
+        await ledger.speak(places.me)
+        gated = GATED.replace("'Ship v1.4?'", "{prompt: 'Ship v1.4?', approvers: [me, ana], count: 2}")
+        flow = await Simulator(ledger, tmp_path).flow(gated, to=places.ana)
+        copies = [await fake.wait_for_post(dm, "Ship v1.4?") for dm in (places.ana, places.me)]
+        await until(lambda: has_nothing_to_send(ledger))
+        await settle(ledger, flow, "approved by ana")
+        await until(lambda: all("approved by ana, 1 of 2" in copy.text for copy in copies))
+        await until(lambda: has_nothing_to_send(ledger))
+    assert [list(copy.buttons) for copy in copies] == [["Approve", "Reject"]] * 2

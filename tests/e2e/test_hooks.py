@@ -3,7 +3,9 @@
 import asyncio
 import json
 import socket
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -139,6 +141,21 @@ async def test_only_an_answer_in_chat_decides_a_request(home, far, telegram):
     unanswered = await Session(far, "other", "codex").ask("make nothing")
     for hook in (hooks["settled"], hooks["left"], headless, unanswered):
         assert ((await hook).code, (await hook).out) == (0, "")
+
+
+async def test_an_agent_with_no_prompt_waits_in_vain_once_a_turn(home, telegram):
+    async def hook(name, command=""):
+        event = {"hook_event_name": name, "session_id": "s", "tool_name": "Bash", "tool_input": {"command": command}}
+        headless = {"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}
+        result = await home.cli("hook", "claude", "--wait", "0.3s", input=json.dumps(event).encode(), env=headless)
+        assert (result.code, result.out) == (0, "")
+        with closing(sqlite3.connect(home.database)) as database:
+            return database.execute("SELECT count(*) FROM approvals").fetchone()[0]
+
+    assert [await hook("PermissionRequest", command) for command in ("make", "make test")] == [1, 1]
+    await hook("UserPromptSubmit")
+    assert await hook("PermissionRequest", "make again") == 2
+    await hook("SessionEnd")
 
 
 async def test_it_exits_0_and_decides_nothing_whatever_is_wrong(home):

@@ -11,6 +11,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.fakes.pictures import png
+from tests.fakes.slack import BOT_USER
 from tests.fakes.waiting import until
 from tests.support.control_ui import browser_page, new_link, open_live
 from tests.support.home import PEOPLE, PLACES, Home, finished
@@ -112,6 +113,38 @@ async def test_each_kind_of_answer_and_each_way_to_give_it(home, far, fakes):
     )
     assert waited.status_code == 404
     await until(lambda: stored(home, "SELECT 1 FROM approvals WHERE decision = '(abandoned)'"))
+
+
+async def test_a_slack_question_inside_a_thread_is_answered_by_writing_there(home, fakes):
+    slack, places = fakes["slack"], PLACES["slack"]
+    home.configure(slack, **PEOPLE)
+    await home.serve()
+    await slack.connected()
+
+    async def ask(text, **more):
+        asked = await home.post("/v1/questions", text=text, to=places.thread, **more)
+        post = await slack.wait_for_post(places.thread, text)
+        await until(lambda: not stored(home, "SELECT 1 FROM approvals WHERE shown_at IS NULL"))
+        return post, f"/v1/questions/{asked['questionId']}?wait=30"
+
+    post, deploy = await ask("Deploy?")
+    for sender, text in ((places.stranger, "no"), (places.ana, "no"), (places.me, "let me look"), (places.me, "yes")):
+        await slack.reply(post, sender, text)
+    assert (await home.api.get(deploy)).json()["status"] == "approved"
+
+    (post, first), (_, second) = await ask("Restart?"), await ask("Migrate?")
+    await slack.reply(post, places.me, "yes")
+    await slack.wait_for_post(places.thread, "Say which question")
+    await slack.press(post, "Decline", places.me)
+    assert (await home.api.get(first)).json()["status"] == "declined"
+    await slack.reply(post, places.me, "no")
+    assert (await home.api.get(second)).json()["status"] == "declined"
+
+    post, name = await ask("Name?", freeText=True)
+    await slack.reply(post, places.me, "lunch at noon")
+    await slack.reply(post, places.me, f"<@{BOT_USER}> Big Bear")
+    assert (await home.api.get(name)).json()["answer"] == "Big Bear"
+    home.check_log()
 
 
 async def test_messages_and_pictures_arrive_once_and_in_order_through_an_outage(home, far, fakes):

@@ -15,6 +15,8 @@ from bot.service import scheduler
 from bot.service.app import Service
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
+from ledger import approvals
+from ledger.addresses import Address
 from ledger.agents import briefing, recovery, turns
 from ledger.board import rows
 from ledger.cron import jobs
@@ -79,6 +81,7 @@ OPERATIONS = {
     "timers": reading(scheduler._next_due_at),
     "board": reading(rows.recent, MINE),
     "thread's board": reading(rows.recent, "agent:main:slack:channel:C1:thread:1.1"),
+    "questions in a thread": reading(approvals.open_posted_at, Address.parse("slack:channel:C1:thread:1.1")),
     "board's second page": reading(rows.recent, MINE, 5),
     "board's failures": reading(rows.failed, MINE),
     "usual time": reading(usual_time),

@@ -18,6 +18,7 @@ class Agent(NamedTuple):
     prompts_meanwhile: bool  # Its own permission prompt is shown while the hook waits, and not only afterwards.
     default_wait: int
     gives_way_to_a_key: bool = False
+    is_headless: bool = False
 
     @property
     def settings_path(self) -> Path:
@@ -26,8 +27,9 @@ class Agent(NamedTuple):
 
     def as_it_runs(self) -> Agent:
         """`claude -p` has no prompt, so only the hook's own end lets it go on."""
-        is_headless = self.name == "claude" and os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
-        return self._replace(prompts_meanwhile=False, default_wait=_SHORT_WAIT) if is_headless else self
+        if self.name == "claude" and os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli":
+            return self._replace(prompts_meanwhile=False, default_wait=_SHORT_WAIT, is_headless=True)
+        return self
 
 
 _SHORT_WAIT = 120 * SECOND

@@ -54,6 +54,7 @@ def handle(hook: Hook, event: Json) -> Json | None:
     elif event.get("agent_id"):
         pass  # A subagent's turns are part of the main one.
     elif name == "UserPromptSubmit":
+        session.unanswered_path.unlink(missing_ok=True)
         turn = session.open_turn()
         if not (turn and turn["id"] and turn["id"] == _turn_id(event)):
             _end(hook, session, {"status": "cancelled", "error": "A new prompt took its place."})

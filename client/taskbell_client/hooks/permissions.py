@@ -36,6 +36,8 @@ _OUTAGE_SECONDS = {True: 120, False: 15}  # By whether the agent shows its own p
 def decide(hook: Hook, session: Session, event: Json) -> Json | None:
     if event.get("tool_name") in _NEED_THE_TERMINAL or not hook.wait:
         return None
+    if hook.agent.is_headless and session.unanswered_path.exists():
+        return None  # Nobody is at the chat, and each further request would hold the agent up as long.
     request = session.open_request(event)
     try:
         reason_to_stop = _Reasons(hook, request, event)
@@ -43,6 +45,8 @@ def decide(hook: Hook, session: Session, event: Json) -> Json | None:
         state = asking.wait(reason_to_stop)
     finally:
         request.unlink(missing_ok=True)
+    if state.get("status") == "expired":
+        session.unanswered_path.touch()
     if state.get("status") == "approved":
         decision = {"behavior": "allow"}
     elif state.get("status") == "declined":

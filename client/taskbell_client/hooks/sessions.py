@@ -39,6 +39,11 @@ class Session:
     def ending_path(self, key: str) -> Path:
         return self.folder / f"{key}.ending"
 
+    @property
+    def unanswered_path(self) -> Path:
+        """A file that exists from when a question expires in chat until the next prompt."""
+        return self.folder / "unanswered"
+
     def open_request(self, event: Json) -> Path:
         """Return a file that exists for as long as this permission request is not known to be settled."""
         path = self.folder / f"{_asker(event)}-{_call(event)}-{os.getpid()}.request"

@@ -13,18 +13,22 @@ _PERCENT = r"(?<![\w.,+-])(\d{1,3}(?:[.,]\d+)?) ?%"
 _DRAWING = r"[█▉▊▋▌▍▎▏━╸╺░▒▓▰▱■]{2}|%\||\[[#=>. -]{5,}\]|\|[#=> -]{5,}\||## +[\d.]+%|\[=*> +\]"
 _MEASURE = (
     r"(?i)(?<![a-z])(?:acc|accuracy|loss|precision|recall|f1|auc|map|iou|wer|top-?\d|score|errors?|rate|ratio|cover|coverage"
-    r"|[cg]pu|mem|memory|ram|swap|disk|usage|used?|util|utili[sz]ation|load|idle|battery|quota|full|free|hits?|faster|slower"
-    r"|val|valid|correct|miou|dice|bleu|rouge|success|wins?|mfu|sparsity|confidence|similarity)(?![a-z])"
+    r"|[cg]pu|mem|memory|ram|swap|disk|usage|used?|util|utili[sz]ation|load|idle|battery|quota|full|free|hits?"
+    r"|faster|slower|val|valid|correct|miou|dice|bleu|rouge|success|wins?|mfu|sparsity|confidence|similarity)(?![a-z])"
 )
 _SAYS_PROGRESS = (
     r"(?i)^\W*@\W*$|\[ *@ *\]$|^\[ *@ *[\] ]|@ (?:done|complete|finished)|progress\W{0,4}@"
-    r"|(?:completed?|done)(?: @|\W{0,4}@(?! [a-z]))|^\W*(?!warning|using|missing|passing|failing|matching|training|testing)"
-    r"[a-z]+ing\W{1,5}@\W*$|@.*\beta\b|\.{5} +@ +\S+[ =]\S+$"
+    r"|(?:completed?|done)(?: @|\W{0,4}@(?! [a-z]))"
+    r"|^\W*(?!warning|using|missing|passing|failing|matching|training|testing)[a-z]+ing\W{1,5}@\W*$"
+    r"|@.*\beta\b|\.{5} +@ +\S+[ =]\S+$"
 )
 _COUNTS_DOWN = r"(?i)(?:remaining|left)\W{0,4}@|@ (?:remaining|left)(?!:)"
 _EPOCH = r"(?i)(?<![a-z])(?<!best.)epoch\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
 _ONE_EPOCH = r"(?i)(?<![a-z])(?:epoch|fold|trial|round)[ :=#\[]{1,3}\d+(?![\d.]*%)"
-_COUNT = r"(?i)^\[ *(\d{1,9})/(\d{1,9})\] (?!retry|attempt)|^\W*(?:step|iter|iteration)\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+_COUNT = (
+    r"(?i)^\[ *(\d{1,9})/(\d{1,9})\] (?!retry|attempt)"
+    r"|^\W*(?:step|iter|iteration)\W{0,3}(\d{1,9}) ?(?:/|of) ?(\d{1,9})(?![\d/])"
+)
 _AMOUNT = r"(?<![\w./])(\d{1,12}(?:\.\d+)?)/(\d{1,12}(?:\.\d+)?)(?![\d/])"
 
 
