@@ -117,6 +117,14 @@ async def asked_by_message(tx: Tx, place: Address, platform_id: str) -> Approval
     return await find(tx, approval_id) if approval_id else None
 
 
+async def open_posted_at(tx: Tx, place: Address) -> list[Approval]:
+    """Return the open questions that have been posted at exactly this address."""
+    posted = """SELECT 1 FROM notices JOIN message_notices ON notice_id = notices.id
+                WHERE approval_id = approvals.approval_id
+                AND (SELECT address FROM messages WHERE id = message_id AND state = 'sent') = :place"""
+    return await select(tx, f"decision IS NULL AND EXISTS ({posted}) ORDER BY deadline_at", place=str(place))
+
+
 async def ask(
     tx: Tx,
     subject: Requested,
@@ -232,6 +240,7 @@ async def decide(
         raise Conflict(f"You have already approved {approval.name}. It waits for another person.")
     votes.append((by, tx.now))
     if len(votes) < approval.approvers.count:
+        await question_copies.mark_voted(tx, approval.approval_id)
         return await _changed(tx, await _update(tx, approval, votes=json.dumps(votes)))
     given = None if value is None else json.dumps(value)
     return await _settle(

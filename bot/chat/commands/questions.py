@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.contract import Inbound, Prompt, Reply
+from adapters.registry import abilities_of
 from bot.chat.commands.request import Operation, Request, removing_input, say
 from bot.operations import answer_checks
 from bot.operations.decide import decide
@@ -14,6 +15,7 @@ from ledger.database import Ledger
 from ledger.errors import Invalid, TooLarge
 from ledger.flows import actions
 from ledger.questions.answers import AnswerKind
+from ledger.timing import SECOND
 from ledger.transaction import Tx
 from taskbell_client.text import one_line
 
@@ -21,7 +23,7 @@ from taskbell_client.text import one_line
 async def answer(ledger: Ledger, request: Request) -> Operation:
     """Take `ID [VALUE]`. A value is checked here, and recorded by the operation that is returned."""
     if not request.words:
-        raise Invalid("Write it as: /tasks answer ID VALUE")
+        raise Invalid("Say which question: use its button, or write /tasks answer ID VALUE")
     actor, given = request.actor, request.value or "".join(request.exact.split(maxsplit=1)[1:])
     if not given:
         return partial(pick, request=request, kind="answer")
@@ -69,10 +71,16 @@ async def _decide(
     return Reply(approval_cards.decision(approval))
 
 
-async def as_command(tx: Tx, inbound: Inbound, has_agents: bool) -> Inbound:
+async def as_command(tx: Tx, inbound: Inbound, person_id: str, has_agents: bool) -> Inbound:
     """Turn a reply to a question into the command that answers it. Other messages stay as they are."""
-    approval = await approvals.asked_by_message(tx, inbound.place, inbound.reply_to) if inbound.reply_to else None
-    if approval is None or not inbound.text.strip():
+    if not (inbound.reply_to and inbound.text.strip()):
+        return inbound
+    approval = await approvals.asked_by_message(tx, inbound.place, inbound.reply_to)
+    if in_thread := await _answerable_in_thread(tx, inbound, person_id):
+        if len(in_thread) > 1 or (approval and not approval.decision):
+            return replace(inbound, command="answer")  # Which of them is meant cannot be told.
+        approval = in_thread[0]
+    if approval is None:
         return inbound
     # People talk under a question too: to each other in a thread, or to the agent that asked.
     may_be_talk = has_agents or (inbound.place.thread and not inbound.place.is_direct)
@@ -80,6 +88,22 @@ async def as_command(tx: Tx, inbound: Inbound, has_agents: bool) -> Inbound:
     if may_be_talk and (is_long_settled or not approval.expects.could_be_answer(inbound.text)):
         return inbound
     return replace(inbound, command=f"answer {approval.approval_id} {inbound.text}")
+
+
+async def _answerable_in_thread(tx: Tx, inbound: Inbound, person_id: str) -> list[Approval]:
+    """Return the questions inside a thread that a message may answer, where it cannot reply to one of them."""
+    if not inbound.place.thread or abilities_of(inbound.place.channel).replies_in_threads:
+        return []
+    written_by = (inbound.sent_at or tx.now) + SECOND  # The platform gives whole seconds.
+    return [
+        approval
+        for approval in await approvals.open_posted_at(tx, inbound.place)
+        if approvals.may_decide(tx, approval, person_id)
+        and (approval.shown_at or 0) <= written_by
+        and approval.expects.could_be_answer(inbound.text)
+        # Any talk in the thread would pass for a text.
+        and (inbound.is_to_bot or approval.kind not in (AnswerKind.TEXT, AnswerKind.FORM))
+    ]
 
 
 async def _offer(tx: Tx, request: Request, approval: Approval) -> Reply:
