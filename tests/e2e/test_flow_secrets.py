@@ -31,6 +31,8 @@ async def test_a_flow_keeps_its_question_and_answer_everywhere_and_its_secrets_n
         page = await owner.read(f"/ui/flows/{flow_id}")
         task_pages = [await owner.read(f"/ui/tasks/{task['taskId']}") for task in flow["tasks"]]
     shown = (await home.cli("tasks", "flow", "show", flow_id)).out
+    latest = (await home.cli("history", "--json")).json["history"][0]
+    assert (latest["action"], latest["by"], latest["detail"]) == ("approve", "me", f"review: {QUESTION[2]}")
     await until(lambda: not question.buttons)
     for place in (question.text, page, shown, str(flow)):
         assert all(part in place for part in QUESTION), place
