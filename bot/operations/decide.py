@@ -34,7 +34,7 @@ async def decide(
     if settled_ok and approval.decision:
         return approval
     approval = await actions.decide(tx, approval, person_id, kind, option, answer=answer, on_behalf=on_behalf)
-    await _record(tx, approval, Author(source, person_id))
+    await _record(tx, approval, TERMINAL if on_behalf else Author(source, person_id))
     return approval
 
 
