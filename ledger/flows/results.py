@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +64,16 @@ class Results:
             except Invalid as error:
                 values[reference] = error
         return conditions.holds(condition, values)
+
+    async def missing_in(self, condition: Condition, path: str) -> str:
+        """Name a field that a condition reads, and that is not in the output of a step that succeeded."""
+        for reference in (each for each in condition.references() if each.fields[0] in ("json", "item")):
+            run = await self._source(reference, path)
+            if run and (run.is_item or run.status is RunStatus.SUCCEEDED):
+                with suppress(Invalid):  # It did not decide the condition.
+                    if await self._in_condition(reference, path) is MISSING:
+                        return f"{reference.written} is missing"
+        return ""
 
     async def piped_task(self, text: Text | None, path: str) -> str | None:
         """Return the task whose whole output a `stdin` is. That is passed on as it was printed, at any size."""
