@@ -90,7 +90,10 @@ async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
         address=str(address),
     )
     if len(rows) > _IN_ORDER_UP_TO:
-        rows = list(_one_turn_each(rows))
+        alerts = await tx.column(
+            "SELECT DISTINCT notice_id FROM check_alerts WHERE notice_id IN :ids", ids=[row["id"] for row in rows]
+        )
+        rows = list(_one_turn_each(rows, alerts))
     senders = {row["id"]: row["sender"] for row in rows}
     # An agent's reply is posted once, so all that it covers leaves together.
     for turn_id, sender in {row["reply_of"]: row["sender"] for row in rows if row["reply_of"]}.items():
@@ -104,13 +107,13 @@ async def _next_in_turn(tx: Tx, address: Address) -> dict[int, str]:
     return senders
 
 
-def _one_turn_each(waiting: Sequence[Row]) -> Iterator[Row]:
+def _one_turn_each(waiting: Sequence[Row], alerts: Sequence[int]) -> Iterator[Row]:
     """End a sender's turn at a notice that needs a message to itself, since nothing passes what has been composed."""
     done = set()
     for row in waiting:
         if row["sender"] not in done:
             yield row
-        if row["kind"] in notices.NEVER_IN_A_DIGEST:
+        if row["kind"] in notices.NEVER_IN_A_DIGEST or row["id"] in alerts:
             done.add(row["sender"])
 
 

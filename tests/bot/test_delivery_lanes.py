@@ -12,6 +12,7 @@ from ledger.maintenance import sweep
 from ledger.tasks.records import SERVICE, Status
 from ledger.timing import DAY, MINUTE
 from tests.fakes.waiting import until
+from tests.ledger.test_pings import FAILURE, SUCCESS, Pinged, add_check
 from tests.support.delivery import delivered, running_delivery
 from tests.support.faults import UploadFault
 
@@ -140,3 +141,17 @@ async def test_a_flood_of_messages_does_not_hold_up_another_senders_result(ledge
     assert any(failure.task_id in post.text for post in fake.posts[before : before + 3])
     lines = [post.text for post in fake.posts if "Line" in post.text]
     assert lines == [f"Line {number}." for number in range(len(lines))]
+
+
+async def test_a_check_that_flaps_does_not_hold_up_another_senders_result(ledger, fakes):
+    fake, group = fakes["telegram"], "telegram:-100123"
+    check = Pinged(ledger, await add_check(ledger, to=group))
+    for ping in (FAILURE, SUCCESS) * 15:
+        await check.ping(ping)
+    assert len(await check.told()) == 30
+    async with running_delivery(ledger, fake):
+        await until(lambda: fake.posts)
+        failure = await ledger.ended(to=group, status=Status.FAILED)
+        before = len(fake.posts)
+        await delivered(ledger, failure)
+    assert any(failure.task_id in post.text for post in fake.posts[before : before + 3])

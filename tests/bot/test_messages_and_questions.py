@@ -139,7 +139,8 @@ async def test_a_backlog_of_messages_keeps_every_word_and_file(ledger):
         assert (await send(ledger, key=text[:10], text=text))[1]
     assert not (await send(ledger, key="line 0"))[1]
     await send(ledger, text="", attachments=[upload["uploadId"]])
-    await ledger.write(outbox.claim, Address.parse(CHAT), composer.compose, 0)
+    while message := await ledger.write(outbox.claim, Address.parse(CHAT), composer.compose, 0):
+        await ledger.write(outbox.record_sent, message, str(message.id))
     cards = [contents.card_of(each) for each in await ledger.read(outgoing.select, "kind = 'text' ORDER BY id")]
     assert [card.text[:12] for card in cards] == [*(text[:12] for text in texts), "📎 model.bin"]
     files = []
