@@ -6,6 +6,7 @@ This is for work whose cost a user's input decides. A thread will not do, since 
 import asyncio
 import importlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -54,8 +55,8 @@ def _main(module: str, name: str) -> None:
         json.dump([function(*json.load(sys.stdin)), None], sys.stdout)
     except ValueError as error:
         json.dump([None, str(error)], sys.stdout)
-    except MemoryError:
-        sys.exit(2)
+    except (MemoryError, SystemError):  # The second is raised where there was no room to make the first.
+        os._exit(2)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ from ledger.tasks.records import Status, Task
 from ledger.timing import SECOND, spell_duration
 from ledger.transaction import Tx
 
-_BEGUN_IN_A_MOVE = 250  # Beyond it a loop goes on in the next transaction, so that other writers get a turn.
+# Beyond either, items and branches go on in the next transaction, so that other writers get a turn.
+_BEGUN_IN_A_MOVE = 250
+_CHARACTERS_IN_A_MOVE = 4 * 1024 * 1024
 _TASK_HAS_ENDED = f"(SELECT NOT task_runs.{tasks.ACTIVE} FROM task_runs WHERE task_id = flow_steps.task_id)"
 _IS_DUE = f"(status = 'waiting' OR deadline_at <= :now OR not_before <= :now OR {_TASK_HAS_ENDED})"
 
@@ -67,6 +69,10 @@ class Traversal:
             while run.is_active and (run := await self._continue(run)).is_over and run.parent is not None:
                 run = await self._run_at(run.parent)
         return await self._run_at(ROOT)
+
+    def _has_done_enough(self) -> bool:
+        is_heavy = self._results.characters_handled > _CHARACTERS_IN_A_MOVE
+        return self._begun >= _BEGUN_IN_A_MOVE or (is_heavy and self._begun > 0)
 
     def _mask(self, secrets: list[str]) -> None:
         if secrets:
@@ -311,6 +317,10 @@ class Traversal:
 
         for position, step in enumerate(block.steps):
             if winner() is None:
+                is_new = position not in reached or reached[position].status is RunStatus.PENDING
+                if is_new and not run.halted and self._has_done_enough():
+                    await self._update(run, not_before=self._tx.now)
+                    return None
                 reached[position] = await self._reach(run, position, step, reached.get(position))
         if won := winner():
             for loser in (each for each in reached.values() if each.is_active):
@@ -334,7 +344,7 @@ class Traversal:
                 break
             if run.halted:
                 stopped.append(await self._fail(item, run.halted))
-            elif self._begun >= _BEGUN_IN_A_MOVE:
+            elif self._has_done_enough():
                 return await self._update(run, not_before=tx.now), None
             elif loop.pause and item.position % loop.batch_size == 0 and item.position > run.details.get("paused", 0):
                 if not running:

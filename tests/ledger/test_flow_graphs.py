@@ -5,7 +5,7 @@ import pytest
 from bot.operations import retry_offers
 from bot.presentation import flow_cards
 from ledger.errors import Conflict, Invalid
-from ledger.flows import actions, environment, results, steps, transitions
+from ledger.flows import actions, environment, results, steps, transitions, traversal
 from ledger.maintenance import audit, sweep
 from ledger.tasks import records as tasks
 from ledger.tasks.records import Status
@@ -377,6 +377,34 @@ async def test_too_many_items_are_refused_and_many_skipped_ones_take_several_mov
     flow = await runner.run(file({"id": "a", "run": "echo [$(seq -s, 10001)]"}, loop))
     assert "over the limit of 10,000 items" in flow.error
     assert (await runner.run(file({"id": "a", "run": "echo [$(seq -s, 130)]"}, loop))).status == "succeeded"
+
+
+async def test_branches_are_read_together_only_up_to_the_limit_of_a_reference(runner, monkeypatch):
+    monkeypatch.setattr(results, "MAX_BYTES", 1000)
+    branches = [{"id": name, "run": "echo [$(seq -s, 150)]"} for name in "abc"]
+    last = {"id": "z", "run": "echo $p.json.b.149"}
+    assert (await runner.run(file({"id": "p", "parallel": {"branches": branches[:2]}}, last))).summary == "150"
+    flow = await runner.run(file({"id": "p", "parallel": {"branches": branches}}, last))
+    assert "The output of p is over the limit" in flow.error
+
+
+@pytest.mark.parametrize("kind", ["for_each", "parallel"])
+async def test_steps_with_long_inputs_begin_over_several_writes(runner, monkeypatch, kind):
+    monkeypatch.setattr(traversal, "_CHARACTERS_IN_A_MOVE", 1000)
+    step = {"id": "s", "run": "wc -l >> out", "stdin": "0\n$a.stdout"}
+    block = {
+        "for_each": {"for_each": [1, 2, 3], "concurrency": 3, "steps": [step]},
+        "parallel": {"parallel": {"branches": [step | {"id": name} for name in "xyz"]}},
+    }
+    await runner.start(file({"id": "a", "run": "seq 200"}, {"id": "b", **block[kind]}))
+    await runner.execute((await runner.claim_all())["a"])
+    await runner.simulator.tick()
+    assert len(await runner.task_statuses()) == 1 + 1
+    claimed = await runner.claim_all()
+    assert len(claimed) == 3
+    for attempt in claimed.values():
+        await runner.execute(attempt)
+    assert ((await runner.finish()).status, (runner.folder / "out").read_text().split()) == ("succeeded", ["201"] * 3)
 
 
 async def test_the_card_of_five_hundred_steps_is_short(runner):
