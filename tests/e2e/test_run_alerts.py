@@ -88,6 +88,7 @@ async def test_variables_before_the_command_and_a_line_of_shell(home):
     assert (result.code, "use: sh -c 'make && make install'" in result.err) == (127, True)
     (await home.cli("run", "--", "A=1 make")).refused(2, "Give the command", "sh -c")
     (await home.cli("run", "--alert-on", "(", "--", "true")).refused(2, "not a regular expression")
+    (await home.cli("run", "--alert-on", "nan", "--alert-on", "OOM", "--", "true")).refused(2, "once", "a|b")
 
 
 async def test_with_a_service_it_loads_nothing_heavy_and_without_one_it_still_hears_a_cancel(home):

@@ -34,7 +34,13 @@ def parser() -> Parser:
     add("--kill-after", metavar="D", type=duration, help="The time from TERM to KILL. By default, 5s.")
     add("--attach", metavar="GLOB", action="append", default=[], help="Send these files with the result.")
     add("--alert-if-quiet", metavar="D", type=duration, help="Alert once if it prints nothing for this long.")
-    add("--alert-on", metavar="REGEX", type=_pattern, help="Alert once if a line of its output matches.")
+    add(
+        "--alert-on",
+        metavar="REGEX",
+        type=_pattern,
+        action="append",
+        help="Alert once if a line of its output matches.",
+    )
     add("--check", metavar="NAME", type=_check_name, help="Make it a run of this check, and alert only on trouble.")
     add(
         "--only-failures",
@@ -60,6 +66,9 @@ def main(words: Sequence[str], connector: Connector) -> int:
     if not (command := line[len(assignments) :]):
         hint = " For a line of shell, use: sh -c '...'" if any(" " in word for word in line) else ""
         parser().error(f"Give the command to run.{hint}")
+    alert_on, *more_patterns = options.alert_on or [None]
+    if more_patterns:
+        parser().error("Give --alert-on once. For either of two patterns, write 'a|b'.")
     settings, ours = local_settings.read(connector.folder), caller_environment()
     environment = ours | dict(word.split("=", 1) for word in assignments)
     scrub = Scrubber([*settings.secrets, *secret_values(ours), *secret_values(environment if assignments else {})])
@@ -70,7 +79,7 @@ def main(words: Sequence[str], connector: Connector) -> int:
         options.timeout,
         options.attach,
         alert_if_quiet=options.alert_if_quiet,
-        alert_on=options.alert_on,
+        alert_on=alert_on,
         tells_only_failures=bool(options.check or options.only_failures),
     )
     run = Run({}, service_for(connector))
