@@ -13,11 +13,13 @@ from ledger.database import Ledger
 from ledger.delivery import notices, uploads
 from ledger.delivery.notices import NoticeKind, NoticePayload
 from ledger.directory import board_key
-from ledger.errors import Invalid
+from ledger.errors import Invalid, TooLarge
 from ledger.tasks.files import CHUNK_BYTES, MAX_FILES
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import Tx
 from taskbell_client.run import new_key
+
+MAX_WAITING = 2000  # A script can send far faster than any chat takes them.
 
 
 class Send(Spoken, Dated):
@@ -35,6 +37,8 @@ async def send(tx: Tx, caller: Caller, body: Send, key: str | None) -> tuple[dic
     if not (text or body.attachments):
         raise Invalid("A message needs some text or a file.")
     speaker = await speakers.speaker_of(tx, caller, body)
+    if await notices.count_owed(tx, caller.creator, speaker.requester_session_key) >= MAX_WAITING:
+        raise TooLarge(f"{MAX_WAITING:,} messages from {caller.description} already wait for that chat.")
     task, age = speaker.task, body.age_ms // MINUTE * MINUTE
     if task and board_key(task.requester_session_key) != board_key(speaker.requester_session_key):
         task = None  # A chat that hears of a task may read its log, and a line sent elsewhere must not grant that.

@@ -133,6 +133,13 @@ async def id_with_key(tx: Tx, creator: str, key: str) -> int | None:
     return found
 
 
+async def count_owed(tx: Tx, creator: str, session_key: str) -> int:
+    """Count a caller's messages that wait for one session."""
+    # The `||` keeps the planner from the session's index, which has what was delivered too.
+    owed = "state <> 'delivered' AND created_by = :creator AND session_key || '' = :key"
+    return int(await tx.value(f"SELECT count(*) FROM notices WHERE {owed}", creator=creator, key=session_key))
+
+
 async def enqueue(
     tx: Tx,
     kind: NoticeKind,

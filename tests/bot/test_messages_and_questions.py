@@ -150,6 +150,18 @@ async def test_a_backlog_of_messages_keeps_every_word_and_file(ledger):
     assert files == [("message.txt", f"{texts[-1].strip()}\n".encode()), ("model.bin", data)]
 
 
+async def test_a_caller_can_have_only_so_many_messages_waiting_for_a_chat(ledger, reporter, monkeypatch):
+    monkeypatch.setattr(messages, "MAX_WAITING", 2)
+    for key in "aba":
+        await send(ledger, key=key)
+    with pytest.raises(TooLarge, match="2 messages from the operator already wait"):
+        await send(ledger)
+    await send(ledger, reporter)
+    await send(ledger, to="telegram:-100456")
+    await ledger.accept_at(CHAT)
+    await send(ledger)
+
+
 async def test_what_a_token_sent_counts_in_its_quota_until_it_is_pruned(ledger, reporter):
     used, unused = [await messages.store_upload(ledger, reporter, name, io.BytesIO(b"x" * 10_000)) for name in "ab"]
     await send(ledger, reporter, attachments=[used["uploadId"]])
