@@ -68,7 +68,7 @@ class Caller:
         who = Requester(
             origin=turn.origin,
             session_key=turn.requester_session_key,
-            requester=turn.requested_by,
+            person_id=turn.requested_by,
             created_by=SERVICE,
             # It is started with the rights that its person has in this chat, so it is checked again while it waits.
             asked_in_chat=True,

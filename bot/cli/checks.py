@@ -96,13 +96,13 @@ def save(
         settings |= check_options.schedule(every, cron, tz, old)
         if max_run is not None:
             settings["max_run"] = common.duration(max_run, "--max-run") or None
-        requester = tx.people.require(person).id if person else old.requested_by if old else None
+        person_id = tx.people.require(person).id if person else old.requested_by if old else None
         origin = place if place is not None else old.origin if old else Origin()
-        asking = Requester(origin=origin, requester=requester)
+        requester = Requester(origin=origin, person_id=person_id)
         if old is None:
-            return await definitions.add(tx, name, asking, **settings)
+            return await definitions.add(tx, name, requester, **settings)
         return await definitions.edit(
-            tx, old, asking if person or place is not None else None, is_automatic=False, **settings
+            tx, old, requester if person or place is not None else None, is_automatic=False, **settings
         )
 
     provider = common.settings()
@@ -270,8 +270,7 @@ async def _show(tx: Tx, check_id: str, url: str, as_json: bool) -> None:
         "Owners": ", ".join(values["owners"]),
         "Command": one_line(view.command, 300),
         "Ping URL": values["pingUrl"],
-        "Restored": check.unconfirmed
-        and f"Its URL is refused until you run: taskbell checks confirm {check.check_id}",
+        "Restored": check.unconfirmed and f"Its URL is refused until you run: taskbell checks confirm {check.check_id}",
     }
     for label, text in lines.items():
         if text:

@@ -143,7 +143,7 @@ def run(
         return
 
     async def submit(tx: Tx) -> Flow:
-        requester = Requester(origin=origin, requester=_id_of(person, tx.people), created_by=SERVICE)
+        requester = Requester(origin=origin, person_id=_id_of(person, tx.people), created_by=SERVICE)
         flow = await engine.start(tx, replace(plan, node=tx.node), requester)
         await history.record(tx, Action.START, COMMAND_LINE.author, flow)
         return flow

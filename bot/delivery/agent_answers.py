@@ -38,15 +38,15 @@ class NotParsed(Exception):
 
 def require_parsed(waiting: Sequence[Notice], parsed: Parsed) -> None:
     answers = {each.reply for each in waiting if each.reply}
-    answers |= {each.facts.text for each in waiting if each.facts.is_markdown}
+    answers |= {each.payload.text for each in waiting if each.payload.is_markdown}
     if missing := answers - parsed.keys():
         raise NotParsed(missing)
 
 
 def result_drafts(card: Card, notice: Notice, parsed: Parsed) -> list[Draft]:
-    facts = notice.facts
-    whole = FileContents(f"{facts.ref}.txt", f"{facts.title} ({facts.ref})", notice.task_id, f"{facts.text}\n")
-    return drafts(replace(card, text=clip(facts.remark, _REMARK_WIDTH)), facts.text, whole, [notice], parsed)
+    payload = notice.payload
+    whole = FileContents(f"{payload.ref}.txt", f"{payload.title} ({payload.ref})", notice.task_id, f"{payload.text}\n")
+    return drafts(replace(card, text=clip(payload.remark, _REMARK_WIDTH)), payload.text, whole, [notice], parsed)
 
 
 def drafts(card: Card, answer: str, whole: FileContents, told: Sequence[Notice], parsed: Parsed) -> list[Draft]:
@@ -78,11 +78,16 @@ def _laid_out(card: Card, answer: str, whole: FileContents, body: Prose) -> list
 
 async def with_answer_marked(tx: Tx, notice: Notice) -> Notice:
     """A flow's result is its last step's output. Mark it as Markdown if an agent wrote that."""
-    facts = notice.facts
-    if notice.kind is NoticeKind.FLOW_RESULT and facts.status is Status.SUCCEEDED and facts.output and not facts.text:
-        for task in await flows.tasks_of(tx, await flows.get(tx, facts.ref)):
-            if task.is_agents_work and task.terminal_summary == facts.output:
-                return replace(notice, facts=replace(facts, text=facts.output, output="", is_markdown=True))
+    payload = notice.payload
+    if (
+        notice.kind is NoticeKind.FLOW_RESULT
+        and payload.status is Status.SUCCEEDED
+        and payload.output
+        and not payload.text
+    ):
+        for task in await flows.tasks_of(tx, await flows.get(tx, payload.ref)):
+            if task.is_agents_work and task.terminal_summary == payload.output:
+                return replace(notice, payload=replace(payload, text=payload.output, output="", is_markdown=True))
     return notice
 
 

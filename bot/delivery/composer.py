@@ -61,7 +61,7 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice], parsed: P
         elif group[0].kind is notices.NoticeKind.MESSAGE:
             drafts += await _message_drafts(tx, address, group[0])
             continue
-        elif len(group) == 1 and group[0].facts.is_markdown:
+        elif len(group) == 1 and group[0].payload.is_markdown:
             drafts += agent_answers.result_drafts(await _notice_card(tx, address, group[0]), group[0], parsed)
         elif len(group) == 1:
             card = await _notice_card(tx, address, group[0])
@@ -101,13 +101,13 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
 
 def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) -> list[Draft]:
     """An agent's words, and under them a line for each thing that it was given, whatever it said."""
-    text, results = group[0].reply or group[0].facts.text, [notice for notice in group if notice.facts.ref]
+    text, results = group[0].reply or group[0].payload.text, [notice for notice in group if notice.payload.ref]
     entries = tuple(
-        Entry(_title(notice), notice.facts.ref, _outcome(notice), _note(notice, parsed))
+        Entry(_title(notice), notice.payload.ref, _outcome(notice), _note(notice, parsed))
         for notice in group
         if notice.reply
     )
-    is_markdown = bool(group[0].reply) or group[0].facts.is_markdown
+    is_markdown = bool(group[0].reply) or group[0].payload.is_markdown
     card = Card(
         text="" if is_markdown else clip(text, _REPLY_WIDTH),
         entries=entries,
@@ -126,14 +126,14 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Par
 
 async def _message_drafts(tx: Tx, address: Address, notice: Notice) -> list[Draft]:
     """A program's own words, and then its files."""
-    facts = notice.facts
-    source = f"{facts.title} ({facts.ref})" if facts.ref else ""
+    payload = notice.payload
+    source = f"{payload.title} ({payload.ref})" if payload.ref else ""
     attached = [
         FileContents(upload.name, source or upload.name, upload_id=upload.upload_id)
         for upload in await uploads.of_notice(tx, notice.id)
     ]
-    text = facts.text or one_line(f"📎 {', '.join(file.name for file in attached)}", _NOTE_WIDTH)
-    card = Card(text=clip(text, _REPLY_WIDTH), footer=joined(source, facts.remark, _meant_for(tx, address, notice)))
+    text = payload.text or one_line(f"📎 {', '.join(file.name for file in attached)}", _NOTE_WIDTH)
+    card = Card(text=clip(text, _REPLY_WIDTH), footer=joined(source, payload.remark, _meant_for(tx, address, notice)))
     whole = [FileContents("message.txt", "The whole message", text=f"{text}\n")] if card.text != text else []
     return [
         Draft(MessageKind.TEXT, freeze(card), [notice]),
@@ -156,18 +156,18 @@ def _parts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) ->
 
 
 async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
-    facts = notice.facts
+    payload = notice.payload
     if approval := notice.approval_id and await approvals.find(tx, notice.approval_id):
-        card = approval_cards.question(approval, facts.remark)
+        card = approval_cards.question(approval, payload.remark)
         return replace(card, footer=_meant_for(tx, address, notice), mentions=_mentions(tx, address, [notice]))
-    tone = phrases.tone(facts.status, facts.text) if facts.status else Tone.NEUTRAL
-    needs_attention = facts.blocked or notice.kind is notices.NoticeKind.ALERT
+    tone = phrases.tone(payload.status, payload.text) if payload.status else Tone.NEUTRAL
+    needs_attention = payload.blocked or notice.kind is notices.NoticeKind.ALERT
     return Card(
         _title(notice),
-        facts.ref,
+        payload.ref,
         _outcome(notice),
-        "\n".join(filter(None, (clip(facts.text, cards.TEXT_WIDTH), clip(facts.remark, _REMARK_WIDTH)))),
-        clip_start(facts.output, cards.OUTPUT_WIDTH),
+        "\n".join(filter(None, (clip(payload.text, cards.TEXT_WIDTH), clip(payload.remark, _REMARK_WIDTH)))),
+        clip_start(payload.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(tx, address, notice),
         buttons=(*_buttons(notice), *await _cancel_button(tx, notice)),
         tone=Tone.WARNING if needs_attention else tone,
@@ -176,10 +176,10 @@ async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
 
 
 def _buttons(notice: Notice) -> tuple[Button, ...]:
-    ref = notice.facts.ref
-    patch = [cards.task_button("Patch", "patch", ref)] if notice.facts.has_patch else []
+    ref = notice.payload.ref
+    patch = [cards.task_button("Patch", "patch", ref)] if notice.payload.has_patch else []
     return (
-        (cards.details_button(ref), *patch, *([cards.retry_button(ref)] if notice.facts.retry else [])) if ref else ()
+        (cards.details_button(ref), *patch, *([cards.retry_button(ref)] if notice.payload.retry else [])) if ref else ()
     )
 
 
@@ -193,7 +193,7 @@ async def _cancel_button(tx: Tx, notice: Notice) -> tuple[Button, ...]:
 
 
 def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: int, parsed: Parsed) -> Card:
-    statuses = [notice.facts.status for notice in part if notice.facts.status]
+    statuses = [notice.payload.status for notice in part if notice.payload.status]
     tally = [f"{statuses.count(status)} {status.spoken}" for status in Status if status in statuses]
     return Card(
         f"🔔 {plural(len(part), 'result' if len(statuses) == len(part) else 'update')}",
@@ -206,12 +206,12 @@ def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: i
 
 def _entry(tx: Tx, address: Address, notice: Notice, group_size: int, parsed: Parsed) -> Entry:
     """A short digest has room for a line of each result. A long one keeps that for the failures."""
-    facts = notice.facts
+    payload = notice.payload
     is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
-    has_note = is_short or facts.status is None or facts.status.is_failure or facts.remark
+    has_note = is_short or payload.status is None or payload.status.is_failure or payload.remark
     return Entry(
         _title(notice),
-        facts.ref,
+        payload.ref,
         joined(
             _outcome(notice),
             "late" if notice.kind is notices.NoticeKind.LATE_RESULT else "",
@@ -223,24 +223,26 @@ def _entry(tx: Tx, address: Address, notice: Notice, group_size: int, parsed: Pa
 
 
 def _note(notice: Notice, parsed: Parsed) -> str:
-    facts = notice.facts
-    cut = "… " if "\n" in facts.output.strip() else ""
-    text = prose.as_text(parsed[facts.text]) if facts.is_markdown else facts.text
-    return one_line(f"{text} {cut}{last_lines(facts.output, 1)} {facts.remark}", _NOTE_WIDTH)
+    payload = notice.payload
+    cut = "… " if "\n" in payload.output.strip() else ""
+    text = prose.as_text(parsed[payload.text]) if payload.is_markdown else payload.text
+    return one_line(f"{text} {cut}{last_lines(payload.output, 1)} {payload.remark}", _NOTE_WIDTH)
 
 
 def _title(notice: Notice) -> str:
-    facts = notice.facts
-    if facts.status and not facts.blocked:
-        return phrases.heading(facts.status, facts.title, facts.text)
-    return f"{BLOCKED_ICON if facts.blocked else _ICONS[notice.kind]} {one_line(facts.title, TITLE_WIDTH) or 'Event'}"
+    payload = notice.payload
+    if payload.status and not payload.blocked:
+        return phrases.heading(payload.status, payload.title, payload.text)
+    return (
+        f"{BLOCKED_ICON if payload.blocked else _ICONS[notice.kind]} {one_line(payload.title, TITLE_WIDTH) or 'Event'}"
+    )
 
 
 def _outcome(notice: Notice) -> str:
-    facts = notice.facts
-    if facts.blocked or notice.kind is notices.NoticeKind.APPROVAL:
-        return "blocked" if facts.blocked else "needs approval"
-    return phrases.outcome(facts.status, facts.duration or 0, facts.text) if facts.status else ""
+    payload = notice.payload
+    if payload.blocked or notice.kind is notices.NoticeKind.APPROVAL:
+        return "blocked" if payload.blocked else "needs approval"
+    return phrases.outcome(payload.status, payload.duration or 0, payload.text) if payload.status else ""
 
 
 def _meant_for(tx: Tx, address: Address, notice: Notice) -> str:
@@ -255,7 +257,7 @@ def _meant_for(tx: Tx, address: Address, notice: Notice) -> str:
 
 def _mentions(tx: Tx, address: Address, told: Sequence[Notice]) -> tuple[str, ...]:
     users = []
-    for name in () if address.is_direct else dict.fromkeys(name for notice in told for name in notice.facts.mentions):
+    for name in () if address.is_direct else dict.fromkeys(name for notice in told for name in notice.payload.mentions):
         # Someone with an id in each of two workspaces is pinged by the one of this account.
         if ids := [own for own in tx.people.direct_addresses(name) if own.channel == address.channel]:
             users.append(min(ids, key=lambda own: own.account != address.account).platform_id)
@@ -263,17 +265,17 @@ def _mentions(tx: Tx, address: Address, told: Sequence[Notice]) -> tuple[str, ..
 
 
 async def _files_of(tx: Tx, notice: Notice, *, in_digest: bool) -> list[FileContents]:
-    facts = notice.facts
-    caption = f"{facts.title} ({facts.ref})" if facts.ref else "The whole event"
-    if facts.file:
-        return [FileContents(facts.file, caption, notice.task_id)]
+    payload = notice.payload
+    caption = f"{payload.title} ({payload.ref})" if payload.ref else "The whole event"
+    if payload.file:
+        return [FileContents(payload.file, caption, notice.task_id)]
     # A result's text is one command away, but an event's is nowhere else.
     room = _NOTE_WIDTH if in_digest and notice.kind is notices.NoticeKind.EVENT else cards.TEXT_WIDTH
     found = []
-    is_laid_out = notice.kind is notices.NoticeKind.REPLY or (facts.is_markdown and not in_digest)
-    if not is_laid_out and (width(facts.text) > room or width(facts.output) > cards.OUTPUT_WIDTH):
-        whole = "\n".join(filter(None, (facts.text, facts.output))) + "\n"
-        found.append(FileContents(f"{facts.ref or 'event'}.txt", caption, notice.task_id, whole))
-    if facts.status:
+    is_laid_out = notice.kind is notices.NoticeKind.REPLY or (payload.is_markdown and not in_digest)
+    if not is_laid_out and (width(payload.text) > room or width(payload.output) > cards.OUTPUT_WIDTH):
+        whole = "\n".join(filter(None, (payload.text, payload.output))) + "\n"
+        found.append(FileContents(f"{payload.ref or 'event'}.txt", caption, notice.task_id, whole))
+    if payload.status:
         found += [FileContents(file.name, caption, file.task_id) for file in await result_files.of(tx, notice)]
     return found

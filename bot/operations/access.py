@@ -72,7 +72,7 @@ class Actor:
     def as_requester(self, created_by: str) -> Requester:
         return Requester(
             origin=Origin.of_address(self.place),
-            requester=self.person_id,
+            person_id=self.person_id,
             created_by=created_by,
             asked_in_chat=True,
             also_in=self.also_in,

@@ -98,7 +98,7 @@ async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) ->
     return Requester(
         origin=origin,
         session_key=tx.people.checked_key(session_key) if session_key else None,
-        requester=tx.people.require(requester).id if requester else None,
+        person_id=tx.people.require(requester).id if requester else None,
         created_by=caller.creator,
         idempotency_key=key,
     )

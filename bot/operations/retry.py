@@ -129,7 +129,7 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
         if isinstance(work, Plan):
             raise Conflict(f"The job {subject.source_id} has become a flow. Start it afresh with /tasks run.")
         person_id = access.actor.person_id if access.actor else None
-        requester = Requester(requester=person_id, created_by=SERVICE, asked_in_chat=person_id is not None)
+        requester = Requester(person_id=person_id, created_by=SERVICE, asked_in_chat=person_id is not None)
         if source.prompt:  # It acts with its author's rights, and never with those of whoever pressed Retry.
             requester = Requester(created_by=SERVICE, asked_in_chat=subject.asked_in_chat)
         recipient = ResultRecipient.FILES if source.command and source.command.makes_files else None

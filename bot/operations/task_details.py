@@ -21,8 +21,8 @@ async def delivery(tx: Tx, task: Task) -> str:
     if task.delivery_status is DeliveryStatus.PARENT_MISSING:
         return "Not sent: nobody is left to tell."
     where = f"for {notice.address}" if notice.address else f"in the session {tx.people.public_key(notice.session_key)}"
-    setback = await standing.last_setback(tx, [notice])
-    reason = f" Last: {setback.removeprefix(f'{notice.address}: ').rstrip('.')}." if setback else ""
+    failure = await standing.last_failure(tx, [notice])
+    reason = f" Last: {failure.removeprefix(f'{notice.address}: ').rstrip('.')}." if failure else ""
     return f"Not sent yet. It waits {where}.{reason}"
 
 

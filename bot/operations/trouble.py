@@ -33,19 +33,19 @@ async def waiting(tx: Tx, backlogs: list[Backlog]) -> list[Waiting]:
     service, found = await views.running_service(tx), []
     for backlog in backlogs:
         oldest = await standing.oldest_in(tx, backlog, _NAMED_IN_A_BACKLOG)
-        setback = await standing.last_setback(tx, oldest)
+        failure = await standing.last_failure(tx, oldest)
         if backlog.is_session:
-            reason = _why_queued(service, backlog, oldest, setback)
+            reason = _why_queued(service, backlog, oldest, failure)
         else:
-            reason = setback.removeprefix(f"{backlog.place}: ") if setback else _obstacle(service, backlog.place)
+            reason = failure.removeprefix(f"{backlog.place}: ") if failure else _obstacle(service, backlog.place)
         found.append(Waiting(backlog, oldest, reason))
     return found
 
 
-def _why_queued(service: NodeStatus | None, backlog: Backlog, oldest: list[Notice], setback: str | None) -> str:
+def _why_queued(service: NodeStatus | None, backlog: Backlog, oldest: list[Notice], failure: str | None) -> str:
     """Empty for what only waits for the next heartbeat."""
     if failed := [address for notice in oldest for address in notice.tried]:
-        return setback or f"{failed[-1]} could not be reached"
+        return failure or f"{failed[-1]} could not be reached"
     if service is None:
         return "no service is running"
     if not service.accounts:

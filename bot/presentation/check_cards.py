@@ -36,14 +36,14 @@ async def for_notice(tx: Tx, notice: Notice, plain: Card) -> Card | None:
         return None
     first, is_group = found[0], len(found) > 1
     icon, tone = _LOOKS[first.kind]
-    title = f"{icon} {alerts.heading(first.kind, one_line(tx.scrub(first.facts.title), TITLE_WIDTH), len(found))}"
+    title = f"{icon} {alerts.heading(first.kind, one_line(tx.scrub(first.payload.title), TITLE_WIDTH), len(found))}"
     if is_group:
         return _of_group(tx, found, Card(title, footer=plain.footer, tone=tone, mentions=plain.mentions))
     others = [button for button in plain.buttons if not button.command.startswith((_ACKNOWLEDGE, _MUTE))]
     return replace(
         plain,
         title=title,
-        text=plain.text if first.facts.title == notice.facts.title else one_line(tx.scrub(first.brief), 300),
+        text=plain.text if first.payload.title == notice.payload.title else one_line(tx.scrub(first.brief), 300),
         entries=tuple(map(Entry, _responses(first))),
         buttons=(*_buttons(found, str(first.id)), *others),
         tone=tone,
@@ -53,12 +53,12 @@ async def for_notice(tx: Tx, notice: Notice, plain: Card) -> Card | None:
 def _of_group(tx: Tx, found: Sequence[Alert], card: Card) -> Card:
     shown, entries = found[:MAX_ENTRIES], []
     for alert in shown:
-        name = one_line(tx.scrub(alert.facts.title), _NAME_WIDTH)
+        name = one_line(tx.scrub(alert.payload.title), _NAME_WIDTH)
         facts = one_line(joined(*_responses(alert)) or _last_good_run(alert), 60)
-        room = _ROOM_FOR_ENTRIES // len(shown) - width(name + facts + alert.facts.ref)
+        room = _ROOM_FOR_ENTRIES // len(shown) - width(name + facts + alert.payload.ref)
         buttons = _buttons([alert], str(alert.id)) if len(found) <= MAX_ENTRIES_WITH_BUTTONS else ()
         note = one_line(tx.scrub(alert.brief), room)
-        entries.append(Entry(name, alert.facts.ref, facts, note, buttons, tag=one_line(name, 20)))
+        entries.append(Entry(name, alert.payload.ref, facts, note, buttons, tag=one_line(name, 20)))
     more = f"Here are {len(shown)}. /tasks checks lists them all." if len(found) > len(shown) else ""
     takers = dict.fromkeys(alert.acknowledged for alert in found if alert.acknowledged)
     taken = one_line(f"Acknowledged by {', '.join(takers)}.", 80) if more and takers else ""

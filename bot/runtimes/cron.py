@@ -148,7 +148,7 @@ async def _new_run(
     check = await checks.of_job(tx, job.job_id)
     new = NewTask(
         job.name,
-        Requester(origin=job.origin, requester=requester, created_by=SERVICE),
+        Requester(origin=job.origin, person_id=requester, created_by=SERVICE),
         runtime=Runtime.CRON,
         notify_policy=NotifyPolicy.DONE_ONLY if follows else NotifyPolicy.SILENT,
         follows=follows,

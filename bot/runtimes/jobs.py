@@ -119,7 +119,7 @@ async def _start(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     if job.on:
         await _require_node(tx, job.name, job.on)
     if isinstance(job.work, Plan):
-        return await engine.start(tx, job.work, like.asking, shows_card=job.notify is not NotifyPolicy.SILENT)
+        return await engine.start(tx, job.work, like.requester, shows_card=job.notify is not NotifyPolicy.SILENT)
     await attempts.check_room(tx, job.work[1])
     return await creation.create(
         tx, replace(like, task=job.title, notify_policy=job.notify, source_id=job.name, launch=job.work)

@@ -92,7 +92,7 @@ class Scheduler:
         # What is due already has either just come due or failed, and must not be tried in a tight loop.
         wait = min(at - now + 1, LONGEST_ALARM) if at > now else SECOND // 4
         run_date = datetime.now(UTC) + timedelta(milliseconds=wait)
-        self._scheduler.add_job(self._ring, "date", run_date=run_date, id="clockwork", replace_existing=True)
+        self._scheduler.add_job(self._ring, "date", run_date=run_date, id="alarm", replace_existing=True)
 
     async def _ring(self) -> None:
         self._alarm_at = None  # It may be early, and must then be set again.

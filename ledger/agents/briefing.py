@@ -91,7 +91,7 @@ async def replied_to(tx: Tx, place: Address, platform_id: str | None) -> str:
 
 
 async def in_full(tx: Tx, notice: Notice) -> Record:
-    payload = notice.facts
+    payload = notice.payload
     names = [file.name for file in await files.attachments(tx, notice.task_id)] if notice.task_id else []
     return _outline(notice) | {"text": _lines(payload.remark, payload.text, payload.output), "files": names}
 
@@ -109,7 +109,7 @@ def quoted(known: Sequence[Record]) -> str:
 
 
 def _outline(notice: Notice) -> Record:
-    payload = notice.facts
+    payload = notice.payload
     return {
         "id": payload.ref,
         "title": payload.title,

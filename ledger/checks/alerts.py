@@ -58,7 +58,7 @@ class Alert:
     check_id: str
     kind: AlertKind
     recipient: str
-    facts: NoticePayload  # What it says when it is sent alone.
+    payload: NoticePayload  # What it says when it is sent alone.
     brief: str  # What it says among others.
     last_good_at: int | None
     created_at: int
@@ -69,13 +69,13 @@ class Alert:
 
 
 def _from_row(row: Row) -> Alert:
-    facts = json.loads(row["facts"])
+    payload = json.loads(row["facts"])
     return Alert(
         row["id"],
         row["check_id"],
         AlertKind(row["kind"]),
         row["recipient"],
-        NoticePayload(**facts | {"status": facts["status"] and Status(facts["status"])}),
+        NoticePayload(**payload | {"status": payload["status"] and Status(payload["status"])}),
         row["brief"],
         row["last_good_at"],
         row["created_at"],
@@ -111,14 +111,14 @@ def heading(kind: AlertKind, name: str, count: int = 1) -> str:
     return f"{name} {one}".strip() if count == 1 else f"{count} checks {several}"
 
 
-async def add(tx: Tx, check: Check, kind: AlertKind, to: Iterable[str], facts: NoticePayload, brief: str) -> None:
+async def add(tx: Tx, check: Check, kind: AlertKind, to: Iterable[str], payload: NoticePayload, brief: str) -> None:
     for recipient in to:
         await tx.add(
             "check_alerts",
             check_id=check.check_id,
             kind=kind,
             recipient=recipient,
-            facts=json.dumps(vars(replace(facts, title=check.name))),
+            facts=json.dumps(vars(replace(payload, title=check.name))),
             brief=one_line(brief, 300),
             last_good_at=check.last_good_at,
             created_at=tx.now,
@@ -193,8 +193,8 @@ async def split_by_person(tx: Tx, notice: Notice) -> list[Notice]:
         return [notice]
     divided = []
     for person, part in parts.items():
-        facts = replace(_facts_of_several([alert for alert, _ in part]), mentions=[person])
-        divided.append(await notices.copy_for(tx, notice, person, facts))
+        payload = replace(_payload_of_several([alert for alert, _ in part]), mentions=[person])
+        divided.append(await notices.copy_for(tx, notice, person, payload))
         _assign(tx, [alert for alert, _ in part], divided[-1].id)
     return divided
 
@@ -230,18 +230,18 @@ async def _send(tx: Tx, destination: Destination, group: Sequence[Alert], people
     shown = list({alert.check_id: alert for alert in group}.values())
     first, kind, task = shown[0], NoticeKind.ALERT, None
     if len(shown) > 1:
-        facts = _facts_of_several(shown)
+        payload = _payload_of_several(shown)
     else:
-        task = await tx.fetch(tasks.BY_ID, first.facts.ref) if first.facts.ref else None
-        facts = first.facts if task else replace(first.facts, ref="", retry=False)
-    if task and facts.status and any(alert.recipient == OWN_CHAT for alert in group):
+        task = await tx.fetch(tasks.BY_ID, first.payload.ref) if first.payload.ref else None
+        payload = first.payload if task else replace(first.payload, ref="", retry=False)
+    if task and payload.status and any(alert.recipient == OWN_CHAT for alert in group):
         kind = NoticeKind.RESULT  # It carries the run's result, so the task says whether it arrived.
         await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
     pinged = [] if first.kind in (AlertKind.RECOVERED, AlertKind.PARTLY_RECOVERED) else list(dict.fromkeys(people))
     await notices.enqueue(
         tx,
         kind,
-        replace(facts, mentions=pinged),
+        replace(payload, mentions=pinged),
         session_key=destination.session_key,
         requester=people[0],
         origin=destination.origin,
@@ -251,10 +251,10 @@ async def _send(tx: Tx, destination: Destination, group: Sequence[Alert], people
     _assign(tx, group, notice_id)
 
 
-def _facts_of_several(group: Sequence[Alert]) -> NoticePayload:
+def _payload_of_several(group: Sequence[Alert]) -> NoticePayload:
     shown = list({alert.check_id: alert for alert in group}.values())
-    lines = (one_line(f"{alert.facts.title}: {alert.brief}", 60) for alert in shown[:_NAMED_IN_A_NOTICE])
-    title = heading(shown[0].kind, shown[0].facts.title, len(shown))
+    lines = (one_line(f"{alert.payload.title}: {alert.brief}", 60) for alert in shown[:_NAMED_IN_A_NOTICE])
+    title = heading(shown[0].kind, shown[0].payload.title, len(shown))
     return NoticePayload(title=title, text=clip("\n".join(lines), _LIST_WIDTH))
 
 

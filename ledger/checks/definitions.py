@@ -26,9 +26,9 @@ MAX_MADE_BY_LABEL = 1000
 _ID_PREFIX = "y"
 
 
-async def add(tx: Tx, name: str, asking: Requester, **settings: Any) -> Check:
+async def add(tx: Tx, name: str, requester: Requester, **settings: Any) -> Check:
     """Add a check for the requester and their chat. `settings` are fields of `Check`."""
-    whose = await ownership.columns(tx, asking)
+    whose = await ownership.columns(tx, requester)
     check_id = tasks.new_id(_ID_PREFIX)
     while await records.with_id(tx, check_id):
         check_id = tasks.new_id(_ID_PREFIX)
@@ -39,12 +39,12 @@ async def add(tx: Tx, name: str, asking: Requester, **settings: Any) -> Check:
         "",
         whose["requested_by"],
         whose["requester_session_key"],
-        asking.created_by,
+        requester.created_by,
         tx.now,
         tasks.origin_in(whose),  # type: ignore[arg-type]
     )._replace(**settings)
     check = await _validated(tx, check)
-    if asking.created_by not in (OPERATOR, SERVICE):
+    if requester.created_by not in (OPERATOR, SERVICE):
         await _require_room(tx, check)
     if "grace" not in settings:
         check = check._replace(grace=deadlines.default_grace(check, tx.now))
@@ -52,11 +52,11 @@ async def add(tx: Tx, name: str, asking: Requester, **settings: Any) -> Check:
     return await records.insert(tx, check._replace(wake_at=deadlines.of_check(check)))
 
 
-async def edit(tx: Tx, before: Check, asking: Requester | None = None, **settings: Any) -> Check:
-    """Change a check, and with `asking` its person and chat. A changed schedule counts from now."""
+async def edit(tx: Tx, before: Check, requester: Requester | None = None, **settings: Any) -> Check:
+    """Change a check, and with `requester` its person and chat. A changed schedule counts from now."""
     check = before._replace(**settings)
-    if asking:
-        whose = await ownership.columns(tx, asking)
+    if requester:
+        whose = await ownership.columns(tx, requester)
         check = check._replace(
             requested_by=whose["requested_by"],
             requester_session_key=whose["requester_session_key"],

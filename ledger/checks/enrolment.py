@@ -19,25 +19,27 @@ async def by_name(
     tx: Tx, new: NewTask, name: str, expect_every: int | None = None, token: ReporterToken | None = None
 ) -> NewTask:
     """Make a task a run of the requester's check of that name, which is added if there is none."""
-    asking, name = new.asking, tx.scrub(name)
-    is_operators = asking.created_by == OPERATOR
-    check = await records.with_name(tx, asking.requester or tx.people.owner, name)
-    if check is None and is_operators and asking.requester is None:
+    requester, name = new.requester, tx.scrub(name)
+    is_operators = requester.created_by == OPERATOR
+    check = await records.with_name(tx, requester.person_id or tx.people.owner, name)
+    if check is None and is_operators and requester.person_id is None:
         check = await _anyones(tx, name)
     if check and token:  # An alert quotes the run, so a token reaches only the checks of chats that it may report to.
         await tokens.confine(tx, token, check.origin, check.requester_session_key)
     if check is None:
-        check = await definitions.add(tx, name, asking, is_automatic=True, **_interval(expect_every))
+        check = await definitions.add(tx, name, requester, is_automatic=True, **_interval(expect_every))
     elif check.job_id and not is_operators:
         raise Forbidden("That check follows a cron job, so a token cannot report to it.")
     elif (is_operators or check.is_automatic) and not check.job_id:
-        is_moved = is_operators and check.is_automatic and asking.names_a_place
-        moved = replace(asking, requester=check.requested_by) if is_moved else None
+        is_moved = is_operators and check.is_automatic and requester.names_a_place
+        moved = replace(requester, person_id=check.requested_by) if is_moved else None
         check = await definitions.edit(tx, check, moved, **_interval(expect_every))
-    if is_operators and not asking.names_a_place:
-        asking = replace(check.as_requester(OPERATOR), idempotency_key=asking.idempotency_key)
+    if is_operators and not requester.names_a_place:
+        requester = replace(check.as_requester(OPERATOR), idempotency_key=requester.idempotency_key)
     policy = new.notify_policy or NotifyPolicy.SILENT
-    return replace(new, asking=asking, check_id=check.check_id, label=new.label or check.name, notify_policy=policy)
+    return replace(
+        new, requester=requester, check_id=check.check_id, label=new.label or check.name, notify_policy=policy
+    )
 
 
 async def by_label(tx: Tx, new: NewTask, *, only_failures: bool, expect_every: int | None) -> NewTask:
@@ -48,18 +50,18 @@ async def by_label(tx: Tx, new: NewTask, *, only_failures: bool, expect_every: i
     is_recurring = only_failures or bool(expect_every)
     if not (is_recurring or new.lease or expect_every == 0):
         return new
-    asking, parent = new.asking, new.flow or new.parent
-    person_id = asking.requester or (parent.requested_by if parent else tx.people.owner)
+    requester, parent = new.requester, new.flow or new.parent
+    person_id = requester.person_id or (parent.requested_by if parent else tx.people.owner)
     label = one_line(tx.scrub(new.label or ""), 200) or one_line(tx.scrub(new.task[:2000]), 200)
-    series = f"{asking.created_by.partition(':')[0]} {new.source_id or label}"
+    series = f"{requester.created_by.partition(':')[0]} {new.source_id or label}"
     check = await records.of_series(tx, person_id, series)
-    asking = replace(asking, requester=person_id)
+    requester = replace(requester, person_id=person_id)
     if check is None and is_recurring and label:
         name = await definitions.free_name(tx, person_id, label)
-        check = await definitions.add(tx, name, asking, series=series, is_automatic=True, **_interval(expect_every))
+        check = await definitions.add(tx, name, requester, series=series, is_automatic=True, **_interval(expect_every))
     elif check and (is_recurring or expect_every == 0):
         # Until someone edits the check, it goes where its latest run says.
-        moved = asking if is_recurring and check.is_automatic else None
+        moved = requester if is_recurring and check.is_automatic else None
         has_changed = expect_every is not None and (expect_every and max(expect_every, SECOND)) != (check.every or 0)
         check = await definitions.edit(tx, check, moved, **_interval(expect_every if has_changed else None))
     if check is None:

@@ -79,8 +79,8 @@ async def _alert_first(tx: Tx, check: Check, result: NoticePayload | None) -> Ch
     if result and result.status and result.status.is_failure:
         in_a_row = max((host.failures for host in check.hosts.values()), default=0)
         streak = f"{in_a_row} failures in a row." if in_a_row > 1 else ""
-        facts = _with_remarks(result, streak, reasons.last_good_run(check, tx.now))
-        await alerts.add(tx, check, AlertKind.DOWN, [OWN_CHAT], facts, f"{result.remark} {check.runs[-1].reason}")
+        payload = _with_remarks(result, streak, reasons.last_good_run(check, tx.now))
+        await alerts.add(tx, check, AlertKind.DOWN, [OWN_CHAT], payload, f"{result.remark} {check.runs[-1].reason}")
     else:
         await _alert(tx, check, AlertKind.DOWN, [OWN_CHAT])
     return check._replace(alerted=(OWN_CHAT,), first_told_at=tx.now, last_told_at=tx.now)
@@ -89,8 +89,8 @@ async def _alert_first(tx: Tx, check: Check, result: NoticePayload | None) -> Ch
 async def _alert(tx: Tx, check: Check, kind: AlertKind, to: list[str], why_now: str = "") -> None:
     failed = [run.task_id for run in check.runs if run.has_failed and not check.missed]
     cause = reasons.why_down(check)
-    facts = NoticePayload(ref=check.hung_task_id or "".join(failed[-1:]), text=cause)
-    await alerts.add(tx, check, kind, to, _with_remarks(facts, why_now, reasons.last_good_run(check, tx.now)), cause)
+    payload = NoticePayload(ref=check.hung_task_id or "".join(failed[-1:]), text=cause)
+    await alerts.add(tx, check, kind, to, _with_remarks(payload, why_now, reasons.last_good_run(check, tx.now)), cause)
 
 
 async def _recover(tx: Tx, check: Check, result: NoticePayload | None) -> Check:
@@ -98,8 +98,8 @@ async def _recover(tx: Tx, check: Check, result: NoticePayload | None) -> Check:
     has_worked = result is not None and result.status == "succeeded"
     text = f"It works again, after being down for {down_for}." if has_worked else f"It was down for {down_for}."
     await alerts.close(tx, check)
-    facts = _with_remarks(result or NoticePayload(), text)
-    await alerts.add(tx, check, AlertKind.RECOVERED, check.alerted, facts, facts.remark)
+    payload = _with_remarks(result or NoticePayload(), text)
+    await alerts.add(tx, check, AlertKind.RECOVERED, check.alerted, payload, payload.remark)
     return check._replace(
         down_since=None, alerted=(), escalated=(), first_told_at=None, last_told_at=None, acknowledged_by=None
     )
@@ -107,9 +107,9 @@ async def _recover(tx: Tx, check: Check, result: NoticePayload | None) -> Check:
 
 async def recover_on_one_host(tx: Tx, check: Check, result: NoticePayload) -> None:
     text = f"It works again there, but has not recovered{reasons.on_hosts(list(hosts.failing(check)))}."
-    facts = _with_remarks(result, text)
-    await alerts.add(tx, check, AlertKind.PARTLY_RECOVERED, check.alerted, facts, facts.remark)
+    payload = _with_remarks(result, text)
+    await alerts.add(tx, check, AlertKind.PARTLY_RECOVERED, check.alerted, payload, payload.remark)
 
 
-def _with_remarks(facts: NoticePayload, *remarks: str) -> NoticePayload:
-    return replace(facts, remark=" ".join(filter(None, (facts.remark, *remarks))))
+def _with_remarks(payload: NoticePayload, *remarks: str) -> NoticePayload:
+    return replace(payload, remark=" ".join(filter(None, (payload.remark, *remarks))))

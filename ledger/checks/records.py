@@ -169,7 +169,7 @@ class Check(NamedTuple):
         return Requester(
             origin=self.origin,
             session_key=self.requester_session_key,
-            requester=self.requested_by,
+            person_id=self.requested_by,
             created_by=created_by,
         )
 

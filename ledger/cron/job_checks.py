@@ -9,13 +9,15 @@ _BY_DISABLING = "disabling its cron job"
 
 
 async def update(
-    tx: Tx, job_id: str, name: str, asking: Requester, *, tz: str, named_job: str | None, enabled: bool
+    tx: Tx, job_id: str, name: str, requester: Requester, *, tz: str, named_job: str | None, enabled: bool
 ) -> Check:
     before = await records.of_job(tx, job_id)
-    name = await definitions.free_name(tx, asking.requester or tx.people.owner, name, before.check_id if before else "")
+    name = await definitions.free_name(
+        tx, requester.person_id or tx.people.owner, name, before.check_id if before else ""
+    )
     if before is None:
-        return await definitions.add(tx, name, asking, job_id=job_id, tz=tz, named_job=named_job)
-    check = await definitions.edit(tx, before, asking, name=name, tz=tz, named_job=named_job)
+        return await definitions.add(tx, name, requester, job_id=job_id, tz=tz, named_job=named_job)
+    check = await definitions.edit(tx, before, requester, name=name, tz=tz, named_job=named_job)
     # A job that is switched off cannot recover, so nobody is chased about it.
     if not enabled and check.down_since is not None and not check.acknowledged_by:
         return await incidents.settle(tx, check._replace(acknowledged_by=_BY_DISABLING))

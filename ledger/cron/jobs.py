@@ -221,7 +221,7 @@ async def save(tx: Tx, job: CronJob) -> CronJob:
         tx,
         job.job_id,
         job.name,
-        Requester(origin=job.failure_to or job.origin, requester=job.requested_by, created_by=SERVICE),
+        Requester(origin=job.failure_to or job.origin, person_id=job.requested_by, created_by=SERVICE),
         tz=job.schedule.tz or "UTC",
         named_job=job.named_job,
         enabled=job.enabled,

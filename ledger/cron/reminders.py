@@ -40,7 +40,7 @@ async def post(tx: Tx, reminder: CronJob) -> None:
         return
     due, person_id = reminder.schedule.start, reminder.requested_by
     remark = f"It was due {reminder.schedule.spoken(due, tx.now)}." if tx.now - due > MINUTE else ""
-    whose = await ownership.columns(tx, Requester(origin=reminder.origin, requester=person_id))
+    whose = await ownership.columns(tx, Requester(origin=reminder.origin, person_id=person_id))
     await notices.enqueue(
         tx,
         NoticeKind.EVENT,

@@ -1,4 +1,4 @@
-"""Facts that are owed to someone.
+"""Notices: what a person must be sent, stored until a message has carried it.
 
 A notice is `addressed` to a place, `composed` into a message, and then `delivered`. While it has no place to go it
 is `queued`, which makes it a system event of its session.
@@ -44,7 +44,7 @@ _OTHER_THAN_RESULTS = {
 
 @dataclass(frozen=True)
 class NoticePayload:
-    """What a notice says, fixed when it comes to be owed."""
+    """What a notice says, fixed when it is enqueued."""
 
     title: str = ""
     ref: str = ""
@@ -78,7 +78,7 @@ class Notice:
     approval_id: str | None
     session_key: str
     requester: str
-    facts: NoticePayload
+    payload: NoticePayload
     path: DeliveryPath | None
     address: str | None
     meant_for: str | None
@@ -108,11 +108,11 @@ def _from_row(tx: Tx, row: Row) -> Notice:
         approval_id=row["approval_id"],
         session_key=row["session_key"],
         requester=row["requester"],
-        facts=NoticePayload(**stored),
+        payload=NoticePayload(**stored),
         path=DeliveryPath(row["path"]) if row["path"] else None,
         address=row["address"],
         meant_for=row["meant_for"],
-        tried={address: FailureKind(setback) for address, setback in json.loads(row["tried"] or "{}").items()},
+        tried={address: FailureKind(failure) for address, failure in json.loads(row["tried"] or "{}").items()},
         unsettled=bool(row["unsettled"]),
         created_at=row["created_at"],
         addressed_at=row["addressed_at"],
@@ -143,7 +143,7 @@ async def count_owed(tx: Tx, creator: str, session_key: str) -> int:
 async def enqueue(
     tx: Tx,
     kind: NoticeKind,
-    facts: NoticePayload,
+    payload: NoticePayload,
     *,
     session_key: str,
     requester: str,
@@ -167,7 +167,7 @@ async def enqueue(
         "turn_id": turn_id,
         "session_key": session_key,
         "requester": requester,
-        "facts": json.dumps(vars(facts)),
+        "facts": json.dumps(vars(payload)),
         "created_at": tx.now,
         "unsettled": unsettled,
         "state": "addressed" if address else "queued",
@@ -187,30 +187,30 @@ async def enqueue(
     return True
 
 
-async def copy_for(tx: Tx, notice: Notice, requester: str, facts: NoticePayload) -> Notice:
-    """Give a notice other facts, as a second notice if it is for another requester."""
-    changes = {"requester": requester, "facts": json.dumps(vars(facts))}
+async def copy_for(tx: Tx, notice: Notice, requester: str, payload: NoticePayload) -> Notice:
+    """Give a notice another payload, as a second notice if it is for another requester."""
+    changes = {"requester": requester, "facts": json.dumps(vars(payload))}
     if requester == notice.requester:
         await tx.update("notices", {"id": notice.id}, **changes)
-        return replace(notice, facts=facts)
+        return replace(notice, payload=payload)
     (row,) = await tx.rows("SELECT * FROM notices WHERE id = :id", id=notice.id)
     kept = {name: value for name, value in zip(row.keys(), row, strict=True) if name != "id"}
     return _from_row(tx, await tx.insert("notices", **kept | changes))
 
 
-async def queue(tx: Tx, notice: Notice, reason: str, setback: FailureKind | None = None, *, wakes: bool = True) -> None:
-    """Make a notice a system event. After a `setback`, the heartbeat looks for another place than its last."""
+async def queue(tx: Tx, notice: Notice, reason: str, failure: FailureKind | None = None, *, wakes: bool = True) -> None:
+    """Make a notice a system event. After a `failure`, the heartbeat looks for another place than its last."""
     parts = [notice]
-    for split in splitters if setback else ():
+    for split in splitters if failure else ():
         parts = [part for whole in parts for part in await split(tx, whole)]
     for part in parts:
-        await _queue(tx, part, reason, setback, wakes)
+        await _queue(tx, part, reason, failure, wakes)
 
 
-async def _queue(tx: Tx, notice: Notice, reason: str, setback: FailureKind | None, wakes: bool) -> None:
+async def _queue(tx: Tx, notice: Notice, reason: str, failure: FailureKind | None, wakes: bool) -> None:
     tried = {address: earlier for address, earlier in notice.tried.items() if address != notice.address}
-    if setback and notice.address:
-        tried[notice.address] = setback
+    if failure and notice.address:
+        tried[notice.address] = failure
     await tx.update(
         "notices",
         {"id": notice.id},

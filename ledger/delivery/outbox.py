@@ -149,7 +149,7 @@ async def record_sent(tx: Tx, message: Message, platform_id: str) -> None:
         await live_cards.record_posted(tx, message.card_ref, platform_id)
     for notice in await messages.notices_in(tx, message):
         if message.kind is MessageKind.TEXT:
-            if (notice.reply or notice.facts.is_markdown) and await messages.has_unsent_text(tx, notice):
+            if (notice.reply or notice.payload.is_markdown) and await messages.has_unsent_text(tx, notice):
                 continue  # A long answer is delivered with its last message.
             await notices.mark_delivered(tx, notice, message.address)
             if notice.approval_id:

@@ -72,7 +72,7 @@ async def remote_host(tx: Tx, task: Task) -> str | None:
 async def notify(
     tx: Tx,
     task: Task,
-    facts: NoticePayload,
+    payload: NoticePayload,
     kind: NoticeKind = NoticeKind.RESULT,
     *,
     unsettled: bool = False,
@@ -83,7 +83,7 @@ async def notify(
         return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
     if task.delivery_status is not DeliveryStatus.PENDING:
         task = await tasks.update(tx, task, delivery_status=DeliveryStatus.PENDING)
-    is_queued = await _enqueue(tx, task, kind, facts, unsettled=unsettled, instead=instead)
+    is_queued = await _enqueue(tx, task, kind, payload, unsettled=unsettled, instead=instead)
     return await tasks.get(tx, task.task_id) if is_queued else task
 
 
@@ -120,7 +120,7 @@ async def redeliver(tx: Tx, task: Task) -> Task:
         was_waiting = await tx.value(
             "DELETE FROM notices WHERE id = :id AND state = 'queued' RETURNING 1", id=latest.id
         )
-        return await notify(tx, task, latest.facts, latest.kind, unsettled=latest.unsettled or not was_waiting)
+        return await notify(tx, task, latest.payload, latest.kind, unsettled=latest.unsettled or not was_waiting)
     return await notify(tx, task, payload_of(task, Outcome.of(task), task.ended_at or tx.now))
 
 
@@ -139,7 +139,7 @@ async def _enqueue(
     tx: Tx,
     task: Task,
     kind: NoticeKind,
-    facts: NoticePayload,
+    payload: NoticePayload,
     *,
     unsettled: bool = False,
     instead: Origin | None = None,
@@ -147,7 +147,7 @@ async def _enqueue(
     return await notices.enqueue(
         tx,
         kind,
-        facts,
+        payload,
         session_key=tx.people.session_at(instead.as_address()) if instead else task.requester_session_key,
         requester=task.requested_by,
         origin=instead or task.origin,

@@ -77,7 +77,7 @@ async def heartbeat_address(
         if candidate and (address := through_known_account(candidate, accounts)):
             usable.setdefault(str(address), (address, path))
     untried = [written for written in usable if written not in tried]
-    stalled = [written for written, setback in tried.items() if setback is FailureKind.STALLED and written in usable]
+    stalled = [written for written, failure in tried.items() if failure is FailureKind.STALLED and written in usable]
     return next((usable[written] for written in untried + stalled), None)
 
 

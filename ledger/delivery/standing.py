@@ -45,7 +45,7 @@ async def oldest_in(tx: Tx, backlog: Backlog, limit: int) -> list[Notice]:
     return [*owed, *await notices.select(tx, f"{of_files} ORDER BY id LIMIT {limit}", at=backlog.place)][:limit]
 
 
-async def last_setback(tx: Tx, among: list[Notice]) -> str | None:
+async def last_failure(tx: Tx, among: list[Notice]) -> str | None:
     """Return why these notices were last not sent. Only those about a task have a record of that."""
     latest = await tx.value(
         """SELECT detail FROM task_events WHERE task_id IN :tasks AND kind IN :kinds AND at >= :since

@@ -35,7 +35,7 @@ async def start(
     tx: Tx, plan: Plan, requester: Requester, *, for_run: Task | None = None, shows_card: bool = True
 ) -> Flow:
     """Start a step file's flow. `for_run` is a cron run, which then ends with the flow and sends its result."""
-    check_approvers(plan, tx.people, requester.requester or (for_run.requested_by if for_run else tx.people.owner))
+    check_approvers(plan, tx.people, requester.person_id or (for_run.requested_by if for_run else tx.people.owner))
     if plan.pool and await _count_in(tx, plan.pool, "'queued'") >= attempts.MAX_WAITING:
         raise Conflict(f"{attempts.MAX_WAITING} runs of it are already waiting, so no more are taken.")
     flow = await transitions.create(

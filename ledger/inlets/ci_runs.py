@@ -102,7 +102,7 @@ async def _create(tx: Tx, webhook: Webhook, event: RunEvent) -> Task:
     label = one_line(tx.scrub(event.label), 200)
     new = NewTask(
         "\n".join(filter(None, (label, one_line(tx.scrub(event.about), 300), event.url))),
-        Requester(origin=webhook.origin, requester=webhook.person, created_by=webhook.creator),
+        Requester(origin=webhook.origin, person_id=webhook.person, created_by=webhook.creator),
         label=label,
         notify_policy=NotifyPolicy.SILENT,
         source_id=webhook.name,

@@ -106,8 +106,8 @@ async def _resolve(tx: Tx, target: Target) -> tuple[Check, str, bool]:
         return named, creator, False
     if named or not target.may_create:
         raise _unknown()
-    asking = Requester(origin=key.origin, requester=key.person, created_by=creator)
-    return await definitions.add(tx, target.slug, asking, is_automatic=True, every=DAY, grace=HOUR), creator, True
+    requester = Requester(origin=key.origin, person_id=key.person, created_by=creator)
+    return await definitions.add(tx, target.slug, requester, is_automatic=True, every=DAY, grace=HOUR), creator, True
 
 
 async def _latest_open_run(tx: Tx, check: Check, only: str = "TRUE", **params: object) -> Task | None:
@@ -141,10 +141,10 @@ def _is_repeat(tx: Tx, check: Check, task: Task, ping: Ping) -> bool:
 async def _begin(tx: Tx, check: Check, creator: str, earlier: Task | None, ping: Ping) -> Task:
     if earlier and ping.rid:
         await tasks.update(tx, earlier, idempotency_key=None)
-    asking = check.as_requester(creator)
+    requester = check.as_requester(creator)
     new = NewTask(
         check.name,
-        replace(asking, idempotency_key=_run_key(check, ping.rid)) if ping.rid else asking,
+        replace(requester, idempotency_key=_run_key(check, ping.rid)) if ping.rid else requester,
         notify_policy=NotifyPolicy.SILENT,
         run_id=ping.rid,
         timeout=_longest_run(check) + tx.timing.unleased_timeout if ping.signal is Signal.START else None,

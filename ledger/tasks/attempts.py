@@ -221,8 +221,8 @@ async def attempt_ended(tx: Tx, task: Task, number: int, outcome: Outcome) -> bo
     if may_still_run or not (task.status.is_active and outcome.status.is_failure and number < retry.attempts):
         await tx.update("task_launches", task.link, state="over")
         return True
-    pause, setback = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
-    again = {"not_before": tx.now + pause, "setback": setback, "uncapped": attempt.command is None}
+    pause, failure = retry.pause_after(number), tx.scrub(f"{outcome.status.spoken}: {outcome.cause}")
+    again = {"not_before": tx.now + pause, "setback": failure, "uncapped": attempt.command is None}
     await tx.update("task_launches", task.link, state="waiting", **again)
     await files.abandon_all_but_log(tx, task.task_id)
     await tasks.update(

@@ -34,7 +34,7 @@ class NewTask:
     """What to make a task from. It is not frozen, because a frozen class of this size is slow to make."""
 
     task: str
-    asking: Requester
+    requester: Requester
     label: str | None = None
     runtime: Runtime = Runtime.CLI
     notify_policy: NotifyPolicy | None = None
@@ -65,14 +65,14 @@ async def create(tx: Tx, new: NewTask) -> Task:
         raise TooLarge("A task's text is limited to 256 KiB.")
     if not (text := tx.scrub(new.task).strip()):
         raise Invalid("A task needs some text that says what it is.")
-    if earlier := await with_key(tx, new.asking.created_by, new.asking.idempotency_key):
+    if earlier := await with_key(tx, new.requester.created_by, new.requester.idempotency_key):
         return earlier
     await _check_parents(tx, new)
     policy = new.notify_policy or _default_policy(new)
     at, lease, parent = new.at or tx.now, new.lease or _NO_LEASE, new.parent or new.follows
-    is_held = new.lease or new.asking.created_by == SERVICE
+    is_held = new.lease or new.requester.created_by == SERVICE
     timeout = new.timeout or (None if is_held else tx.timing.unleased_timeout)
-    whose = await ownership.columns(tx, new.asking, new.flow or parent)
+    whose = await ownership.columns(tx, new.requester, new.flow or parent)
     label = one_line(tx.scrub(new.label or ""), 200) or None
     task = await tasks.insert(
         tx,
@@ -119,11 +119,11 @@ async def continuation(tx: Tx, task: Task) -> Task:
     return task
 
 
-def like(task: Task, asking: Requester) -> NewTask:
-    """The same work once more, linked to the ended task, and with its origin unless `asking` names another."""
+def like(task: Task, requester: Requester) -> NewTask:
+    """The same work once more, linked to the ended task, and with its origin unless `requester` names another."""
     return NewTask(
         task.task,
-        asking,
+        requester,
         task.label,
         task.runtime,
         task.notify_policy,
@@ -159,7 +159,7 @@ async def continue_lost(tx: Tx, lost: Task, flow: Subject | None = None) -> Task
 def _default_policy(new: NewTask) -> NotifyPolicy:
     if new.runtime in (Runtime.ACP, Runtime.SUBAGENT):
         return NotifyPolicy.DONE_ONLY
-    names_a_place = new.asking.names_a_place or (new.parent and new.parent.notify_policy is not NotifyPolicy.SILENT)
+    names_a_place = new.requester.names_a_place or (new.parent and new.parent.notify_policy is not NotifyPolicy.SILENT)
     return NotifyPolicy.DONE_ONLY if names_a_place and new.runtime is Runtime.CLI else NotifyPolicy.SILENT
 
 

@@ -19,7 +19,7 @@ class Requester:
 
     origin: Origin = field(default_factory=Origin)
     session_key: str | None = None
-    requester: str | None = None
+    person_id: str | None = None
     created_by: str = OPERATOR
     idempotency_key: str | None = None
     asked_in_chat: bool = False
@@ -30,24 +30,26 @@ class Requester:
         return bool(self.origin or self.session_key)
 
 
-async def columns(tx: Tx, asking: Requester, parent: Subject | None = None) -> dict[str, Any]:
-    requester = asking.requester or (parent.requested_by if parent else tx.people.owner)
-    origin = await chat_moves.current_origin(tx, asking.origin)
-    if asking.session_key:
-        session_key = await chat_moves.current_session(tx, asking.session_key)
+async def columns(tx: Tx, requester: Requester, parent: Subject | None = None) -> dict[str, Any]:
+    person_id = requester.person_id or (parent.requested_by if parent else tx.people.owner)
+    origin = await chat_moves.current_origin(tx, requester.origin)
+    if requester.session_key:
+        session_key = await chat_moves.current_session(tx, requester.session_key)
     elif origin.names_a_place:
         session_key = tx.people.session_at(origin.as_address())
     else:
-        session_key = parent.requester_session_key if parent else direct_session(requester)
+        session_key = parent.requester_session_key if parent else direct_session(person_id)
     owner_key = parent.owner_key if parent else session_key
-    inherits_origin = parent and not asking.names_a_place
-    also_in = await chats_around(tx, parent) if parent and inherits_origin and asking.asked_in_chat else asking.also_in
+    inherits_origin = parent and not requester.names_a_place
+    also_in = (
+        await chats_around(tx, parent) if parent and inherits_origin and requester.asked_in_chat else requester.also_in
+    )
     return {
         "also_in": json.dumps(list(map(str, also_in))) if also_in else None,
-        "requested_by": requester,
-        "created_by": asking.created_by,
-        "idempotency_key": asking.idempotency_key,
-        "asked_in_chat": asking.asked_in_chat,
+        "requested_by": person_id,
+        "created_by": requester.created_by,
+        "idempotency_key": requester.idempotency_key,
+        "asked_in_chat": requester.asked_in_chat,
         "requester_session_key": session_key,
         "owner_key": owner_key,
         "board_key": board_key(owner_key),

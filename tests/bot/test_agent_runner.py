@@ -67,7 +67,7 @@ class Bench:
         (self.folder / "chat.json").write_text(json.dumps([step]))
         task = await self.start("go")
         await until(lambda: self.ledger.read(approvals.find, task.task_id), 60)
-        return (await self.ledger.notices("kind = 'approval'"))[0].facts
+        return (await self.ledger.notices("kind = 'approval'"))[0].payload
 
     def prompts(self):
         heard = map(json.loads, (self.folder / "heard.jsonl").read_text().splitlines())
@@ -103,9 +103,9 @@ async def test_a_mode_that_is_not_offered_fails_before_any_prompt(harness):
 
 async def test_a_question_about_an_edit_has_its_path_and_diff(harness):
     async with harness() as agent:
-        facts = await agent.question("edit", "/shop/a.py", "one\ntwo\n", "one\n2\n")
-    assert (facts.title, facts.text) == ("main asks: Edit files", "/shop/a.py")
-    assert facts.output == "--- /shop/a.py\n+++ /shop/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
+        payload = await agent.question("edit", "/shop/a.py", "one\ntwo\n", "one\n2\n")
+    assert (payload.title, payload.text) == ("main asks: Edit files", "/shop/a.py")
+    assert payload.output == "--- /shop/a.py\n+++ /shop/a.py\n@@ -1,2 +1,2 @@\n one\n-two\n+2"
 
 
 async def test_an_edit_hides_nothing_in_its_line_endings_or_its_path():
@@ -127,8 +127,8 @@ async def test_an_edit_hides_nothing_in_its_line_endings_or_its_path():
 
 async def test_a_diff_that_is_cut_says_so(harness):
     async with harness() as agent:
-        facts = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1024)
-    assert (facts.text.startswith("This is over 256 KiB"), facts.output[-1]) == (True, "…")
+        payload = await agent.question("edit", "/shop/a.py", None, "x" * 256 * 1024)
+    assert (payload.text.startswith("This is over 256 KiB"), payload.output[-1]) == (True, "…")
 
 
 async def test_a_steps_secrets_are_masked_in_its_progress_and_its_answer(harness):
@@ -156,7 +156,7 @@ async def test_a_chat_is_told_once_that_its_agent_did_not_take_the_tools(harness
         for _ in range(2):
             assert (await agent.ask("hello")).status == "succeeded"
     told = await agent.ledger.notices("kind = 'reply'")
-    assert ["did not take Taskbell's tools" in notice.facts.text for notice in told] == [True] * warnings
+    assert ["did not take Taskbell's tools" in notice.payload.text for notice in told] == [True] * warnings
 
 
 @pytest.mark.parametrize("kind", ["task", "message"])
@@ -179,7 +179,7 @@ async def test_a_claim_that_was_saved_but_not_answered_runs_once(harness, kind, 
             await write(turns.add, turns.TurnKind.CHAT, DM, "hello", chat_key=DM, requester="me", origin=ME)
             await agent.runner.begin_what_is_ready()
         (told,) = await until(ledger.notices, 60)
-    assert (len(lost), told.facts.text, len(agent.prompts())) == (1, "chat reply", 1)
+    assert (len(lost), told.payload.text, len(agent.prompts())) == (1, "chat reply", 1)
 
 
 async def test_the_socket_of_the_tools_is_private_and_goes_with_its_agent(harness):

@@ -14,9 +14,9 @@ async def test_answers_are_parsed_outside_the_write_and_off_the_event_loop(ledge
     threads, parse, owner = [], markdown.parse, ledger.rules().people.owner
     monkeypatch.setattr(markdown, "parse", lambda *given: threads.append(threading.current_thread()) or parse(*given))
     for text in ("It was **a race**", "It was *a leak*"):
-        facts = notices.NoticePayload("answer", text=text, is_markdown=True)
+        payload = notices.NoticePayload("answer", text=text, is_markdown=True)
         where = {"session_key": direct_session(owner), "requester": owner, "origin": Origin()}
-        await ledger.write(notices.enqueue, notices.NoticeKind.EVENT, facts, **where)
+        await ledger.write(notices.enqueue, notices.NoticeKind.EVENT, payload, **where)
     async with running_delivery(ledger, fakes["telegram"]):
         assert "It was a race" in (await fakes["telegram"].wait_for_post("telegram:111", "It was a leak")).text
     assert (len(threads), threading.main_thread() in threads) == (2, False)

@@ -331,9 +331,9 @@ async def test_a_telegram_card_whose_answer_was_lost_never_claims_that_work_is_r
 
 async def test_a_digest_marks_output_of_which_it_shows_only_the_last_line(ledger, fakes):
     for output in ("ALERT\nall else is fine", "one line"):
-        facts = notices.NoticePayload("check", output=output)
+        payload = notices.NoticePayload("check", output=output)
         where = {"session_key": direct_session(ledger.rules().people.owner), "requester": ledger.rules().people.owner}
-        await ledger.write(notices.enqueue, notices.NoticeKind.EVENT, facts, origin=Origin(), **where)
+        await ledger.write(notices.enqueue, notices.NoticeKind.EVENT, payload, origin=Origin(), **where)
     async with running_delivery(ledger, fakes["telegram"]):
         digest = await fakes["telegram"].wait_for_post("telegram:111")
     assert ("… all else is fine" in digest.text, "… one line" in digest.text) == (True, False)

@@ -210,7 +210,7 @@ async def test_a_line_sent_to_another_chat_does_not_show_it_the_task(ledger):
     task = await ledger.started("payroll", to="telegram:111")
     await send(ledger, taskId=task.task_id)
     await send(ledger, taskId=task.task_id, to=None)
-    assert [(each.address, each.task_id, each.facts.title) for each in await ledger.notices()] == [
+    assert [(each.address, each.task_id, each.payload.title) for each in await ledger.notices()] == [
         (CHAT, None, ""),
         ("telegram:111", task.task_id, "payroll"),
     ]

@@ -101,8 +101,8 @@ async def test_a_reminder_is_in_its_persons_zone_and_is_posted_once_however_late
     assert "what to remind" in await team.says(ANA, "remind 20m")
     await team.go_to_next_slot(late=2 * DAY)
     (notice,) = await team.ledger.notices()
-    assert (notice.address, notice.facts.text, notice.facts.mentions) == (CHAT, "$(stand-up)  now", ["ana"])
-    assert notice.facts.remark == "It was due on Sat 27 Mar at 09:00 JST."
+    assert (notice.address, notice.payload.text, notice.payload.mentions) == (CHAT, "$(stand-up)  now", ["ana"])
+    assert notice.payload.remark == "It was due on Sat 27 Mar at 09:00 JST."
     assert (await team.cron_jobs(), await team.tasks()) == ([], [])
 
 

@@ -52,8 +52,8 @@ async def run_job(ledger, caller):
 async def test_news_of_work_that_no_agent_started_is_posted_plainly_and_known_only_in_outline(ledger, kind):
     await ledger.check_in(ACCOUNTS)
     await ledger.write(sessions.ensure, DM, "main", sessions.SessionKind.CHAT)
-    facts = NoticePayload("Backup", "b12345", Status.FAILED, remark="PRIVATE", text="PRIVATE", output="PRIVATE")
-    await ledger.write(notices.enqueue, kind, facts, session_key=DM, requester="me", origin=Origin())
+    payload = NoticePayload("Backup", "b12345", Status.FAILED, remark="PRIVATE", text="PRIVATE", output="PRIVATE")
+    await ledger.write(notices.enqueue, kind, payload, session_key=DM, requester="me", origin=Origin())
     await ledger.write(system_events.beat, DM, ACCOUNTS, NARRATOR)
     assert await ledger.read(turns.next_up) == []
     await ledger.accept_at(ME)

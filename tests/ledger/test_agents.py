@@ -111,7 +111,7 @@ async def test_the_children_of_a_parent_that_fails_report_for_themselves(ledger)
     assert await ledger.notices() == []
     await ledger.finish(parent, Status.LOST)
     await ledger.finish(late)
-    assert [notice.facts.title for notice in await ledger.notices()] == ["parent", "early", "late"]
+    assert [notice.payload.title for notice in await ledger.notices()] == ["parent", "early", "late"]
 
 
 @pytest.mark.parametrize(("answer", "told"), [("all done", ["parent", "bad"]), (None, ["parent", "good", "bad"])])
@@ -120,7 +120,7 @@ async def test_a_parent_cannot_swallow_a_failure_or_all_results(ledger, answer, 
     await ledger.ended("good", parent=parent, tells=ResultRecipient.PARENT)
     await ledger.ended("bad", parent=parent, tells=ResultRecipient.PARENT, status=Status.FAILED)
     await ledger.finish(parent, summary=answer)
-    assert [notice.facts.title for notice in await ledger.notices()] == told
+    assert [notice.payload.title for notice in await ledger.notices()] == told
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ async def test_a_question_that_never_gets_through_ends_and_says_so(ledger, simul
     assert (await simulator.fresh(flow)).status == "waiting"
     ledger.skip(1)
     assert (await simulator.fresh(flow)).error == NEVER_SHOWN
-    assert [notice.facts.text for notice in await ledger.notices()] == [NEVER_SHOWN]
+    assert [notice.payload.text for notice in await ledger.notices()] == [NEVER_SHOWN]
 
 
 async def test_a_question_with_nowhere_to_go_waits_only_its_own_time(ledger, simulator):
@@ -132,7 +132,7 @@ steps:
     await simulator.run_next(printed=b"correct-horse battery-staple from-the-service 12 rows")
     await simulator.tick()
     (question,) = await ledger.notices()
-    assert (question.facts.title, question.facts.text, question.facts.output) == (
+    assert (question.payload.title, question.payload.text, question.payload.output) == (
         "Load [secret] › gate",
         "Use [secret], [secret] and [secret]?",
         "[secret] [secret] [secret] 12 rows",

@@ -29,8 +29,8 @@ async def run_on(ledger, host, status, caller=OPERATOR, **body):
     """The remark of the notice that the run earns, if it earns one."""
     ledger.skip(MINUTE)
     task = await report(ledger, status, caller, label="sync", onlyFailures=True, host=host, **body)
-    own = [each for each in await sent(ledger) if each.task_id == task.task_id and each.facts.status]
-    return "".join(notice.facts.remark for notice in own)
+    own = [each for each in await sent(ledger) if each.task_id == task.task_id and each.payload.status]
+    return "".join(notice.payload.remark for notice in own)
 
 
 async def token_of(ledger, person, name="ci", to=()):
@@ -78,7 +78,7 @@ async def test_alerts_that_come_together_each_name_their_host(sqlite_ledger):
         for host in ("web1", "web2"):
             error = said if status == BAD else None
             await report(sqlite_ledger, status, label=f"sync {host[-1]}", onlyFailures=True, host=host, error=error)
-        text = (await sent(sqlite_ledger))[-1].facts.text
+        text = (await sent(sqlite_ledger))[-1].payload.text
         assert [f"sync {n}: On web{n}. {said}" in text for n in (1, 2)] == [True, True], text
 
 
@@ -115,7 +115,7 @@ async def test_a_notice_names_a_host_unless_it_is_the_services_own(ledger):
     await ledger.check_in()
     for host in ("elsewhere", "gpu-box"):
         await ledger.ended(lease=Lease(HOUR, node=host))
-    assert [notice.facts.remark for notice in await ledger.notices()] == ["", "On gpu-box."]
+    assert [notice.payload.remark for notice in await ledger.notices()] == ["", "On gpu-box."]
 
 
 async def test_a_label_is_expected_until_that_is_ended(ledger):
@@ -126,7 +126,7 @@ async def test_a_label_is_expected_until_that_is_ended(ledger):
     assert await sent(ledger) == []
     await pass_time(ledger, 5 * HOUR)
     (alert,) = await sent(ledger)
-    assert alert.facts.text.startswith("It missed a run.")
+    assert alert.payload.text.startswith("It missed a run.")
     await report(ledger, OK, label="sync", leaseSeconds=60)
     await report(ledger, OK, label="sync", expectEverySeconds=0)
     await pass_time(ledger, 9 * HOUR)
@@ -140,7 +140,7 @@ async def test_a_run_that_takes_longer_than_its_interval_is_down_whatever_runs_l
     for _ in range(4):
         await pass_time(ledger, HOUR)
         await report(ledger, OK, label="sync", expectEverySeconds=3600)
-    assert [hung.task_id in notice.facts.text for notice in await sent(ledger)] == [True]
+    assert [hung.task_id in notice.payload.text for notice in await sent(ledger)] == [True]
 
 
 async def test_a_replaced_token_goes_on_with_the_same_check(ledger):
@@ -157,8 +157,8 @@ async def test_a_label_of_a_token_cannot_clear_the_operators_failure_or_another_
 
 
 async def test_a_run_that_names_a_check_is_silent_and_takes_its_person_and_chat(ledger):
-    asking = Requester(origin=Origin.parse("slack:channel:C1"), requester="ana")
-    check = await ledger.write(definitions.add, "Nightly sync", asking)
+    requester = Requester(origin=Origin.parse("slack:channel:C1"), person_id="ana")
+    check = await ledger.write(definitions.add, "Nightly sync", requester)
     task = await report(ledger, OK, check="nightly-sync")
     assert (task.title, task.origin, task.requested_by) == (check.name, check.origin, "ana")
     assert (await sent(ledger), (await ledger.read(listing.page))[0].command) == ([], "./sync.sh")

@@ -89,9 +89,9 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
         assert (await ledger.read(jobs.find, "REPORT")).job_id == "u1"
 
         await ledger.finish(await ledger.read(tasks.get, "t1"))
-        assert ["It works again" in each.facts.remark for each in await sent(ledger)] == [True]
+        assert ["It works again" in each.payload.remark for each in await sent(ledger)] == [True]
         await report(ledger, OK, await token_of(ledger, "me"), label="nightly sync", expectEverySeconds=0)
         await pass_time(ledger, DAY + MINUTE)
         (reminder,) = (await sent(ledger))[1:]
         assert reminder.address == "slack:channel:C2:thread:171.001@work"
-        assert reminder.facts.text == "The last run failed: Exit code 3."
+        assert reminder.payload.text == "The last run failed: Exit code 3."

@@ -76,7 +76,7 @@ async def test_a_check_goes_through_every_state(ledger):
         await pass_time(ledger, wait)
         seen.append(await state(ledger, check))
     (alert,) = await sent(ledger)
-    assert alert.facts.text.startswith("It has never run. One was due at")
+    assert alert.payload.text.startswith("It has never run. One was due at")
     await run(ledger, check)
     seen.append(await state(ledger, check))
     await start(ledger, check)
@@ -91,8 +91,8 @@ async def test_the_alert_has_the_cause_and_the_last_good_run(ledger):
     ledger.skip(DAY)
     task = await run(ledger, check, BAD)
     (alert,) = await sent(ledger)
-    assert (alert.facts.ref, alert.facts.text, alert.facts.mentions) == (task.task_id, task.error, ["me"])
-    assert alert.facts.remark == "Last good run: Tue 2031-07-01 03:00 CEST, 1d ago."
+    assert (alert.payload.ref, alert.payload.text, alert.payload.mentions) == (task.task_id, task.error, ["me"])
+    assert alert.payload.remark == "Last good run: Tue 2031-07-01 03:00 CEST, 1d ago."
     await ledger.accept_at(OPS)
     assert (await ledger.fresh(task)).delivery_status == "delivered"
 
@@ -112,7 +112,7 @@ async def test_failures_count_in_a_row_but_a_missed_run_is_told_at_once(ledger):
     for _ in range(3):
         await run(ledger, check, BAD)
     assert [kind for kind, _ in (await told(ledger))[2:]] == ["down", "recovered", "down"]
-    assert (await sent(ledger))[-1].facts.remark.startswith("3 failures in a row.")
+    assert (await sent(ledger))[-1].payload.remark.startswith("3 failures in a row.")
 
 
 @pytest.mark.parametrize(("month", "day", "odd_night"), [(3, 15, 23 * HOUR), (10, 10, 25 * HOUR)])
@@ -158,13 +158,13 @@ async def test_each_overlapping_run_is_watched_and_none_is_stopped(ledger):
     await run(ledger, check)
     await pass_time(ledger, 30 * MINUTE)
     (alert,) = await sent(ledger)
-    assert alert.facts.text == f"The run {first.task_id} has not ended within the 1h that it may take."
+    assert alert.payload.text == f"The run {first.task_id} has not ended within the 1h that it may take."
     await run(ledger, check)
     assert (await state(ledger, check), (await ledger.fresh(first)).status) == ("down", "running")
     await ledger.finish(first)
     await pass_time(ledger, 30 * MINUTE)
     assert [kind for kind, _ in await told(ledger)] == ["down", "recovered", "down"]
-    assert (await sent(ledger))[-1].facts.ref == second.task_id
+    assert (await sent(ledger))[-1].payload.ref == second.task_id
 
 
 async def test_a_start_that_nothing_supervises_may_take_the_grace(ledger):
@@ -184,7 +184,7 @@ async def test_a_run_far_longer_than_usual_is_told_once(ledger):
     task = await start(ledger, check)
     await pass_time(ledger, 9 * HOUR)
     (note,) = await sent(ledger)
-    assert note.facts.text == "This run has taken 16m 30s so far, and one usually takes 4m. It has not been stopped."
+    assert note.payload.text == "This run has taken 16m 30s so far, and one usually takes 4m. It has not been stopped."
     assert (await state(ledger, check), (await ledger.fresh(task)).status) == ("running", "running")
 
 
@@ -198,7 +198,7 @@ async def test_a_mute_silences_and_then_says_that_the_check_is_still_down(ledger
     assert await told(ledger) == []
     await pass_time(ledger, 2 * MINUTE)
     (alert,) = await sent(ledger)
-    assert (alert.facts.title, alert.facts.remark) == ("backup", "Its mute has ended. No good run is on record.")
+    assert (alert.payload.title, alert.payload.remark) == ("backup", "Its mute has ended. No good run is on record.")
     await pass_time(ledger, HOUR)
     await respond(ledger, responses.mute, check)
     await run(ledger, check)
@@ -246,7 +246,7 @@ async def test_checks_that_go_down_together_are_one_message_for_each_chat(ledger
             await run(ledger, check, status)
             await pass_time(ledger, 300)
         await pass_time(ledger, MINUTE)
-    assert [(each.facts.title, each.address) for each in await sent(ledger)] == [
+    assert [(each.payload.title, each.address) for each in await sent(ledger)] == [
         ("5 checks are down", ANAS_DM),
         ("20 checks are down", OPS),
         ("5 checks are up again", ANAS_DM),
@@ -256,15 +256,15 @@ async def test_checks_that_go_down_together_are_one_message_for_each_chat(ledger
 
 async def test_when_the_chat_refuses_a_group_of_alerts_each_person_gets_only_their_own(ledger):
     for name, person in (("mine", "me"), ("hers", "ana"), ("hers too", "ana")):
-        requester = Requester(origin=Origin.parse(OPS), requester=person)
+        requester = Requester(origin=Origin.parse(OPS), person_id=person)
         await run(ledger, await ledger.write(definitions.add, name, requester), BAD)
     await pass_time(ledger, MINUTE)
     await ledger.refuse_at(OPS)
     await ledger.beat()
     told = {}
     for notice in await ledger.notices():
-        names = [alert.facts.title for alert in await ledger.read(alerts.in_notice, notice.id)]
-        told[notice.address] = notice.facts.title, names, notice.meant_for
+        names = [alert.payload.title for alert in await ledger.read(alerts.in_notice, notice.id)]
+        told[notice.address] = notice.payload.title, names, notice.meant_for
     assert told == {
         "telegram:111": ("mine is down", ["mine"], OPS),
         ANAS_DM: ("2 checks are down", ["hers", "hers too"], OPS),
@@ -276,7 +276,7 @@ async def test_a_result_that_is_owed_anyway_is_not_sent_twice(ledger):
     for status in (OK, BAD, BAD, OK):
         await run(ledger, check, status, notify_policy=NotifyPolicy.DONE_ONLY)
         await sent(ledger)
-    assert [each.facts.status for each in await sent(ledger)] == [OK, BAD, BAD, OK]
+    assert [each.payload.status for each in await sent(ledger)] == [OK, BAD, BAD, OK]
 
 
 async def test_a_run_that_was_given_up_and_then_succeeds_brings_its_check_up(ledger):
@@ -336,7 +336,7 @@ async def test_a_short_restart_excuses_only_a_ping_that_usually_comes_then(
     await three_nights(ledger, check, 40 * MINUTE)
     await restart(ledger, after, down_for)
     await pass_time(ledger, 3 * HOUR)
-    assert [each.facts.text.endswith("may have been lost.") for each in await sent(ledger)] == [True] * is_told
+    assert [each.payload.text.endswith("may have been lost.") for each in await sent(ledger)] == [True] * is_told
     await pass_time(ledger, DAY)
     assert await state(ledger, check) == "down"
 
@@ -459,7 +459,7 @@ async def test_a_runs_reason_outlives_its_task(ledger):
     assert await ledger.read(tasks.select, "TRUE") == await ledger.read(alerts.select, "TRUE") == []
     (reminder,) = await sent(ledger)
     why = "The last run failed: Exit code 2. disk full"
-    assert (reminder.facts.ref, reminder.facts.text, reasons.why_down(await fresh(ledger, check))) == ("", why, why)
+    assert (reminder.payload.ref, reminder.payload.text, reasons.why_down(await fresh(ledger, check))) == ("", why, why)
 
 
 async def test_the_chat_that_was_alerted_hears_the_recovery_after_a_move(ledger):

@@ -33,7 +33,7 @@ class Ci:
     async def news(self):
         found = (await self.ledger.notices())[self._seen :]
         self._seen += len(found)
-        return [(notice.facts.status, notice.facts.remark.partition("\n")[2]) for notice in found]
+        return [(notice.payload.status, notice.payload.remark.partition("\n")[2]) for notice in found]
 
 
 @pytest.fixture
@@ -55,8 +55,8 @@ async def test_failures_and_the_recovery_are_told_and_nothing_else(ci):
         ("succeeded", "It works again, after 2 failures."),
     ]
     first = (await ci.ledger.notices())[0]
-    assert (first.address, first.facts.title) == ("telegram:-123", "Tests on main · acme/shop")
-    assert (first.facts.text, first.facts.duration) == ("https://github.example/acme/shop/actions/runs/1", 120_000)
+    assert (first.address, first.payload.title) == ("telegram:-123", "Tests on main · acme/shop")
+    assert (first.payload.text, first.payload.duration) == ("https://github.example/acme/shop/actions/runs/1", 120_000)
 
 
 async def test_a_fork_another_branch_or_another_workflow_clears_nothing(ci):
@@ -132,7 +132,7 @@ async def test_a_failure_outlives_its_task_and_follows_its_group(ci):
     await ci.github(1, "failure")
     await ci.github(2, "success")
     (notice,) = await ci.ledger.notices()
-    assert (notice.address, notice.facts.status) == ("telegram:-100123", "succeeded")
+    assert (notice.address, notice.payload.status) == ("telegram:-100123", "succeeded")
 
 
 async def test_removing_a_webhook_ends_its_runs_quietly(ci):

@@ -109,9 +109,9 @@ async def test_failures_in_a_row_are_one_alert_and_then_the_recovery(ledger, sim
         await simulator.run_next(status)
         told = await sent(ledger)
     assert {notice.session_key for notice in told} == {"agent:main:direct:me"}
-    assert [notice.facts.status for notice in told] == ["failed", "succeeded", *[None, "succeeded"] * announce]
-    assert told[0].facts.retry
-    assert "down for 10h" in told[1 + announce].facts.remark
+    assert [notice.payload.status for notice in told] == ["failed", "succeeded", *[None, "succeeded"] * announce]
+    assert told[0].payload.retry
+    assert "down for 10h" in told[1 + announce].payload.remark
 
 
 async def test_failures_go_to_the_failure_address_and_announcements_to_the_jobs(ledger, simulator):
@@ -120,7 +120,7 @@ async def test_failures_go_to_the_failure_address_and_announcements_to_the_jobs(
         ledger.skip(HOUR)
         await simulator.run_next(status)
         await sent(ledger)
-    assert [(notice.facts.status, notice.address) for notice in await ledger.notices()] == [
+    assert [(notice.payload.status, notice.address) for notice in await ledger.notices()] == [
         ("failed", "telegram:-5"),
         ("succeeded", "slack:channel:C1"),
         (None, "telegram:-5"),
@@ -140,7 +140,7 @@ async def test_a_job_whose_file_has_gone_fails_with_the_cause(ledger, simulator)
     await add(ledger, payload=Payload(PayloadKind.FLOW, str(simulator.folder / "gone.yaml"), "/"))
     ledger.skip(HOUR)
     await simulator.tick()
-    assert "gone.yaml cannot be read" in (await sent(ledger))[0].facts.text
+    assert "gone.yaml cannot be read" in (await sent(ledger))[0].payload.text
 
 
 async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_failed_step(ledger, simulator):
@@ -151,7 +151,7 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     assert [await simulator.run_next(), await simulator.run_next(Status.FAILED)] == ["a", "b"]
     await simulator.tick()
     (notice,) = await sent(ledger)
-    assert (notice.facts.title, notice.facts.text, await slots(ledger, job)) == (
+    assert (notice.payload.title, notice.payload.text, await slots(ledger, job)) == (
         "backup",
         "Step b: It broke.",
         [("failed", 60)],
@@ -159,8 +159,8 @@ async def test_a_cron_run_ends_with_its_flow_and_its_retry_goes_on_from_the_fail
     flow = await ledger.read(retry.what_to_retry, await ledger.read(tasks.get, notice.task_id))
     await retry.retry(ledger, simulator.settings, COMMAND_LINE, flow.ref, find_task_or_flow)
     assert await simulator.run_next() == "b"
-    assert (await simulator.fresh(flow)).status == (await sent(ledger))[-1].facts.status == "succeeded"
-    assert [(each.address, "works again" in each.facts.remark) for each in await ledger.notices()] == [
+    assert (await simulator.fresh(flow)).status == (await sent(ledger))[-1].payload.status == "succeeded"
+    assert [(each.address, "works again" in each.payload.remark) for each in await ledger.notices()] == [
         ("slack:channel:C2", False),
         ("slack:channel:C2", True),
     ]
@@ -180,7 +180,7 @@ async def test_a_retry_needs_the_rights_for_what_the_job_is_now(ledger, simulato
 async def test_a_job_never_stops_working_in_silence(ledger, simulator):
     async def told():
         await simulator.tick()
-        return [notice.facts.text for notice in await sent(ledger) if notice.kind != "approval"]
+        return [notice.payload.text for notice in await sent(ledger) if notice.kind != "approval"]
 
     job = await add(ledger)
     ledger.skip(HOUR)
@@ -214,7 +214,7 @@ async def test_a_run_that_had_to_wait_is_timed_from_its_start(ledger, simulator,
         await ledger.change(transitions.start, await simulator.claim())
     ledger.skip(HOUR)
     await simulator.tick()
-    assert ["still waiting to start" in each.facts.text for each in await sent(ledger)] == [True] * (not has_started)
+    assert ["still waiting to start" in each.payload.text for each in await sent(ledger)] == [True] * (not has_started)
 
 
 async def test_a_blocked_flow_gives_way_to_the_next_run(ledger, simulator):
@@ -259,7 +259,7 @@ async def test_a_slot_that_is_missed_beyond_its_grace_is_told_once(ledger, simul
     alerts = await sent(ledger)
     assert len(alerts) == bool(words)
     if words:
-        assert all(part in alerts[0].facts.text for part in (job.schedule.written(job.next_run_at), *words))
+        assert all(part in alerts[0].payload.text for part in (job.schedule.written(job.next_run_at), *words))
 
 
 async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(ledger, simulator):
@@ -269,7 +269,7 @@ async def test_a_daily_job_that_hangs_is_told_at_its_first_skipped_slot(ledger, 
     ledger.skip(DAY)
     await simulator.tick()
     (alert,) = await sent(ledger)
-    assert alert.facts.text == f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
+    assert alert.payload.text == f"A slot was skipped, because one run is still going: {hung.task_id}, for 1d."
 
 
 async def test_a_run_is_timed_from_its_start_and_not_while_it_waits(ledger, simulator):

@@ -128,7 +128,7 @@ async def test_a_flow_that_goes_on_after_failures_names_them(runner):
       - {id: tidy, run: echo tidied, always: true}""")
     (notice,) = await runner.ledger.notices()
     assert (flow.status, runner.ran) == ("succeeded", ["a", "b", "c", "tidy"])
-    assert (notice.facts.text, notice.facts.output) == ("2 steps failed: a (Exit 3), c (Exit 4).", "Exit 3.")
+    assert (notice.payload.text, notice.payload.output) == ("2 steps failed: a (Exit 3), c (Exit 4).", "Exit 3.")
     assert (await runner.statuses())["d"] == "not_run"
 
 

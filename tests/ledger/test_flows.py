@@ -24,8 +24,10 @@ GATED = "steps: [{id: build, run: x}, {id: gate, approval: %s, stdin: $build.std
 
 
 async def managed_flow(ledger, status="running", **values):
-    asking = Requester(origin=Origin.parse("slack:channel:C1"), requester="ana")
-    return await ledger.write(flows.create, "Ship it", "ci", asking, status=status, notify_policy="done_only", **values)
+    requester = Requester(origin=Origin.parse("slack:channel:C1"), person_id="ana")
+    return await ledger.write(
+        flows.create, "Ship it", "ci", requester, status=status, notify_policy="done_only", **values
+    )
 
 
 async def on_fresh(ledger, operation, flow, *args):
@@ -136,7 +138,7 @@ async def test_a_failed_step_fails_the_flow_and_retry_goes_on_from_it(ledger, si
     assert len(await at_once(ledger, *[lambda own: on_fresh(own, engine.retry, flow)] * 3)) == 1
     assert [await simulator.run_next(), await simulator.run_next()] == ["b", "c"]
     assert (await simulator.fresh(flow)).status == "succeeded"
-    assert [(notice.facts.status, notice.facts.retry) for notice in await ledger.notices()] == [
+    assert [(notice.payload.status, notice.payload.retry) for notice in await ledger.notices()] == [
         ("failed", True),
         ("succeeded", False),
     ]
@@ -147,7 +149,7 @@ async def test_a_step_that_is_lost_or_gives_no_json_blocks_the_flow(ledger, simu
     flow = await simulator.flow("steps: [{id: a, run: x}, {id: b, run: x, stdin: $a.json}]")
     await simulator.run_next(status)
     flow = await simulator.fresh(flow)
-    assert (flow.status, words in flow.blocked_summary, (await ledger.notices())[0].facts.blocked) == (
+    assert (flow.status, words in flow.blocked_summary, (await ledger.notices())[0].payload.blocked) == (
         "blocked",
         True,
         True,
@@ -175,7 +177,7 @@ async def test_waits(ledger, simulator):
 async def test_approve_and_reject_together_give_one_decision(ledger, simulator):
     flow = await at_the_gate(simulator)
     (question,) = await ledger.notices()
-    assert (question.address, question.facts.output, question.facts.mentions) == (
+    assert (question.address, question.payload.output, question.payload.mentions) == (
         "slack:channel:C1",
         "v1.4",
         ["ana", "me"],

@@ -46,7 +46,7 @@ async def test_a_cancel_that_nobody_hears_says_that_the_work_may_go_on(ledger):
     ledger.skip(2 * MINUTE)
     for task in (silent, await ledger.started(to="telegram:111", lease=LEASE)):
         await ledger.write(transitions.cancel, task, "ana")
-    assert [notice.facts.text for notice in await ledger.notices()] == [
+    assert [notice.payload.text for notice in await ledger.notices()] == [
         "Cancelled by ana. Its reporter has not answered for 2m, so the work may go on until it does.",
         "Cancelled by ana.",
     ]
@@ -99,7 +99,7 @@ async def test_a_result_that_comes_late_is_told_once(ledger, given_up_as):
     for summary in ("done", "done", "done, really"):
         task = await ledger.finish(task, summary=summary)
     assert (task.status, task.delivery_status) == (given_up_as, "pending")
-    assert [notice.facts.status for notice in await ledger.notices()] == [given_up_as, "succeeded"]
+    assert [notice.payload.status for notice in await ledger.notices()] == [given_up_as, "succeeded"]
 
 
 async def test_a_late_result_of_a_silent_task_is_not_told(ledger):

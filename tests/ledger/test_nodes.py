@@ -182,7 +182,7 @@ async def test_a_node_that_starts_leaves_the_turns_of_others_alone(ledger):
     await ledger.write(recovery.end_cut_off, "b")
     assert (await ledger.read(turns.is_open, turn), await ledger.read(sessions.may_run_here, "key")) == (True, False)
     await ledger.write(recovery.end_cut_off, "a")
-    assert ["node, a, is gone" in notice.facts.text for notice in await ledger.notices()] == [True]
+    assert ["node, a, is gone" in notice.payload.text for notice in await ledger.notices()] == [True]
 
 
 async def test_an_outage_of_all_nodes_makes_none_gone(ledger):

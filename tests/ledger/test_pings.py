@@ -28,8 +28,8 @@ CHAT = "telegram:-123"
 
 async def add_check(ledger, name="backup", person="ana", to=CHAT):
     async def add(tx):
-        asking = Requester(origin=Origin.parse(to) if to else Origin(), requester=tx.people.require(person).id)
-        return await definitions.add(tx, name, asking, every=DAY, grace=HOUR)
+        requester = Requester(origin=Origin.parse(to) if to else Origin(), person_id=tx.people.require(person).id)
+        return await definitions.add(tx, name, requester, every=DAY, grace=HOUR)
 
     return await ledger.write(add)
 
@@ -58,7 +58,7 @@ class Pinged:
 
     async def told(self):
         await self.state_after(MINUTE)
-        return [notice.facts.status for notice in await self.ledger.notices()]
+        return [notice.payload.status for notice in await self.ledger.notices()]
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ PEOPLE = People((ME, ANA), "me")
 
 
 async def one_message_each(tx, address, waiting):
-    return [Draft(MessageKind.TEXT, {"ref": notice.facts.ref}, [notice]) for notice in waiting]
+    return [Draft(MessageKind.TEXT, {"ref": notice.payload.ref}, [notice]) for notice in waiting]
 
 
 class ClockedLedger(Ledger):
@@ -81,10 +81,11 @@ class ClockedLedger(Ledger):
     async def new(self, text="work", to=None, **details):
         details.setdefault("notify_policy", NotifyPolicy.DONE_ONLY)
         details.setdefault("origin", Origin.parse(to) if to else Origin())
-        asking = Requester(
+        details["person_id"] = details.pop("requester", None)
+        requester = Requester(
             **{field.name: details.pop(field.name) for field in fields(Requester) if field.name in details}
         )
-        return await self.write(creation.create, NewTask(text, asking, **details))
+        return await self.write(creation.create, NewTask(text, requester, **details))
 
     async def started(self, *args, **details):
         return await self.change(transitions.start, await self.new(*args, **details))

@@ -27,7 +27,7 @@ class Simulator:
         (self.folder / "flow.yaml").write_text(text)
         plan = read_plan(self.folder / "flow.yaml", {}, self.ledger.rules().people, self.folder, ["main"])
         return await self.ledger.write(
-            engine.start, plan, Requester(origin=Origin.parse(to), requester=requester, created_by=SERVICE)
+            engine.start, plan, Requester(origin=Origin.parse(to), person_id=requester, created_by=SERVICE)
         )
 
     async def fresh(self, flow):

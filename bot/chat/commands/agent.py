@@ -146,7 +146,7 @@ async def _answered_task(tx: Tx, inbound: Inbound) -> Task | None:
         if (
             message.kind is messages.MessageKind.TEXT
             and len(carried) == 1
-            and carried[0].facts.status
+            and carried[0].payload.status
             and not carried[0].reply
         ):
             for task in await related.with_ids(tx, [carried[0].task_id]):
