@@ -61,7 +61,7 @@ class Permissions:
             while approval and approval.decision is None:
                 await self._next_change()
                 is_due = self._ledger.clock() >= approval.deadline_at
-                approval = await (self._ledger.write if is_due else self._ledger.read)(_looked_at, approval, is_due)
+                approval = await (self._ledger.write if is_due else self._ledger.read)(_current, approval, is_due)
         if approval is None or approval.decision == approvals.WITHDRAWN:
             return None
         return offered[int(approval.chosen.id)].option_id if approval.chosen else by_kind.get("reject_once")
@@ -93,6 +93,6 @@ class Permissions:
         )
 
 
-async def _looked_at(tx: Tx, approval: Approval, is_due: bool) -> Approval | None:
+async def _current(tx: Tx, approval: Approval, is_due: bool) -> Approval | None:
     found = await approvals.find(tx, approval.approval_id)
     return await approvals.expire_if_due(tx, found) if found and is_due else found

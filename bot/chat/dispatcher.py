@@ -71,7 +71,7 @@ class Dispatcher:
             if (meant := await self._ledger.read(self._if_meant_for_us, inbound)) is None:
                 return None
             inbound = meant
-        actor = await access.meet(self._ledger, inbound)
+        actor = await access.identify_and_remember(self._ledger, inbound)
         age = self._ledger.clock() - (inbound.sent_at or self._ledger.clock())
         is_stale = age > self._ledger.rules().timing.command_max_age
         if inbound.command is None:
@@ -119,7 +119,7 @@ class Dispatcher:
 
     async def _hear(self, actor: Actor, inbound: Inbound, is_stale: bool) -> Reply | None:
         if not self._settings.current.agents:
-            return agent.pointer(inbound) if not is_stale and await self._arrive(inbound) else None
+            return agent.no_agent_reply(inbound) if not is_stale and await self._arrive(inbound) else None
         if is_stale:
             is_new = inbound.is_to_bot and not await self._ledger.read(was_seen, inbound.place, inbound.id)
             return say("That message is too old, so no agent was given it. Send it again.") if is_new else None

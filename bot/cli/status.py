@@ -13,7 +13,7 @@ from bot.presentation.phrases import joined, roughly
 from ledger.checks import listing as check_listing
 from ledger.database import Ledger
 from ledger.maintenance import audit
-from ledger.maintenance.audit import Finding, Of, Severity
+from ledger.maintenance.audit import Finding, Severity, SubjectKind
 from ledger.nodes import AccountHealth
 from ledger.tasks import listing
 from ledger.tasks.records import Status
@@ -36,7 +36,10 @@ def status(as_json: AsJson = False) -> None:
             where = {"host": service.host, "pid": service.pid} if service else {}
             parts = {"service": {"running": service is not None, **where}, "accounts": accounts}
             parts["nodes"] = [{"node": node.node, "host": node.host, "pid": node.pid} for node in nodes]
-            audits = {"taskAudit": summary.to_json(Of.TASK), "taskFlowAudit": summary.to_json(Of.FLOW)}
+            audits = {
+                "taskAudit": summary.to_json(SubjectKind.TASK),
+                "taskFlowAudit": summary.to_json(SubjectKind.FLOW),
+            }
             print_json({"tasks": counts.to_json(), "checks": checks.to_json(), **audits, **parts, "trouble": wrong})
             return
         queued, running = (f"{counts.by_status[each]} {each}" for each in (Status.QUEUED, Status.RUNNING))

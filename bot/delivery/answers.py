@@ -21,7 +21,7 @@ class _Chat:
     has_answered: bool = False
 
 
-class Answers:
+class AnswerPacer:
     """The answers that wait in one account's chats. Where results wait too, the two take turns."""
 
     def __init__(self, rate_limiter: RateLimiter) -> None:
@@ -61,7 +61,7 @@ class Answers:
 class PacedAdapter:
     """An adapter for commands that post by themselves, such as the one that sends a log."""
 
-    def __init__(self, adapter: Adapter, answers: Answers) -> None:
+    def __init__(self, adapter: Adapter, answers: AnswerPacer) -> None:
         self.limits = adapter.limits
         self._adapter = adapter
         self._answers = answers

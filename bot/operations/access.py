@@ -118,7 +118,7 @@ async def identify(tx: Tx, inbound: Inbound) -> Actor | None:
     return None
 
 
-async def meet(ledger: Ledger, inbound: Inbound) -> Actor | None:
+async def identify_and_remember(ledger: Ledger, inbound: Inbound) -> Actor | None:
     """As `identify`, and keep the display name of a guest who addresses the bot."""
     actor, rules = await ledger.read(identify, inbound), ledger.rules()
     is_addressed = inbound.command is not None or inbound.is_to_bot or inbound.reply_to

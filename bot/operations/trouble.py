@@ -11,7 +11,7 @@ from ledger.delivery import standing
 from ledger.delivery.notices import Notice
 from ledger.delivery.standing import Backlog
 from ledger.maintenance import audit
-from ledger.maintenance.audit import Of
+from ledger.maintenance.audit import SubjectKind
 from ledger.nodes import AccountHealth, AccountState, NodeStatus
 from ledger.transaction import Tx
 from taskbell_client.text import plural
@@ -91,7 +91,7 @@ async def present(tx: Tx, summary: audit.Summary) -> list[str]:
     if held_up:
         count = sum(backlog.notices + backlog.files for backlog in held_up)
         found.append(f"{plural(count, 'message')} undelivered for {roughly(tx.now - held_up[0].since)}")
-    for of, noun in ((Of.TASK, "task"), (Of.FLOW, "flow")):
+    for of, noun in ((SubjectKind.TASK, "task"), (SubjectKind.FLOW, "flow")):
         if stuck := sum(summary.count(code=code, of=of) for code in _STUCK):
             found.append(f"{plural(stuck, noun)} stuck")
     if down := (await check_listing.counts(tx)).by_state[State.DOWN]:

@@ -123,10 +123,10 @@ def tally(counts: Mapping[str, int]) -> str:
 
 async def _step_lines(tx: Tx, progress: list[StepProgress]) -> list[str]:
     """A short flow lists its steps. A long one has counts, with what is active and what failed."""
-    shown = progress if len(progress) <= _STEPS_SHOWN else _most_telling(progress, _PARTS_SHOWN)
+    shown = progress if len(progress) <= _STEPS_SHOWN else _worth_showing(progress, _PARTS_SHOWN)
     lines = [] if shown is progress else [tally(Counter(step.status for step in progress))]
     leaves = [each for step in shown for _, each in steps.flattened(step.parts) if not (each.parts or each.counts)]
-    parts = _most_telling(leaves, _PARTS_SHOWN)
+    parts = _worth_showing(leaves, _PARTS_SHOWN)
     for step in shown:
         lines.append(await _step_line(tx, step, step.id))
         for part in parts:
@@ -135,7 +135,7 @@ async def _step_lines(tx: Tx, progress: list[StepProgress]) -> list[str]:
     return lines
 
 
-def _most_telling(among: list[StepProgress], limit: int) -> list[StepProgress]:
+def _worth_showing(among: list[StepProgress], limit: int) -> list[StepProgress]:
     """Pick, in their order, the steps that failed or are active. Neither kind crowds the other out."""
     failed = [step for step in among if step.status in (RunStatus.FAILED, RunStatus.BLOCKED)]
     active = sorted((step for step in among if step.is_active), key=lambda step: "approvalId" not in step.wait)

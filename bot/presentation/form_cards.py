@@ -50,9 +50,9 @@ class FormCard:
         return _digest(repr([(field.name, self._shown(field)) for field in self.fields]))
 
     def next_step(self, problem: str = "", start: int = 0) -> Card:
-        return self.asking(field, problem) if (field := self.unfilled) else self._confirming(problem, start)
+        return self.for_field(field, problem) if (field := self.unfilled) else self._confirming(problem, start)
 
-    def asking(self, field: Field, problem: str = "", start: int = 0) -> Card:
+    def for_field(self, field: Field, problem: str = "", start: int = 0) -> Card:
         key = key_of(field.name)
         choices = [self._button(self.scrub(each) or "(empty)", f"pick {key} {key_of(each)}") for each in field.options]
         menu, buttons = self._offer(f"Choose {field.title}", choices, start, f"ask {key}")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from adapters.contract import Adapter, ConnectError, Inbound, Reply, Suggestion
 from bot.chat.dispatcher import Dispatcher
-from bot.delivery.answers import Answers, PacedAdapter
+from bot.delivery.answers import AnswerPacer, PacedAdapter
 from bot.delivery.rate_limit import RateLimiter
 from bot.loops import log_failure
 from ledger.addresses import Address
@@ -54,7 +54,7 @@ class Account:
         self.adapter = adapter
         self.rate_limiter = RateLimiter(adapter.limits)
         self.health = AccountHealth(channel, name, AccountState.CONNECTING, "")
-        self._answers = Answers(self.rate_limiter)
+        self._answers = AnswerPacer(self.rate_limiter)
         self._dispatcher = dispatcher
         self._ledger = ledger
         self._changed = changed

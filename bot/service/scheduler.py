@@ -92,9 +92,9 @@ class Scheduler:
         # What is due already has either just come due or failed, and must not be tried in a tight loop.
         wait = min(at - now + 1, LONGEST_ALARM) if at > now else SECOND // 4
         run_date = datetime.now(UTC) + timedelta(milliseconds=wait)
-        self._scheduler.add_job(self._ring, "date", run_date=run_date, id="alarm", replace_existing=True)
+        self._scheduler.add_job(self._on_alarm, "date", run_date=run_date, id="alarm", replace_existing=True)
 
-    async def _ring(self) -> None:
+    async def _on_alarm(self) -> None:
         self._alarm_at = None  # It may be early, and must then be set again.
         await self.wake()
 

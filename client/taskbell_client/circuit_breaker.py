@@ -3,19 +3,19 @@
 import time
 
 PATIENCE_SECONDS = 2.0
-_SPENT_FOR_SECONDS = 60
+_TRIPPED_SECONDS = 60
 
 
 class CircuitBreaker:
     def __init__(self) -> None:
-        self._spent_until = 0.0
+        self._tripped_until = 0.0
 
     @property
-    def is_spent(self) -> bool:
-        return time.monotonic() < self._spent_until
+    def is_tripped(self) -> bool:
+        return time.monotonic() < self._tripped_until
 
-    def spend(self) -> None:
-        self._spent_until = time.monotonic() + _SPENT_FOR_SECONDS
+    def trip(self) -> None:
+        self._tripped_until = time.monotonic() + _TRIPPED_SECONDS
 
-    def restore(self) -> None:
-        self._spent_until = 0.0
+    def reset(self) -> None:
+        self._tripped_until = 0.0

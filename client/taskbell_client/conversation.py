@@ -23,7 +23,7 @@ PathLike = Union[str, "os.PathLike[str]"]
 Files = Union[PathLike, Sequence[PathLike]]
 
 _BAD_REQUEST = 400
-_patience = CircuitBreaker()
+_breaker = CircuitBreaker()
 
 
 def send(text: str, attach: Files, place: Place) -> bool:
@@ -44,7 +44,7 @@ def send(text: str, attach: Files, place: Place) -> bool:
     def deliver() -> None:
         try:
             message.send(location.transport)
-            _patience.restore()
+            _breaker.reset()
         except ReportError as error:
             errors.append(error)
             warn_once(f"{error} The message {'was not sent' if message.entry is None else 'waits in the spool'}.")
@@ -55,10 +55,10 @@ def send(text: str, attach: Files, place: Place) -> bool:
     thread = threading.Thread(target=deliver, name="taskbell", daemon=True)
     thread.start()
     try:
-        thread.join(None if not is_kept else 0 if _patience.is_spent else PATIENCE_SECONDS)
+        thread.join(None if not is_kept else 0 if _breaker.is_tripped else PATIENCE_SECONDS)
     finally:
         if thread.is_alive():
-            _patience.spend()
+            _breaker.trip()
         if message.entry:
             message.release()
             with suppress(OSError, ValueError, RuntimeError):

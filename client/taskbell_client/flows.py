@@ -160,7 +160,7 @@ class Flow(Tracked):
         """No place is kept in the spool: it would end the flow of a killed program, which may yet come back to it."""
         self._reporter = FlowReporter(transport, self._run)
 
-    def _settle_in(self) -> None:
+    def _before_block(self) -> None:
         if self._has_key and (self._is_reporting or service_in_environment()):
             self._wait_for_state()
         elif self._is_reporting:

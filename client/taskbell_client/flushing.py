@@ -58,7 +58,7 @@ def flush(
     `renewed` has the token to use for its URL where a run's own is no longer accepted.
     """
     flush = _Flush(connect, settle, renewed)
-    for entry in spool.in_order_to_tell():
+    for entry in spool.in_sending_order():
         run = entry.run
         if local_only and run.service:
             continue

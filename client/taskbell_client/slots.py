@@ -11,8 +11,8 @@ _MOST_CALLS = 16
 
 class Slots:
     def __init__(self) -> None:
-        self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)  # A child has none of the threads that hold them.
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # A child has none of the threads that hold them.
 
     def take(self, *, timeout: float | None = None, unless: Callable[[], bool] = lambda: False) -> bool:
         """Wait for a free slot. Whoever makes `unless` true must call `wake`."""
@@ -32,6 +32,6 @@ class Slots:
         with self._changed:
             self._changed.notify_all()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._changed = threading.Condition()
         self._free = _MOST_CALLS

@@ -99,7 +99,7 @@ class Spool:
         """The entries that no process answers for, oldest first. Each is locked until the next is asked for."""
         return _claimed(sorted(self.folder.glob("*/run.json")))
 
-    def in_order_to_tell(self) -> Iterator[Entry]:
+    def in_sending_order(self) -> Iterator[Entry]:
         """As `unattended`, but a result comes after the messages that were written before it."""
         messages = self._messages()
         for entry in _claimed(
@@ -157,8 +157,8 @@ def _written_by(paths: list[Path], at: int | None) -> list[Path]:
     return list(takewhile(lambda path: at is None or path.parent.name.partition("-")[0] <= str(at), paths))
 
 
-def _claimed(paths: Iterable[Path], patience: float = 0) -> Iterator[Entry]:
-    """Lock each entry in turn. Those that others hold are passed over, once `patience` seconds have gone on waiting."""
+def _claimed(paths: Iterable[Path], seconds: float = 0) -> Iterator[Entry]:
+    """Lock each entry in turn. Those that others hold are passed over, after waiting `seconds` in all."""
     for path in paths:
         try:
             lock = _open(path)
@@ -168,9 +168,9 @@ def _claimed(paths: Iterable[Path], patience: float = 0) -> Iterator[Entry]:
             _set_aside(path)
             continue
         with lock:
-            while not (is_locked := _try_lock(lock)) and patience > 0:
+            while not (is_locked := _try_lock(lock)) and seconds > 0:
                 time.sleep(_PAUSE_SECONDS)
-                patience -= _PAUSE_SECONDS
+                seconds -= _PAUSE_SECONDS
             if not is_locked:
                 continue
             try:

@@ -226,7 +226,7 @@ class Task(Tracked):
         self._reporter = Reporter(transport, self._run)
         self._reserve()
 
-    def _settle_in(self) -> None:
+    def _before_block(self) -> None:
         """A task needs no answer before its work starts."""
 
     def _report(self) -> None:

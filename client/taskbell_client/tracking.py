@@ -34,7 +34,7 @@ _LONGEST_EXIT_WAIT_SECONDS = 60
 _open: set[Tracked] = set()
 _sending: set[Tracked] = set()
 _slots = Slots()
-_patience = CircuitBreaker()
+_breaker = CircuitBreaker()
 
 
 class Tracked(ABC):
@@ -67,7 +67,7 @@ class Tracked(ABC):
     def __enter__(self) -> Self:
         self._begin()
         try:
-            self._settle_in()
+            self._before_block()
         except BaseException as error:
             self._end(error)
             raise
@@ -79,7 +79,7 @@ class Tracked(ABC):
     async def __aenter__(self) -> Self:
         self._begin()
         try:
-            await asyncio.to_thread(self._settle_in)
+            await asyncio.to_thread(self._before_block)
         except BaseException as error:
             await self.__aexit__(None, error, None)
             raise
@@ -95,7 +95,7 @@ class Tracked(ABC):
         is_only_ours = self._was_interrupted and awaiting is not None and getattr(awaiting, "uncancel", int)() == 0
         ours = Cancelled(self._stopped_as or "") if is_only_ours and isinstance(error, asyncio.CancelledError) else None
         if self._keep_result(ours or error):
-            await asyncio.to_thread(self._see_off)
+            await asyncio.to_thread(self._await_delivery)
         if ours:
             raise ours from error
 
@@ -104,7 +104,7 @@ class Tracked(ABC):
         """Before the thread starts."""
 
     @abstractmethod
-    def _settle_in(self) -> None:
+    def _before_block(self) -> None:
         """The last thing before the program's block. It may block briefly."""
 
     @abstractmethod
@@ -150,7 +150,7 @@ class Tracked(ABC):
 
     def _end(self, error: BaseException | None) -> None:
         if self._keep_result(error):
-            self._see_off()
+            self._await_delivery()
 
     def _end_at_exit(self) -> None:
         self._end(RuntimeError("The program exited in the middle of this work."))
@@ -191,7 +191,7 @@ class Tracked(ABC):
         _slots.wake()
         _open.discard(self)
 
-    def _see_off(self) -> None:
+    def _await_delivery(self) -> None:
         assert self._location is not None
         try:
             self._wait_briefly(lambda: self._delivered is not None)
@@ -205,10 +205,10 @@ class Tracked(ABC):
                 self._location.retry_in_background()
 
     def _wait_briefly(self, is_done: Callable[[], bool]) -> None:
-        if not _patience.is_spent:
+        if not _breaker.is_tripped:
             with self._changed:
                 if not self._changed.wait_for(is_done, self._patience_seconds):
-                    _patience.spend()
+                    _breaker.trip()
 
     def _keep_reporting(self) -> None:
         while not self._ending.is_set():
@@ -234,10 +234,10 @@ class Tracked(ABC):
             return _slots.take(unless=self._ending.is_set)
         if not self._entry:
             return _slots.take()  # This thread has the only copy of the result.
-        if _patience.is_spent:
+        if _breaker.is_tripped:
             return _slots.take(timeout=0)
         if not (is_taken := _slots.take(timeout=self._patience_seconds)):
-            _patience.spend()
+            _breaker.trip()
         return is_taken
 
     def _attempt(self, call: Callable[[], None]) -> bool:
@@ -252,7 +252,7 @@ class Tracked(ABC):
         finally:
             _slots.give_back()
         if trouble is None and time.monotonic() - began < self._patience_seconds:
-            _patience.restore()
+            _breaker.reset()
         with self._changed:
             self._trouble = trouble
             self._changed.notify_all()
@@ -282,7 +282,7 @@ def _end_what_is_open() -> None:
                 tracked._changed.wait(deadline - time.monotonic())
 
 
-def _leave_to_the_parent() -> None:
+def _release_after_fork() -> None:
     """A child's copy of a spool lock would hide the result for as long as the child lives."""
     for tracked in list(_open):
         tracked._changed = threading.Condition()  # The thread may have held it at the fork.
@@ -292,4 +292,4 @@ def _leave_to_the_parent() -> None:
     _sending.clear()
 
 
-os.register_at_fork(after_in_child=_leave_to_the_parent)
+os.register_at_fork(after_in_child=_release_after_fork)

@@ -144,13 +144,13 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
             ORDER BY deadline_at LIMIT {_MAX_QUESTIONS}""",
         **params,
     )
-    asking = [
+    waiting = [
         Row(await (flows.get(tx, each.flow_id) if each.flow_id else tasks.get(tx, each.task_id or "")), each)
         for each in questions
     ]
-    listed = {row.subject.ref for row in asking if row.subject}
+    listed = {row.subject.ref for row in waiting if row.subject}
     own = {each.approval_id for each in questions}
-    asking += [
+    waiting += [
         Row(None, each) for each in await approvals.open_at(tx, key, _MAX_QUESTIONS) if each.approval_id not in own
     ]
     at_work: list[Row] = []
@@ -159,7 +159,7 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
         at_work += await _first(tx, condition, _NEWEST, start + len(listed), params)
     idle = map(Row, await lookup.idle_on_board(tx, key))
     others = [row for row in (*at_work, *idle) if row.subject and row.subject.ref not in listed]
-    return asking + sorted(others, key=lambda row: not row.needs_a_person)
+    return waiting + sorted(others, key=lambda row: not row.needs_a_person)
 
 
 async def _ended_flows(tx: Tx, key: str, since: int = 0) -> list[Row]:

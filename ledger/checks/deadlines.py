@@ -107,7 +107,7 @@ def of_run(check: Check, task: Task, now: int) -> int | None:
     return earliest(None if check.hung else hung_at(check, task, now), slow_at(check, task, now))
 
 
-def is_chased(check: Check) -> bool:
+def awaits_response(check: Check) -> bool:
     return check.down_since is not None and check.acknowledged_by is None and check.muted_until is None
 
 
@@ -130,8 +130,8 @@ def forgotten_at(check: Check) -> int | None:
 
 def of_check(check: Check) -> int | None:
     """Give the next deadline, apart from those of its open runs."""
-    chasing = [reminder_at(check), *(at for at, _ in waiting_escalations(check))] if is_chased(check) else []
-    return earliest(missed_at(check), check.muted_until, forgotten_at(check), *chasing)
+    repeats = [reminder_at(check), *(at for at, _ in waiting_escalations(check))] if awaits_response(check) else []
+    return earliest(missed_at(check), check.muted_until, forgotten_at(check), *repeats)
 
 
 def earliest(*instants: int | None) -> int | None:

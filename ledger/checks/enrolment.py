@@ -23,7 +23,7 @@ async def by_name(
     is_operators = requester.created_by == OPERATOR
     check = await records.with_name(tx, requester.person_id or tx.people.owner, name)
     if check is None and is_operators and requester.person_id is None:
-        check = await _anyones(tx, name)
+        check = await _of_any_person(tx, name)
     if check and token:  # An alert quotes the run, so a token reaches only the checks of chats that it may report to.
         await tokens.confine(tx, token, check.origin, check.requester_session_key)
     if check is None:
@@ -80,7 +80,7 @@ def _interval(expect_every: int | None) -> dict[str, Any]:
     return {"every": every, "cron": None, "grace": margin, "max_run": every + margin}
 
 
-async def _anyones(tx: Tx, name: str) -> Check | None:
+async def _of_any_person(tx: Tx, name: str) -> Check | None:
     found = await records.select(tx, "slug = :slug LIMIT 2", slug=records.slug_of(name))
     if len(found) > 1:
         raise Ambiguous(f"Several people have a check named {name}. Say whose, with --for.", [])

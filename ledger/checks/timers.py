@@ -44,8 +44,8 @@ async def _review(tx: Tx, check: Check) -> Check:
             check = await _note_slow_run(tx, check, task)
     if check.muted_until is not None and check.muted_until <= tx.now:
         check = await incidents.end_mute(tx, await incidents.settle(tx, check))
-    if deadlines.is_chased(check):
-        check = await _chase(tx, await incidents.settle(tx, check))
+    if deadlines.awaits_response(check):
+        check = await _remind_and_escalate(tx, await incidents.settle(tx, check))
     wake_at = deadlines.earliest(*(deadlines.of_run(check, task, tx.now) for task in running))
     return await incidents.settle(tx, check._replace(wake_at=wake_at))
 
@@ -84,7 +84,7 @@ async def _note_slow_run(tx: Tx, check: Check, task: Task) -> Check:
     return check._replace(slow_told_to=task.created_at)
 
 
-async def _chase(tx: Tx, check: Check) -> Check:
+async def _remind_and_escalate(tx: Tx, check: Check) -> Check:
     waited = f"Nobody has acknowledged it in {spell_duration(tx.now - (check.first_told_at or tx.now))}"
     if (reminder_at := deadlines.reminder_at(check)) and reminder_at <= tx.now:
         check = await incidents.alert_again(tx, check, list(check.alerted), f"Reminder: {waited.lower()}.")

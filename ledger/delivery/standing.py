@@ -7,7 +7,7 @@ from ledger.delivery.messages import UNSENT
 from ledger.delivery.notices import IS_RESULT, Notice
 from ledger.transaction import Tx
 
-_OWED = "state <> 'delivered'"  # Spelled as in the partial index.
+_UNDELIVERED = "state <> 'delivered'"  # Spelled as in the partial index.
 _PLACE = "coalesce(address, session_key)"
 
 
@@ -30,7 +30,7 @@ async def backlogs(tx: Tx) -> list[Backlog]:
                 max(is_stranded) FROM (
                 SELECT {_PLACE} AS place, CASE WHEN address IS NULL THEN 1 ELSE 0 END AS is_session, 1 AS is_notice,
                     created_at, CASE WHEN address IS NULL AND stranded THEN 1 ELSE 0 END AS is_stranded
-                FROM notices WHERE {_OWED}
+                FROM notices WHERE {_UNDELIVERED}
                 UNION ALL SELECT address, 0, 0, created_at, 0 FROM messages WHERE {UNSENT} AND kind = 'file'
             ) AS waiting GROUP BY place ORDER BY since, place"""
     )
@@ -39,10 +39,10 @@ async def backlogs(tx: Tx) -> list[Backlog]:
 
 async def oldest_in(tx: Tx, backlog: Backlog, limit: int) -> list[Notice]:
     """Return the first notices that wait there, or whose files do."""
-    owed = await notices.select(tx, f"{_OWED} AND {_PLACE} = :at ORDER BY id LIMIT {limit}", at=backlog.place)
+    waiting = await notices.select(tx, f"{_UNDELIVERED} AND {_PLACE} = :at ORDER BY id LIMIT {limit}", at=backlog.place)
     of_files = f"""id IN (SELECT notice_id FROM message_notices WHERE message_id IN (
         SELECT id FROM messages WHERE {UNSENT} AND kind = 'file' AND address = :at)) AND state = 'delivered'"""
-    return [*owed, *await notices.select(tx, f"{of_files} ORDER BY id LIMIT {limit}", at=backlog.place)][:limit]
+    return [*waiting, *await notices.select(tx, f"{of_files} ORDER BY id LIMIT {limit}", at=backlog.place)][:limit]
 
 
 async def last_failure(tx: Tx, among: list[Notice]) -> str | None:

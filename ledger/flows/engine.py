@@ -69,7 +69,7 @@ async def advance(tx: Tx, flow: Flow) -> Flow:
         return await transitions.cancel(tx, await records.update(tx, traversal.flow, current_step=stop.path), str(stop))
     flow = traversal.flow
     if root.is_active:
-        return await transitions.change(tx, flow, **await _standing(tx, flow, plan))
+        return await transitions.change(tx, flow, **await _summary_columns(tx, flow, plan))
     outcome = await summaries.outcome_of(tx, plan, root)
     if root.status is RunStatus.BLOCKED:
         task_id = (await runs.get(tx, flow.flow_id, root.cause or ROOT)).task_id
@@ -77,7 +77,7 @@ async def advance(tx: Tx, flow: Flow) -> Flow:
     return await transitions.end(tx, flow, outcome, current_step=root.cause)
 
 
-async def _standing(tx: Tx, flow: Flow, plan: Plan) -> dict[str, Any]:
+async def _summary_columns(tx: Tx, flow: Flow, plan: Plan) -> dict[str, Any]:
     """Sum up the active runs in the flow's own columns. A question comes first, since it needs a person."""
     active = await runs.active(tx, flow.flow_id)
     waiting = sorted((run for run in active if run.status is RunStatus.WAITING), key=lambda run: not run.approval_id)

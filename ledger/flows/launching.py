@@ -52,12 +52,12 @@ async def launch(tx: Tx, flow: Flow, plan: Plan, results: Results, path: str, no
         source_id=path,
         runtime=Runtime.ACP if isinstance(work, Prompt) else Runtime.CLI,
         agent_id=work.agent if isinstance(work, Prompt) else MAIN,
-        launch=(work, _pool(flow, plan, has_company(plan, path))),
+        launch=(work, _pool(flow, plan, has_concurrent_steps(plan, path))),
     )
     return await creation.create(tx, new)
 
 
-def has_company(plan: Plan, path: str) -> bool:
+def has_concurrent_steps(plan: Plan, path: str) -> bool:
     """Whether other steps of the flow may run at the same time as this one."""
     return any(_is_concurrent(step.block) for step in _steps_around(plan, path))
 

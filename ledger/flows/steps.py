@@ -140,7 +140,7 @@ class _Reader:
         failed = await runs.failed_paths(self._tx, run.flow_id)
         inner = [path for path in failed if path.startswith(f"{run.path}[")]
         troubled = sorted({int(path[len(run.path) + 1 :].partition("]")[0]) for path in inner})
-        items = await self._most_telling(run, troubled, min(self._items_shown, self._items_left))
+        items = await self._worth_showing(run, troubled, min(self._items_shown, self._items_left))
         self._items_left -= len(items)
         parts = []
         for item in sorted(items, key=lambda each: each.position):
@@ -154,7 +154,7 @@ class _Reader:
         }
         return replace(loop, counts={str(status): n for status, n in counts.items()}, failures=len(inner), parts=parts)
 
-    async def _most_telling(self, loop: Run, troubled: list[int], limit: int) -> list[Run]:
+    async def _worth_showing(self, loop: Run, troubled: list[int], limit: int) -> list[Run]:
         """`troubled` are the items in which a step failed, though they may have gone on."""
         if limit == 0:
             return []

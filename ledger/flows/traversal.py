@@ -109,7 +109,7 @@ class Traversal:
         task_id, not_before = run.task_id, None
         if task_id and step.launch and not await self._is_usable(await tasks.get(self._tx, task_id), step.launch):
             earlier = await attempts.of(self._tx, task_id)
-            if earlier and earlier.state == "claimed" and launching.has_company(self._plan, run.path):
+            if earlier and earlier.state == "claimed" and launching.has_concurrent_steps(self._plan, run.path):
                 not_before = now  # No pool keeps it from overlapping with its last task, which is being stopped.
             else:
                 task_id = None
@@ -185,7 +185,12 @@ class Traversal:
 
     async def _launch(self, run: Run, launch: Launch) -> Task:
         node = (await self._run_at(ROOT)).details.get("node", "")
-        if not node and self._tx.node and isinstance(launch, Command) and launching.has_company(self._plan, run.path):
+        if (
+            not node
+            and self._tx.node
+            and isinstance(launch, Command)
+            and launching.has_concurrent_steps(self._plan, run.path)
+        ):
             await self._note_on_flow(node=(node := self._tx.node))  # Branches share files, as other steps do.
         task = await launching.launch(self._tx, self.flow, self._plan, self._results, run.path, node)
         for approval in self._just_approved:
@@ -382,20 +387,20 @@ class Traversal:
             if self._plan.step_at(child.path).block and not child.approval_id:
                 await self._continue(await self._halt(child, error))
             else:
-                await self._let_go(child, Outcome(Status.TIMED_OUT, error=error))
+                await self._end_task_and_question(child, Outcome(Status.TIMED_OUT, error=error))
                 await self._fail(await self._update(child, halted=error), error)
         return run
 
     async def _stop(self, run: Run, reason: str) -> None:
         for child in await self._active_in(run):
             await self._stop(child, reason)
-        await self._let_go(run, Outcome(Status.CANCELLED, error=reason))
+        await self._end_task_and_question(run, Outcome(Status.CANCELLED, error=reason))
         await self._end(run, RunStatus.CANCELLED)
 
     async def _active_in(self, run: Run) -> list[Run]:
         return await runs.select(self._tx, run.flow_id, f"{runs.ACTIVE} AND parent = :parent", parent=run.path)
 
-    async def _let_go(self, run: Run, outcome: Outcome) -> None:
+    async def _end_task_and_question(self, run: Run, outcome: Outcome) -> None:
         if run.task_id:
             await task_transitions.end(self._tx, await tasks.get(self._tx, run.task_id), outcome)
         if run.approval_id:

@@ -20,14 +20,14 @@ class Severity(StrEnum):
     ERROR = "error"
 
 
-class Of(StrEnum):
+class SubjectKind(StrEnum):
     TASK = "task"
     FLOW = "task_flow"
 
 
 @dataclass(frozen=True)
 class _Check:
-    of: Of
+    of: SubjectKind
     code: str
     severity: Severity
     condition: str
@@ -43,19 +43,21 @@ _CANCEL = "taskbell tasks cancel {ref}"
 _REDELIVER = "taskbell tasks redeliver {ref}"
 _CANCEL_FLOW = "taskbell tasks flow cancel {ref}"
 
-_TABLES = {Of.TASK: "task_runs", Of.FLOW: "flow_runs"}
+_TABLES = {SubjectKind.TASK: "task_runs", SubjectKind.FLOW: "flow_runs"}
 _STEP_ACTIVE_AT = (
     f"(SELECT max(last_event_at) FROM task_runs WHERE parent_flow_id = flow_runs.flow_id AND task_runs.{ACTIVE})"
 )
 _LAST_ACTIVE = {
-    Of.TASK: "coalesce(last_event_at, started_at, created_at)",
-    Of.FLOW: f"CASE WHEN {_STEP_ACTIVE_AT} > updated_at THEN {_STEP_ACTIVE_AT} ELSE updated_at END",
+    SubjectKind.TASK: "coalesce(last_event_at, started_at, created_at)",
+    SubjectKind.FLOW: f"CASE WHEN {_STEP_ACTIVE_AT} > updated_at THEN {_STEP_ACTIVE_AT} ELSE updated_at END",
 }
 _LEASED = "coalesce(lease_expires_at, 0) > :now"
 _EXCUSED = f"""((timeout_declared AND coalesce(deadline_at, 0) > :now) OR {attempts.IS_WAITING_ITS_TURN}
     OR EXISTS (SELECT 1 FROM flow_runs AS work WHERE work.source_task_id = task_runs.task_id AND work.{LIVE}))"""
-_QUIET = f"{ACTIVE} AND status = 'running' AND {_LAST_ACTIVE[Of.TASK]} <= :running_since AND NOT {_EXCUSED}"
-_STALE_QUEUED = f"{ACTIVE} AND status = 'queued' AND {_LAST_ACTIVE[Of.TASK]} <= :queued_since AND NOT {_EXCUSED}"
+_QUIET = f"{ACTIVE} AND status = 'running' AND {_LAST_ACTIVE[SubjectKind.TASK]} <= :running_since AND NOT {_EXCUSED}"
+_STALE_QUEUED = (
+    f"{ACTIVE} AND status = 'queued' AND {_LAST_ACTIVE[SubjectKind.TASK]} <= :queued_since AND NOT {_EXCUSED}"
+)
 _STUCK = f"""{UNDELIVERED} AND delivery_status <> 'failed' AND :ended_before >=
     coalesce((SELECT max(created_at) FROM notices WHERE task_id = task_runs.task_id), ended_at)"""
 
@@ -64,7 +66,7 @@ def _has_task(condition: str) -> str:
     return f"EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.flow_id AND {condition})"
 
 
-_STALE_FLOW = f"""{LIVE} AND {_LAST_ACTIVE[Of.FLOW]} <= :running_since
+_STALE_FLOW = f"""{LIVE} AND {_LAST_ACTIVE[SubjectKind.FLOW]} <= :running_since
     AND NOT (status = 'waiting' AND coalesce(wake_at, 0) > :now)
     AND NOT (status = 'queued' AND pool IS NOT NULL) AND NOT {_has_task(f"task_runs.{ACTIVE} AND {_EXCUSED}")}"""
 _FLOW_RUNNING = f"{_STALE_FLOW} AND status = 'running'"
@@ -128,13 +130,16 @@ _FLOW_CHECKS = (
     ("blocked_task_missing", _WARN, _BLOCKER_GONE, "The task that blocks it does not exist.", _CANCEL_FLOW),
     ("inconsistent_timestamps", _WARN, flows.TIMES_DISAGREE, _OUT_OF_ORDER, _SWEEP),
 )
-_CHECKS = (*(_Check(Of.TASK, *check) for check in _TASK_CHECKS), *(_Check(Of.FLOW, *check) for check in _FLOW_CHECKS))
+_CHECKS = (
+    *(_Check(SubjectKind.TASK, *check) for check in _TASK_CHECKS),
+    *(_Check(SubjectKind.FLOW, *check) for check in _FLOW_CHECKS),
+)
 CODES = tuple(dict.fromkeys(check.code for check in _CHECKS))
 
 
 @dataclass(frozen=True)
 class Finding:
-    of: Of
+    of: SubjectKind
     severity: Severity
     code: str
     detail: str
@@ -160,14 +165,14 @@ class Finding:
 class Summary:
     counts: Counter[_Check]
 
-    def count(self, severity: Severity | None = None, code: str | None = None, of: Of | None = None) -> int:
+    def count(self, severity: Severity | None = None, code: str | None = None, of: SubjectKind | None = None) -> int:
         return sum(
             found
             for check, found in self.counts.items()
             if _is_wanted(check, severity, code) and of in (None, check.of)
         )
 
-    def to_json(self, of: Of | None = None) -> dict[str, Any]:
+    def to_json(self, of: SubjectKind | None = None) -> dict[str, Any]:
         return {
             "total": self.count(of=of),
             "warnings": self.count(Severity.WARN, of=of),
@@ -177,7 +182,10 @@ class Summary:
 
     def to_json_by_kind(self) -> dict[str, Any]:
         """Return the tasks' figures, with those of flows and of both beside them."""
-        return self.to_json(Of.TASK) | {"taskFlows": self.to_json(Of.FLOW), "combined": self.to_json()}
+        return self.to_json(SubjectKind.TASK) | {
+            "taskFlows": self.to_json(SubjectKind.FLOW),
+            "combined": self.to_json(),
+        }
 
 
 def _is_wanted(check: _Check, severity: Severity | None, code: str | None) -> bool:
@@ -216,7 +224,7 @@ async def findings(
         oldest = f"""SELECT *, {_LAST_ACTIVE[check.of]} AS active_at FROM {_TABLES[check.of]}
             WHERE {check.condition} ORDER BY active_at"""
         for row in await tx.rows(oldest + (" LIMIT :limit" if limit else ""), limit=limit, **limits):
-            subject = tasks.from_row(tx, row) if check.of is Of.TASK else flows.from_row(tx, row)
+            subject = tasks.from_row(tx, row) if check.of is SubjectKind.TASK else flows.from_row(tx, row)
             fix, age = _fix(check, subject), tx.now - row["active_at"]
             found.append(Finding(check.of, check.severity, check.code, check.detail, fix, age, subject))
     return sorted(found, key=lambda finding: (finding.severity is not Severity.ERROR, -finding.age))[:limit]
@@ -226,5 +234,5 @@ def _fix(check: _Check, subject: Task | Flow) -> str:
     if subject.imported and check.fix in (_CANCEL, _REDELIVER):
         return _SWEEP
     if subject.can_be_retried and check.code in ("lost", "stale_blocked") and check.fix != _SWEEP:
-        return f"taskbell tasks {'' if check.of is Of.TASK else 'flow '}retry {subject.ref}"
+        return f"taskbell tasks {'' if check.of is SubjectKind.TASK else 'flow '}retry {subject.ref}"
     return check.fix.format(ref=subject.ref)

@@ -157,12 +157,12 @@ class PostgresStore(Store):
                 async with asyncio.timeout(HELD_FOR_SECONDS):
                     return await self._renew(names)
         except BaseException:
-            self._let_go()
+            self._drop_locks()
             raise
 
     async def _renew(self, names: Collection[str]) -> frozenset[str]:
         if self._holder is None or self._holder.is_closed():
-            self._let_go()
+            self._drop_locks()
             self._holder = await self._connect()
         # Each statement here is one message, with no parameters, so the timeout is always running.
         await self._holder.execute(f"SET idle_session_timeout = '{HELD_FOR_SECONDS}s'")
@@ -175,7 +175,7 @@ class PostgresStore(Store):
                 self._held.add(name)
         return frozenset(self._held)
 
-    def _let_go(self) -> None:
+    def _drop_locks(self) -> None:
         if self._holder is not None:
             self._holder.terminate()
         self._holder, self._held = None, set()
@@ -194,7 +194,7 @@ class PostgresStore(Store):
         await self.close()
 
     async def _disconnect(self) -> None:
-        self._let_go()
+        self._drop_locks()
         if self._pool is not None:
             pool, self._pool = self._pool, None
             with suppress(TimeoutError):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from adapters.contract import Failure, PlatformLimits, Rate, SendError
-from bot.delivery.answers import MAX_WAITING_ANSWERS, Answers
+from bot.delivery.answers import MAX_WAITING_ANSWERS, AnswerPacer
 from bot.delivery.rate_limit import RateLimiter
 from ledger.addresses import Address
 
@@ -17,7 +17,7 @@ async def answer(answers, place, sent, what):
 
 async def test_a_429_on_an_answer_holds_its_chat_and_no_more_than_twenty_answers_wait():
     rate_limiter, sent = RateLimiter(PlatformLimits()), []
-    answers = Answers(rate_limiter)
+    answers = AnswerPacer(rate_limiter)
     with pytest.raises(SendError):
         async with answers.paced(CHAT):
             raise SendError(Failure.TRANSIENT, "flood wait", retry_after=600)
@@ -34,7 +34,7 @@ async def test_a_429_on_an_answer_holds_its_chat_and_no_more_than_twenty_answers
 
 
 async def test_answers_leave_in_order_and_none_waits_for_an_upload():
-    answers, sent = Answers(RateLimiter(PlatformLimits(per_chat=(Rate(1, 0.01),)))), []
+    answers, sent = AnswerPacer(RateLimiter(PlatformLimits(per_chat=(Rate(1, 0.01),)))), []
     async with answers.paced(CHAT, uploading=True):
         await asyncio.gather(*(answer(answers, CHAT, sent, number) for number in range(3)))
     assert sent == [0, 1, 2]

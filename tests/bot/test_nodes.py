@@ -100,7 +100,7 @@ async def test_a_second_machine_with_the_same_host_name_and_folder_is_refused(ho
                     pass
 
 
-async def test_duties_are_dropped_when_they_lapse_and_not_when_the_store_gives_up(ledger, monkeypatch):
+async def test_locks_are_dropped_when_they_lapse_and_not_when_the_store_gives_up(ledger, monkeypatch):
     own = Leadership(ledger)
     await own.renew(["account"])
     monkeypatch.setattr(leadership, "_LAPSE_SECONDS", 0.2)

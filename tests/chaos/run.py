@@ -144,7 +144,7 @@ class Chaos:
         self.chance = random.Random(seed)
         self.work = list(plan(self.chance, tasks))
         self.report = Report(len(self.work))
-        self.doors = itertools.cycle(homes)
+        self.entry_nodes = itertools.cycle(homes)
         self.ambush = None
         self.expected_runs = []
 
@@ -233,7 +233,7 @@ class Chaos:
 
     async def cli(self, work, *arguments, command=()):
         to = ["--to", work.request["to"]] if work.request["to"] else []
-        return await next(self.doors).cli(*arguments, "--for", work.request["requestedBy"], *to, *command)
+        return await next(self.entry_nodes).cli(*arguments, "--for", work.request["requestedBy"], *to, *command)
 
     async def start_command(self, work):
         await self.cli(work, "run", "--label", work.title, command=["sh", "-c", self.script(work.title, work)])
@@ -325,7 +325,7 @@ class Chaos:
         """Repeat until it is answered, as a reporter does."""
         while True:
             with suppress(httpx.TransportError):
-                home = next(self.doors)
+                home = next(self.entry_nodes)
                 token = {"Authorization": f"Bearer {home.token}"}
                 method, form = ("PUT", "content") if isinstance(body, bytes) else ("POST" if body else "GET", "json")
                 answer = await self.api.request(

@@ -24,7 +24,7 @@ def test_a_result_follows_what_was_sent_before_it_and_nothing_else(tmp_path):
     spool = Spool(tmp_path / "spool")
     for entry in (("task", "train", 0, 5), ("message", "epoch 1", 1, 1), ("message", "all done", 6, 6)):
         leave(spool, *entry).release()
-    assert names(spool.in_order_to_tell()) == ["epoch 1", "train", "all done"]
+    assert names(spool.in_sending_order()) == ["epoch 1", "train", "all done"]
 
 
 def test_a_message_does_not_overtake_one_that_is_being_sent(tmp_path):

@@ -92,7 +92,7 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
     session, answered = await _conversation(tx, settings, actor, inbound)
     agent = settings.current.agents.get(session.agent if session else MAIN)
     if agent is None:
-        return pointer(inbound)
+        return no_agent_reply(inbound)
     if not (session or inbound.is_to_bot):
         return None
     if not actor.is_allowed(agent.allow):
@@ -120,7 +120,7 @@ async def hear(tx: Tx, settings: SettingsProvider, actor: Actor, inbound: Inboun
     return None
 
 
-def pointer(inbound: Inbound) -> Reply | None:
+def no_agent_reply(inbound: Inbound) -> Reply | None:
     """Answer someone who talks to the bot where no agent listens."""
     if not inbound.is_to_bot or (inbound.place == CONSOLE and not inbound.text.strip()):
         return None

@@ -76,7 +76,7 @@ class _Press:
             card = await _card(tx, self._request, form, self._target)
             if field is None:
                 return Reply(card.next_step(problem, start))
-            return Reply(card.asking(field, problem, start), prompt=card.prompt(field) if prompts else None)
+            return Reply(card.for_field(field, problem, start), prompt=card.prompt(field) if prompts else None)
 
         return self._while_open(show)
 

@@ -42,12 +42,12 @@ class Attempt(Task):
     def key(self) -> str:
         return self._run.key
 
-    def say(self, text: str | None, percent: float | None = None) -> None:
+    def note_progress(self, text: str | None, percent: float | None = None) -> None:
         """As `progress`, for code that does not expect `Cancelled`."""
         if not self.cancelled:
             self._note(text, percent)
 
-    def sum_up(self, value: object) -> None:
+    def summarize(self, value: object) -> None:
         """A return value is the summary, unless the task gave one. It is masked before it is cut."""
         if self.summary is None and value is not None:
             text = value if isinstance(value, str) else saferepr(value, _LONGEST_REPR)
@@ -63,18 +63,18 @@ class Attempt(Task):
         self._parting_note = {"text": clipped(why), "leaseSeconds": 0}
         self.end(None)
 
-    def see_off(self) -> None:
-        self._see_off()
+    def await_delivery(self) -> None:
+        self._await_delivery()
         self.unsent.discard(self)
 
-    def _settle_in(self) -> None:
+    def _before_block(self) -> None:
         """The one wait: a task that was cancelled in the queue must not start."""
         if self._is_reporting:
             self._wait_briefly(lambda: self._has_heard or self._trouble is not None)
 
     def _keep_reporting(self) -> None:
         super()._keep_reporting()
-        self.see_off()
+        self.await_delivery()
 
     def _completed(self, result: Json, error: BaseException | None) -> Json:
         return self._parting_note or super()._completed(result, error)

@@ -15,7 +15,7 @@ from taskbell_client.celery.identity import Replaced, stamp_for
 from taskbell_client.outcomes import Cancelled
 
 
-def fit(task: Task) -> None:
+def patch_task(task: Task) -> None:
     task.run = _unless_cancelled(task, task.run)
     task.update_state = _also_as_progress(task, task.update_state)
     task.on_replace = _with_a_stamp(task, task.on_replace)
@@ -42,7 +42,7 @@ def _unless_cancelled(task: Task, run: Callable[..., Any]) -> Callable[..., Any]
             if not attempt.cancelled:
                 return value
             # It is too late to stop this task, but not the rest of its chain.
-            attempt.sum_up(value)
+            attempt.summarize(value)
             attempt.end(None)
         task.backend.mark_as_revoked(task.request.id, "cancelled in Taskbell", request=task.request)
         raise Ignore
@@ -77,7 +77,7 @@ def _also_as_progress(task: Task, update_state: Callable[..., Any]) -> Callable[
     def update_and_report(task_id: str | None = None, state: str | None = None, meta: Any = None, **more: Any) -> Any:
         if (attempt := attempt_of(task)) and task_id in (None, task.request.id):
             task.request.taskbell_state = state
-            attempt.say(*_progress_in(state, meta))
+            attempt.note_progress(*_progress_in(state, meta))
         return update_state(task_id, state, meta, **more)
 
     return update_and_report

@@ -28,15 +28,15 @@ class Sending:
     def __init__(self, app: Celery, options: Options) -> None:
         self._app = app
         self._options = options
-        self._start_afresh()
+        self._reset()
 
     def connect(self) -> None:
         signals.before_task_publish.connect(self._give_key, weak=False)
         signals.after_task_publish.connect(self._published, weak=False)
-        os.register_at_fork(after_in_child=self._start_afresh)
+        os.register_at_fork(after_in_child=self._reset)
         atexit.register(self._finish)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._backlog: deque[Run] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None

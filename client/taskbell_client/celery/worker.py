@@ -17,7 +17,7 @@ from celery.exceptions import TimeLimitExceeded, WorkerLostError, WorkerShutdown
 from taskbell_client.celery import identity, spool_recovery
 from taskbell_client.celery.attempt import Attempt
 from taskbell_client.celery.options import Options
-from taskbell_client.celery.patches import attempt_of, fit
+from taskbell_client.celery.patches import attempt_of, patch_task
 from taskbell_client.outcomes import Cancelled, result_of
 from taskbell_client.transport import Json
 
@@ -46,8 +46,8 @@ class Worker:
             (signals.task_failure, self._failed),
             (signals.task_revoked, self._revoked),
             (signals.task_unknown, self._unknown),
-            (signals.worker_process_shutdown, _see_off),
-            (signals.worker_shutdown, _see_off),
+            (signals.worker_process_shutdown, _await_deliveries),
+            (signals.worker_shutdown, _await_deliveries),
         ):
             signal.connect(handler, weak=False)
 
@@ -57,14 +57,14 @@ class Worker:
     def _worker_began(self, **_: object) -> None:
         self._main_pid = os.getpid()
         for task in self._app.tasks.values():
-            fit(task)
+            patch_task(task)
 
     def _process_began(self, sender: str, **_: object) -> None:
         """A process that was spawned, and not forked, works with a copy of the app, whose tracers are built by now."""
         if self._main_pid is None and current_app.main == self._app.main:
             self._app = current_app._get_current_object()
             for name, task in self._app.tasks.items():
-                fit(task)
+                patch_task(task)
                 task.__trace__ = build_tracer(name, task, self._app.loader, sender, app=self._app)
 
     def _published(self, headers: dict[str, Any] | None = None, **_: object) -> None:
@@ -87,7 +87,9 @@ class Worker:
         attempt = request.taskbell_attempt = Attempt(run, self._options.patience, revoke)
         is_first_delivery = not (request.retries or (request.delivery_info or {}).get("redelivered"))
         attempt.may_reuse_an_id = is_first_delivery and not identity.given_key(str(task_id), vars(request))
-        attempt.say(f"{f'Attempt {request.retries + 1}' if request.retries else 'Running'} on {request.hostname}")
+        attempt.note_progress(
+            f"{f'Attempt {request.retries + 1}' if request.retries else 'Running'} on {request.hostname}"
+        )
         attempt.__enter__()
 
     def _ended(self, task: Task, state: str | None, retval: Any, **_: object) -> None:
@@ -97,7 +99,7 @@ class Worker:
             return
         request, escaping = task.request, sys.exc_info()[1]
         if state == states.SUCCESS:
-            attempt.sum_up(retval)
+            attempt.summarize(retval)
         if request.retries:
             attempt.summary = f"{attempt.summary or ''}\nIt was tried {request.retries + 1} times.".strip()
         if state == states.IGNORED and str(retval) == _REPLACED:
@@ -182,6 +184,6 @@ def _is_delivered_again(task: Task, error: BaseException | None) -> bool:
     return bool(task.acks_late and (is_stopping or task.reject_on_worker_lost))
 
 
-def _see_off(**_: object) -> None:
+def _await_deliveries(**_: object) -> None:
     for attempt in list(Attempt.unsent):
-        attempt.see_off()
+        attempt.await_delivery()

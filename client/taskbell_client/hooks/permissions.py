@@ -41,8 +41,8 @@ def decide(hook: Hook, session: Session, event: Json) -> Json | None:
     request = session.open_request(event)
     try:
         reason_to_stop = _Reasons(hook, request, event)
-        asking = _Asking(hook, _body(hook, event), session.open_turn())
-        state = asking.wait(reason_to_stop)
+        pending = _PendingQuestion(hook, _body(hook, event), session.open_turn())
+        state = pending.wait(reason_to_stop)
     finally:
         request.unlink(missing_ok=True)
     if state.get("status") == "expired":
@@ -94,7 +94,7 @@ class _Reasons:
         return _SETTLED if self._start and self._start.has_happened() else None
 
 
-class _Asking:
+class _PendingQuestion:
     """Talks to the service in threads, so that a service that hangs cannot hold the agent up."""
 
     def __init__(self, hook: Hook, body: Json, turn: Json | None) -> None:

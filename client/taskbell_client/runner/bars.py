@@ -32,7 +32,7 @@ _COUNT = (
 _AMOUNT = r"(?<![\w./])(\d{1,12}(?:\.\d+)?)/(\d{1,12}(?:\.\d+)?)(?![\d/])"
 
 
-class Kind(Enum):
+class BarKind(Enum):
     DRAWING = auto()
     NUMBER = auto()  # A percentage with nothing drawn.
     COUNT = auto()  # Of the steps of the work, so it holds while a step prints other lines.
@@ -41,7 +41,7 @@ class Kind(Enum):
 class Bar(NamedTuple):
     percent: float
     name: str  # The words before it, which stay the same from frame to frame.
-    kind: Kind
+    kind: BarKind
 
 
 def bar_in(line: str, is_redrawn: bool) -> Bar | None:
@@ -52,7 +52,7 @@ def bar_in(line: str, is_redrawn: bool) -> Bar | None:
     drawing = re.search(_DRAWING, line)
     if count := re.search(_COUNT, line) if not drawing else None:
         done, total = (int(number) for number in count.groups() if number)
-        return Bar(100 * done / total, "", Kind.COUNT) if done <= total > 0 else None
+        return Bar(100 * done / total, "", BarKind.COUNT) if done <= total > 0 else None
     for found in re.finditer(_PERCENT, line):
         percent, before = float(found[1].replace(",", ".")), line[: found.start()]
         marked = f"{before}@{line[found.end() :]}"
@@ -66,15 +66,15 @@ def bar_in(line: str, is_redrawn: bool) -> Bar | None:
             is_bracketed = bool(re.search(r"^\[ *@\]|\[ +@\]$|\[@\]$", marked))
             is_measured = re.search(_MEASURE, before[-25:] + line[found.end() :][:8]) or before.endswith("=")
             if is_bracketed and not re.search(_MEASURE + r"\W*:\W*$", before):
-                return Bar(percent, "", Kind.COUNT) if percent <= 100 else None
+                return Bar(percent, "", BarKind.COUNT) if percent <= 100 else None
             is_implied = is_redrawn and not _is_a_ratio(line, before, percent)
             is_progress = not is_measured and (is_implied or bool(re.search(_SAYS_PROGRESS, marked)))
         if is_progress and percent <= 100 and not re.search(_COUNTS_DOWN, marked):
-            return Bar(percent, _words(name), Kind.DRAWING if drawing else Kind.NUMBER)
+            return Bar(percent, _words(name), BarKind.DRAWING if drawing else BarKind.NUMBER)
     if drawing and (amount := re.search(_AMOUNT, line)) and not re.search(_EPOCH, line[: amount.end()]):
         part, whole = float(amount[1]), float(amount[2])
         if part <= whole > 0:
-            return Bar(100 * part / whole, _words(line[: min(amount.start(), drawing.start())]), Kind.DRAWING)
+            return Bar(100 * part / whole, _words(line[: min(amount.start(), drawing.start())]), BarKind.DRAWING)
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from taskbell_client.runner.bars import Bar, Kind, bar_in, epoch_in, is_in_epoch
+from taskbell_client.runner.bars import Bar, BarKind, bar_in, epoch_in, is_in_epoch
 from taskbell_client.runner.screen import Frame, Screen
 
 _LINES_READ = 400
@@ -39,7 +39,7 @@ class ProgressReader:
         self._pace.note(bar, [each for frame, each in drawn if frame.row <= row], now, is_repeated)
         # The command is still running, so a full bar was for only a part of its work. A bare number that falls
         # may be a measurement.
-        if bar is None or bar.percent >= 100 or (bar.kind is Kind.NUMBER and self._pace.restarts):
+        if bar is None or bar.percent >= 100 or (bar.kind is BarKind.NUMBER and self._pace.restarts):
             return {"fromOutput": True} if self._has_reported else {}
         self._has_reported = True
         report: dict[str, float] = {"fromOutput": True, "percent": int(bar.percent)}
@@ -63,7 +63,7 @@ class ProgressReader:
             return 0, None
         row = max(showing)
         rows_since = max(screen.rows) - row
-        if showing[row].kind is Kind.COUNT:
+        if showing[row].kind is BarKind.COUNT:
             return row, showing[row] if rows_since <= _ROWS_A_COUNT_HOLDS else None
         # A bar that is left on its row is over once the next row is complete.
         is_current = (top is not None and row >= top) or rows_since == 0 or screen.cursor == row + 1
@@ -95,7 +95,7 @@ class _Epochs:
         number, total = self._count
         part = bar.percent / 100 if bar else has_results
         self._done = max(self._done, number - self._first + part)
-        return Bar(min(100, 100 * self._done / total), "epoch", Kind.COUNT)
+        return Bar(min(100, 100 * self._done / total), "epoch", BarKind.COUNT)
 
 
 class _Pace:

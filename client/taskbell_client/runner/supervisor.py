@@ -70,9 +70,9 @@ class Supervisor:
         self._adopts_orphans = process_tree.adopt_orphans()
         self._mark = {"TASKBELL_TASK_ID": environment["TASKBELL_TASK_ID"]}
         self._alerts.note_activity()
-        keep_stdout = self._keep if keeps_stdout else lambda _: self._alerts.note_activity()
+        keep_stdout = self._on_output if keeps_stdout else lambda _: self._alerts.note_activity()
         try:
-            return Child(command, environment, keep_stdout, self._keep, prints_to_a_terminal)
+            return Child(command, environment, keep_stdout, self._on_output, prints_to_a_terminal)
         except OSError as error:
             return endings.not_started(command, error)
 
@@ -81,7 +81,7 @@ class Supervisor:
         """The watch runs on inside the block, so that a report in flight cannot delay the saving of the result."""
         if child.shares_our_job:
             self._catch(signal.SIGTTIN, signal.SIGTTOU)
-        watch = ProgressReporter(reporter, self._output, self._alerts, report_every, self._hear)
+        watch = ProgressReporter(reporter, self._output, self._alerts, report_every, self._on_status)
         watch.start()
         try:
             yield self._wait_for_ending(child, watch)
@@ -116,7 +116,7 @@ class Supervisor:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda number, _: self._events.put(number))
 
-    def _hear(self, status: str) -> None:
+    def _on_status(self, status: str) -> None:
         """Take the status of a task that has ended in the ledger. Any thread may call it."""
         if status in MUST_STOP:
             self._told_to_stop = status
@@ -125,7 +125,7 @@ class Supervisor:
     def _wake(self) -> None:
         self._events.put(signal.SIGCHLD)
 
-    def _keep(self, data: bytes) -> None:
+    def _on_output(self, data: bytes) -> None:
         self._output.write(data)
         self._alerts.feed(data)
 

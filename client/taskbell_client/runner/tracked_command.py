@@ -57,7 +57,7 @@ class TrackedCommand:
         spooled.reserve()
         output = CapturedOutput(spooled.folder, self._scrub)
         alerts = Alerts(job.alert_if_quiet, job.alert_on, self._scrub)
-        while_suspended = partial(suspension.covered, spooled.connector, self._run)
+        while_suspended = partial(suspension.reporting_meanwhile, spooled.connector, self._run)
         supervisor = Supervisor(output, alerts, job.timeout, job.kill_after, while_suspended, job.tells_only_failures)
         if self._run.task_id is None and (task := spooled.register()):
             self._task_id = task["taskId"]
