@@ -34,6 +34,7 @@ from ledger.tasks.ownership import Requester
 from ledger.tasks.records import SERVICE
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.cli import task_text
 from taskbell_client.text import one_line
 
 app = typer.Typer(help="List flows, run step files, and act on them.", no_args_is_help=True)
@@ -92,14 +93,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
             return
         print(phrases.joined(flow_cards.heading(flow), flow_cards.state(flow, tx.now)))
         print(await _step_tree(tx, flow) or (await flow_cards.card(tx, flow)).text, end="\n\n")
-        values = flow.to_json(tx.people) | ({"requesterOrigin": str(flow.origin)} if flow.origin else {})
-        common.print_fields(
-            {
-                name: one_line(json.dumps(value), 200) if isinstance(value, dict | list) else value
-                for name, value in values.items()
-            },
-            tx.scrub,
-        )
+        print(tx.scrub(_details(tx, flow)))
         for position, task in enumerate(await records.tasks_of(tx, flow)):
             print("" if position else "\nTasks\n", f" {task.task_id}  {task.status:<10} {task.title}", sep=" ")
         for approval in await approvals.of_flow(tx, flow.flow_id):
@@ -108,6 +102,36 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
                 print(textwrap.indent(text, "  "))
 
     with_ledger(lambda ledger: ledger.read(show))
+
+
+def _details(tx: Tx, flow: Flow) -> str:
+    def brief(value: object) -> str:
+        return one_line(json.dumps(value, ensure_ascii=False), 200) if value else ""
+
+    facts = {
+        "Flow": flow.flow_id,
+        "Controller": None if flow.runs_steps else flow.controller_id,
+        "Revision": None if flow.runs_steps else str(flow.revision),
+        "Step": None if flow.runs_steps else flow.current_step,
+        "Waits for": None if flow.runs_steps else brief(json.loads(flow.wait_json or "null")),
+        "Blocked by": flow.blocked_task_id,
+        "State": brief(flow.state),
+        "Signals": brief(flow.signals),
+        "Asked by": tx.people.name_of(flow.requested_by),
+        "Reports to": str(flow.origin),
+        "Notices": task_text.NOTICES[flow.notify_policy],
+        "Session": tx.people.public_key(flow.owner_key),
+        "Started": common.local_time(flow.created_at),
+        "Ended": common.local_time(flow.ended_at) if flow.ended_at else None,
+    }
+    texts = {
+        "Goal": "" if flow.goal.strip() == flow.title else flow.goal,
+        "Blocked": flow.blocked_summary,
+        "Error": flow.error,
+        "Result": flow.summary,
+    }
+    blocks = [task_text.section(name, text or "") for name, text in texts.items()]
+    return "\n\n".join(filter(None, (*blocks, task_text.labelled(facts))))
 
 
 async def _step_tree(tx: Tx, flow: Flow) -> str:
