@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -17,7 +17,7 @@ from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.database import Ledger
-from ledger.timing import SECOND, spell_duration
+from ledger.timing import SECOND
 from taskbell_client.durations import parse_duration
 
 T = TypeVar("T")
@@ -69,14 +69,6 @@ def origin(channel: str | None, to: str | None) -> Origin:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
-
-
-def print_fields(values: Mapping[str, Any], scrub: Callable[[str], str]) -> None:
-    for name, value in values.items():
-        is_time = name.endswith(("At", "After")) or name == "at"
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        shown = local_time(value) if is_time else spell_duration(value) if name.endswith("Ms") else scrub(text)
-        print(f"{name.removesuffix('Ms'):<21}{shown}".replace("\n", "\n" + " " * 21))
 
 
 async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -> None:

@@ -22,7 +22,9 @@ from ledger.errors import Conflict, Invalid
 from ledger.flows import engine, environment
 from ledger.flows.plan import Plan
 from ledger.people.history import TERMINAL
+from ledger.timing import spell_duration
 from ledger.transaction import Tx
+from taskbell_client.cli import task_text
 from taskbell_client.text import last_lines, one_line
 
 app = typer.Typer(help="Run work on a schedule.", no_args_is_help=True)
@@ -152,7 +154,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
         if as_json:
             print_json(job.to_json(tx))
         else:
-            common.print_fields(job.to_json(tx), tx.scrub)
+            print(tx.scrub(_details(tx, job)), end="\n\n" if job.enabled else "\n")
             _print_next_times(job)
 
     with_ledger(lambda ledger: ledger.read(show))
@@ -281,6 +283,27 @@ def _described(payload: Payload) -> str:
 
 def _next_times(job: CronJob) -> list[int]:
     return [job.next_run_at, *job.schedule.following(job.next_run_at, 2)] if job.next_run_at else []
+
+
+def _details(tx: Tx, job: CronJob) -> str:
+    payload = job.payload
+    facts = {
+        "Cron job": job.job_id,
+        "Schedule": str(job.schedule),
+        "Values": " ".join(f"{name}={value}" for name, value in environment.shown(payload.arguments).items()),
+        "Folder": payload.cwd if payload.kind in (PayloadKind.COMMAND, PayloadKind.FLOW) else None,
+        "Runs on": payload.node,
+        "Timeout": spell_duration(payload.timeout) if payload.timeout else None,
+        "Grace": spell_duration(job.grace),
+        "Session": job.session_target if payload.kind in (PayloadKind.MESSAGE, PayloadKind.SYSTEM_EVENT) else None,
+        "Asked by": tx.people.name_of(job.requested_by),
+        "Reports to": str(job.origin),
+        "Failures to": str(job.failure_to or ""),
+        "Announces": "every run" if job.announce else None,
+        "Made by": payload.source.replace("_", " "),
+    }
+    work = task_text.section(payload.kind.replace("_", " ").capitalize(), payload.value)
+    return "\n\n".join((job.name + ("" if job.enabled else " · disabled"), work, task_text.labelled(facts)))
 
 
 def _print_next_times(job: CronJob) -> None:

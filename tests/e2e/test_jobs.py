@@ -153,7 +153,7 @@ async def test_cron_from_the_command_line(home):
     assert "nextRunAt" not in (await home.cli("cron", "disable", job["id"], "--json")).json
     assert "disabled" in (await home.cli("cron", "list")).out
     assert "Next:" in (await home.cli("cron", "enable", "Brief")).out
-    assert "every                2h" in (await home.cli("cron", "show", "Brief")).out
+    assert "Schedule      every 2h" in (await home.cli("cron", "show", "Brief")).out
     assert (await home.cli("cron", "rm", "Brief")).out == "Removed Brief.\n"
     (await home.cli("cron", "runs", "Brief")).refused(1, "There is no cron job Brief")
 

@@ -19,7 +19,7 @@ COLUMNS = ("Task", "Kind", "Status", "Delivery", "Run", "Child Session", "When",
 LEAST_USEFUL_FIRST = ("Child Session", "Run", "Kind", "Delivery", "Took", "When")
 
 _LIVE = ("queued", "running")
-_NOTICES = {"done_only": "at the end", "state_changes": "at every change", "silent": "none"}
+NOTICES = {"done_only": "at the end", "state_changes": "at every change", "silent": "none"}
 _DELIVERY = {
     "pending": "not sent yet",
     "session_queued": "waiting for the heartbeat",
@@ -61,15 +61,20 @@ def page(task: TaskJson, heading: str, better: Mapping[str, str] | None = None) 
     has_log = any(file["name"] == LOG for file in task["files"]) or (is_live and "pid" in task)
     blocks = [
         heading,
-        _section("Progress", progress if is_live else ""),
-        _section("Error", task.get("error", "")),
-        _section("Result", task.get("terminalSummary", "")),
-        _section("Work", "" if task["task"].strip() == title(task) else task["task"]),
-        "\n".join(_wrapped(f"{label:<{_LABEL_WIDTH - 1}} ", text) for label, text in facts.items() if text),
+        section("Progress", progress if is_live else ""),
+        section("Error", task.get("error", "")),
+        section("Result", task.get("terminalSummary", "")),
+        section("Work", "" if task["task"].strip() == title(task) else task["task"]),
+        labelled(facts),
         "\n".join(["Timeline", *_timeline(task)]),
         f"Read its output with: taskbell tasks log {task['taskId']}" if has_log else "",
     ]
     return printable("\n\n".join(filter(None, blocks)))
+
+
+def labelled(facts: Mapping[str, str | None]) -> str:
+    """A line for each fact that has a text, after its label."""
+    return "\n".join(_wrapped(f"{label:<{_LABEL_WIDTH - 1}} ", text) for label, text in facts.items() if text)
 
 
 def headline(task: TaskJson, now: int) -> str:
@@ -89,7 +94,7 @@ def _facts(task: TaskJson) -> dict[str, str | None]:
         "Kind": task["runtime"] + (f", by the agent {task['agentId']}" if is_agents else ""),
         "Asked by": task.get("requestedBy"),
         "Reports to": place,
-        "Notices": _NOTICES.get(task["notifyPolicy"]),
+        "Notices": NOTICES.get(task["notifyPolicy"]),
         "Delivery": None if task["status"] in _LIVE else delivered or _DELIVERY.get(task["deliveryStatus"]),
         "Runs on": ", ".join(filter(None, (task.get("host"), f"pid {task['pid']}" if "pid" in task else ""))),
         "Session": task["requesterSessionKey"],
@@ -116,7 +121,7 @@ def _timeline(task: TaskJson) -> list[str]:
     return lines
 
 
-def _section(name: str, text: str) -> str:
+def section(name: str, text: str) -> str:
     return f"{name}\n{textwrap.indent(text.strip(), '  ')}" if text.strip() else ""
 
 
