@@ -30,7 +30,10 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Button:
-    """A press comes back as an `Inbound` with this `command`, so buttons need no memory and outlive restarts."""
+    """A button on a card.
+
+    A press comes back as an `Inbound` with this `command`, so buttons need no memory and outlive restarts.
+    """
 
     label: str
     command: str
@@ -215,10 +218,10 @@ class Host(Protocol):
     """The application, as one account's adapter sees it."""
 
     def ready(self, bot_name: str) -> None:
-        """The account can send, and is receiving. Call it again when a trouble has passed."""
+        """Report that the account can send, and is receiving. Call it again when a trouble has passed."""
 
     def trouble(self, reason: str) -> None:
-        """The account is signed in and may send, but is not receiving. The adapter keeps trying."""
+        """Report that the account is signed in and may send, but is not receiving. The adapter keeps trying."""
 
     async def handle(self, inbound: Inbound) -> Reply | None:
         """Act, and give the answer if one is due. Never raises, but may outlast a platform's reply deadline."""

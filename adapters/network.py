@@ -23,7 +23,7 @@ _NEVER_LEFT = (
 
 
 class FreshConnector(aiohttp.TCPConnector):
-    """Connects anew for each request: a kept connection that died unnoticed would look like a lost answer."""
+    """Opens a new connection for each request: a kept one that died unnoticed would look like a lost answer."""
 
     def __init__(self) -> None:
         super().__init__(force_close=True, limit=0, ssl=tls_context())

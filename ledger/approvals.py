@@ -98,12 +98,6 @@ async def open_in(tx: Tx, link: Mapping[str, object]) -> list[Approval]:
     return await select(tx, f"{column} = :ref AND decision IS NULL ORDER BY created_at, approval_id", ref=ref)
 
 
-async def open_of_tasks(tx: Tx, task_ids: Sequence[str]) -> dict[str, Approval]:
-    """Return the oldest open question of each of these tasks that has one."""
-    found = await select(tx, "task_id IN :ids AND decision IS NULL ORDER BY created_at DESC", ids=task_ids)
-    return {approval.task_id or "": approval for approval in found}
-
-
 async def open_at(tx: Tx, session_key: str, limit: int = _LISTED) -> list[Approval]:
     """Return the open questions that began in a session or were sent to it, the most urgent first."""
     sent = "EXISTS (SELECT 1 FROM notices WHERE approval_id = approvals.approval_id AND session_key = :key)"

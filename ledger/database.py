@@ -67,7 +67,7 @@ class Ledger:
         return await self._read(lambda tx: operation(tx, *args, **kw), snapshot=False)
 
     async def write(self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs) -> T:
-        """All or nothing, alone among writers, and on disk when it returns.
+        """Run an operation as a write: all or nothing, alone among writers, and on disk when it returns.
 
         The operation awaits only `tx`, and changes nothing else: after a rollback it may be run again.
         """

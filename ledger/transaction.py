@@ -54,7 +54,10 @@ class KeyedRead(Generic[T]):
 
 
 class Tx:
-    """SQL takes `:name` parameters, and `IN :name` takes a list. `:now` is always there."""
+    """One operation's access to the database.
+
+    SQL takes `:name` parameters, and `IN :name` takes a list. `:now` is always there.
+    """
 
     __slots__ = ("batch", "limits", "node", "now", "people", "scrub", "timing")
 

@@ -13,7 +13,7 @@ _NEVER_LEFT = re.compile(
 
 
 def classify(service: str, log: Sequence[str]) -> SendError:
-    """Only a failure that proves that nothing arrived is certain. After any other, the repeat is labelled."""
+    """Turn Apprise's log into a `SendError`. Unless the log proves that nothing arrived, the outcome is unknown."""
     if any(line.startswith("Sent ") for line in log):
         return SendError(Failure.UNKNOWN, f"{service} took it for only some of its recipients")
     text = "\n".join(line for line in log if "Payload" not in line)  # The payload is the user's own text.

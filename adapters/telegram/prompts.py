@@ -32,7 +32,7 @@ def prompt_html(prompt: Prompt, inbound: Inbound, card_id: str | None, bot_name:
 
 
 def forced_reply(prompt: Prompt, inbound: Inbound) -> ForceReply:
-    """In a group, it opens only for the person whom the prompt mentions."""
+    """Make the markup that opens a reply field. In a group, it opens only for the person whom the prompt mentions."""
     return ForceReply(not inbound.place.is_direct, one_line(prompt.placeholder or prompt.label, 64) or None)
 
 

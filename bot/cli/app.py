@@ -52,7 +52,7 @@ def build_app() -> typer.Typer:
 
 
 def _add_clients_command(app: typer.Typer, name: str) -> None:
-    """The client parses its own options. This lists the command in the help, and for completion."""
+    """List one of the client's commands in the help, and for completion. The client parses its own options."""
     settings = {"allow_extra_args": True, "ignore_unknown_options": True, "allow_interspersed_args": False}
 
     @app.command(name, help=COMMANDS[name], context_settings=settings, add_help_option=False)

@@ -26,7 +26,7 @@ def rows_that_fit(in_a_pipe: int) -> int:
 
 
 async def give_up_own_place(ledger: Ledger) -> None:
-    """A command that queues other work, or waits for it, must not hold the place that this work needs."""
+    """Free this command's place under the node's cap, which the work that it queues or waits for may need."""
     if "TASKBELL_ATTEMPT" in os.environ and (own_task := os.environ.get("TASKBELL_TASK_ID")):
         await ledger.write(attempts.give_up_place, own_task)
 

@@ -56,7 +56,10 @@ def print_listing(
     *,
     is_exact: bool = True,
 ) -> None:
-    """`drop` names the columns that a narrow screen may go without, least useful first."""
+    """Print a table, and say how many rows were left out.
+
+    `drop` names the columns that a narrow screen may go without, least useful first.
+    """
     if rows:
         print_table(columns, rows, drop)
     else:

@@ -60,7 +60,7 @@ def _sources(folder: StateFolder) -> str:
 
 
 def _digest(folder: StateFolder, sources: str) -> str:
-    """The code's times count too, since an upgrade may read the same settings differently."""
+    """Hash the sources with the code's file times, since an upgrade may read the same settings differently."""
     modules = sorted([*_CODE.glob("bot/settings/*.py"), *_CODE.glob("ledger/*.py"), Path(__file__)])
     versions = [module.stat().st_mtime_ns for module in modules]
     return hashlib.sha256(repr((sources, versions, str(folder.path), os.uname().nodename)).encode()).hexdigest()

@@ -63,7 +63,7 @@ def list_tasks(
         return await wanted.table(tx, limit or follow.rows_that_fit(TABLE_ROWS), active_first=True)
 
     def content(table: Table) -> object:
-        """In a pipe, the mere passing of time is not worth another table."""
+        """Give what must change for a redraw. In a pipe, the mere passing of time is not worth another table."""
         now = table.now if sys.stdout.isatty() else 0
         return [task_text.row(task, now) for task in table.tasks], table.total
 

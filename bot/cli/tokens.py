@@ -45,7 +45,10 @@ def add(
 
 
 def _set_up_lines(url: str | None, secret: str) -> str:
-    """The token is repeated only at a terminal, since stderr may otherwise be a log."""
+    """Say how to set up the other machine.
+
+    The token is repeated only at a terminal, since stderr may otherwise be a log.
+    """
     token = secret if sys.stderr.isatty() else "THE_TOKEN"
     lines = [
         "The token is not shown again. On the other machine, which needs only Python 3.9 or later:\n",

@@ -27,7 +27,7 @@ Parsed = Mapping[str, Prose]  # Answers by their Markdown.
 
 
 class NotParsed(Exception):
-    """Answers must be parsed before they can be composed. That may be slow, so it is never done inside a write."""
+    """Raised for answers that must be parsed first. That may be slow, so it is never done inside a write."""
 
     def __init__(self, answers: Iterable[str]) -> None:
         self.answers = list(answers)
@@ -77,7 +77,7 @@ def _laid_out(card: Card, answer: str, whole: FileContents, body: Prose) -> list
 
 
 async def with_answer_marked(tx: Tx, notice: Notice) -> Notice:
-    """A flow's result is its last step's output. Mark it as Markdown if an agent wrote that."""
+    """Mark a flow's result, which is its last step's output, as Markdown if an agent wrote it."""
     payload = notice.payload
     if (
         notice.kind is NoticeKind.FLOW_RESULT

@@ -266,7 +266,7 @@ async def _draw(tx: Tx, card: LiveCard) -> Card:
 
 
 def _placeholder(subject: Subject) -> Card:
-    """Its button gives the present state, even if the card can never be edited."""
+    """Draw the card that a live card begins as. Its button gives the present state, even if it is never edited."""
     text = "Its result will come in a new message."
     return Card(f"🔔 {subject.title}", subject.ref, text=text, buttons=(cards.details_button(subject.ref),))
 
@@ -284,7 +284,7 @@ async def _answered_card(tx: Tx, message: Message) -> Card | None:
 
 
 async def _finish_if_current(tx: Tx, message: Message, shown: Card | None) -> None:
-    """Another answer may have come during the edit, and then the message needs one more."""
+    """Record an edit as done, unless another answer came during it, which needs one more."""
     if shown == await _answered_card(tx, message):
         await question_copies.finish(tx, message)
 

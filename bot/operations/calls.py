@@ -13,9 +13,10 @@ from ledger.errors import Forbidden, Invalid, LedgerError
 from ledger.people import quotas, tokens
 from ledger.people.history import Author
 from ledger.people.tokens import ReporterToken
+from ledger.tasks import creation, lookup
 from ledger.tasks.lookup import OPERATOR_AS_REPORTER, Scope
 from ledger.tasks.ownership import Requester
-from ledger.tasks.records import OPERATOR
+from ledger.tasks.records import OPERATOR, Task
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 from taskbell_client.durations import LONGEST
@@ -83,6 +84,11 @@ class Placed(Body):
     requester_origin: OriginBody | None = None
     requester_session_key: Name | None = None
     requested_by: Name | None = Field(None, description="A person's name. By default the token's, or the owner.")
+
+
+async def reported_task(tx: Tx, caller: Caller, name: str) -> Task:
+    """Find the task that a report is about. If it was lost and then continued, that is its continuation."""
+    return await creation.continuation(tx, await lookup.find(tx, name, caller.scope, to_change=True))
 
 
 async def requester_of(tx: Tx, caller: Caller, body: Placed, key: str | None) -> Requester:

@@ -164,7 +164,7 @@ async def _reaches(tx: Tx, actor: Actor, check: Check) -> bool:
 
 
 async def _was_escalated_to(tx: Tx, actor: Actor, check: Check) -> bool:
-    """In a chat that a check was escalated to, anyone under [people] may take it."""
+    """Whether a check has alerted this person, or this chat while they are under [people]."""
     for recipient in filter(None, check.alerted):
         if person_id := recipients.person_of(recipient):
             if person_id == actor.person_id:

@@ -12,7 +12,10 @@ _IN_BACKTICKS = re.compile(r"(`{1,3})([^`]*)\1")
 
 
 def fields_of(job: JobSettings) -> tuple[Field, ...]:
-    """A field does not know its parameter's pattern: `Parameter.accepted` checks that."""
+    """Make a field of each of a job's parameters.
+
+    A field does not know its parameter's pattern: `Parameter.accepted` checks that.
+    """
     return tuple(
         Field(
             name,

@@ -5,13 +5,13 @@ from typing import IO, Any, Literal
 from pydantic import Field
 
 from bot.operations import views
-from bot.operations.calls import Body, Caller, Name
+from bot.operations.calls import Body, Caller, Name, reported_task
 from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.delivery import routing, task_alerts
 from ledger.errors import Forbidden, NotFound
-from ledger.tasks import attempts, creation, files, lookup
+from ledger.tasks import attempts, files
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
 
@@ -29,14 +29,14 @@ class Claim(Body):
 
 
 async def alert(tx: Tx, caller: Caller, name: str, body: Alert) -> Task:
-    task = await _reported(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     await task_alerts.send_once(tx, task, body.kind, body.text, body.output)
     return task
 
 
 async def outlook(tx: Tx, caller: Caller, name: str) -> dict[str, Any]:
     """Say where the result would go as things stand, and what would keep it from getting there."""
-    task = await _reported(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     origin, address, obstacle = task.origin, None, None
     if caller.token is None:  # A token learns nothing of chats and accounts that it did not name.
         address = await routing.likely_address(tx, origin, task.requester_session_key)
@@ -63,7 +63,7 @@ async def copy_input(ledger: Ledger, caller: Caller, name: str, holder: str, tar
 
 async def _input_of(tx: Tx, caller: Caller, name: str, holder: str) -> files.StoredFile:
     require_operator(caller)
-    task = await _reported(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     attempt = await attempts.of(tx, task.task_id)
     if attempt is None or task.lease_holder != holder:
         raise Forbidden("Only the step's supervisor may read its input.")
@@ -76,17 +76,13 @@ async def _input_of(tx: Tx, caller: Caller, name: str, holder: str) -> files.Sto
 async def _takes_output(tx: Tx, caller: Caller, name: str) -> bool:
     """Whether later steps may still read what this one printed."""
     require_operator(caller)
-    task = await _reported(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     return bool(task.launched and task.is_live)
 
 
 async def store_output(ledger: Ledger, caller: Caller, task_id: str, source: IO[bytes]) -> None:
     if await ledger.read(_takes_output, caller, task_id):
         await file_transfers.store(ledger, task_id, files.PIPED, source)
-
-
-async def _reported(tx: Tx, caller: Caller, name: str) -> Task:
-    return await creation.continuation(tx, await lookup.find(tx, name, caller.scope, to_change=True))
 
 
 def require_operator(caller: Caller) -> None:

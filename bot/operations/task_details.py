@@ -37,7 +37,7 @@ def _without_a_notice(task: Task) -> str:
 
 
 async def relation_to_parent(tx: Tx, task: Task) -> str:
-    """`parent_task_id` also links a retry and a continuation to the earlier task. Name which it is."""
+    """Name how a task relates to its `parent_task_id`: as a child, a retry or a continuation."""
     for earlier in await related.with_ids(tx, [task.parent_task_id]):
         return {earlier.retried_as: "Retry of", earlier.continued_as: "Continues"}.get(task.task_id, "Parent")
     return "Comes from"

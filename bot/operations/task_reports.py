@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from bot.operations import cancel as cancelling
-from bot.operations.calls import Body, Caller, Dated, Name, Placed, Seconds, requester_of
+from bot.operations.calls import Body, Caller, Dated, Name, Placed, Seconds, reported_task, requester_of
 from ledger import errors, file_transfers
 from ledger.agents import sessions as agent_sessions
 from ledger.checks import enrolment
@@ -129,7 +129,7 @@ async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: i
         label=body.label,
         runtime=body.runtime,
         notify_policy=body.notify_policy,
-        parent=await _held(tx, caller, body.parent_task_id) if body.parent_task_id else None,
+        parent=await reported_task(tx, caller, body.parent_task_id) if body.parent_task_id else None,
         flow=await _open_flow(tx, caller, body.parent_flow_id) if body.parent_flow_id else None,
         source_id=body.source_id,
         run_id=body.run_id,
@@ -149,12 +149,12 @@ async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: i
 
 @expects(_keys_of_named)
 async def start(tx: Tx, caller: Caller, name: str, body: Start) -> Task:
-    return await transitions.start(tx, await _held(tx, caller, name), tx.now - body.age_ms, body.pid)
+    return await transitions.start(tx, await reported_task(tx, caller, name), tx.now - body.age_ms, body.pid)
 
 
 @expects(_keys_of_named)
 async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
-    task = await _held(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     is_back = task.status is Status.LOST and task.last_report is None and body.lease_seconds != 0
     has_room = await _has_room(tx, caller)
     if is_back and has_room and not (task.imported or task.launched):
@@ -171,7 +171,7 @@ async def advance(tx: Tx, caller: Caller, name: str, body: Advance) -> Task:
 
 async def with_fresh_lease(tx: Tx, caller: Caller, name: str) -> Task | None:
     """Find the task if an empty progress report need not be written, because its lease was renewed a moment ago."""
-    task = await _held(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     if task.status.is_active and task.lease_ms and task.lease_expires_at:
         age = tx.now - (task.lease_expires_at - task.lease_ms)
         return task if 0 <= age < min(_RENEW_AFTER, task.lease_ms // 3) else None
@@ -185,7 +185,7 @@ async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) ->
         found = []
         for name in dict.fromkeys(names):
             with suppress(errors.NotFound, Conflict):
-                task = await _held(tx, caller, name)
+                task = await reported_task(tx, caller, name)
                 if task.status.is_active and task.lease_ms and task.lease_expires_at:
                     age = tx.now - (task.lease_expires_at - task.lease_ms)
                     found += [task.task_id] if age > max(SECOND, task.lease_ms // 3) else []
@@ -202,7 +202,7 @@ async def keep_leases(ledger: Ledger, caller: Caller, names: Collection[str]) ->
 @expects(_keys_of_named)
 async def finish(tx: Tx, caller: Caller, name: str, body: Finish) -> Task:
     outcome = Outcome(Status(body.status), body.summary, body.error)
-    task = await _held(tx, caller, name)
+    task = await reported_task(tx, caller, name)
     task = await _silenced(tx, task) if body.silent else task
     if body.printed_secrets and task.launched and task.parent_flow_id:
         await flow_runs.add_secrets(tx, task.parent_flow_id, body.printed_secrets)
@@ -230,7 +230,7 @@ async def cancel(tx: Tx, caller: Caller, name: str) -> Task:
 
 async def store_file(ledger: Ledger, caller: Caller, name: str, file_name: str, source: IO[bytes]) -> files.StoredFile:
     """Store a log, an attachment or a step's piped output, over many short commits."""
-    task = await ledger.read(_held, caller, name)
+    task = await ledger.read(reported_task, caller, name)
     return await file_transfers.store(ledger, task.task_id, file_name, source)
 
 
@@ -242,10 +242,6 @@ def _shortened(tx: Tx, text: str | None) -> str | None:
     if text is None or len(text) <= _WIDTH_PAST_QUOTA:
         return text
     return f"{clip(tx.scrub(text), _WIDTH_PAST_QUOTA)}\n(Cut, because the token's storage quota is used up.)"
-
-
-async def _held(tx: Tx, caller: Caller, name: str) -> Task:
-    return await creation.continuation(tx, await lookup.find(tx, name, caller.scope, to_change=True))
 
 
 async def _open_flow(tx: Tx, caller: Caller, name: str) -> Flow:

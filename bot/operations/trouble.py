@@ -43,7 +43,7 @@ async def waiting(tx: Tx, backlogs: list[Backlog]) -> list[Waiting]:
 
 
 def _why_queued(service: NodeStatus | None, backlog: Backlog, oldest: list[Notice], failure: str | None) -> str:
-    """Empty for what only waits for the next heartbeat."""
+    """Say why a session's events still wait. Empty if they only wait for the next heartbeat."""
     if failed := [address for notice in oldest for address in notice.tried]:
         return failure or f"{failed[-1]} could not be reached"
     if service is None:

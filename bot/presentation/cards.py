@@ -78,7 +78,7 @@ async def details(tx: Tx, task: Task, *, with_command: bool = False) -> Card:
 
 
 async def live_card(tx: Tx, task: Task) -> Card:
-    """Once the task has ended this only says so: the result is a new message, because an edit rings no bell."""
+    """Draw a task's live card. At the end it shows only the outcome: the result is a new message, which notifies."""
     active = task.status.is_active
     return Card(
         await _heading(tx, task),
@@ -97,7 +97,7 @@ def confirm_cancel(title: str, ref: str, state: str) -> Card:
 
 
 async def kind(tx: Tx, subject: Task | Flow) -> str:
-    """`job` for a named job and its steps, `ping` or `CI` for what came by those, or else `flow` or the runtime."""
+    """Name the kind of work: `job` for a named job and its steps, `ping`, `CI`, `flow`, or else the runtime."""
     if isinstance(subject, Flow):
         return "job" if subject.plan and subject.plan.job else "flow"
     if pings.is_pinged(subject):

@@ -95,7 +95,10 @@ async def card(tx: Tx, flow: Flow, *, with_outcome: bool = False) -> Card:
 
 
 def outcome_text(flow: Flow) -> str:
-    """A flow that succeeded has an error too, if it went on after a step had failed."""
+    """Give the text that a flow ended with.
+
+    A flow that succeeded has an error too, if it went on after a step had failed.
+    """
     return "\n".join(filter(None, (flow.blocked_summary if flow.is_live else flow.error, flow.summary)))
 
 
@@ -122,7 +125,7 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 async def _step_lines(tx: Tx, progress: list[StepProgress]) -> list[str]:
-    """A short flow lists its steps. A long one has counts, with what is active and what failed."""
+    """List a short flow's steps. For a long one, give counts, with what is active and what failed."""
     shown = progress if len(progress) <= _STEPS_SHOWN else _worth_showing(progress, _PARTS_SHOWN)
     lines = [] if shown is progress else [tally(Counter(step.status for step in progress))]
     leaves = [each for step in shown for _, each in steps.flattened(step.parts) if not (each.parts or each.counts)]

@@ -28,5 +28,5 @@ def job_list(jobs: Mapping[str, JobSettings], start: int, mark: str) -> Card:
 
 
 def parameters(job: JobSettings) -> str:
-    """Such as `env=staging|production version=…`."""
+    """List a job's parameters, as in `env=staging|production version=…`."""
     return " ".join(f"{name}={'|'.join(each.shown_choices(name)) or '…'}" for name, each in job.params.items())

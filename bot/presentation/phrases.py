@@ -46,7 +46,10 @@ def joined(*parts: str | None) -> str:
 
 
 def is_only_ended(status: Status, error: str | None) -> bool:
-    """True for a followed process. Its outcome is unknown, so it is `lost`, but nothing has gone wrong."""
+    """Whether this is the end of a followed process.
+
+    Its outcome is unknown, so it is `lost`, but nothing went wrong.
+    """
     return status is Status.LOST and error == EXIT_UNKNOWN
 
 
@@ -66,7 +69,7 @@ def outcome(status: Status, duration: int, error: str | None = None) -> str:
 
 
 def state(task: Task, now: int) -> str:
-    """Such as `running for 3m` or `failed after 5s · 2h ago`."""
+    """Say how a task stands, as in `running for 3m` or `failed after 5s · 2h ago`."""
     if not task.status.is_active:
         return joined(outcome(task.status, task.duration(now), task.error), ago(now - (task.ended_at or now)))
     quiet = now - task.last_active_at
@@ -95,7 +98,7 @@ def rounded(duration: int) -> str:
 
 
 def outlook(task: Task, usual: int | None, now: int) -> str:
-    """Such as `usually 4m · about 1m left`. The time left that the task's own progress gives comes first."""
+    """Estimate the time, as in `usually 4m · about 1m left`. A time left that the task reports itself comes first."""
     bar = progress_bar(task, now)
     if usual is None:
         return bar

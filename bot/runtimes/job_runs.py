@@ -19,7 +19,10 @@ class JobRun:
 
 
 async def job_run_of(tx: Tx, subject: Task | Flow) -> JobRun:
-    """A step counts as its flow. Only the service's own work is a run, so a reporter cannot pose as a job."""
+    """Find the job that a task or flow is a run of.
+
+    A step counts as its flow. Only the service's own work is a run, so a reporter cannot pose as a job.
+    """
     if isinstance(subject, Flow):
         runs = await related.with_ids(tx, [subject.source_task_id]) if subject.source_task_id else []
         cron_job = await _cron_job_of(tx, runs[0]) if runs else None

@@ -1,4 +1,4 @@
-"""Give each command that is ready to start a supervisor, and see to the attempts whose supervisors have gone."""
+"""Give each command that is ready to start a supervisor, and end the attempts whose supervisors have gone."""
 
 import asyncio
 import logging
@@ -63,7 +63,7 @@ class Launcher:
             await self._ledger.write(_end_attempt, task.task_id, number, outcome)
 
     async def _wake_those_that_must_stop(self) -> None:
-        """A supervisor that was sent STOP could make no arrangement to hear of a cancel."""
+        """Resume the suspended supervisors whose tasks must stop. One that was sent STOP cannot hear of a cancel."""
         for key, pid in (await asyncio.to_thread(spool_recovery.suspended_supervisors, self._settings)).items():
             with suppress(LedgerError, OSError):
                 if await self._ledger.read(_must_stop, key):

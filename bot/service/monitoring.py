@@ -40,7 +40,7 @@ class Monitor:
         self._problem = problem
 
     async def _is_healthy(self) -> bool:
-        """Every account works or is another node's, and the ledger can be written."""
+        """Whether every account works or is another node's, and the ledger can be written."""
         return all(each.health.state in _HEALTHY for each in self._accounts.values()) and await self._readiness.check()
 
 

@@ -83,7 +83,7 @@ class _Attempt(TrackedCommand):
         return {"printedSecrets": printed} if printed else {}
 
     def _hidden_output(self) -> Path | None:
-        """Output that no later step will get may say why the step failed."""
+        """Give the piped output that no later step will get, since it may say why this one failed."""
         if self._offer["pipes"] and PIPED not in self._run.files:
             with suppress(OSError):
                 return self._piped if self._piped.stat().st_size else None
@@ -101,7 +101,10 @@ class _Attempt(TrackedCommand):
 
 
 def claim(transport: Transport, run: Run, timeout: int) -> bool:
-    """Keep asking, since a claim may be saved although its answer is lost, and nobody else is then offered it."""
+    """Claim the attempt, asking until there is an answer.
+
+    A lost answer may hide a saved claim, which nobody else gets.
+    """
     assert run.task_id is not None
     body = {"attempt": run.attempt, "host": socket.gethostname(), "holder": run.key}
     give_up_at = time.monotonic() + timeout / SECOND

@@ -27,7 +27,7 @@ _OPERATOR = Caller()
 
 
 def open_transport(folder: Path, settings_text: str | None) -> Transport:
-    """Called by the client's `Connector`."""
+    """Open a transport straight to the folder's ledger. The client's `Connector` calls this."""
     try:
         return LedgerTransport(SettingsProvider(StateFolder(folder), settings_text))
     except SettingsError as error:

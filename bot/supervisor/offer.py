@@ -28,7 +28,10 @@ _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_PAGER": "cat"}
 def start_supervisor(
     settings: SettingsProvider, task_id: str, number: int, launch: Command, job: JobSettings | None, plan: Plan | None
 ) -> subprocess.Popen[bytes]:
-    """`job` is the one that the command is, or is a step of. `plan` is the step file, for a step."""
+    """Start the process that supervises an attempt.
+
+    `job` is the one that the command is, or is a step of. `plan` is the step file, for a step.
+    """
     marks, timing, obstacle = orphans.marks(task_id, number), settings.rules.timing, None
     is_shown = launch.pipes is None
     environment = _environment(settings, caller_environment()) | (_UNATTENDED if is_shown else {}) | launch.env | marks
@@ -70,7 +73,7 @@ def start_supervisor(
 
 
 def _environment(settings: SettingsProvider, ours: Mapping[str, str]) -> dict[str, str]:
-    """The service's own, without its tokens under any name."""
+    """Return the service's environment, without its tokens under any name."""
     tokens = {*own_tokens(settings.current), settings.folder.stored_token(), ours.get("TASKBELL_TOKEN")} - {"", None}
     environment = {
         name: value

@@ -137,7 +137,7 @@ class Server(uvicorn.Server):
             self._told_to_exit.set()
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second. The Date header needs only one of those."""
+        """Tick once a second, which is all that the Date header needs. uvicorn's own loop wakes ten times as often."""
         while not await self.on_tick(0):
             self._connections.close_overdue()
             await wait_for(self._told_to_exit, 1)
@@ -150,5 +150,5 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The service decides when to stop."""
+        """Leave the signals to the service, which decides when to stop."""
         yield

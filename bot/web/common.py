@@ -17,7 +17,10 @@ async def _ledger(request: Request) -> Ledger:
 
 
 class _BearerCaller(SecurityBase):
-    """The guard has checked the token. As a scheme, this also puts it in the description, at no cost to a request."""
+    """Gives a route the caller that the guard identified.
+
+    As a security scheme, it also shows in the OpenAPI description.
+    """
 
     model = HTTPBearer()
     scheme_name = "HTTPBearer"
@@ -39,6 +42,8 @@ TheCaller = Annotated[Caller, _bearer]
 After = Annotated[tuple[int, int] | None, Depends(_after)]
 PageSize = Annotated[int, Query(ge=1, le=500)]
 IdempotencyKey = Annotated[Name | None, Header()]
+# A file as a body or an answer, in the OpenAPI description.
+BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
 def next_cursor(created_at: int, seq: int) -> dict[str, str]:

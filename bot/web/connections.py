@@ -34,7 +34,7 @@ def _now() -> float:
 
 
 class Deadline:
-    """It is put off by what arrives, though never by more than it began with. A trickle cannot keep it away."""
+    """A deadline that arriving bytes put off, never by more than it began with, so that a trickle still runs out."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -57,13 +57,16 @@ class _Connection(BoundedProtocol):
 
     @property
     def is_in_use(self) -> bool:
-        """By someone with a token or a sign-in."""
+        """Whether someone with a token or a sign-in is using it."""
         if self._call is not None:
             return "caller" in self._call
         return self.was_authenticated and self.transport.get_write_buffer_size() > 0
 
     def is_overdue(self) -> bool:
-        """For its next call's headers, or for reading its answer. Whoever reads a body times that."""
+        """Whether the client is late with its next headers, or in reading its answer.
+
+        Whoever reads a body times that.
+        """
         if (unread := self.transport.get_write_buffer_size()) != self._unread:
             self._unread, self._unread_since = unread, _now()
         if unread:
@@ -105,7 +108,7 @@ class Connections:
         self._connected: set[_Connection] = set()
 
     async def accept(self, listener: socket.socket) -> None:
-        """Runs until it is cancelled. At the cap, new connections wait in the system's queue."""
+        """Accept connections until cancelled. At the cap, new ones wait in the system's queue."""
         listener.setblocking(False)
         while True:
             while len(self._open) >= self._most:

@@ -91,7 +91,7 @@ async def read_body(request: Request, limit: int, complaint: str) -> bytes:
 
 
 def _needs_token(path: str) -> bool:
-    """The Control UI has a sign-in of its own."""
+    """Whether a path needs a token. The probes need none, and the Control UI has a sign-in of its own."""
     return path not in ("/healthz", "/readyz", UI_ROOT) and not path.startswith(f"{UI_ROOT}/")
 
 

@@ -11,10 +11,9 @@ from pydantic import Field
 
 from bot.operations import messages, questions
 from bot.operations.calls import Body, Caller
-from bot.web.common import IdempotencyKey, TheCaller, TheLedger, guarded_router
-from bot.web.guard import body_of
+from bot.web.common import BYTES, IdempotencyKey, TheCaller, TheLedger, guarded_router
 from bot.web.responses import File, answering
-from ledger import file_transfers
+from bot.web.uploads import received
 from ledger.approvals import Approval
 from ledger.database import Ledger
 from ledger.tasks import files
@@ -22,8 +21,6 @@ from ledger.timing import SECOND
 
 QuestionId = Annotated[str, Path(max_length=64)]
 Wait = Annotated[float, Query(ge=0, le=600, description="While it is open, hold the call for up to this many seconds.")]
-_UPLOAD_SECONDS = 60
-_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = guarded_router("/v1")
 
@@ -60,13 +57,11 @@ async def send_message(
     return JSONResponse(answer, 201 if is_new else 200)
 
 
-@router.put("/messages/files/{name}", responses=answering(Upload), openapi_extra={"requestBody": _BYTES})
+@router.put("/messages/files/{name}", responses=answering(Upload), openapi_extra={"requestBody": BYTES})
 async def upload_for_message(ledger: TheLedger, caller: TheCaller, name: str, request: Request) -> Response:
     """Up to 50 MiB. Name its `uploadId` in a message's `attachments` within an hour."""
     files.check_name(name)
-    with file_transfers.temporary_file() as data:
-        async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
-            await file_transfers.write(data, piece)
+    async with received(request) as data:
         return JSONResponse(await messages.store_upload(ledger, caller, name, data))
 
 
@@ -130,7 +125,7 @@ async def _until_disconnected(request: Request) -> None:
 
 
 async def _until_settled(request: Request, ledger: Ledger, caller: Caller, question_id: str) -> Approval | None:
-    """None if the service stops first."""
+    """Wait for a question's decision. None if the service stops first."""
     async with aclosing(request.app.state.changes.follow()) as changes:
         async for _ in changes:
             # Shielded, so that the end of the wait never cuts into a read.

@@ -2,30 +2,23 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import IO
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 
 from bot.operations import supervision, task_reports
-from bot.operations.calls import Caller
 from bot.web import responses, single_file
-from bot.web.common import TheCaller, TheLedger, guarded_router
+from bot.web.common import BYTES, TheCaller, TheLedger, guarded_router
 from bot.web.downloads import Download
-from bot.web.guard import body_of
 from bot.web.responses import answering
+from bot.web.uploads import received
 from ledger import file_transfers
 from ledger.tasks import files
-
-_UPLOAD_SECONDS = 60
-_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = guarded_router("")
 
 
-@router.get("/taskbell.pyz", response_class=Response, responses={200: _BYTES})
+@router.get("/taskbell.pyz", response_class=Response, responses={200: BYTES})
 async def get_runner() -> Response:
     """`taskbell run` and the client as one executable file, for Python 3.9 and later."""
     headers = {"Content-Disposition": 'attachment; filename="taskbell.pyz"'}
@@ -58,7 +51,8 @@ async def get_input(ledger: TheLedger, caller: TheCaller, task_id: str, holder: 
 
 @router.put("/v1/tasks/{task_id}/output", include_in_schema=False)
 async def put_output(ledger: TheLedger, caller: TheCaller, task_id: str, request: Request) -> Response:
-    async with _received(request, caller, sys.maxsize) as data:
+    supervision.require_operator(caller)
+    async with received(request, sys.maxsize) as data:
         await supervision.store_output(ledger, caller, task_id, data)
     return JSONResponse({"taskId": task_id})
 
@@ -66,15 +60,7 @@ async def put_output(ledger: TheLedger, caller: TheCaller, task_id: str, request
 @router.put("/v1/tasks/{task_id}/masked-log", include_in_schema=False)
 async def put_masked_log(ledger: TheLedger, caller: TheCaller, task_id: str, request: Request) -> Response:
     """This machine's supervisor has masked it, and it is masked again whenever it is read."""
-    async with _received(request, caller, files.MAX_FILE_BYTES) as data:
+    supervision.require_operator(caller)
+    async with received(request) as data:
         await task_reports.store_file(ledger, caller, task_id, files.LOG, data)
     return JSONResponse({"taskId": task_id})
-
-
-@asynccontextmanager
-async def _received(request: Request, caller: Caller, limit: int) -> AsyncIterator[IO[bytes]]:
-    supervision.require_operator(caller)
-    with file_transfers.temporary_file() as data:
-        async for piece in body_of(request, limit, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
-            await file_transfers.write(data, piece)
-        yield data

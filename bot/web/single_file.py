@@ -43,7 +43,7 @@ main()
 
 @cache
 def build() -> bytes:
-    """The same source always gives the same bytes."""
+    """Build the zip file. The same source always gives the same bytes."""
     package = Path(taskbell_client.__file__).parent
     sources = {str(path.relative_to(package.parent)): path.read_bytes() for path in sorted(package.rglob("*.py"))}
     version = hashlib.sha256(repr(sources).encode()).hexdigest()[:16]

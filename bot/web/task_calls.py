@@ -70,13 +70,13 @@ class Calls(Body):
 
 
 class _UncheckedCalls(Body):
-    """Each call is checked alone, so that a bad one spoils no other."""
+    """A batch before its calls are validated. Each is validated alone, so that a bad one spoils no other."""
 
     calls: list[Any]
 
 
 class Target(NamedTuple):
-    """Both are None for the call that creates a task."""
+    """The task and the action that a call's path names. Both are None for the call that creates a task."""
 
     lookup: str | None
     action: str | None

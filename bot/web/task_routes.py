@@ -1,6 +1,6 @@
 """The task routes of the HTTP API. The POST calls are only described here: `task_calls` answers them."""
 
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
@@ -10,11 +10,10 @@ from fastapi.responses import JSONResponse
 from bot.operations import task_logs, task_reports, views
 from bot.operations.calls import Name
 from bot.web import responses, task_calls
-from bot.web.common import After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
+from bot.web.common import BYTES, After, IdempotencyKey, PageSize, TheCaller, TheLedger, guarded_router, next_cursor
 from bot.web.downloads import download
-from bot.web.guard import body_of
 from bot.web.responses import answering
-from ledger import file_transfers
+from bot.web.uploads import received
 from ledger.errors import Invalid
 from ledger.tasks import files, listing
 from ledger.tasks import lookup as lookups
@@ -25,8 +24,6 @@ from taskbell_client.durations import parse_duration
 Lookup = Annotated[
     str, Path(max_length=task_calls.MAX_LOOKUP, description="A task id, its start, a run id or a session key.")
 ]
-_UPLOAD_SECONDS = 60
-_BYTES = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = guarded_router("/v1/tasks")
 batch_router = guarded_router(task_calls.BATCH_PATH)
@@ -115,15 +112,13 @@ async def show_task(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Res
     return JSONResponse(await ledger.read(in_full))
 
 
-@router.put("/{lookup}/files/{name}", responses=answering(responses.StoredFile), openapi_extra={"requestBody": _BYTES})
+@router.put("/{lookup}/files/{name}", responses=answering(responses.StoredFile), openapi_extra={"requestBody": BYTES})
 async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str, request: Request) -> Response:
     """Up to 50 MiB. The file named `log` is the task's log. Any other is sent with its result."""
     files.check_name(name)
     await ledger.read(lookups.find, lookup, caller.scope, to_change=True)
-    with ExitStack() as stack:
-        data = stack.enter_context(file_transfers.temporary_file())
-        async for piece in body_of(request, files.MAX_FILE_BYTES, "A file is limited to 50 MiB.", _UPLOAD_SECONDS):
-            await file_transfers.write(data, piece)
+    async with AsyncExitStack() as stack:
+        data = await stack.enter_async_context(received(request))
         if name in files.MASKED:
             data = stack.enter_context(await task_logs.scrubbed(data, ledger.rules().scrub))
             await task_logs.keep_end(data, files.MAX_FILE_BYTES)  # Masks can make it longer.
@@ -131,6 +126,6 @@ async def put_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: s
     return JSONResponse({"taskId": stored.task_id, "name": stored.name, "size": stored.size})
 
 
-@router.get("/{lookup}/files/{name}", response_class=Response, responses={200: _BYTES})
+@router.get("/{lookup}/files/{name}", response_class=Response, responses={200: BYTES})
 async def get_file(ledger: TheLedger, caller: TheCaller, lookup: Lookup, name: str) -> Response:
     return await download(ledger, await ledger.read(lookups.find, lookup, caller.scope), name)

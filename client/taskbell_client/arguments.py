@@ -1,4 +1,4 @@
-"""A mistake in the program is raised at once. The service would refuse it for ever, with nobody looking."""
+"""Check a program's arguments, and raise at once. The service would refuse them for ever, with nobody looking."""
 
 from __future__ import annotations
 

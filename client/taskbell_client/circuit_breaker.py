@@ -1,4 +1,4 @@
-"""After one wait has run out, a process skips the others for a while, so a hanging service costs a loop one wait."""
+"""A circuit breaker. After one wait has timed out, a process skips the others for a while."""
 
 import time
 

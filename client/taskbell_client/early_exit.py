@@ -97,7 +97,7 @@ def _consumers(closing: GeneratorExit) -> Iterator[FrameType]:
 
 
 def _guessed(trace: TracebackType) -> BaseException:
-    """Python keeps no record of a cancellation or of a clean exit, so they are known by other signs."""
+    """Guess the exception from its traceback. Python keeps no record of a cancellation or of a clean exit."""
     if trace.tb_frame.f_code.co_flags & inspect.CO_COROUTINE and _is_cancelling():
         return asyncio.CancelledError()
     line = traceback.extract_tb(trace)[-1].line or ""

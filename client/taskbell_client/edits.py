@@ -16,5 +16,8 @@ def diff(old: str, new: str, context: int = 3) -> list[str]:
 
 
 def lines_of(text: str) -> list[str]:
-    """Not `splitlines`, which also breaks at characters that end no line for a shell or a compiler."""
+    """Split a text at its line feeds.
+
+    `splitlines` also breaks at characters that end no line for a shell or a compiler.
+    """
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

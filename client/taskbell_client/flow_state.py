@@ -56,7 +56,9 @@ def for_patch(fields: Json) -> Json:
 
 
 def for_spool(fields: Json, known: Json, unanswered: Json) -> Json:
-    """A function cannot be kept on disk, so the keys that it gave stand in for it.
+    """Turn a patch's fields into what the spool can keep.
+
+    A function cannot be kept on disk, so the keys that it gave stand in for it.
 
     `unanswered` has the fields of a patch that the service may or may not have taken.
     """
@@ -73,7 +75,7 @@ def merged(spooled: Json, state: Json) -> tuple[Json, list[str]]:
 
 
 def copied(state: Mapping[str, Any]) -> Json:
-    """Raises TypeError or ValueError for what the service would refuse."""
+    """Copy a state through JSON. Raises TypeError or ValueError for what the service would refuse."""
     text = json.dumps(dict(state), ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     if len(text.encode()) > _MAX_STATE_BYTES:
         raise ValueError("A flow's state is limited to 256 KiB.")

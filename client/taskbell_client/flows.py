@@ -59,12 +59,12 @@ class Flow(Tracked):
 
     @property
     def id(self) -> str | None:
-        """None until the service has answered."""
+        """The flow's id, or None until the service has answered."""
         return self._known.get("flowId")
 
     @property
     def state(self) -> Json:
-        """A copy. `update` changes it."""
+        """A copy of the flow's state. `update` changes it."""
         return flow_state.copied(self._fields["stateJson"])
 
     def update(
@@ -157,7 +157,10 @@ class Flow(Tracked):
         return flow_state.for_spool(self._fields, self._known, self._unanswered.fields if self._unanswered else {})
 
     def _prepare(self, transport: Transport) -> None:
-        """No place is kept in the spool: it would end the flow of a killed program, which may yet come back to it."""
+        """Make the reporter.
+
+        No place is kept in the spool: it would end the flow of a killed program, which may yet come back to it.
+        """
         self._reporter = FlowReporter(transport, self._run)
 
     def _before_block(self) -> None:
@@ -168,7 +171,7 @@ class Flow(Tracked):
         self.check()
 
     def _wait_for_state(self) -> None:
-        """With a key there may be earlier state, and a block that began without it would do its work again."""
+        """Wait for the state of a flow with a key, or raise. A block that began without it would do its work again."""
         seconds = max(self._patience_seconds, _STATE_WAIT_SECONDS)
         with self._changed:
             self._changed.wait_for(lambda: self._known or not self._is_reporting, seconds)

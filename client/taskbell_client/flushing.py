@@ -33,7 +33,7 @@ class Flushed:
 
 
 def left_alone(run: Run) -> Json:
-    """A run's lock goes only with its process, so an unlocked run without a result is certainly not watched."""
+    """Give the `lost` result of a run whose process died without one, and leave its command alone."""
     if run.pid is None:
         return {"status": "lost", "error": "The process that reported it died before it had a result."}
     try:
@@ -53,7 +53,7 @@ def flush(
     local_only: bool = False,
     renewed: Endpoint | None = None,
 ) -> Flushed:
-    """`settle` gives the result of a run whose process died without one.
+    """Send the entries that no process holds. `settle` gives the result of a run whose process died without one.
 
     `renewed` has the token to use for its URL where a run's own is no longer accepted.
     """

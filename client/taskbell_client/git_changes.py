@@ -42,7 +42,7 @@ class Baseline:
 
     @classmethod
     def take(cls, folder: Path, store: Path) -> Baseline | None:
-        """None if the folder is in no repository, or git is missing, fails or takes too long."""
+        """Take a snapshot. None if the folder is in no repository, or git is missing, fails or takes too long."""
         baseline = cls(folder, store)
         try:
             index = baseline._path_of("index")

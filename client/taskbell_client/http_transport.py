@@ -95,7 +95,7 @@ class HttpTransport:
         self._call("GET", route, b"", {}, _FILE_SECONDS, write)
 
     def close(self) -> None:
-        """Each call has a connection of its own."""
+        """Do nothing, since each call has a connection of its own."""
 
     def _put(self, route: str, path: Path) -> Json:
         headers = {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}

@@ -122,7 +122,10 @@ def mask(text: str, lowered: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _kind_of_label(name: str) -> SecretKind | None:
-    """Stricter than for a variable, since output is full of names such as `token_usage` and `first_pass`."""
+    """Return the kind of secret that a label announces, if any.
+
+    Stricter than for a variable, since output is full of names such as `token_usage` and `first_pass`.
+    """
     kind = kind_of(name)
     if kind is None or name.lower() in ("pass", "pw", "auth"):
         return kind and SecretKind.KEY

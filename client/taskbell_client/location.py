@@ -38,7 +38,7 @@ class Location(NamedTuple):
 
     @classmethod
     def find(cls) -> Location:
-        """Raises ValueError, with the fix, when there is nowhere to report to."""
+        """Find where this process reports to. Raises ValueError, with the fix, if there is nowhere."""
         folder = state_folder()
         if service := service_in_environment():
             return cls(service, HttpTransport(service.url, service.token), spool_in(folder))

@@ -53,7 +53,7 @@ class _Loop(Task):
             self._end(error)
 
     def _await_error(self, unknown: UnknownError) -> None:
-        """The exception is found once it is caught, or has ended its thread or the program."""
+        """Hold the result back until the exception is caught, or has ended its thread or the program."""
         self._save_result(unknown)  # In case the process ends without its exit handlers.
         _awaiting_error[self] = unknown
         _watch_threads()
@@ -82,7 +82,7 @@ class _Loop(Task):
 
 @cache
 def _watch_threads() -> None:
-    """An exception that ends a thread is gone as soon as it has been printed."""
+    """Hook `threading.excepthook`, since an exception that ends a thread is gone as soon as it has been printed."""
     earlier = threading.excepthook
 
     def print_and_report(uncaught: threading.ExceptHookArgs) -> None:

@@ -65,7 +65,7 @@ def clipped(text: object, width: int = _TEXT_WIDTH) -> str:
 
 
 def _could_be_secret(value: str, kind: SecretKind) -> bool:
-    """False for a value that would be masked all over ordinary output, such as `true`, `4096` or a path."""
+    """Whether a value can be masked. One such as `true`, `4096` or a path would be masked all over ordinary output."""
     if value.lower() in _SETTINGS or is_path(value):
         return False
     if value.isdigit():
@@ -86,5 +86,5 @@ def _secrets_in(environment: tuple[tuple[str, str], ...]) -> list[str]:
 
 
 def _environment() -> tuple[tuple[str, str], ...]:
-    """Unlike `os.environ.items()`, this bears another thread removing a variable meanwhile."""
+    """Copy the environment. Unlike `os.environ.items()`, this bears another thread removing a variable meanwhile."""
     return tuple((name, os.environ.get(name, "")) for name in os.environ)

@@ -1,4 +1,4 @@
-"""From the way a block ended to its result."""
+"""Turn the way a block ended into its result."""
 
 from __future__ import annotations
 

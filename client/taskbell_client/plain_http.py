@@ -23,7 +23,10 @@ class Response(NamedTuple):
 def call(
     method: str, url: str, headers: Mapping[str, str], body: bytes | IO[bytes], seconds: float
 ) -> Iterator[Response]:
-    """Raises OSError or ValueError if there is no proper answer. `headers` must have the body's length."""
+    """Make a request.
+
+    Raises OSError or ValueError if there is no proper answer. `headers` must have the body's length.
+    """
     parts = urlsplit(url)
     lines = [f"{method} {parts.path}{parts.query and '?'}{parts.query} HTTP/1.1", f"Host: {parts.netloc}"]
     lines += [f"{name}: {value}" for name, value in {**headers, "Connection": "close"}.items()]

@@ -1,4 +1,4 @@
-"""Trouble with reporting costs the program a warning, and never an exception."""
+"""Log each trouble with reporting once, as a warning. It never becomes the program's exception."""
 
 _warned_of: set[str] = set()
 

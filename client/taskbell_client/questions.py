@@ -32,7 +32,10 @@ def question_body(
     free_text: bool = False,
     approvers: Sequence[str] | None = None,
 ) -> Json:
-    """Raises ValueError for a question that could never be asked. The service checks the rest."""
+    """Build the request.
+
+    Raises ValueError for a question that could never be asked, and the service checks the rest.
+    """
     if not (isinstance(text, str) and text.strip()):
         raise ValueError("A question needs some text.")
     if isinstance(choices, str) or isinstance(approvers, str):

@@ -30,7 +30,7 @@ _PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "parentTaskId",
 
 
 class Reporter:
-    """Every method may raise `Unreachable` or `Refused`, and may then be called again."""
+    """Reports one run. Every method may raise `Unreachable` or `Refused`, and may then be called again."""
 
     def __init__(self, transport: Transport, run: Run) -> None:
         self._transport = transport
@@ -41,7 +41,7 @@ class Reporter:
         self.is_under_way = False  # The service is answering, and the result is still being sent.
 
     def register(self) -> Json:
-        """Before the work starts, while a refusal can still stop it."""
+        """Create the task before the work starts, while a refusal can still stop it."""
         return self._create(self._run.request)
 
     def start(self) -> None:
@@ -51,7 +51,7 @@ class Reporter:
         self._transport.report(self._started(), "alert", body)
 
     def progress(self, body: Json) -> Json:
-        """Also renews the lease. The answer's status tells of a cancel."""
+        """Report progress, which renews the lease. The answer's status tells of a cancel."""
         try:
             return self._remember(self._transport.report(self._started(), "progress", body))
         except Refused as refusal:
@@ -133,7 +133,7 @@ class FlowReporter:
         self._run = run
 
     def read(self) -> Json:
-        """The key finds the flow as it is now, or makes it."""
+        """Find the flow by its key, or create it."""
         return _create_somewhere(lambda body: self._transport.create_flow(body, self._run.key), self._run.request)
 
     def repeat(self, flow_id: str, body: Json) -> Json | None:
@@ -146,7 +146,7 @@ class FlowReporter:
             return None
 
     def patch(self, flow: Json, fields_for: Callable[[Json], Json]) -> Json:
-        """Whenever another writer came first, read the flow again and ask for the fields again."""
+        """Change the flow. Whenever another writer came first, read it again and ask for the fields again."""
         while is_live(flow):
             body = fields_for(flow) | {"expectedRevision": flow["revision"]}
             try:
@@ -223,7 +223,10 @@ def is_live(flow: Json) -> bool:
 
 
 def _create_somewhere(create: Callable[[Json], Json], request: Json) -> Json:
-    """It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM."""
+    """Create a task or flow, without its requester or place if those are refused.
+
+    It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM.
+    """
     for dropped in ((), ("requestedBy",), _PLACE_FIELDS):
         try:
             return create({name: value for name, value in request.items() if name not in dropped})

@@ -14,7 +14,10 @@ def now() -> int:
 
 
 def age_of(moment: int) -> Json:
-    """Reports say how long ago, not when, so the two machines' clocks need not agree."""
+    """Return the time since an instant.
+
+    Reports say how long ago, not when, so the two machines' clocks need not agree.
+    """
     return {"ageMs": max(0, now() - moment)}
 
 
@@ -31,7 +34,10 @@ class Endpoint(NamedTuple):
 
 
 class Run:
-    """Not a dataclass, since importing that module would take a sixth of a short command's time."""
+    """One run's request, files and result.
+
+    Not a dataclass, since importing that module would take a sixth of a short command's time.
+    """
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from typing import TextIO
 from taskbell_client import labelled_secrets
 from taskbell_client.lazy_pattern import lazy_pattern
 from taskbell_client.masking import MASK, SHORTEST_GUESSED_SECRET, SHORTEST_SECRET, spellings
+from taskbell_client.text import lower_ascii
 
 _SHORTEST_PART = 6
 _BLOCK = 256 * 1024
@@ -81,7 +82,10 @@ class _PrivateKey(_Shape):
 
 
 class _KeyInDiff(_Shape):
-    """A hunk from the middle of a key has neither its BEGIN nor its END line, so its lines are known by their form."""
+    """The middle of a private key in a diff.
+
+    It has neither its BEGIN nor its END line, so it is known by its lines' form.
+    """
 
     _HUNK = lazy_pattern(r"(?m)^@@")
 
@@ -164,13 +168,13 @@ class Scrubber:
             text = text.replace(secret, MASK)
             if "…" in text:
                 text = _mask_at_cuts(text, secret)
-        lowered = _lowered(text)
+        lowered = lower_ascii(text)
         if not _is_hinted(lowered, _SHAPE_HINTS):
             return labelled_secrets.mask(text, lowered) if _is_hinted(lowered, _LABEL_HINTS) else text
         before = text
         for shape in _SHAPES:
             text = shape.mask(text, lowered)
-        return labelled_secrets.mask(text, lowered if text is before else _lowered(text))
+        return labelled_secrets.mask(text, lowered if text is before else lower_ascii(text))
 
     def optional(self, text: str | None) -> str | None:
         return self(text) or None if text else None
@@ -207,7 +211,7 @@ class Scrubber:
         cut = next((at + 1 for end in "\n\r " if (at := text.rfind(end, 0, -_AROUND_CUT)) >= 0), 0)
         start = max(0, cut - _AROUND_CUT)
         around = text[start : cut + _AROUND_CUT]
-        spans = [(found.label, found.end) for found in labelled_secrets.find(around, _lowered(around))]
+        spans = [(found.label, found.end) for found in labelled_secrets.find(around, lower_ascii(around))]
         spans += [found.span() for secret in self._secrets for found in re.finditer(re.escape(secret), around)]
         return min((start + begin for begin, end in spans if begin < cut - start < end), default=cut)
 
@@ -215,7 +219,7 @@ class Scrubber:
 def secrets_in_command(command: Iterable[str]) -> list[str]:
     """The secrets that a command line gives, as in `PGPASSWORD=x` or `--token x`. It may print them with no label."""
     line = " ".join(command)
-    values = (line[found.start : found.end] for found in labelled_secrets.find(line, _lowered(line)))
+    values = (line[found.start : found.end] for found in labelled_secrets.find(line, lower_ascii(line)))
     # A plain word, as in `--password postgres`, would be masked all over ordinary output.
     return [value for value in values if len(value) >= SHORTEST_GUESSED_SECRET and not value.isalpha()]
 
@@ -233,13 +237,11 @@ def _is_hinted(lowered: str, hints: Iterable[tuple[str, re.Pattern[str]]]) -> bo
     return False
 
 
-def _lowered(text: str) -> str:
-    """Lower only ASCII letters, since lowering some others changes the length."""
-    return text.encode(errors="replace").lower().decode()
-
-
 def _mask_at_cuts(text: str, secret: str) -> str:
-    """A reporter that did not know a secret may have shortened a line in the middle of it."""
+    """Mask the parts of secrets beside a cut.
+
+    A reporter that did not know a secret may have shortened a line within it.
+    """
     if secret[:_SHORTEST_PART] not in text and secret[-_SHORTEST_PART:] not in text:
         return text
     for length in range(len(secret) - 1, _SHORTEST_PART - 1, -1):

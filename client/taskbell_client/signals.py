@@ -14,7 +14,7 @@ class Signals:
         self._latest: Json | None = None
 
     def collect(self, flow: Json) -> None:
-        """A flow shows the signal that it took until its next wait, so give this every flow that is read."""
+        """Keep a flow's newly taken signal. It shows only until the next wait, so give this every flow that is read."""
         for signal in flow.get("signals", ()):
             if signal.get("taken") and signal != self._latest:
                 self._latest = signal

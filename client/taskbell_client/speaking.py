@@ -15,7 +15,10 @@ _PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "requestedBy")
 
 
 class Place(NamedTuple):
-    """`to` wins over the task's chat. `of_task` stands in for a task that the ledger has not heard of yet."""
+    """Where a message or a question goes.
+
+    `to` wins over the task's chat. `of_task` stands in for a task that the ledger has not heard of yet.
+    """
 
     to: str | None = None
     task_id: str | None = None
@@ -27,7 +30,7 @@ class Place(NamedTuple):
 
     @classmethod
     def in_environment(cls, to: str | None, spool: Spool) -> Place:
-        """Inside `taskbell run`, that is the run's chat."""
+        """Give the place for this process. Inside `taskbell run`, that is the run's chat."""
         if not (task_id := os.environ.get("TASKBELL_TASK_ID")):
             return cls(to)
         run = spool.run_with_key(task_id)

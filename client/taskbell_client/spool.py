@@ -76,7 +76,7 @@ class Spool:
         self.folder = folder
 
     def reserve(self, run: Run) -> Entry:
-        """Raises OSError if there is no room."""
+        """Make a run's entry, and lock it. Raises OSError if there is no room."""
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.mkdir(mode=0o700, exist_ok=True)
         folder = self.folder / f"{run.began_at}-{run.key}{_MESSAGE if run.is_message else ''}"
@@ -96,7 +96,7 @@ class Spool:
         return entry
 
     def unattended(self) -> Iterator[Entry]:
-        """The entries that no process answers for, oldest first. Each is locked until the next is asked for."""
+        """Yield the entries that no process holds, oldest first. Each is locked until the next is asked for."""
         return _claimed(sorted(self.folder.glob("*/run.json")))
 
     def in_sending_order(self) -> Iterator[Entry]:
@@ -145,7 +145,7 @@ class Spool:
         return None
 
     def drop_unfinished(self, key: str) -> None:
-        """For one who knows how a run ended, so that the entry of its dying process does not say `lost`."""
+        """Remove a run's entry if it has no result. The caller knows how it ended, and the entry would say `lost`."""
         for path in self.folder.glob(f"*-{key}/run.json"):
             with suppress(FileNotFoundError, _BadEntry):
                 if (run := _read(path)).result is None:
@@ -222,7 +222,10 @@ def _checked(values: Json) -> Run:
 
 
 def _open(path: Path, part_of: Path | None = None) -> IO[bytes]:
-    """Raises FileNotFoundError only if the entry has been removed. `part_of` is its `run.json`, if `path` is not."""
+    """Open one of an entry's files.
+
+    Raises FileNotFoundError only if the entry has been removed. `part_of` is its `run.json`, if `path` is not.
+    """
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise _BadEntry(f"{path.name} is not a file")

@@ -206,7 +206,7 @@ class Task(Tracked):
         return self
 
     def _count(self, done: int, total: int | None, *, keep_text: bool = False) -> None:
-        """What the loop's body said itself is worth more than a count."""
+        """Report how many items are done. `keep_text` leaves the text that the loop's body gave."""
         text = f"{done} of {total}" if total else f"{done} done"
         self.progress(None if keep_text else text, 100 * done / total if total else None)
 
@@ -227,7 +227,7 @@ class Task(Tracked):
         self._reserve()
 
     def _before_block(self) -> None:
-        """A task needs no answer before its work starts."""
+        """Do nothing: a task needs no answer before its work starts."""
 
     def _report(self) -> None:
         self._register()
@@ -241,7 +241,7 @@ class Task(Tracked):
             self._stop(status)
 
     def _register(self) -> None:
-        """The reporter would do this by itself, but would drop a refused address without a word."""
+        """Create the task, and warn if that is refused. The reporter would drop a refused address without a word."""
         if self._needs_registering:
             try:
                 self._reporter.register()

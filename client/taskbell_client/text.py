@@ -38,5 +38,10 @@ def last_lines(text: str, count: int) -> str:
     return "\n".join([line.rstrip() for line in text.splitlines() if line.strip()][-count:])
 
 
+def lower_ascii(text: str) -> str:
+    """Lower only ASCII letters, since lowering some others changes the length."""
+    return text.encode(errors="replace").lower().decode()
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

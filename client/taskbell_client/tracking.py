@@ -101,15 +101,15 @@ class Tracked(ABC):
 
     @abstractmethod
     def _prepare(self, transport: Transport) -> None:
-        """Before the thread starts."""
+        """Set up what reporting needs, before the thread starts."""
 
     @abstractmethod
     def _before_block(self) -> None:
-        """The last thing before the program's block. It may block briefly."""
+        """Wait for whatever the program's block needs before it starts. It may block briefly."""
 
     @abstractmethod
     def _report(self) -> None:
-        """In the thread, every few seconds and when nudged."""
+        """Send a report. The thread calls this every few seconds, and when nudged."""
 
     @abstractmethod
     def _completed(self, result: Json, error: BaseException | None) -> Json:
@@ -117,11 +117,11 @@ class Tracked(ABC):
 
     @abstractmethod
     def _deliver(self) -> None:
-        """In the thread, once there is a result."""
+        """Send the result. The thread calls this once there is one."""
 
     @property
     def _is_reporting(self) -> bool:
-        """False in a forked child, which has a copy of this object but not its thread."""
+        """Whether the thread is reporting. A forked child has a copy of this object, but not its thread."""
         return self._location is not None and self._pid == os.getpid() and not self._ending.is_set()
 
     @property
@@ -283,7 +283,7 @@ def _end_what_is_open() -> None:
 
 
 def _release_after_fork() -> None:
-    """A child's copy of a spool lock would hide the result for as long as the child lives."""
+    """Drop a forked child's copies of the spool's locks, which would hide the results while the child lives."""
     for tracked in list(_open):
         tracked._changed = threading.Condition()  # The thread may have held it at the fork.
         if tracked._entry:

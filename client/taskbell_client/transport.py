@@ -41,7 +41,7 @@ class Refused(ReportError):
 
 
 class Transport(Protocol):
-    """Bodies and answers are those of the HTTP API. Every call is safe to repeat."""
+    """A way to reach the ledger. Bodies and answers are those of the HTTP API. Every call is safe to repeat."""
 
     def create(self, body: Json, key: str) -> Json: ...
 

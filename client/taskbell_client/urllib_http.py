@@ -15,14 +15,14 @@ from taskbell_client.plain_http import PIECE_BYTES, Response
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token to another address."""
+    """Follows no redirect, since that would carry the token to another address."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
 class _Connection(http.client.HTTPConnection):
-    """A server that refuses a file answers and hangs up before it has all of it. That answer must still be read."""
+    """A connection that still reads the answer when a server refuses a file, and hangs up before it has all of it."""
 
     def endheaders(self, *args: Any, **kwargs: Any) -> None:
         self.connect()  # First, so that a failure to connect is not taken for such a hang-up.
@@ -47,7 +47,7 @@ class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """Made once, since reading the certificate store takes longer than a call."""
+    """Make the TLS context once, since reading the certificate store takes longer than a call."""
     return ssl.create_default_context()
 
 

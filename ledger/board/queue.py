@@ -13,7 +13,7 @@ from ledger.transaction import Tx
 
 @dataclass(frozen=True)
 class Wait:
-    """`ahead` runs of the same job come first. With none, it is the node that has no place free."""
+    """What a run waits behind: `ahead` runs of the same job, or with none, a node that has no place free."""
 
     ahead: int = 0
     first: Task | Flow | None = None  # The first of them, unless that is another chat's.

@@ -42,7 +42,7 @@ def default_grace(check: Check, now: int) -> int:
 
 
 def missed_at(check: Check) -> int | None:
-    # An interval counts from a run's end, and `max_run` sees to a run that has none.
+    # An interval counts from a run's end, and `max_run` catches a run that never ends.
     if check.expected_at is None or check.missed or (check.open_runs and check.every and check.max_run):
         return None
     return max(check.expected_at + check.grace, check.back_at + _REPORTS_ARRIVE_WITHIN if check.is_spooled else 0)
@@ -122,7 +122,7 @@ def waiting_escalations(check: Check) -> list[tuple[int, Escalation]]:
 
 
 def forgotten_at(check: Check) -> int | None:
-    """A command line that differs at each run makes a check each time, so those that nothing expects are removed."""
+    """Say when to remove a check that nothing expects. A command line that differs at each run makes one each time."""
     if not (check.is_automatic and check.series) or check.has_schedule or check.open_runs:
         return None
     return (check.last_run_at or check.created_at) + FORGOTTEN_AFTER

@@ -61,7 +61,10 @@ def failing(check: Check, in_a_row: int | None = None) -> dict[str, Host]:
 
 
 def _looks_generated(name: str, others: Iterable[str]) -> bool:
-    """`nas-bkp24` could be a Kubernetes pod, but not beside `nas-bkp22`, since random endings differ by more."""
+    """Whether a host's name looks random.
+
+    `nas-bkp24` could be a Kubernetes pod, but not beside `nas-bkp22`, since random endings differ by more.
+    """
     if _POD_NAME.search(name) and not any(other[:-2] == name[:-2] for other in others):
         return True
     return bool(_GENERATED_NAME.search(name))

@@ -67,7 +67,10 @@ async def end_mute(tx: Tx, check: Check) -> Check:
 
 
 def _is_in_trouble(check: Check) -> bool:
-    """Once it is down, a run that fails is no recovery, even if more failures in a row are allowed."""
+    """Whether a check should be down.
+
+    Once it is down, a run that fails is no recovery, even if more failures in a row are allowed.
+    """
     if check.missed or check.hung or hosts.failing(check):
         return True
     return check.down_since is not None and any(

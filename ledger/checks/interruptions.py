@@ -55,7 +55,10 @@ def _counting_from_now(tx: Tx, check: Check) -> Check:
 
 
 def _may_have_lost_a_run(check: Check, since: int, now: int) -> bool:
-    """A short restart excuses only a ping that usually comes then, or a nightly reboot would hide every miss."""
+    """Whether a run may have pinged during the downtime.
+
+    A short restart excuses only a ping that usually comes then, or a nightly reboot would hide every miss.
+    """
     if check.expected_at is None:
         return False
     margin = max(MINUTE, check.grace // 10)
@@ -78,7 +81,10 @@ def _usual_arrivals(check: Check, due: int) -> list[int]:
 
 
 def _may_have_lost_its_end(check: Check, task: Task, since: int, now: int) -> bool:
-    """A short restart excuses only a run that usually ends then, or with no history, one whose time ran out in it."""
+    """Whether an open run may have ended during the downtime.
+
+    A short restart excuses only a run that usually ends then, or with no history, one whose time ran out in it.
+    """
     if deadlines.is_supervised(task) or task.task_id == check.hung_task_id:
         return False
     began_at, longest = deadlines.began_at(check, task, now), deadlines.longest_run(check, task)

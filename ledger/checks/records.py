@@ -26,7 +26,7 @@ _first_value = json.JSONDecoder().raw_decode
 
 
 class State(StrEnum):
-    """In the order in which lists show them."""
+    """How a check stands, in the order in which lists show them."""
 
     DOWN = "down"
     LATE = "late"
@@ -188,7 +188,10 @@ def slug_of(name: str) -> str:
 
 
 def from_row(row: Row) -> Check:
-    """Every ping decodes a row, so its columns are not searched for by name, and its JSON is parsed in one call."""
+    """Decode a check.
+
+    Every ping decodes a row, so its columns are not searched for by name, and its JSON is parsed in one call.
+    """
     values = dict(zip(row.keys(), row, strict=True))
     values.update(zip(_AS_JSON, json.loads(f"[{','.join([values[name] for name in _AS_JSON])}]"), strict=True))
     values["escalations"] = tuple(map(Escalation._make, values["escalations"]))

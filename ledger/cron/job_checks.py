@@ -18,7 +18,7 @@ async def update(
     if before is None:
         return await definitions.add(tx, name, requester, job_id=job_id, tz=tz, named_job=named_job)
     check = await definitions.edit(tx, before, requester, name=name, tz=tz, named_job=named_job)
-    # A job that is switched off cannot recover, so nobody is chased about it.
+    # A job that is switched off cannot recover, so nobody is reminded of it.
     if not enabled and check.down_since is not None and not check.acknowledged_by:
         return await incidents.settle(tx, check._replace(acknowledged_by=_BY_DISABLING))
     if enabled and check.acknowledged_by == _BY_DISABLING:

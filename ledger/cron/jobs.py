@@ -170,7 +170,7 @@ async def find(tx: Tx, lookup: str) -> CronJob:
 
 
 async def _id_named(tx: Tx, name: str) -> str | None:
-    """Case is folded here, since the two stores fold it differently."""
+    """Find a job's id by its name. Case is folded here, since the two stores fold it differently."""
     job_id: str | None = await tx.value("SELECT job_id FROM cron_jobs WHERE name_key = :key", key=name.casefold())
     return job_id
 

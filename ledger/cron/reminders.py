@@ -34,7 +34,7 @@ async def add(tx: Tx, text: str, at: int, tz: str, person_id: str, origin: Origi
 
 
 async def post(tx: Tx, reminder: CronJob) -> None:
-    """Post it, however late. That of someone who has been removed is dropped, lest another person be sent it."""
+    """Post a reminder, however late. That of someone who has been removed is dropped, so that nobody else gets it."""
     await jobs.remove(tx, reminder)
     if not tx.people.expand([reminder.requested_by]):
         return

@@ -119,7 +119,7 @@ async def postpone(tx: Tx, card: LiveCard, until: int) -> None:
 
 
 async def forget_message(tx: Tx, card: LiveCard) -> None:
-    """The card can no longer be edited, so the next one is posted anew."""
+    """Forget a card's message, which can no longer be edited, so that the next card is posted anew."""
     await tx.update("task_delivery_state", {"ref": card.ref}, card_message_id=None)
 
 

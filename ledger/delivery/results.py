@@ -78,7 +78,7 @@ async def notify(
     unsettled: bool = False,
     instead: Origin | None = None,
 ) -> Task:
-    """Owe the task's requester a result, at its origin or `instead` at another."""
+    """Enqueue a result for the task's requester, at its origin or `instead` at another."""
     if task.imported:
         return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
     if task.delivery_status is not DeliveryStatus.PENDING:

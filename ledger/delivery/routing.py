@@ -50,7 +50,10 @@ async def last_known_accounts(tx: Tx) -> Accounts:
 
 
 async def place_for(tx: Tx, event: "Notice", accounts: Accounts) -> tuple[Address, DeliveryPath] | None:
-    """A result that was queued only for an agent's sake still goes to its origin."""
+    """Find the address for a system event.
+
+    A result that was queued only for an agent's sake still goes to its origin.
+    """
     if event.meant_for and not event.tried:
         origin = Address.parse(event.meant_for)
         if tx.people.session_at(origin) == event.session_key:
@@ -82,7 +85,10 @@ async def heartbeat_address(
 
 
 def through_known_account(address: Address, accounts: Accounts) -> Address | None:
-    """A person's id names no account, so where there is no `default` another bot of that platform may DM them."""
+    """Give an address with an account that the service has, if there is one.
+
+    A person's id names no account, so where there is no `default` another bot of that platform may DM them.
+    """
     if (address.channel, address.account) in accounts:
         return address
     if address.is_direct and address.account == DEFAULT_ACCOUNT:

@@ -31,13 +31,16 @@ class Condition(NamedTuple):
 
 
 class _Argument(str):
-    """An argument is text, so it equals the number or flag that it spells."""
+    """An argument's text, which also equals the number or flag that it spells."""
 
     __slots__ = ()
 
 
 def holds(condition: Condition, values: Mapping[Reference, Any]) -> bool:
-    """`values` has that of each reference. One that is an `Invalid` is raised if the outcome depends on it."""
+    """Evaluate a condition, given the value of each reference.
+
+    An `Invalid` among them is raised if it decides the outcome.
+    """
     value = _value(condition, values)
     if isinstance(value, _Argument):
         if (flag := FLAGS.get(value.strip().lower())) is None:

@@ -131,8 +131,7 @@ async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:
 async def restart_timers(tx: Tx, flow: Flow, plan: Plan) -> None:
     """After the clock has gone back: cut each timer to its whole duration, end each pause, and wake the flow."""
     for run in await runs.active(tx, flow.flow_id):
-        step = plan.step_at(run.path)
-        limit = step.block.timeout if step.block else step.wait.duration if step.wait else None
+        limit = plan.step_at(run.path).time_limit
         deadline_at = min(run.deadline_at, tx.now + limit) if run.deadline_at and limit else run.deadline_at
         await runs.update(tx, run, deadline_at=deadline_at, not_before=run.not_before and tx.now)
     await records.update(tx, flow, wake_at=tx.now)

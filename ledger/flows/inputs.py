@@ -21,7 +21,10 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 def expected(schema: dict[str, Any], defaults: Any) -> Expected:
-    """One value from a short list is a choice, one text is typed, and all else is a form."""
+    """Choose the kind of answer for a schema.
+
+    One value from a short list is a choice, one text is typed, and all else is a form.
+    """
     form = _plain(schema, schema)
     if is_one_value := not _is_object(form):
         defaults = {_ONLY_FIELD: defaults}

@@ -29,7 +29,7 @@ def title_of(flow: Flow, path: str) -> str:
 
 
 async def launch(tx: Tx, flow: Flow, plan: Plan, results: Results, path: str, node: str) -> Task:
-    """`node` is where the flow's commands have run so far, if anywhere."""
+    """Create a step's task. `node` is where the flow's commands have run so far, if anywhere."""
     step, around = plan.step_at(path), _steps_around(plan, path)
     assert step.launch is not None
     work: Launch = replace(step.launch, secrets=plan.secrets, node=node)
@@ -71,7 +71,7 @@ def _steps_around(plan: Plan, path: str) -> list[Step]:
 
 
 def _pool(flow: Flow, plan: Plan, is_concurrent: bool) -> Pool:
-    """A step that runs alone waits in the pool until what was stopped before it is gone."""
+    """Choose a step's pool. A step that runs alone waits in the pool until what was stopped before it is gone."""
     pool = plan.pool
     if pool is None or (pool.size > 1 and any(_is_concurrent(step.block) for step in plan.by_path.values())):
         pool = Pool(f"flow {flow.flow_id}")  # Or its branches would take the places of the job's other flows.
@@ -79,7 +79,10 @@ def _pool(flow: Flow, plan: Plan, is_concurrent: bool) -> Pool:
 
 
 async def _with_variables(command: Command, plan: Plan, results: Results, path: str, steps: list[Step]) -> Command:
-    """`steps` are those around the command, outermost first, and then its own."""
+    """Add to a command the variables that carry its references.
+
+    `steps` are those around the command, outermost first, and then its own.
+    """
     carried: dict[str, str] = {}
     templates = list(plan.env_templates)
     for step in steps:

@@ -40,7 +40,7 @@ class Gate:
 
 @dataclass(frozen=True)
 class Wait:
-    """For a time, or for an event with that time as its limit."""
+    """A wait for a time, or for an event with that time as its limit."""
 
     duration: int | None = None
     event: str | None = None
@@ -107,6 +107,11 @@ class Step:
     on_error: OnError = OnError.STOP
     always: bool = False
     description: str = ""
+
+    @property
+    def time_limit(self) -> int | None:
+        """A block's timeout, or a wait's duration. A command's timeout is in its launch."""
+        return self.block.timeout if self.block else self.wait.duration if self.wait else None
 
     @property
     def asks_for_values(self) -> bool:

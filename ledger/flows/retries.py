@@ -15,7 +15,7 @@ _UNDONE = {
 
 
 async def reopen(tx: Tx, run: Run) -> Run:
-    """A run keeps its task. If that succeeded, only what came after it is done again."""
+    """Make a run pending again. It keeps its task: if that succeeded, only what came after it is done again."""
     await reopen_inside(tx, run)
     return await _set_pending(tx, run)
 

@@ -155,7 +155,7 @@ class _Reader:
         return replace(loop, counts={str(status): n for status, n in counts.items()}, failures=len(inner), parts=parts)
 
     async def _worth_showing(self, loop: Run, troubled: list[int], limit: int) -> list[Run]:
-        """`troubled` are the items in which a step failed, though they may have gone on."""
+        """Pick a loop's items to show. `troubled` are those in which a step failed, though they may have gone on."""
         if limit == 0:
             return []
         found = await runs.first_children(self._tx, loop, RunStatus.RUNNING, limit // 2 if troubled else limit)

@@ -14,7 +14,10 @@ _PARTS_SHOWN = 10
 
 
 async def outcome_of(tx: Tx, plan: Plan, root: Run) -> Outcome:
-    """The first line of its error names every step that failed, even if the flow went on and succeeded."""
+    """Make a flow's outcome.
+
+    The first line of its error names every step that failed, even if the flow went on and succeeded.
+    """
     failures = await runs.failures(tx, root.flow_id)
     if root.status is RunStatus.SUCCEEDED:
         said = [f"{run.path} ({one_line((run.error or '').partition(chr(10))[0].rstrip('.'), 80)})" for run in failures]

@@ -105,7 +105,7 @@ class Traversal:
                 return await self._end(run, RunStatus.SKIPPED, details=run.details | {"verdict": missing})
         except Invalid as error:
             return await self._fail(run, str(error))
-        limit = step.block.timeout if step.block else step.wait.duration if step.wait else None
+        limit = step.time_limit
         task_id, not_before = run.task_id, None
         if task_id and step.launch and not await self._is_usable(await tasks.get(self._tx, task_id), step.launch):
             earlier = await attempts.of(self._tx, task_id)

@@ -22,7 +22,10 @@ class Purpose(StrEnum):
 
 @dataclass(frozen=True)
 class Form:
-    """Only values are stored. The fields are read from the target each time, so they follow the settings."""
+    """One person's half-filled form.
+
+    Only values are stored. The fields are read from the target each time, so they follow the settings.
+    """
 
     form_id: str
     purpose: Purpose

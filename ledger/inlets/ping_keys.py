@@ -72,7 +72,10 @@ async def every(tx: Tx) -> list[PingKey]:
 
 
 async def identify(tx: Tx, secret: str) -> PingKey | None:
-    """A key stops working when its person is removed, and after a restore until it is confirmed."""
+    """Find the key that has this secret.
+
+    A key stops working when its person is removed, and after a restore until it is confirmed.
+    """
     key = await tx.fetch(_BY_DIGEST, tokens.digest_of(secret))
     return (
         key

@@ -13,7 +13,7 @@ from ledger.store.base import LOCK_WAIT_SECONDS
 
 
 def back_up(source: Path, target: Path) -> None:
-    """The target gets its contents only once they are whole, checked and on disk."""
+    """Copy the ledger. The target gets its contents only once they are whole, checked and on disk."""
     if not target.parent.is_dir():
         raise Invalid(f"There is no folder {target.parent}.")
     if target.parent.samefile(source.parent) and target.name.startswith(f"{source.name}-"):

@@ -1,7 +1,7 @@
 """Bring back the instants that lie in the future after the system clock has gone back.
 
 What only delays work is always brought back. What can start or end work is moved only when the clock is known to have
-been ahead, since a clock that has gone back may also be the wrong one. The outbox sees to its own tables.
+been ahead, since a clock that has gone back may also be the wrong one. The outbox corrects its own tables.
 """
 
 from ledger.checks import interruptions

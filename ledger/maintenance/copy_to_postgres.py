@@ -51,7 +51,10 @@ class _Tally:
 
 
 async def copy_to_postgres(path: Path, url: str, last_check: Callable[[], None]) -> dict[str, int]:
-    """Returns each table's number of rows. Any error, `last_check`'s too, leaves the database without a table."""
+    """Copy the ledger, and return each table's number of rows.
+
+    Any error, `last_check`'s too, leaves no table behind.
+    """
     with _alone_with(path) as source:
         async with _new_ledger(url) as target:
             tables = await _tables(source, target)
@@ -68,7 +71,7 @@ async def copy_to_postgres(path: Path, url: str, last_check: Callable[[], None])
 
 @contextmanager
 def _alone_with(path: Path) -> Iterator[sqlite3.Connection]:
-    """In WAL mode this lock is had only while no other connection is open, even an idle one."""
+    """Open the SQLite file exclusively. In WAL mode that fails while any other connection is open, even an idle one."""
     try:
         with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as source:
             source.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -85,7 +88,7 @@ def _alone_with(path: Path) -> Iterator[sqlite3.Connection]:
 
 @asynccontextmanager
 async def _new_ledger(url: str) -> AsyncIterator[asyncpg.Connection]:
-    """One transaction makes the tables and fills them."""
+    """Make the tables, in the one transaction that also fills them."""
     try:
         target = await connect(url, for_long_work=True)
         await refuse_shared_sessions(target, url)
@@ -140,7 +143,7 @@ async def _tables(source: sqlite3.Connection, target: asyncpg.Connection) -> lis
 
 @asynccontextmanager
 async def _without_triggers_or_references(target: asyncpg.Connection, tables: list[_Table]) -> AsyncIterator[None]:
-    """Tables that triggers keep are copied like the rest, and the order is free. Neither needs a superuser."""
+    """Switch off triggers and foreign keys meanwhile, so that tables can be copied as they are, in any order."""
     references = await target.fetch(
         f"""SELECT conrelid::regclass::text, quote_ident(conname), pg_get_constraintdef(oid)
             FROM pg_constraint WHERE contype = 'f' AND conrelid IN ({_OUR_TABLES})"""

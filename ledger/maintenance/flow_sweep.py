@@ -18,7 +18,10 @@ _MAY_HAVE_EXPIRED = "(updated_at <= :ended_before OR ended_at <= :ended_before O
 
 
 def _expired(task_is_kept: str = "TRUE") -> str:
-    """A mirrored flow is removed with its task. One that was imported without a task is kept as long as any other."""
+    """Give the SQL condition for a flow that has expired.
+
+    A mirrored flow is removed with its task. One that was imported without a task is kept as long as any other.
+    """
     has_task = f"EXISTS (SELECT 1 FROM task_runs WHERE parent_flow_id = flow_runs.flow_id AND {task_is_kept})"
     return f"""CASE sync_mode
         WHEN 'managed' THEN NOT {LIVE} AND coalesce(ended_at, updated_at) <= :ended_before AND NOT {HAS_ACTIVE_TASK}

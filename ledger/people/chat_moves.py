@@ -8,7 +8,7 @@ from ledger.transaction import Tx
 
 
 async def current_origin(tx: Tx, origin: Origin) -> Origin:
-    """Scripts go on using the old id."""
+    """Give an origin with its group's present id, since scripts go on using the old one."""
     if origin.to and origin.to.startswith("-"):
         return replace(origin, to=await _new_to(tx, origin.to))
     return origin

@@ -29,7 +29,7 @@ async def set_last_route(tx: Tx, place: Address) -> None:
 
 
 async def last_route(tx: Tx, session_key: str) -> Address | None:
-    """Until a person has spoken, the first of their ids is their route."""
+    """Return where a session last spoke. Until a person has spoken, that is the first of their ids."""
     route = await tx.fetch(_ROUTE, session_key)
     # The place stops being the session's as soon as its id is removed or given to someone else.
     if route and tx.people.session_at(route) == session_key:

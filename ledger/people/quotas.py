@@ -12,12 +12,15 @@ _MOST_TEXT_IN_A_CALL = 8 * _MIB  # A body is 1 MiB at most, but masks lengthen i
 
 
 async def used(tx: Tx, creator: str) -> int:
-    """In bytes. It is 0 for any creator but a token."""
+    """Return the bytes that a token has stored. It is 0 for any other creator."""
     return await tx.value("SELECT bytes FROM token_storage WHERE creator = :creator", creator=creator) or 0
 
 
 async def has_room_for_text(tx: Tx, creator: str) -> bool:
-    """Far from the quota, the calls of one batch share a reading, and each is taken to have stored all that it can."""
+    """Whether a token may store more text.
+
+    Far from the quota, the calls of one batch share a reading, and each is taken to have stored all that it can.
+    """
     room = tx.batch.cache("task_files", "room for text")
     if room.get(creator, 0) <= 0:
         room[creator] = tx.limits.token_storage_mib * _MIB * (1 + _TEXT_RESERVE) - await used(tx, creator)
@@ -32,7 +35,7 @@ async def require_room_for_text(tx: Tx, creator: str) -> None:
 
 
 async def require_room_for_file(tx: Tx, creator: str, growth: int) -> None:
-    """`growth` is the file's size, less that of the file that it replaces."""
+    """Refuse a file past the quota. `growth` is its size, less that of the file that it replaces."""
     so_far = await used(tx, creator)
     if so_far and growth >= 0 and so_far + growth > tx.limits.token_storage_mib * _MIB:
         raise _refusal(tx)

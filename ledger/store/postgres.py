@@ -95,7 +95,10 @@ class PostgresStore(Store):
                 raise Unavailable(f"{error} The change may have been saved, so look before you repeat it.") from error
 
     async def _check_clock(self, connection: asyncpg.Connection) -> None:
-        """Machines judge each other's leases and check-ins, so one with a wrong clock would call live work lost."""
+        """Refuse to write while this machine's clock is far from the server's.
+
+        Machines judge each other's leases and check-ins, so one with a wrong clock would call live work lost.
+        """
         before = system_clock()
         if abs(before - self._clock_was_right_at) < SECOND and not self._write_trouble:
             return
@@ -148,7 +151,7 @@ class PostgresStore(Store):
                 listener.terminate()
 
     async def hold(self, names: Collection[str]) -> frozenset[str]:
-        """They are the advisory locks of one connection, which the server ends when it falls silent."""
+        """Hold the names as advisory locks of one connection, which the server ends when it falls silent."""
         await self._connected()  # It explains a URL that cannot be read.
         if self._write_trouble:
             raise Unavailable(self._write_trouble)
@@ -249,4 +252,4 @@ async def _borrowed(pool: asyncpg.Pool) -> AsyncIterator[asyncpg.Connection]:
 
 
 async def _keep_session(_: asyncpg.Connection) -> None:
-    """Nothing outlives a transaction, so a connection goes back to the pool without a round trip to reset it."""
+    """Skip the pool's reset of a connection, and its round trip, since nothing outlives a transaction."""

@@ -16,7 +16,7 @@ _types: dict[Shape, list[str]] = {}  # The server is asked once for the types of
 
 
 class PostgresConnection:
-    """Each call is one round trip."""
+    """A batch's connection to PostgreSQL. Each call is one round trip."""
 
     def __init__(self, connection: asyncpg.Connection, watchdog: Watchdog) -> None:
         self.raw, self._watchdog = connection, watchdog

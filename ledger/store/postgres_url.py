@@ -32,7 +32,7 @@ class BadUrl(Unavailable):
 
 
 def connect_arguments(url: str) -> dict[str, Any]:
-    """Raises `BadUrl`, naming the option, where the connection would be less safe than the URL asks."""
+    """Parse a URL. Raises `BadUrl`, naming the option, where the connection would be less safe than the URL asks."""
     base, _, query = url.partition("?")
     options = {name: value for name, value in parse_qsl(query) if name not in _IGNORED}
     arguments: dict[str, Any] = {"timeout": _timeout(options.pop("connect_timeout", "0"))}

@@ -45,7 +45,10 @@ sqlite3.register_adapter(type(None), lambda _: None)
 
 
 class SqliteConnection:
-    """Await `thread` before any other use, and close it at the end. It runs one statement at a time."""
+    """A batch's connection to SQLite.
+
+    Await `thread` before any other use, and close it at the end. It runs one statement at a time.
+    """
 
     def __init__(self, path: Path, turns: Turns) -> None:
         self._path, self._turns = path, turns

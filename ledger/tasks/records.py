@@ -71,7 +71,7 @@ class ResultRecipient(StrEnum):
 
     AGENT = "agent"
     PARENT = "parent"
-    FILES = "files"  # As AGENT, but its files are owed to the chat even though the task is silent.
+    FILES = "files"  # As AGENT, but its files are sent to the chat even though the task is silent.
 
 
 class DeliveryStatus(StrEnum):
@@ -84,7 +84,10 @@ class DeliveryStatus(StrEnum):
 
 
 class Task(NamedTuple):
-    """A tuple, because every operation makes several, and a frozen dataclass of this size is slow to make."""
+    """One task.
+
+    It is a tuple, because every operation makes several, and a frozen dataclass of this size is slow to make.
+    """
 
     seq: int
     task_id: str
@@ -155,13 +158,13 @@ class Task(NamedTuple):
 
     @property
     def can_be_retried(self) -> bool:
-        """Only the service's own work can be started again."""
+        """Whether it has ended without success, and is the service's own work, which alone can be started again."""
         is_ours = self.launched or (self.runtime is Runtime.CRON and self.created_by == SERVICE)
         return bool(is_ours) and not self.is_live and self.status is not Status.SUCCEEDED
 
     @property
     def is_agents_work(self) -> bool:
-        """Every task has an `agent_id`, which means something only for these."""
+        """Whether an agent does it. Every task has an `agent_id`, which means something only for these."""
         return self.runtime in (Runtime.ACP, Runtime.SUBAGENT) or bool(self.launched and not self.is_command)
 
     @property
@@ -256,7 +259,7 @@ def origin_in(row: Row) -> Origin:
 
 @lru_cache
 def _picker(columns: tuple[str, ...]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    """By name, sqlite3 would search the row for each column."""
+    """Make a function that picks a task's values from a row by position. By name, sqlite3 would search for each."""
     return itemgetter(*map(columns.index, (*_COLUMNS, *_ORIGIN_COLUMNS)))
 
 
@@ -304,7 +307,7 @@ async def with_key(tx: Tx, created_by: str, idempotency_key: str) -> Task | None
 
 
 def new_id(prefix: str = "") -> str:
-    """Other kinds of id have a prefix that no task's can start with."""
+    """Draw a random id. Ids of other things have a `prefix` that no task's can start with."""
     first, *rest = secrets.token_bytes(6)
     start = prefix or _ID_LETTERS[first % len(_ID_LETTERS)]
     return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in rest)

@@ -18,7 +18,7 @@ _PROGRESS_WIDTH = 300
 
 @dataclass(frozen=True)
 class Progress:
-    """All of it may be missing, which only renews the lease."""
+    """A progress report. An empty one only renews the lease."""
 
     text: str | None = None
     percent: int | None = None
@@ -129,7 +129,7 @@ async def finish(tx: Tx, task: Task, outcome: Outcome, at: int | None = None) ->
 
 
 async def cancel(tx: Tx, task: Task, by: str) -> Task:
-    """Whoever holds the run sees the status at its next report, and stops the work."""
+    """End a task as cancelled. Whoever holds the run sees the status at its next report, and stops the work."""
     error = f"Cancelled by {by}."
     if task.lease_ms and task.lease_expires_at and task.lease_expires_at < tx.now and not task.launched:
         silence = spell_duration(tx.now - task.lease_expires_at + task.lease_ms)
@@ -163,7 +163,7 @@ async def _cancel_descendants(tx: Tx, task: Task) -> None:
     outcome = Outcome(Status.CANCELLED, error=f"Cancelled with its parent task {task.task_id}.")
     parents, seen = [task.task_id], {task.task_id}  # Imported rows may be each other's parents.
     while children := await tasks.select(tx, "parent_task_id IN :parents ORDER BY seq", parents=parents):
-        # Ending a child sees to its own descendants. Those of a child that ended earlier are found here.
+        # Ending a child also ends its descendants. Those of a child that ended earlier are found here.
         parents = [child.task_id for child in children if not child.status.is_active and child.task_id not in seen]
         seen.update(parents)
         for child in children:

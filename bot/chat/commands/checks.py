@@ -26,7 +26,7 @@ async def list_checks(tx: Tx, request: Request) -> Reply:
         return say(
             f"This chat has no checks. Add one with: taskbell checks add NAME --every 1d --to {request.actor.place}"
         )
-    start = int(request.words[0][:6]) if request.words and request.words[0].isdecimal() else 0
+    start = request.page_start
     start, entries = min(start, (counts.total - 1) // _LISTED * _LISTED), []
     for view in await checks.views_of(tx, await listing.page(tx, scope, limit=_LISTED, skip=start)):
         title = f"{check_cards.ICONS[view.state]} {one_line(tx.scrub(view.check.name), 50)}"

@@ -28,7 +28,7 @@ Submission = Callable[[Tx], Awaitable[Reply]]
 
 
 class Target(Protocol):
-    """Making one checks that the person may use it, so every step of a form is checked anew."""
+    """The job or question that a form is for. Making one checks the person's rights, so each step checks them anew."""
 
     purpose: Purpose
     name: str

@@ -34,6 +34,11 @@ class Request:
         return self.pressed and self.mark in self.words[-1:]
 
     @property
+    def page_start(self) -> int:
+        """How many rows of a list to skip. A button that turns the page sends that as its first word."""
+        return int(self.words[0][:6]) if self.words and self.words[0].isdecimal() else 0
+
+    @property
     def typed_id(self) -> str:
         # Phones add a full stop, and a copied id may bring its backticks.
         return self.words[0].strip("`#.,")

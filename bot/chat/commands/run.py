@@ -52,7 +52,7 @@ async def list_jobs(tx: Tx, request: Request) -> Reply:
     allowed = jobs_for(request.actor, request.settings)
     if not allowed:
         return say("There is no job that you may run here.")
-    start = int(request.words[0][:6]) if request.words and request.words[0].isdecimal() else 0
+    start = request.page_start
     return Reply(job_cards.job_list(allowed, start, request.mark), request.is_on_own_list)
 
 

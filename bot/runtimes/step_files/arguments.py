@@ -66,7 +66,7 @@ def passed(
 
 
 def text_of(node: Node) -> str:
-    """A list or a mapping is its JSON."""
+    """Give an argument's value as text. A list or a mapping becomes JSON."""
     return node.text("A value") if isinstance(node.value, str) else as_text(node.as_json())
 
 

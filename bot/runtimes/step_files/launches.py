@@ -60,7 +60,7 @@ def _template(name: str, value: Node, scope: Scope, variables: dict[str, Variabl
     words = scope.words_in(text, value.line)
 
     def marked(found: re.Match[str]) -> str:
-        """No text has a NUL, so that marks the variable until the rest is a template."""
+        """Replace a reference with its variable's name between NULs, which no text has, to be expanded later."""
         reference = scope.reference(found[0], value.line, words)
         return f"\0{scope.variable(variables, (reference,), Use.QUOTED)}\0" if reference else found[0]
 
@@ -95,7 +95,7 @@ def _check_length(script: str, node: Node) -> None:
 
 
 def agent(step: Step, keys: dict[str, Node], scope: Scope, agents: Collection[str]) -> Step:
-    """With a `prompt`, `agent` is a name. Without one, it is the prompt for the main agent."""
+    """Read an agent's step. With a `prompt`, `agent` is a name. Without one, it is the prompt for the main agent."""
     if node := keys.get("pipeline"):
         call = pipelines.model_call(node)
         name, prompt = next(iter(agents)) if len(agents) == 1 else MAIN, scope.parts(call.prompt, node.line)

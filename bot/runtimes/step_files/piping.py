@@ -8,7 +8,10 @@ from ledger.flows.references import inside
 
 
 def with_pipes(plan: Plan, outputs: Mapping[str, bool]) -> Plan:
-    """`outputs` has the path of each step whose output a reference reads, and whether that must be JSON."""
+    """Mark the commands whose output is kept for later steps.
+
+    `outputs` has the path of each step whose output a reference reads, and whether that must be JSON.
+    """
     read = {*outputs, *_subjects(plan.steps, "")}
     for path, step in plan.by_path.items():  # A block comes before the steps in it.
         if step.gate:

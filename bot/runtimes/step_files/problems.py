@@ -19,7 +19,10 @@ class Problems:
         self._found: dict[Path, dict[tuple[int, str], None]] = {}
 
     def add(self, line: int, problem: str) -> None:
-        """Line 0 is for a problem that names the file itself. One with no text only follows from another."""
+        """Note a problem.
+
+        Line 0 is for a problem that names the file itself. One with no text only follows from another.
+        """
         self.count += 1
         if not problem:
             return

@@ -36,7 +36,10 @@ class Unfillable(Exception):
 def fill_in(
     script: str, values: Values, carry: Carry, within: str = _PARENTHESIS, depth: int = 0, *, is_run: bool = False
 ) -> str:
-    """`is_run` if it is a here-document that some program runs."""
+    """Replace each placeholder in a script with a quoted reference to its variable.
+
+    `is_run` if it is a here-document that some program runs.
+    """
     written, position = [], 0
     stack = [within]
     commands = {1: evaluation.Command(0)} if within in _CODE else {}  # By their depth in the stack.

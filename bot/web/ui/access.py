@@ -44,7 +44,7 @@ def _of_this_sign_in(request: Request) -> str:
 
 
 def _sealed(request: Request, text: str) -> str:
-    """A CSRF token is a seal, which shows that we gave it out, and then a part that ties it to one sign-in."""
+    """Make a CSRF token: a signature that shows that we gave it out, and then `text`, which ties it to one sign-in."""
     return hmac.new(request.app.state.sealing_key, f"csrf {text}".encode(), "sha256").hexdigest() + text
 
 

@@ -137,7 +137,10 @@ def _form(
     status: int = 200,
     filled: Form | None = None,
 ) -> Response:
-    """`problems` are by field, and under the empty name for the form as a whole. `filled` asks for a confirmation."""
+    """Render a job's form.
+
+    `problems` are by field, and under the empty name for the form as a whole. `filled` asks for a confirmation.
+    """
     fields, scrub = job_forms.fields_of(job), request.app.state.ledger.rules().scrub
     shown = {field.name: shown_value(field, given.get(field.name, ""), scrub) for field in fields}
     typed = {each: text for each, text in shown.items() if text == given.get(each)}  # A secret is never sent back.

@@ -23,7 +23,7 @@ _LONGEST_REPR = 10 * _SUMMARY_WIDTH
 
 
 class Attempt(Task):
-    """Unlike a plain task, it may end with no result, and its end waits for nothing."""
+    """The task of one attempt. Unlike a plain task, it may end with no result, and its end waits for nothing."""
 
     unsent: ClassVar[set[Attempt]] = set()
 
@@ -48,7 +48,7 @@ class Attempt(Task):
             self._note(text, percent)
 
     def summarize(self, value: object) -> None:
-        """A return value is the summary, unless the task gave one. It is masked before it is cut."""
+        """Use a return value as the summary, unless the task gave one. It is masked before it is cut."""
         if self.summary is None and value is not None:
             text = value if isinstance(value, str) else saferepr(value, _LONGEST_REPR)
             self.summary = clipped(text, _SUMMARY_WIDTH)
@@ -59,7 +59,7 @@ class Attempt(Task):
         self._keep_result(error)
 
     def set_aside(self, why: str) -> None:
-        """The task goes back to the broker, and a later attempt has its result."""
+        """End with no result, since the task goes back to the broker for a later attempt."""
         self._parting_note = {"text": clipped(why), "leaseSeconds": 0}
         self.end(None)
 
@@ -68,7 +68,7 @@ class Attempt(Task):
         self.unsent.discard(self)
 
     def _before_block(self) -> None:
-        """The one wait: a task that was cancelled in the queue must not start."""
+        """Wait briefly for the service's answer, since a task that was cancelled in the queue must not start."""
         if self._is_reporting:
             self._wait_briefly(lambda: self._has_heard or self._trouble is not None)
 
@@ -97,7 +97,10 @@ class Attempt(Task):
             self.may_reuse_an_id = False
 
     def _is_of_an_earlier_message(self, task: Json) -> bool:
-        """One that ended before it started may be this message's, and so may one that Celery can deliver again."""
+        """Whether an ended task belongs to an earlier message with this id.
+
+        One that ended before it started may be this message's, and so may one that Celery can deliver again.
+        """
         has_run = task["status"] not in ("queued", "running") and "startedAt" in task
         return task["status"] in ("succeeded", "failed") or (has_run and not self._run.outlives_its_process)
 
@@ -111,7 +114,7 @@ class Attempt(Task):
         self._has_heard = True
 
     def _stop(self, status: str) -> None:
-        """Only a person stops Celery's work: not a timeout that ran out in the queue, nor an earlier delivery's end."""
+        """Stop the work only for a cancel: not for a timeout in the queue, nor for an earlier delivery's end."""
         if status == "cancelled" and not self.cancelled:
             super()._stop(status)
             self._revoke_at = time.monotonic() + _GRACE_SECONDS

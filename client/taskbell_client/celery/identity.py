@@ -24,7 +24,7 @@ def new_key() -> str:
 
 
 def key_of(task_id: str, headers: Mapping[str, Any]) -> str:
-    """A message whose sender does not report has no key, so its id stands in."""
+    """Return a message's key. One whose sender does not report has none, so its id stands in."""
     return given_key(task_id, headers) or _key_from_id(task_id)
 
 
@@ -36,7 +36,7 @@ def given_key(task_id: str, headers: Mapping[str, Any]) -> str | None:
 
 
 def stamp_for(replaced: Replaced) -> dict[str, str]:
-    """Marks every step that replaces a task."""
+    """Make the stamp that marks every step which replaces a task."""
     return {f"{_STAMP_PREFIX}{replaced.task_id}": f"{replaced.key} {replaced.name}"}
 
 
@@ -76,5 +76,5 @@ def _key_from_id(task_id: str) -> str:
 
 
 def _checked(key: object) -> str | None:
-    """A key names a folder in the spool, so nothing else from a message is taken for one."""
+    """Return a key only if it has our form, since it comes from a message and names a folder in the spool."""
     return key if isinstance(key, str) and re.fullmatch(f"{_KEY_PREFIX}[0-9a-f]{{32}}", key) else None

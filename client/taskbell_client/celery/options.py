@@ -36,7 +36,9 @@ class Options:
         return not is_plumbing and any(fnmatchcase(name, pattern) for pattern in self.patterns)
 
     def run_of(self, name: str, task_id: str, headers: Mapping[str, Any]) -> Run:
-        """The key comes with the message, so the sender, each attempt and each redelivery all find one task.
+        """Describe the run that a message stands for.
+
+        The key comes with the message, so the sender, each attempt and each redelivery all find one task.
 
         Only an attempt takes a lease: no process could renew one while the task lies in the broker.
         """

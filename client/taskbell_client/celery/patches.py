@@ -51,7 +51,7 @@ def _unless_cancelled(task: Task, run: Callable[..., Any]) -> Callable[..., Any]
 
 
 class _Stamper(StampingVisitor):  # type: ignore[misc]
-    """Only a visitor reaches a chord's body."""
+    """Stamps every step of a canvas. Only a visitor reaches a chord's body."""
 
     def __init__(self, stamp: dict[str, str]) -> None:
         self._stamp = stamp
@@ -61,7 +61,7 @@ class _Stamper(StampingVisitor):  # type: ignore[misc]
 
 
 def _with_a_stamp(task: Task, on_replace: Callable[[Signature], Any]) -> Callable[[Signature], Any]:
-    """The task that takes over the id must tell the result, whatever its name."""
+    """Wrap `on_replace` to stamp the new steps, so that the one which takes over the id reports, whatever its name."""
 
     @wraps(on_replace)
     def stamp_and_replace(sig: Signature) -> Any:
@@ -84,7 +84,10 @@ def _also_as_progress(task: Task, update_state: Callable[..., Any]) -> Callable[
 
 
 def _progress_in(state: str | None, meta: object) -> tuple[str | None, float | None]:
-    """Only the counts are taken, since the rest of `meta` was not written for a chat."""
+    """Read progress from `update_state`.
+
+    Only the counts are taken, since the rest of `meta` is not meant for a chat.
+    """
     done, total = (meta.get("current"), meta.get("total")) if isinstance(meta, Mapping) else (None, None)
     if isinstance(done, (int, float)) and isinstance(total, (int, float)) and total > 0:
         return f"{done} of {total}", 100 * done / total

@@ -42,7 +42,7 @@ class Sending:
         self._thread: threading.Thread | None = None
 
     def _give_key(self, sender: str, headers: dict[str, Any] | None = None, **_: object) -> None:
-        """Each sending is a task of its own, but for a task that sends itself again."""
+        """Give a message a new key, and so a task of its own, unless a task is sending itself again."""
         if not (headers and "id" in headers and self._options.covers(sender)):
             return
         running = self._app.current_worker_task
@@ -84,7 +84,10 @@ class Sending:
 
 
 def _register(transport: Transport, runs: list[Run]) -> None:
-    """Those that the batch did not take are tried alone, which waits out a rate limit or gives the reason."""
+    """Create the queued tasks in one batch.
+
+    Those not taken are tried alone, which waits out a rate limit or says why.
+    """
     requests = [(run.request | age_of(run.began_at), run.key) for run in runs]
     for run, is_taken in zip(runs, within_rate(partial(transport.create_many, requests))):
         try:

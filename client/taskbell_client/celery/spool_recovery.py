@@ -1,4 +1,4 @@
-"""In a worker's main process, which must never wait on the network: results go by way of the spool."""
+"""Send results by way of the spool, for a worker's main process, which must never wait on the network."""
 
 from contextlib import suppress
 

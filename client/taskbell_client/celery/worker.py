@@ -60,7 +60,10 @@ class Worker:
             patch_task(task)
 
     def _process_began(self, sender: str, **_: object) -> None:
-        """A process that was spawned, and not forked, works with a copy of the app, whose tracers are built by now."""
+        """Patch the tasks of a new pool process.
+
+        A process that was spawned, and not forked, works with a copy of the app, whose tracers are built by now.
+        """
         if self._main_pid is None and current_app.main == self._app.main:
             self._app = current_app._get_current_object()
             for name, task in self._app.tasks.items():
@@ -68,13 +71,16 @@ class Worker:
                 task.__trace__ = build_tracer(name, task, self._app.loader, sender, app=self._app)
 
     def _published(self, headers: dict[str, Any] | None = None, **_: object) -> None:
-        """The state does not always show a retry: `throw=False` hides it, and so does a backend that is down."""
+        """Note that a task has sent itself again.
+
+        Its state hides a retry with `throw=False`, or a backend that is down.
+        """
         task = self._app.current_worker_task
         if task and headers and headers.get("id") == task.request.id:
             task.request.taskbell_is_sent_again = True
 
     def _remember(self, request: Any, **_: object) -> None:
-        """The signal for a process that died names only the task's id."""
+        """Keep a received request, since the signal for a process that died names only the task's id."""
         self._received[request.id] = request
 
     def _began(self, task: Task, task_id: str, **_: object) -> None:
@@ -125,7 +131,7 @@ class Worker:
                 attempt.end(RuntimeError(f"It was interrupted by {escaping!r}."))
 
     def _failed(self, sender: Task, task_id: str, exception: BaseException, **_: object) -> None:
-        """Only the main process hears of these two, since the one that ran the task is gone."""
+        """Report a process that died or passed its time limit. Only the main process hears of those."""
         if sender.app is not self._app or attempt_of(sender):
             return
         request = self._received.get(task_id)
@@ -151,7 +157,10 @@ class Worker:
         self._end_replaced(name, headers, result)
 
     def _end_replaced(self, step: str, headers: Mapping[str, Any], result: Json) -> None:
-        """A replaced task ends with the last of its steps, which Celery never sends once this one has gone wrong."""
+        """End the replaced tasks that wait on this step.
+
+        A replaced task ends with the last of its steps, which Celery never sends once this one has gone wrong.
+        """
         error = f"It was replaced by steps, which stopped at {step}.\n{result.get('error', '')}".strip()
         for task_id, name, key in identity.waiting_on(headers, [headers.get("chain"), headers.get("chord")]):
             run = self._options.run_of(name, task_id, {identity.KEY_HEADER: key})
@@ -172,7 +181,7 @@ def _end_of_canvas(task: Task, state: str | None, retval: Any) -> Json | None:
 
 
 def _canvas_in(message: Any) -> Json:
-    """A message's chain and chord are in its body, which is read only for a step that replaces a task."""
+    """Read a message's chain and chord from its body, which is done only for a step that replaces a task."""
     if (message.headers or {}).get("stamps"):
         with suppress(Exception):  # Each serializer has errors of its own.
             return dict(message.payload[2])

@@ -15,7 +15,7 @@ _LEAST_FOR_THE_LAST = 26
 
 
 def screen_width() -> int | None:
-    """None in a pipe, where nothing is left out unless COLUMNS asks for it."""
+    """Return the terminal's width. None in a pipe, where nothing is left out unless COLUMNS asks for it."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() or os.environ.get("COLUMNS") else None
 
 

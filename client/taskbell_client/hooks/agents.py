@@ -26,7 +26,7 @@ class Agent(NamedTuple):
         return Path(os.path.expanduser(folder), self.settings_name).absolute()  # noqa: PTH111
 
     def as_it_runs(self) -> Agent:
-        """`claude -p` has no prompt, so only the hook's own end lets it go on."""
+        """Adjust for how the agent was started. `claude -p` has no prompt, so only the hook's own end lets it go on."""
         if self.name == "claude" and os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli":
             return self._replace(prompts_meanwhile=False, default_wait=_SHORT_WAIT, is_headless=True)
         return self

@@ -62,7 +62,7 @@ def _container(text: str, path: Sequence[Key]) -> tuple[int, list[_Item], int]:
 
 
 def _index(items: Sequence[_Item], key: Key) -> int:
-    """Of repeated keys, the last is the one that counts."""
+    """Find a key among the items. Of repeated keys, the last is the one that counts."""
     return max(index for index, item in enumerate(items) if item.key == key)
 
 

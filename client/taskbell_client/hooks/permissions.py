@@ -145,7 +145,10 @@ class _PendingQuestion:
             self._is_over.set()
 
     def _place(self, transport: Transport) -> Place:
-        """The turn's watcher may not have made its task yet. Both calls have one key, so they make one task."""
+        """Register the turn's task, and give the question's place.
+
+        The watcher uses the same key, so they make one task.
+        """
         task = Reporter(transport, Run.from_json(self._turn["run"])).register() if self._turn else {}
         return Place(self._hook.to, task["taskId"] if task.get("status") in ("queued", "running") else None)
 

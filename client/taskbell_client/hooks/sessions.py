@@ -54,7 +54,7 @@ class Session:
         self._remove(f"{_asker(event)}-{_call(event)}-*.request")
 
     def settle_requests(self, *, of_subagents: bool) -> None:
-        """A subagent in the background may still be waiting when the main turn is over."""
+        """Mark the open requests as settled. A subagent's count only if asked, since it may outlast the main turn."""
         self._remove("*.request" if of_subagents else f"{_asker({})}-*.request")
 
     def prune_others(self) -> None:
@@ -73,7 +73,10 @@ def _asker(event: Json) -> str:
 
 
 def _call(event: Json) -> str:
-    """A request has no id, and the user may amend an edit before allowing it, so its target stands for it."""
+    """Identify a tool call by its tool and target.
+
+    A request has no id, and an edit may be amended before it is allowed.
+    """
     given = event.get("tool_input")
     targets = [given[name] for name in _NAMES_OF_A_TARGET if name in given] if isinstance(given, dict) else []
     return _digest([event.get("tool_name"), targets or given])

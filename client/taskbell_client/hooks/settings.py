@@ -31,7 +31,7 @@ class BadSettingsFile(Exception):
 
 
 def install(agent: Agent, options: Sequence[str], wait: int) -> bool:
-    """`options` go on the hook's command line. Returns whether anything changed."""
+    """Add our hooks, and return whether anything changed. `options` go on the hook's command line."""
     mark, text = _read(agent.settings_path)
     command = _command([*_program(), "hook", agent.name, *options])
     wanted = {event: _handler(agent, event, command, wait) for event in agent.events}
@@ -52,7 +52,7 @@ def install(agent: Agent, options: Sequence[str], wait: int) -> bool:
 
 
 def uninstall(agent: Agent) -> bool:
-    """Returns whether anything changed."""
+    """Remove our hooks, and return whether anything changed."""
     mark, text = _read(agent.settings_path)
     if (rest := _without_ours(text, agent)) != text:
         _write(agent.settings_path, mark, rest)
@@ -60,7 +60,7 @@ def uninstall(agent: Agent) -> bool:
 
 
 def _program() -> list[str]:
-    """This very program, whatever the agent's PATH is."""
+    """Return the command that runs this very program, whatever the agent's PATH is."""
     path = Path(sys.argv[0]).absolute()
     return [sys.executable, *(("-m", path.parent.name) if path.name == "__main__.py" else (str(path),))]
 
@@ -96,7 +96,7 @@ def _objects_in(values: object) -> list[tuple[int, Json]]:
 
 
 def _without_ours(text: str, agent: Agent) -> str:
-    """A group, an event or the whole `hooks` goes too if it held nothing else."""
+    """Remove our hooks from the text. A group, an event or the whole `hooks` goes too if it held nothing else."""
     while found := next(_ours(text, agent), None):
         path = found[0]
         for length in (3, 2, 1):

@@ -80,7 +80,7 @@ class Alerts:
                 self._search_next_piece()
 
     def finish(self) -> None:
-        """The command has ended, so its silence no longer matters."""
+        """Search the rest of the output, and drop any alert about silence, since the command has ended."""
         self.catch_up()
         self._search_unfinished()
         self.due.pop("quiet", None)

@@ -21,7 +21,10 @@ def versions(patterns: Sequence[str]) -> dict[Path, Version]:
 def gather(
     patterns: Sequence[str], folder: Path | None, before: Mapping[Path, Version]
 ) -> tuple[dict[str, str], list[str]]:
-    """Where each is kept, by name, and sentences on those that were left out or are as they were `before`."""
+    """Collect the files that match.
+
+    Where each is kept, by name, and sentences on those that were left out or are as they were `before`.
+    """
     unchanged: list[str] = []
     kept: dict[str, str] = {}
     problems: list[str] = []

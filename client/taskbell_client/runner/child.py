@@ -23,7 +23,7 @@ _OWN_GROUP: dict[str, Any] = {"process_group": 0} if sys.version_info >= (3, 11)
 
 
 def fill_closed_streams() -> None:
-    """Otherwise the next file that we open would take a closed stream's number, and get the command's output."""
+    """Open /dev/null on each closed standard stream, or our next file would take its place and get the output."""
     for stream in (STDIN, STDOUT, STDERR):
         try:
             os.fstat(stream)
@@ -32,11 +32,11 @@ def fill_closed_streams() -> None:
 
 
 class Child:
-    """It runs in one of three ways.
+    """The command's process, which runs in one of three ways.
 
-    With keyboard and screen both on the user's terminal, it gets a terminal of its own. In a pipeline at a terminal
-    it stays in our job, where it can prompt. With no terminal it gets its own process group, so that a signal sent
-    to ours reaches it once and not twice.
+    With keyboard and screen both on the user's terminal, it gets a terminal of its own. In a pipeline at a terminal it
+    stays in our job, where it can prompt. With no terminal it gets its own process group, so that a signal sent to ours
+    reaches it once and not twice.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Child:
         return {relay.stand_in.pid for relay in self.relays} | ({self.pid} if self.keyboard else set())
 
     def pass_on(self, number: int) -> bool:
-        """False if it reached the command as a plain key, and not as a signal."""
+        """Pass a signal on. False if it reached the command as a plain key, and not as a signal."""
         if number == signal.SIGWINCH:
             for user_terminal, ours in self._terminals.items():
                 terminal.copy_size(user_terminal, ours)

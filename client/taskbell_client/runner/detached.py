@@ -33,7 +33,7 @@ def start(
     with_libraries: bool = False,
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
-    """`handed_over` reaches it as JSON on its standard input."""
+    """Start a module's `main` in a process of its own. `handed_over` reaches it as JSON on its standard input."""
     inherited = {
         name: value
         for name, value in caller_environment().items()

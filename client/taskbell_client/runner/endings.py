@@ -33,7 +33,7 @@ def not_started(command: Sequence[str], error: OSError) -> Ending:
 
 
 def exited(code: int, memory_kills: MemoryKills, got_term: bool) -> Ending:
-    """For a command that we did not stop. A negative `code` is the signal that killed it."""
+    """Describe the exit of a command that we did not stop. A negative `code` is the signal that killed it."""
     if not code:
         return Ending("succeeded", 0)
     exit_code = shell_code(code)

@@ -9,6 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from taskbell_client.text import lower_ascii
+
 GAP = "…"
 ERROR = 4  # The least rating of a line that calls itself an error.
 
@@ -72,7 +74,7 @@ _SHORTEST_FIELD = 40
 
 def suspects(text: str, most: int) -> Iterator[int]:
     """Yield positions in lines that are worth rating: for each hint, its first, last and rarest `most`."""
-    lowered = _lowered(text)
+    lowered = lower_ascii(text)
     for hint in _HINTS:
         positions = [found.end() - 1 for found in re.finditer(hint, lowered)]
         yield from _ends(positions, most)
@@ -135,7 +137,7 @@ def shorten(line: str, limit: int) -> str:
 def _shorten_prose(line: str, limit: int) -> str:
     if len(line) <= limit:
         return line
-    start, lowered = limit // 3, _lowered(line)
+    start, lowered = limit // 3, lower_ascii(line)
     rest = limit - start - 2
     at = max(map(lowered.rfind, _LABELS))
     if at < start:
@@ -146,11 +148,6 @@ def _shorten_prose(line: str, limit: int) -> str:
     if start < at < len(line) - rest:
         return line[:start] + GAP + line[at : at + rest] + GAP
     return line[: limit // 2] + GAP + line[-((limit - 1) // 2) :]
-
-
-def _lowered(text: str) -> str:
-    """Lower only ASCII letters, since lowering some others changes the length."""
-    return text.encode(errors="replace").lower().decode()
 
 
 def _rarest(text: str, positions: list[int], most: int) -> list[int]:

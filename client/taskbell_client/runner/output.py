@@ -46,7 +46,7 @@ class BoundedFile:
             view = view[written:]
 
     def blocks(self) -> Iterator[bytes]:
-        """No more than the limit in all, with a line in place of what was left out."""
+        """Yield the contents, no more than the limit in all, with a line in place of what was left out."""
         if self._size <= 2 * self._half:
             yield from self._between(0, self._size)
             return

@@ -100,7 +100,7 @@ class TreeStop:
 
 
 def _parents_first(found: Collection[Process]) -> Iterator[Process]:
-    """Each is followed by all of its descendants. Of two siblings, the older comes first."""
+    """Yield each process, followed by all of its descendants. Of two siblings, the older comes first."""
     pids = {process.pid for process in found}
     children: dict[int | None, list[Process]] = {}
     for process in sorted(found, key=lambda process: (process.started, process.pid), reverse=True):
@@ -113,7 +113,7 @@ def _parents_first(found: Collection[Process]) -> Iterator[Process]:
 
 
 def _is_executing(pid: int) -> bool:
-    """One that sleeps in the kernel acts on its STOP before it runs any more of its own code."""
+    """Whether a process is running. One that sleeps in the kernel acts on its STOP before it runs any more code."""
     process = processes.find(pid)
     return process is not None and process.state == "R"
 

@@ -26,12 +26,12 @@ class Process(NamedTuple):
 
     @property
     def identity(self) -> tuple[int, float]:
-        """Tells it from a later process with the same pid."""
+        """A value that tells it from a later process with the same pid."""
         return self.pid, self.started
 
     @property
     def age(self) -> float:
-        """In seconds."""
+        """Seconds since it started."""
         now = float(Path("/proc/uptime").read_text().split()[0]) if HAS_PROC else time.time()
         return max(0, now - self.started)
 
@@ -45,7 +45,7 @@ def table() -> dict[int, Process]:
 
 
 def find(pid: int) -> Process | None:
-    """None if it has ended."""
+    """Look up a process. None if it has ended."""
     return _from_proc(pid) if HAS_PROC else _from_ps("-p", str(pid)).get(pid)
 
 
@@ -64,12 +64,12 @@ def descendants(pids: Iterable[int], among: dict[int, Process]) -> list[Process]
 
 
 def arguments_of(pid: int) -> list[str]:
-    """Empty if they cannot be read."""
+    """Return a process's arguments. Empty if they cannot be read."""
     return _strings_of(pid, "cmdline")
 
 
 def environment_of(pid: int) -> dict[str, str]:
-    """As it was when the process started. Empty if it cannot be read."""
+    """Return a process's environment as it was at its start. Empty if it cannot be read."""
     pairs = (text.partition("=") for text in _strings_of(pid, "environ"))
     return {name: value for name, _, value in pairs}
 

@@ -20,7 +20,9 @@ _STAND_IN = "read _ <&2; exec cat 2>/dev/null"
 
 
 class Relay:
-    """A stand-in takes over if the supervisor dies, or if the command leaves a daemon behind that still prints.
+    """Copies one stream, in a thread.
+
+    A stand-in `cat` takes over if the supervisor dies, or if the command leaves a daemon behind that still prints.
 
     Without it, their next line of output would kill them.
     """
@@ -57,7 +59,10 @@ class Relay:
         self._thread.join(_TIMEOUT_SECONDS)
 
     def wait_for_reader(self) -> None:
-        """A reader such as a pager may take any time over the last of the output, and the result need not wait."""
+        """Wait until the last output has been read.
+
+        A pager may take any time over that, so the result is sent first.
+        """
         self._thread.join()
 
     def _pump(self) -> None:
@@ -91,7 +96,7 @@ class Relay:
         return [descriptor for descriptor, _ in poll.poll()]
 
     def _pass_on(self, data: bytes) -> bool:
-        """False if the command must find its output closed, as it would have without us."""
+        """Write output on. False if the command must find its output closed, as it would have without us."""
         view = memoryview(data)
         while view and self._destination is not None:
             try:

@@ -29,7 +29,7 @@ class SpooledRun:
 
     @property
     def folder(self) -> Path | None:
-        """For the run's files. None if the disk had no room."""
+        """The folder for the run's files. None if the disk had no room."""
         return self._entry.folder if self._entry else None
 
     def reserve(self) -> None:

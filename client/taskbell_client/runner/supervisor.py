@@ -78,7 +78,10 @@ class Supervisor:
 
     @contextmanager
     def supervising(self, child: Child, reporter: Reporter, report_every: float) -> Iterator[Ending]:
-        """The watch runs on inside the block, so that a report in flight cannot delay the saving of the result."""
+        """Supervise the command to its end.
+
+        Reporting goes on inside the block, so a report in flight cannot delay the result.
+        """
         if child.shares_our_job:
             self._catch(signal.SIGTTIN, signal.SIGTTOU)
         watch = ProgressReporter(reporter, self._output, self._alerts, report_every, self._on_status)

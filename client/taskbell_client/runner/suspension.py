@@ -21,7 +21,7 @@ _REPORT_EVERY_SECONDS = 1
 
 @contextmanager
 def reporting_meanwhile(connector: Connector, run: Run, seconds_left: float) -> Iterator[None]:
-    """Keep the process going for the length of the block. `seconds_left` is the time until the run's timeout."""
+    """Run that process for the length of the block. `seconds_left` is the time until the run's timeout."""
     wake_at = time.time() + seconds_left
     handed_over = {"connector": connector.to_json(), "run": run.to_json(), "pid": os.getpid(), "at": wake_at}
     with ExitStack() as stack:

@@ -20,7 +20,7 @@ _UNATTENDED_SIZE = (50, 200)  # Wide, since programs cut their lines to fit.
 
 
 def foreground_group() -> int | None:
-    """None when this process has no controlling terminal."""
+    """Return the terminal's foreground process group. None if this process has no controlling terminal."""
     try:
         terminal = os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

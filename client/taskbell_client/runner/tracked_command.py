@@ -52,7 +52,7 @@ class TrackedCommand:
         self._task_id = self._run.task_id or self._run.key
 
     def run(self, registered: Callable[[Json], None] = lambda _: None) -> Ending:
-        """Raises `Refused` before the command starts, and nothing after."""
+        """Run the command, and report it. Raises `Refused` before the command starts, and nothing after."""
         job, spooled = self._job, self._spooled
         spooled.reserve()
         output = CapturedOutput(spooled.folder, self._scrub)
@@ -86,19 +86,22 @@ class TrackedCommand:
         return ending
 
     def _prepare(self) -> Ending | None:
-        """The last thing before the command starts. An ending keeps it from starting."""
+        """Do any last work before the command starts. Returning an ending keeps it from starting."""
         return None
 
     def _follow_up(self, ending: Ending) -> dict[str, str]:
-        """The first thing after it has ended. Gives the files without which its result must not count."""
+        """Return the files without which the result must not count.
+
+        It is the first call after the command has ended.
+        """
         return {}
 
     def _more_to_report(self) -> Json:
-        """Asked after `_follow_up`. Gives further fields of the result."""
+        """Return further fields of the result. It is called after `_follow_up`."""
         return {}
 
     def _hidden_output(self) -> Path | None:
-        """Asked after `_follow_up`. Gives output that was not shown, but that the log must keep."""
+        """Return output that was not shown, but that the log must keep. It is called after `_follow_up`."""
         return None
 
     def _keep_result(
