@@ -5,6 +5,7 @@ import socket
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
+from ledger.errors import Conflict
 from ledger.timing import SECOND
 from ledger.transaction import Tx
 
@@ -136,9 +137,22 @@ async def is_away(tx: Tx, node: str) -> bool:
     return node != tx.node and node not in await other_nodes(tx)
 
 
+def is_named_in_settings(node: str) -> bool:
+    return node.startswith(_NAMED)
+
+
+async def require_present(tx: Tx, node: str, job: str | None) -> None:
+    """Refuse to start a job for someone who is waiting, while the node in its `on` is not there."""
+    if is_named_in_settings(node):
+        found = await find(tx, name := node.removeprefix(_NAMED))
+        if found is None or await is_away(tx, found):
+            why = "has never served this ledger" if found is None else "is away"
+            raise Conflict(f"The job {job} runs only on {name}, which {why}. Nothing was started.")
+
+
 async def pin_to(tx: Tx, node: str) -> str:
     """Give the node that must run some work, or "" for any. Work entered where no service has run can go anywhere."""
-    if node.startswith(_NAMED):
+    if is_named_in_settings(node):
         found = await find(tx, name := node.removeprefix(_NAMED))
         return name if found is None else found
     return node if await tx.value("SELECT 1 FROM services WHERE node = :node", node=node) else ""

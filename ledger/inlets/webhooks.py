@@ -11,6 +11,7 @@ from ledger.people import chat_moves, tokens
 from ledger.store.base import Row
 from ledger.tasks import records as tasks
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 CREATOR_PREFIX = "token:webhook/"  # As a token's, its tasks have a quota. No token's name has a slash.
@@ -78,19 +79,21 @@ async def add(tx: Tx, name: str, format: Format, person: str, origin: Origin) ->
 
 async def replace_secret(tx: Tx, name: str) -> tuple[Webhook, str]:
     secret = _new_secret()
-    if row := await tx.update("webhooks", {"name": name}, digest=tokens.digest_of(secret), unconfirmed=False):
+    if row := await tx.update(
+        "webhooks", {"name": printable(name)}, digest=tokens.digest_of(secret), unconfirmed=False
+    ):
         return _from_row(row), secret
     raise _unknown(name)
 
 
 async def confirm(tx: Tx, name: str) -> None:
     """Let a webhook that came back with a backup work again."""
-    if not await tx.update("webhooks", {"name": name}, unconfirmed=False):
+    if not await tx.update("webhooks", {"name": printable(name)}, unconfirmed=False):
         raise _unknown(name)
 
 
 async def remove(tx: Tx, name: str) -> Webhook:
-    if row := await tx.row("DELETE FROM webhooks WHERE name = :name RETURNING *", name=name):
+    if row := await tx.row("DELETE FROM webhooks WHERE name = :name RETURNING *", name=printable(name)):
         return _from_row(row)
     raise _unknown(name)
 

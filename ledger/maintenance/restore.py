@@ -34,6 +34,10 @@ async def settle(tx: Tx) -> Restored:
     stopped = [*await _block_flows(tx), *await _give_up_tasks(tx)]
     for turn in await turns.select(tx, turns.OPEN):
         await recovery.close_turn(tx, turn)
+    # A question may have been declined since, and a form sent.
+    for question in await approvals.select(tx, "decision IS NULL AND created_by IS NOT NULL"):
+        await approvals.close(tx, question, approvals.WITHDRAWN, "the ledger was restored from a backup")
+    await tx.run("DELETE FROM forms")
     # Whatever came due since may have run, so schedules count from now.
     for job in await cron_jobs.due(tx):
         await tx.update("cron_jobs", {"job_id": job.job_id}, next_run_at=job.schedule.next_after(tx.now))

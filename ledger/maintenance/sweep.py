@@ -35,6 +35,9 @@ _STILL_NAMED = "EXISTS (SELECT 1 FROM task_runs AS later WHERE later.task_id = t
 _STILL_IN_A_FLOW = f"""EXISTS (SELECT 1 FROM flow_runs AS own WHERE own.flow_id = task_runs.parent_flow_id
     AND own.sync_mode = 'managed' AND (own.{LIVE} OR (own.plan_json IS NOT NULL AND own.ended_at > :ended_before)))"""
 _STILL_STOPPING = "EXISTS (SELECT 1 FROM task_launches WHERE task_id = task_runs.task_id AND state = 'claimed')"
+# A question may stay open for longer than `keep`. Its notices and messages take replies, and show the answer.
+_ASKS_A_KEPT_QUESTION = """EXISTS (SELECT 1 FROM approvals
+    WHERE approval_id = notices.approval_id AND (decided_at IS NULL OR decided_at >= :before))"""
 _UNNEEDED = (
     f"NOT task_runs.{ACTIVE} AND NOT ({_STILL_UNSENT} OR {_STILL_NAMED} OR {_STILL_IN_A_FLOW} OR {_STILL_STOPPING})"
 )
@@ -137,7 +140,9 @@ async def _prune_some_tasks(tx: Tx) -> int | None:
 
 
 async def _prune_messages(tx: Tx) -> int:
-    batch = f"SELECT id FROM messages WHERE created_at < :before AND NOT {UNSENT} LIMIT {_BATCH}"
+    batch = f"""SELECT id FROM messages WHERE created_at < :before AND NOT {UNSENT} AND NOT EXISTS (
+        SELECT 1 FROM message_notices JOIN notices ON notices.id = notice_id
+        WHERE message_id = messages.id AND {_ASKS_A_KEPT_QUESTION}) LIMIT {_BATCH}"""
     return len(await tx.rows(f"DELETE FROM messages WHERE id IN ({batch}) RETURNING 1", before=tx.now - tx.timing.keep))
 
 
@@ -146,8 +151,8 @@ async def _prune_rest(tx: Tx) -> None:
     await forms.forget_old(tx)
     await durations.forget_old(tx)
     await tx.run(
-        """DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
-           AND (state = 'delivered' OR created_at < :enqueued_since)""",
+        f"""DELETE FROM notices WHERE task_id IS NULL AND flow_id IS NULL AND created_at < :before
+           AND (state = 'delivered' OR created_at < :enqueued_since) AND NOT {_ASKS_A_KEPT_QUESTION}""",
         before=tx.now - tx.timing.keep,
         **_limits(tx),
     )

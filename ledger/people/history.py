@@ -9,6 +9,7 @@ from typing import Any
 from ledger.directory import UNCLAIMED
 from ledger.store.base import Row
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 from taskbell_client.text import clip, one_line
 
 _VALUE_WIDTH = 1000
@@ -113,7 +114,7 @@ async def page(
         params["people"] = tx.people.ids_known_as(by)
     if job is not None:
         tests.append("job_key = :job")
-        params["job"] = job.strip().casefold()
+        params["job"] = printable(job).strip().casefold()
     sql = f"SELECT * FROM history WHERE {' AND '.join(tests)} ORDER BY at DESC, id DESC LIMIT :limit"
     return [_from_row(tx, row) for row in await tx.rows(sql, **params)]
 

@@ -13,6 +13,7 @@ from ledger.errors import Conflict, Forbidden, Invalid, NotFound
 from ledger.people import chat_moves
 from ledger.store.base import Row
 from ledger.transaction import Tx
+from taskbell_client.scrubbing import printable
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,13 @@ async def add(tx: Tx, name: str, person: str, addresses: Sequence[str]) -> str:
 
 
 async def remove(tx: Tx, name: str) -> None:
-    if not await tx.value("DELETE FROM reporter_tokens WHERE name = :name RETURNING 1", name=name):
+    if not await tx.value("DELETE FROM reporter_tokens WHERE name = :name RETURNING 1", name=printable(name)):
         raise NotFound(f"There is no token {name}.")
 
 
 async def confirm(tx: Tx, name: str) -> None:
     """Let a token that came back with a backup work again."""
-    if not await tx.update("reporter_tokens", {"name": name}, unconfirmed=False):
+    if not await tx.update("reporter_tokens", {"name": printable(name)}, unconfirmed=False):
         raise NotFound(f"There is no token {name}.")
 
 

@@ -4,16 +4,20 @@ from dataclasses import replace
 
 import pytest
 
+from bot.operations.access import CONTROL_UI
+from bot.operations.retry import retry
 from bot.runtimes import jobs
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
 from ledger import nodes
-from ledger.errors import Conflict
+from ledger.errors import Conflict, Invalid
+from ledger.flows.lookup import find_task_or_flow
 from ledger.maintenance import downtime
 from ledger.people.history import TERMINAL
 from ledger.tasks import attempts, creation, leases
 from ledger.tasks.creation import NewTask
 from ledger.tasks.ownership import Requester
+from ledger.tasks.records import Status
 from ledger.timing import MINUTE, SECOND
 from tests.support.home import PEOPLE
 
@@ -47,6 +51,32 @@ async def test_its_folder_is_found_on_the_node_that_runs_it(settings, home, tmp_
     command, _ = (await jobs.prepare(settings, "make", {})).work
     other = SettingsProvider(StateFolder(tmp_path / "other"))
     assert jobs.localised(other, command).cwd == str(tmp_path / "other/site")
+    (step,) = (await jobs.prepare(settings, "ship", {})).work.steps
+    assert jobs.localised(other, step.launch).cwd == str(tmp_path / "other")
+
+
+async def test_a_node_without_the_step_file_says_that_it_needs_a_copy(settings, home):
+    (home.state / "ship.yaml").unlink()
+    with pytest.raises(Invalid, match="every node needs a copy"):
+        await jobs.prepare(settings, "ship", {})
+
+
+@pytest.mark.parametrize("name", ["make", "ship"])
+async def test_a_retry_never_goes_to_another_node(ledger, simulator, settings, name):
+    await act_as(ledger, "build")
+    started = await ledger.write(jobs.submit, await jobs.prepare(settings, name, {}), ASKED, TERMINAL)
+    await simulator.run_next(Status.FAILED)
+    await simulator.tick()
+    for _ in range(32):
+        ledger.skip(10 * SECOND)
+        await act_as(ledger, "web")
+    with pytest.raises(Conflict, match=r"runs only on build.*, which is away"):
+        await retry(ledger, settings, CONTROL_UI, started.ref, find_task_or_flow)
+    await act_as(ledger, "build")
+    await retry(ledger, settings, CONTROL_UI, started.ref, find_task_or_flow)
+    assert len(await ledger.read(attempts.ready)) == 1
+    await act_as(ledger, "web")
+    assert await ledger.read(attempts.ready) == []
 
 
 async def test_whoever_asks_is_told_that_the_node_is_unknown_or_away(ledger, settings):

@@ -77,7 +77,7 @@ def read_text(path: Path) -> str:
             raise Invalid(f"{path} is larger than the limit of 1 MiB.")
         return contents.decode("utf-8-sig").replace("\r\n", "\n")
     except OSError as error:
-        raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
+        raise Invalid(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 

@@ -21,6 +21,7 @@ down_revision = "0006"
 
 _DAY = 86_400_000
 _KEPT_RUNS = 30
+_RETIRED_AFTER = 30 * _DAY
 _ORIGIN = ("origin_channel", "origin_to", "origin_account_id", "origin_thread_id")
 _ACTIVE = "status IN ('queued', 'running')"
 
@@ -110,7 +111,14 @@ class Carrier:
         of_jobs = {}
         for job in self._rows("SELECT * FROM cron_jobs ORDER BY name"):
             of_jobs[job.job_id] = self._add(self._of_job(job, watches.get(f"cron {job.job_id}")))
-        of_keys = {key: self._add(self._of_watch(row)) for key, row in watches.items() if not key.startswith("cron ")}
+        twins = defaultdict(list)  # Work that ran before there was an owner has a watch under each name.
+        for key, watch in watches.items():
+            if not key.startswith("cron "):
+                twins[watch.requested_by, _series(watch)].append(watch)
+        of_keys: dict[str, str] = {}
+        for same in twins.values():
+            check_id = self._add(self._of_watch(max(same, key=lambda watch: watch.last_run_at or 0)))
+            of_keys |= {watch.watch_key: check_id for watch in same}
         # A task that has ended passes its check on, if it was lost and its reporter comes back.
         for task in self._rows(
             """SELECT task_id, watch_key, source_id, runtime = 'cron' AND created_by = 'service' AS is_of_job
@@ -180,7 +188,6 @@ class Carrier:
         return {**origin, "requester_session_key": f"agent:main:{session}"}
 
     def _of_watch(self, watch: Any) -> dict[str, Any]:
-        creator, _, label = watch.watch_key.split(" ", 2)
         ended = self._ended[watch.watch_key]
         runs = [
             [run.task_id, run.status, run.ended_at, max(0, run.ended_at - run.began_at), _line(run.error)]
@@ -189,14 +196,14 @@ class Carrier:
         values = {
             "name": watch.title,
             "runs": json.dumps(runs),
-            "series": f"{creator} {label}",
+            "series": _series(watch),
             "is_automatic": True,
             "is_spooled": True,
             **{
                 name: getattr(watch, name)
                 for name in ("requested_by", "requester_session_key", "last_run_at", *_ORIGIN)
             },
-            "created_by": creator,
+            "created_by": watch.watch_key.partition(" ")[0],
             **self._failures(watch, _line(ended[-1].error) if ended else ""),
         }
         values["last_good_at"] = self._last_good_at.get(watch.watch_key)
@@ -208,6 +215,8 @@ class Carrier:
             values |= {"every": every, "grace": slack, "max_run": every + slack, "expected_at": expected_at}
             if watch.overdue:
                 values |= {"missed": "It has stopped running.", **self._down()}
+        if "down_since" in values and (watch.last_run_at or self._now) + (every or 0) + _RETIRED_AFTER < self._now:
+            values["acknowledged_by"] = "the upgrade"  # Watches were never removed, so nobody is chased about old work.
         return values
 
     def _failures(self, watch: Any, reason: str) -> dict[str, Any]:
@@ -240,6 +249,13 @@ class Carrier:
         own = {"check_id": check_id, "uuid": str(uuid.uuid4()), "name": name, "slug": key[1]}
         self._database.execute(self._checks.insert(), defaults | values | own)
         return check_id
+
+
+def _series(watch: Any) -> str:
+    """Take the person out of `CREATOR PERSON LABEL`. A name may have spaces, and the stand-in owner's has none."""
+    creator, _, rest = watch.watch_key.partition(" ")
+    own = f"{watch.requested_by} "
+    return f"{creator} {rest.removeprefix(own) if rest.startswith(own) else rest.partition(' ')[2]}"
 
 
 def _slug(name: str) -> str:
