@@ -23,6 +23,7 @@ from ledger.tasks.records import TASK_ID, Task
 from ledger.tasks.subject import Requested
 from ledger.timing import MINUTE, spell_duration
 from ledger.transaction import KeyedRead, Tx
+from taskbell_client.scrubbing import printable
 
 _ID_PREFIX = "a"
 _LISTED = 20
@@ -47,7 +48,7 @@ async def select(tx: Tx, condition: str, /, **params: object) -> list[Approval]:
 async def find(tx: Tx, ref: str) -> Approval | None:
     """Find an approval by its own id, or the latest one of the flow or task with that id."""
     latest = "approval_id = :ref OR flow_id = :ref OR task_id = :ref ORDER BY decision IS NULL DESC, created_at DESC"
-    return next(iter(await select(tx, f"{latest} LIMIT 1", ref=ref)), None)
+    return next(iter(await select(tx, f"{latest} LIMIT 1", ref=printable(ref))), None)
 
 
 async def with_ids(tx: Tx, approval_ids: Sequence[str]) -> list[Approval]:

@@ -128,6 +128,7 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
         work = prepared.work.work if prepared.work else (source.launch, source.pool)
         if isinstance(work, Plan):
             raise Conflict(f"The job {subject.source_id} has become a flow. Start it afresh with /tasks run.")
+        await jobs.require_node(tx, work)
         person_id = access.actor.person_id if access.actor else None
         requester = Requester(person_id=person_id, created_by=SERVICE, asked_in_chat=person_id is not None)
         if source.prompt:  # It acts with its author's rights, and never with those of whoever pressed Retry.

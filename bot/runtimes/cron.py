@@ -103,6 +103,8 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, pe
         raise Conflict("The cron job was changed or removed just now, so nothing was started.")
     if job.is_reminder:
         raise Conflict("A reminder has nothing to run.")
+    if prepared.work:
+        await jobs.require_node(tx, prepared.work)
     requester = person_id if job.named_job else None
     return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows, requester)
 

@@ -11,7 +11,7 @@ from bot.settings.jobs import JobSettings
 from bot.settings.provider import SettingsProvider
 from ledger import nodes
 from ledger.approvals import Approvers
-from ledger.errors import Conflict, NotFound
+from ledger.errors import Invalid, NotFound
 from ledger.flows import engine, environment
 from ledger.flows.held_tasks import JOB_APPROVAL
 from ledger.flows.plan import Gate, Plan, Step
@@ -36,7 +36,6 @@ class PreparedJob:
     title: str
     work: Work
     notify: NotifyPolicy
-    on: str | None = None
     values: dict[str, str] = field(default_factory=dict)
 
 
@@ -54,23 +53,21 @@ async def prepare(
     settings: SettingsProvider, name: str, given: dict[str, str], *, is_scheduled: bool = False
 ) -> PreparedJob:
     """Check the values and read the step file, as the settings stand. Relative paths start at the settings' folder."""
-    job, folder = named(settings, name), settings.folder.path
+    job = named(settings, name)
     values, pool = await asyncio.to_thread(job.values_from, given, name), Pool(f"job {name}", job.concurrency)
-    cwd = folder / typed_path(job.cwd) if job.cwd else None
     title, node = _title(name, values), nodes.named_in_settings(job.on) if job.on else ""
     approval = _needed_approval(job, is_scheduled)
     if job.flow:
-        path = folder / typed_path(job.flow)
-        plan = await load_plan(settings, path, values, cwd or path.parent)
+        plan = await _plan_of(settings, job, Path(job.flow), values)
         plan = replace(plan, name=title, job=name, arguments=values, pool=pool, timeout=job.timeout or None)
         hidden = [values[each] for each, text in environment.shown(values).items() if text != values[each]]
         plan = replace(plan, secrets=[*plan.secrets, *hidden])
         if approval:
             plan = replace(plan, steps=(_approval_step(approval), *plan.steps))
-        return PreparedJob(name, title, replace(plan, node=node), job.notify, job.on, values)
+        return PreparedJob(name, title, replace(plan, node=node), job.notify, values)
     launch = Command(
         as_command(job.command),
-        (job.cwd or "~") if job.on else str(cwd or Path.home()),  # With `on`, `localised` completes it.
+        str(_folder_of(settings, job, Path("~"))),
         arguments.environment(values),
         timeout=job.timeout or None,
         retry=Retry(job.retries + 1, exponential=True),
@@ -79,7 +76,23 @@ async def prepare(
         node=node,
         approval=approval,
     )
-    return PreparedJob(name, title, (launch, pool), job.notify, job.on, values)
+    return PreparedJob(name, title, (launch, pool), job.notify, values)
+
+
+def _folder_of(settings: SettingsProvider, job: JobSettings, default: Path) -> Path:
+    """With `on` it stays as it is written, and `localised` completes it on that node."""
+    written = Path(job.cwd) if job.cwd else default
+    return written if job.on else settings.folder.path / typed_path(written)
+
+
+async def _plan_of(settings: SettingsProvider, job: JobSettings, file: Path, values: dict[str, str]) -> Plan:
+    path = settings.folder.path / typed_path(file)
+    try:
+        return await load_plan(settings, path, values, _folder_of(settings, job, file.parent))
+    except Invalid as error:
+        if job.on and isinstance(error.__cause__, FileNotFoundError):
+            raise Invalid(f"{error} Its steps run on {job.on}, but every node needs a copy of the file.") from error
+        raise
 
 
 def _needed_approval(job: JobSettings, is_scheduled: bool) -> NeededApproval | None:
@@ -101,7 +114,7 @@ def _approval_step(needed: NeededApproval) -> Step:
 
 def localised(settings: SettingsProvider, command: Command) -> Command:
     """Find the folder of a job that has `on` from this machine's home and settings' folders."""
-    if not (command.job and command.cwd):
+    if not command.cwd:
         return command
     return replace(command, cwd=str(settings.folder.path / typed_path(command.cwd)))
 
@@ -116,8 +129,7 @@ async def submit(tx: Tx, job: PreparedJob, like: NewTask, by: Author | None = No
 
 async def _start(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     """A flow always notifies for itself, since it may wait a day."""
-    if job.on:
-        await _require_node(tx, job.name, job.on)
+    await require_node(tx, job.work)
     if isinstance(job.work, Plan):
         return await engine.start(tx, job.work, like.requester, shows_card=job.notify is not NotifyPolicy.SILENT)
     await attempts.check_room(tx, job.work[1])
@@ -126,11 +138,10 @@ async def _start(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
     )
 
 
-async def _require_node(tx: Tx, job: str, on: str) -> None:
-    node = await nodes.find(tx, on)
-    if node is None or await nodes.is_away(tx, node):
-        why = "has never served this ledger" if node is None else "is away"
-        raise Conflict(f"The job {job} runs only on {on}, which {why}. Nothing was started.")
+async def require_node(tx: Tx, work: Work) -> None:
+    start = work if isinstance(work, Plan) else work[0]
+    if isinstance(start, Plan | Command):
+        await nodes.require_present(tx, start.node, start.job)
 
 
 def _title(name: str, values: dict[str, str]) -> str:

@@ -112,10 +112,12 @@ async def retry(tx: Tx, flow: Flow, for_run: Task | None = None) -> Flow:
         raise Conflict(
             f"Flow {flow.flow_id} is {flow.status}. Only a step file's flow that failed or is blocked can be retried."
         )
+    await nodes.require_present(tx, plan.node, plan.job)
     root = await retries.reopen(tx, await runs.get(tx, flow.flow_id, ROOT))
     # The earlier steps left their files on one node. Only once that is gone does the flow go on at another.
     if root.details.get("node") in await nodes.gone_nodes(tx):
-        await runs.update(tx, root, details=root.details | {"node": ""})
+        node = plan.node if nodes.is_named_in_settings(plan.node) else ""
+        await runs.update(tx, root, details=root.details | {"node": node})
     await retries.reopen_lapsed_approvals(tx, flow.flow_id, plan)
     flow = await transitions.change(
         tx,

@@ -15,12 +15,14 @@ from ledger.timing import DAY, HOUR, MINUTE, system_clock
 from tests.ledger.test_check_reports import OK, report, token_of
 from tests.support import postgres
 from tests.support.checks import pass_time, sent
-from tests.support.ledgers import STORES, ClockedLedger
+from tests.support.ledgers import STORES, ClockedLedger, person
 
 SESSION = "agent:main:direct:me"
 
 
-def write_first_format(connection, now):
+def first_format(connection):
+    """Make its tables, and return a function that adds a row."""
+
     def insert(table, **values):
         marks = ", ".join(f":{name}" for name in values)
         connection.execute(text(f"INSERT INTO {table} ({', '.join(values)}) VALUES ({marks})"), values)
@@ -28,6 +30,11 @@ def write_first_format(connection, now):
     config = alembic_config()
     config.attributes["connection"] = connection
     command.upgrade(config, "0001")
+    return insert
+
+
+def write_first_format(connection, now):
+    insert = first_format(connection)
     whose = {"requested_by": "me", "requester_session_key": SESSION}
     for key, title, failures, expect, ran_at in (
         ("token:old:aaa me nightly sync", "sync", 5, HOUR, now - 3 * HOUR),
@@ -95,3 +102,28 @@ async def test_watches_and_cron_jobs_go_on_as_checks(unused_database):
         (reminder,) = (await sent(ledger))[1:]
         assert reminder.address == "slack:channel:C2:thread:171.001@work"
         assert reminder.payload.text == "The last run failed: Exit code 3."
+
+
+def write_unusual_watches(connection, now):
+    insert = first_format(connection)
+    whose = {"requested_by": "Ana Ruiz", "requester_session_key": "agent:main:direct:Ana Ruiz"}
+    for key, title, failures, expect, ran_at in (
+        ("operator Ana Ruiz nightly sync", "nightly sync", 0, DAY, now - HOUR),
+        ("operator (owner) nightly sync", "nightly sync", 0, DAY, now - 5 * DAY),
+        ("operator Ana Ruiz old import", "old import", 0, DAY, now - 90 * DAY),
+    ):
+        times = {"expect_ms": expect, "last_run_at": ran_at, "overdue": ran_at + expect < now}
+        insert("watches", watch_key=key, title=title, failures=failures, **times, **whose)
+
+
+async def test_a_name_with_a_space_a_later_owner_and_retired_work_raise_no_alarm(unused_database):
+    database, url = unused_database
+    async with create_async_engine(url, poolclass=NullPool).begin() as connection:
+        await connection.run_sync(write_unusual_watches, system_clock())
+    async with ClockedLedger(database) as ledger:
+        ledger.use_people(person("Ana Ruiz", "telegram:222"), owner="Ana Ruiz")
+        for _ in range(3):
+            await report(ledger, OK, label="nightly sync", expectEverySeconds=86400)
+            await pass_time(ledger, DAY)
+        assert [check.name for check in await ledger.read(listing.page)] == ["old import", "nightly sync"]
+        assert await sent(ledger) == []
