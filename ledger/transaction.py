@@ -47,7 +47,7 @@ class KeyedRead(Generic[T]):
 
     table: str
     column: str
-    kind: str  # Of the keys, as `expects` names it.
+    kind: str  # The kind of key, as `expects` names it.
     decode: Callable[["Tx", Row], T]
     selected: str = "*"
     condition: str = "TRUE"  # It may use `:among`.

@@ -40,7 +40,7 @@ async def poll(
                     limit=_BATCH,
                     timeout=hold,
                     read_timeout=CONNECT_SECONDS,  # On top of `timeout`.
-                    allowed_updates=[Update.MESSAGE, Update.CALLBACK_QUERY],  # Else an earlier program's list holds.
+                    allowed_updates=[Update.MESSAGE, Update.CALLBACK_QUERY],  # Telegram keeps any earlier list.
                 )
         except SendError as error:
             await connection.lost(error)

@@ -32,7 +32,7 @@ class AgentRunner:
         self.conversations = Conversations(settings, ledger)
         self._runs: dict[str, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
-        shutil.rmtree(settings.folder.baselines, ignore_errors=True)  # Of tasks that a killed service left.
+        shutil.rmtree(settings.folder.baselines, ignore_errors=True)  # A killed service leaves these behind.
 
     async def begin_what_is_ready(self) -> None:
         changed, self._changed = self._changed, asyncio.Event()

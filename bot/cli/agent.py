@@ -66,7 +66,7 @@ def agent(
                     if not task.is_live:
                         break
         finally:
-            await ledger.write(cancel, COMMAND_LINE, task.task_id, lookup.find)  # At Ctrl-C.
+            await ledger.write(cancel, COMMAND_LINE, task.task_id, lookup.find)  # For a Ctrl-C.
         return task, ledger.rules().people
 
     task, people = with_ledger(ask, settings)

@@ -63,7 +63,7 @@ def tone(status: Status, error: str | None = None) -> Tone:
 
 def outcome(status: Status, duration: int, error: str | None = None) -> str:
     word = "ended" if is_only_ended(status, error) else status.spoken
-    if not duration:  # It was heard of only at its end.
+    if not duration:  # The run was reported only at its end.
         return word
     return f"{word} {'in' if status is Status.SUCCEEDED else 'after'} {spell_duration(duration)}"
 

@@ -79,7 +79,7 @@ class _Connection(BoundedProtocol):
             await self.config.loaded_app(scope, receive, send)
         finally:
             self.was_authenticated = "caller" in call
-            if self._call is call:  # Or else the next one has begun.
+            if self._call is call:  # Otherwise the next call has begun already.
                 self._call = None
                 self._next_call = Deadline(KEEP_ALIVE_SECONDS if self.was_authenticated else HEADER_SECONDS)
             if self.was_authenticated:

@@ -8,7 +8,7 @@ from ledger.timing import SECOND
 from ledger.transaction import Tx
 
 _SHORTEST_STEP = 45 * SECOND
-_MOST_STEPS = 30  # Of a countdown.
+_MOST_STEPS = 30  # The most edits in one countdown.
 _MOST_BEHIND = 0.25  # A card's time may lag by this share, so a day's run costs about 30 edits.
 
 

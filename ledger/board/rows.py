@@ -27,7 +27,7 @@ _FAILED = "status IN ('failed', 'timed_out', 'lost')"  # Spelled exactly as in t
 _UNSUCCESSFUL_FLOW = "status IN ('failed', 'cancelled', 'lost') AND sync_mode = 'managed' AND source_task_id IS NULL"
 _LAST_ENDED = "ended_at DESC, seq DESC"
 _NEWEST = "created_at DESC, seq DESC"
-_COUNTED_SPAN = 10 * MINUTE  # That of a row of `board_counts`.
+_COUNTED_SPAN = 10 * MINUTE  # The time that one row of `board_counts` covers.
 _STILL_SHOWN = f"NOT {ACTIVE} AND (cleanup_after IS NULL OR cleanup_after > :now)"
 # Tasks are counted one by one only in a span of which some may be too old to show.
 _COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup > :now THEN tasks ELSE (

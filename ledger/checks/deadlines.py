@@ -10,7 +10,7 @@ from ledger.timing import DAY, HOUR, MINUTE, SECOND
 
 FORGOTTEN_AFTER = 45 * DAY
 EARLY_BY = 5 * SECOND  # The clock of the machine that runs it may be ahead of ours.
-_REPORTS_ARRIVE_WITHIN = 30 * SECOND  # Of the service coming back.
+_REPORTS_ARRIVE_WITHIN = 30 * SECOND  # After the service is back from downtime.
 _ENOUGH_HISTORY = 5
 _SLOW_BY_AT_LEAST = 30 * SECOND
 # Many checks share a schedule, and slots fall on whole minutes.

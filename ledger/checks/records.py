@@ -174,7 +174,7 @@ class Check(NamedTuple):
         )
 
 
-# As `Check.state` has it.
+# `Check.state`, in SQL.
 STATE_IN_SQL = """CASE WHEN down_since IS NOT NULL THEN 'down' WHEN open_runs > 0 THEN 'running'
     WHEN expected_at < :now THEN 'late' WHEN last_run_at IS NULL THEN 'new' ELSE 'up' END"""
 _AS_JSON = ("escalations", "owners", "runs", "hosts", "alerted", "escalated", "excused")

@@ -62,7 +62,7 @@ class Traversal:
         # Work that is done counts before a timeout does, and a timeout before a question's own deadline.
         due = await runs.active(self._tx, self.flow.flow_id, _IS_DUE)
         ended_at = {task.task_id: task.ended_at for task in await related.with_ids(self._tx, [r.task_id for r in due])}
-        due.sort(key=lambda run: ended_at.get(run.task_id or "") or self._tx.now)  # It decides `wait: any`.
+        due.sort(key=lambda run: ended_at.get(run.task_id or "") or self._tx.now)  # The first wins a `wait: any`.
         due.sort(key=lambda run: (run.approval_id is not None, self._plan.step_at(run.path).block is not None))
         for path in (run.path for run in due):
             run = await self._run_at(path)
@@ -101,7 +101,7 @@ class Traversal:
             if step.skipped:
                 return await self._end(run, RunStatus.SKIPPED)
             if step.when and not await self._results.holds(step.when, run.path):
-                missing = await self._results.missing_in(step.when, run.path)  # It may be misspelled.
+                missing = await self._results.missing_in(step.when, run.path)  # A field may be misspelled.
                 return await self._end(run, RunStatus.SKIPPED, details=run.details | {"verdict": missing})
         except Invalid as error:
             return await self._fail(run, str(error))

@@ -152,7 +152,7 @@ class PostgresStore(Store):
 
     async def hold(self, names: Collection[str]) -> frozenset[str]:
         """Hold the names as advisory locks of one connection, which the server ends when it falls silent."""
-        await self._connected()  # It explains a URL that cannot be read.
+        await self._connected()  # Raises with the cause if the URL cannot be read.
         if self._write_trouble:
             raise Unavailable(self._write_trouble)
         try:

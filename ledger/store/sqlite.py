@@ -102,7 +102,7 @@ class SqliteStore(Store):
         checkpointer = await self._connection("checkpointer")
         async with self._write_lock():
             await checkpointer.in_thread("PRAGMA wal_checkpoint(PASSIVE)")
-        if truncate:  # This kind takes the lock itself.
+        if truncate:  # A TRUNCATE checkpoint takes the write lock itself.
             await checkpointer.in_thread("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def release_space(self) -> None:

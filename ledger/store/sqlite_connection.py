@@ -23,7 +23,7 @@ from ledger.store.batch import Groups, Shape
 
 T = TypeVar("T")
 
-_STEPS_BETWEEN_CHECKS = 4000  # Of SQLite's virtual machine.
+_STEPS_BETWEEN_CHECKS = 4000  # In steps of SQLite's virtual machine.
 # A statement copies each page that it changes, in case it fails, so rows are far cheaper together. The sizes are few,
 # since each is prepared apart.
 _ROWS_PER_STATEMENT = (64, 16, 4, 1)

@@ -13,7 +13,7 @@ from ledger.transaction import Tx
 # Spelled exactly as in their partial indexes.
 _IS_OVER = "status <> 'queued' AND status <> 'running'"
 UNTOLD = f"delivery_status <> 'delivered' AND delivery_status <> 'not_applicable' AND NOT {ACTIVE}"
-MOST_COUNTED = 1000  # Of the lists for which no count is kept.
+MOST_COUNTED = 1000  # Where counting stops, in a list for which no count is kept.
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def read_plan(path: Path, given: Mapping[str, str], people: People, cwd: Path, a
 class _Place:
     """Where a step stands."""
 
-    files: tuple[Path, ...]  # Its own, after those that call it.
+    files: tuple[Path, ...]  # The files that call this one, and then the step's own.
     scope: Scope
     folder: Folder
     parent: str = ""

@@ -35,7 +35,7 @@ def _unless_cancelled(task: Task, run: Callable[..., Any]) -> Callable[..., Any]
             attempt.check()
             value = run(*args, **kwargs)
         except Exception as error:
-            if not (isinstance(error, Cancelled) and attempt.cancelled):  # It may be about other work inside.
+            if not (isinstance(error, Cancelled) and attempt.cancelled):  # A nested task may have raised it.
                 task.request.taskbell_raised = error
                 raise
         else:
