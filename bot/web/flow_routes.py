@@ -67,7 +67,7 @@ async def show_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> Res
 
 @router.patch("/{lookup}", responses=answering(responses.Flow))
 async def patch_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.PatchFlow) -> Response:
-    """A stale revision gets 409 with the current flow, whose `error` then says why."""
+    """Change a flow. A stale revision gets 409 with the current flow, whose `error` then says why."""
     await _check_quota(ledger, caller, body)
     try:
         return await _answer(ledger, caller, await ledger.write(flow_reports.patch, caller, lookup, body))
@@ -83,6 +83,6 @@ async def cancel_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup) -> R
 
 @router.post("/{lookup}/signal", responses=answering(responses.Flow))
 async def signal_flow(ledger: TheLedger, caller: TheCaller, lookup: Lookup, body: flow_reports.Signal) -> Response:
-    """A signal that comes before its wait is kept for it."""
+    """Send a flow an event. One that comes before its wait is kept for it."""
     await _check_quota(ledger, caller, body)
     return await _answer(ledger, caller, await ledger.write(flow_reports.signal, caller, lookup, body))

@@ -37,7 +37,7 @@ class _Scrape(Collector):
 
 @router.get("/metrics", response_class=PlainTextResponse, response_model=None)
 async def metrics(ledger: TheLedger, caller: TheCaller) -> Response:
-    """In Prometheus's text format. Only for the operator token."""
+    """Return the metrics in Prometheus's text format. Only for the operator token."""
     if caller.token:
         raise Forbidden("The metrics need the operator token.")
     return Response(generate_latest(await ledger.read(_scrape)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
