@@ -81,7 +81,7 @@ async def every(tx: Tx) -> list[ReporterToken]:
 
 
 async def identify(tx: Tx, secret: str) -> ReporterToken | None:
-    """A token stops working when its person is removed, and after a restore until it is confirmed."""
+    """Find the token with this secret, unless its person was removed or it is unconfirmed after a restore."""
     row = await tx.row("SELECT * FROM reporter_tokens WHERE digest = :digest", digest=digest_of(secret))
     return _from_row(row) if row and not row["unconfirmed"] and tx.people.with_id(row["person"]) else None
 
