@@ -79,7 +79,7 @@ class Ledger:
     async def write_first(
         self, operation: Callable[Concatenate[Tx, P], Awaitable[T]], /, *args: P.args, **kw: P.kwargs
     ) -> T:
-        """A write that a person is waiting for. It goes ahead of those that have not begun."""
+        """As `write`, but ahead of the writes that have not begun, because a person is waiting."""
         await self._register_people()
         result: T = _only(await self.store.write([self._bound(operation, args, kw)], urgent=True))
         return result

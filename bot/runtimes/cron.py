@@ -110,7 +110,7 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, pe
 
 
 async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author, *, notifies: bool = False) -> Task:
-    """`notifies` sends its result even if the job announces none."""
+    """Start a run now, and record who did. With `notifies`, its result is sent even if the job announces none."""
     task = await run_now(tx, prepared, person_id=None if author.person_id == UNCLAIMED else author.person_id)
     await _record_start(tx, author, task)
     return await transitions.set_notify_policy(tx, task, NotifyPolicy.DONE_ONLY) if notifies and task.is_live else task

@@ -87,7 +87,7 @@ async def ask_question(
 async def show_question(
     request: Request, ledger: TheLedger, caller: TheCaller, question_id: QuestionId, wait: Wait = 0
 ) -> Response:
-    """Also renews its lease."""
+    """Return a question, and renew its lease."""
     return JSONResponse(await _after_waiting(request, ledger, caller, question_id, wait))
 
 
@@ -95,7 +95,7 @@ async def show_question(
 async def withdraw_question(
     ledger: TheLedger, caller: TheCaller, question_id: QuestionId, body: questions.Withdraw
 ) -> Response:
-    """An answer that came first stands, and is returned."""
+    """Withdraw a question. An answer that came first stands, and is returned."""
     return JSONResponse(await ledger.write(questions.withdraw, caller, question_id, body))
 
 

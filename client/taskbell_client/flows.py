@@ -83,7 +83,7 @@ class Flow(Tracked):
         self._change(change, may_wait=self._awaiting is None)  # An event loop must not be held up at all.
 
     def task(self, title: str, *, notify: Notify = "silent", timeout: float | None = None) -> Task:
-        """A task of this flow, which becomes its present step."""
+        """Make a task of this flow, which becomes its current step."""
         self.update(step=title)
         to = None if self.id else self._run.request["to"]
         task = _FlowTask(title, to=to, notify=notify, timeout=timeout, flow_id=self.id, patience=self._patience_seconds)

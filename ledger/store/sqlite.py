@@ -129,7 +129,7 @@ class SqliteStore(Store):
         return None if row[0] == "ok" else str(row[0])
 
     async def rest(self) -> None:
-        """An open file costs nothing."""
+        """Do nothing, since an open file costs nothing."""
 
     async def _disconnect(self) -> None:
         async with self._connecting:

@@ -49,7 +49,7 @@ async def list_checks(tx: Tx, request: Request) -> Reply:
 
 
 async def acknowledge(tx: Tx, request: Request) -> Reply:
-    """Without a name, take the chat's one check that is down."""
+    """Acknowledge the named check, or with no name, the chat's only check that is down."""
     if request.words:
         check = await _named(tx, request, list(request.words))
     else:
@@ -69,7 +69,7 @@ async def mute(tx: Tx, request: Request) -> Reply:
 
 
 async def unmute(tx: Tx, request: Request) -> Reply:
-    """Without a name, end the mute of the chat's one check that has one."""
+    """Unmute the named check, or with no name, the chat's only muted check."""
     if request.words:
         check = await _named(tx, request, list(request.words))
     else:

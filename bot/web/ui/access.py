@@ -105,7 +105,7 @@ async def sign_in(request: Request, ledger: TheLedger, form: OwnForm) -> Respons
 
 @router.post("/sign-out")
 async def sign_out(request: Request, ledger: TheLedger, form: OwnForm) -> Response:
-    """Any CSRF token that we gave out will do, since a tab from before the latest sign-in has an older one."""
+    """End the sign-in. Any CSRF token of ours will do, since a tab from an earlier sign-in has an older one."""
     token = form.get("csrf", "")
     is_ours = hmac.compare_digest(token.encode(), _sealed(request, token[_SEAL_LENGTH:]).encode())
     if not (is_ours or _is_of_this_sign_in(request, token)):
