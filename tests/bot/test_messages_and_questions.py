@@ -15,8 +15,10 @@ from ledger.addresses import Address
 from ledger.delivery import messages as outgoing
 from ledger.delivery import outbox
 from ledger.errors import Forbidden, Invalid, NotFound, TooLarge
-from ledger.maintenance import move_chat, sweep
-from ledger.people import quotas, tokens
+from ledger.forms import records as forms
+from ledger.inlets import webhooks
+from ledger.maintenance import move_chat, restore, sweep
+from ledger.people import history, quotas, tokens
 from ledger.tasks.files import CHUNK_BYTES
 from ledger.timing import DAY, HOUR, SECOND
 
@@ -221,3 +223,33 @@ async def test_an_approver_is_warned_if_masking_may_hide_a_command(sqlite_ledger
     approval = await stored(sqlite_ledger, await ask(sqlite_ledger, detail=f'DB_PASSWORD="{value}" make'))
     *warning, command = approval.preview.splitlines()
     assert (bool(warning), command) == (is_warned, 'DB_PASSWORD="[secret]" make')
+
+
+async def test_a_question_that_outlasts_retention_still_takes_a_reply(ledger):
+    asked = await ask(ledger, timeoutSeconds=30 * DAY // SECOND)
+    await ledger.accept_at(CHAT)
+    ledger.skip(8 * DAY)
+    await sweep.sweep(ledger)
+    assert (await ledger.read(approvals.asked_by_message, Address.parse(CHAT), "1")).approval_id == asked["questionId"]
+    await ledger.write(questions.withdraw, OPERATOR, asked["questionId"], questions.Withdraw())
+    ledger.skip(8 * DAY)
+    await sweep.sweep(ledger)
+    assert (await ledger.notices(), await ledger.read(lambda tx: tx.column("SELECT id FROM messages"))) == ([], [])
+
+
+async def test_a_restore_reopens_no_question_and_no_form(ledger):
+    asked = await ask(ledger)
+    form = await ledger.write(forms.create, forms.Purpose.JOB, "deploy", "ana", {})
+    await ledger.write(restore.settle)
+    assert (await stored(ledger, asked)).verdict == "withdrawn: the ledger was restored from a backup"
+    with pytest.raises(NotFound):
+        await ledger.read(forms.get, form.form_id)
+
+
+@pytest.mark.parametrize("ref", ["a\0b", "a\udcffb"])
+async def test_an_id_that_no_store_can_hold_finds_nothing(ledger, ref):
+    assert await ledger.read(approvals.find, ref) is None
+    assert await ledger.read(history.page, 1, job=ref) == []
+    for change in (tokens.confirm, tokens.remove, webhooks.confirm, webhooks.replace_secret, webhooks.remove):
+        with pytest.raises(NotFound):
+            await ledger.write(change, ref)
