@@ -71,7 +71,7 @@ class Throttle:
         return self._limits.uses[caller.creator]
 
     def transfers(self, caller: Caller) -> asyncio.Semaphore:
-        """A file waits for its turn, since each takes temporary space."""
+        """Give the semaphore that limits a caller's file transfers, since each takes temporary space."""
         return self._limits.uses[caller.creator].transfers
 
     def count_call(self, caller: Caller, *, is_progress: bool) -> None:

@@ -256,7 +256,7 @@ async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, 
 
 
 async def set_delivery_status(tx: Tx, notice: Notice, status: DeliveryStatus) -> None:
-    """A task's delivery status is that of its latest result."""
+    """Set the delivery status of the notice's task, if this is its latest result."""
     if notice.kind in (NoticeKind.RESULT, NoticeKind.LATE_RESULT):
         await tx.run(
             f"""UPDATE task_runs SET delivery_status = :status WHERE task_id = :task_id
