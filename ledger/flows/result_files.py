@@ -18,7 +18,7 @@ async def of(tx: Tx, notice: Notice) -> list[StoredFile]:
             for task_id in await tx.column(
                 """SELECT task_id FROM task_runs WHERE parent_flow_id = :id AND EXISTS (
                        SELECT 1 FROM task_files WHERE task_id = task_runs.task_id
-                       AND name NOT IN :masked AND substr(name, 1, 1) <> '/') ORDER BY ended_at, seq""",
+                       AND NOT (name IN :masked) AND substr(name, 1, 1) <> '/') ORDER BY ended_at, seq""",
                 id=flow.flow_id,
                 masked=list(files.MASKED),
             ):
