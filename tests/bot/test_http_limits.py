@@ -16,7 +16,7 @@ from bot.operations.calls import Caller
 from bot.settings.model import HttpSettings
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from bot.web import connections, guard, readiness, task_routes, throttle
+from bot.web import connections, guard, readiness, throttle, uploads
 from bot.web.app import Server, create_app, listen
 from bot.web.inlets import pings
 from ledger.addresses import Origin
@@ -68,7 +68,7 @@ def short_timeouts(monkeypatch):
     monkeypatch.setattr(connections, "KEEP_ALIVE_SECONDS", 1)
     monkeypatch.setattr(connections, "UNREAD_SECONDS", 1)
     monkeypatch.setattr(guard, "BODY_SECONDS", 1)
-    monkeypatch.setattr(task_routes, "_UPLOAD_SECONDS", 1)
+    monkeypatch.setattr(uploads, "_UPLOAD_SECONDS", 1)
 
 
 async def bearer(ledger, name):
