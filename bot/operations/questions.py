@@ -187,4 +187,5 @@ def _payload(tx: Tx, body: Ask, speaker: Speaker) -> NoticePayload:
     payload = NoticePayload(first.strip(), text=rest.strip("\n"), output=detail)
     if width(first) > TITLE_WIDTH:
         payload = replace(payload, title=one_line(first, TITLE_WIDTH), text=text)
-    return replace(payload, remark=f"From {speaker.task.title} ({speaker.task.task_id}).") if speaker.task else payload
+    task = speaker.task_to_name
+    return replace(payload, remark=f"From {task.title} ({task.task_id}).") if task else payload

@@ -94,8 +94,9 @@ def require_run(actor: Actor, settings: SettingsProvider, job: CronJob) -> None:
 
 
 def _reports_to(people: People, job: CronJob, session_key: str) -> bool:
+    person_id = job.requested_by if job.is_reminder else job.requester_among(people)  # Nobody inherits a reminder.
     keys = [
-        people.session_at(origin.as_address()) if origin.names_a_place else direct_session(job.requester_among(people))
+        people.session_at(origin.as_address()) if origin.names_a_place else direct_session(person_id)
         for origin in (job.origin, job.failure_to or job.origin)
     ]
     return session_key in (*keys, *map(board_key, keys))

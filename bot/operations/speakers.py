@@ -9,6 +9,7 @@ from bot.operations import views
 from bot.operations.calls import Caller, Name, Placed, requester_of
 from ledger.addresses import Origin
 from ledger.delivery import routing
+from ledger.directory import board_key
 from ledger.errors import TooLarge
 from ledger.tasks import creation, lookup, ownership
 from ledger.tasks.records import MAX_TASK_BYTES, Task
@@ -31,6 +32,12 @@ class Speaker:
     @property
     def link(self) -> dict[str, Any]:
         return self.task.link if self.task and self.task.is_live else {}
+
+    @property
+    def task_to_name(self) -> Task | None:
+        """Its task, if it speaks in that task's chat. Another chat learns nothing of the task."""
+        is_there = self.task and board_key(self.task.requester_session_key) == board_key(self.requester_session_key)
+        return self.task if is_there else None
 
 
 async def speaker_of(tx: Tx, caller: Caller, body: Spoken) -> Speaker:

@@ -80,7 +80,7 @@ async def _prepare_run(ledger: Ledger, request: Request, name: str) -> Operation
 
     async def run(tx: Tx) -> Reply:
         await allowed(tx, prepared.job_id)  # The settings may have changed meanwhile.
-        task = await cron.run_by_hand(tx, prepared, request.actor.author, notifies=True)
+        task = await cron.run_by_hand(tx, prepared, request.actor.author, request.actor.access.as_asker())
         return await started(tx, "Starting", task)
 
     return run
