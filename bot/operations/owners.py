@@ -20,6 +20,14 @@ async def owners_of(tx: Tx, subject: Task | Flow) -> list[str]:
     return owners + await check_owners.of_run(tx, subject) if isinstance(subject, Task) else owners
 
 
+async def may_retry(tx: Tx, access: Access, subject: Task | Flow) -> bool:
+    """Whether they own what a retry would start. A cron job runs as it is now, which may be another job."""
+    cron_job = (await job_run_of(tx, subject)).cron_job if isinstance(subject, Task) else None
+    if access.actor and cron_job and (check := await checks.of_job(tx, cron_job.job_id)):
+        return access.actor.person_id in check_owners.of_check(tx, check)
+    return await is_owner(tx, access, subject)
+
+
 async def is_owner(tx: Tx, access: Access, subject: Task | Flow) -> bool:
     return access.actor is not None and access.actor.person_id in await owners_of(tx, subject)
 

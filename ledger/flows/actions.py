@@ -4,6 +4,7 @@ from typing import Any
 
 from ledger import approvals
 from ledger.approvals import Approval
+from ledger.directory import board_key
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, lookup, managed, records, transitions
 from ledger.flows.records import Flow
@@ -58,9 +59,9 @@ async def _visible_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Appr
 
 
 def _was_asked_in(approval: Approval, scope: Scope) -> bool:
-    """Whether a question that has no task or flow to be found by is within this scope."""
-    is_alone = not (approval.task_id or approval.flow_id)
-    return is_alone and (scope == EVERYTHING or approval.session_key in scope.params.get("reach_told", ()))
+    """Whether a question is within this scope by itself. It may have no task or flow, or one in another chat."""
+    key, told = approval.session_key or "", scope.params.get("reach_told", ())
+    return scope == EVERYTHING or key in told or board_key(key) in told
 
 
 async def decide(

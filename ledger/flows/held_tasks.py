@@ -5,7 +5,8 @@ from ledger.approvals import Approval, Approvers
 from ledger.delivery.notices import NoticePayload
 from ledger.directory import People
 from ledger.errors import Invalid
-from ledger.flows import environment
+from ledger.flows import environment, records
+from ledger.flows.records import LIVE, Flow
 from ledger.tasks import records as tasks
 from ledger.tasks import transitions
 from ledger.tasks.creation import NewTask
@@ -48,6 +49,17 @@ async def task_created(tx: Tx, task: Task, new: NewTask) -> Task:
         tx, task, question, approvers_of(tx.people, needed), needed.timeout or tx.timing.approval_timeout
     )
     return task
+
+
+async def held_flows(tx: Tx) -> list[Flow]:
+    return await records.select(tx, f"{LIVE} AND status = 'waiting' AND current_step = :step", step=JOB_APPROVAL)
+
+
+async def question_of(tx: Tx, subject: Task | Flow) -> Approval | None:
+    """Find the open question that holds a job's run back."""
+    if isinstance(subject, Flow) and subject.current_step != JOB_APPROVAL:
+        return None
+    return next((each for each in await approvals.open_in(tx, subject.link) if not each.created_by), None)
 
 
 async def question_settled(tx: Tx, approval: Approval) -> None:

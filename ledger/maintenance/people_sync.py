@@ -6,7 +6,7 @@ from itertools import product
 from ledger.addresses import Address, Origin
 from ledger.delivery import outbox, system_events
 from ledger.directory import UNCLAIMED, direct_session, place_session
-from ledger.people import identities
+from ledger.people import identities, sign_ins
 from ledger.tasks import records as tasks
 from ledger.transaction import Tx
 
@@ -37,6 +37,7 @@ async def sync(tx: Tx) -> None:
         await _learn_ids(tx, added)
     if tx.people.owner != UNCLAIMED:
         await _hand_to_first_owner(tx)
+    await sign_ins.end_former_owners(tx)
     await system_events.wake_stranded(tx)
 
 
@@ -64,20 +65,26 @@ async def merge_sessions(tx: Tx, old: str, new: str) -> None:
 
 
 async def _learn_ids(tx: Tx, added: dict[str, str]) -> None:
-    """Give people what was sent to their new ids before those were added."""
+    """Give people what was sent to their new ids before those were added, and what they asked for as guests."""
     await tx.insert_all_new("known_ids", [{"chat": chat, "person": person} for chat, person in added.items()])
     holders = {place_session(Address.parse(chat)): person for chat, person in added.items()}
     in_use = " UNION ".join(f"SELECT {key} FROM {table} WHERE {key} IN :keys" for table, key in _NAMING_A_SESSION)
     for key in await tx.column(in_use, keys=list(holders)):
         await merge_sessions(tx, key, direct_session(holders[key]))
+    for guest_id in await tx.column("SELECT guest_id FROM guests WHERE guest_id IN :chats", chats=list(added)):
+        await _hand_over(tx, guest_id, added[guest_id])
 
 
 async def _hand_to_first_owner(tx: Tx) -> None:
     # The stand-in's console route must not outrank the first owner's own ids.
     await tx.run("DELETE FROM sessions WHERE session_key = :key", key=direct_session(UNCLAIMED))
     await merge_sessions(tx, direct_session(UNCLAIMED), direct_session(tx.people.owner))
+    await _hand_over(tx, UNCLAIMED, tx.people.owner)
+
+
+async def _hand_over(tx: Tx, old: str, new: str) -> None:
     for table, column in _NAMING_A_PERSON:
-        await tx.run(f"UPDATE {table} SET {column} = :new WHERE {column} = :old", old=UNCLAIMED, new=tx.people.owner)
+        await tx.run(f"UPDATE {table} SET {column} = :new WHERE {column} = :old", old=old, new=new)
 
 
 async def _forget_ids(tx: Tx, gone: dict[str, str]) -> None:

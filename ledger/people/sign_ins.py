@@ -1,5 +1,6 @@
 """Who may use the Control UI: one-time links, and the sessions that they open. Only digests are stored."""
 
+from ledger.directory import UNCLAIMED
 from ledger.people.tokens import digest_of, new_secret
 from ledger.timing import DAY, MINUTE
 from ledger.transaction import Tx
@@ -35,10 +36,20 @@ async def sign_out_all(tx: Tx) -> int:
     return (await tx.column("DELETE FROM ui_sign_ins RETURNING kind")).count("session")
 
 
+async def end_former_owners(tx: Tx) -> None:
+    """A sign-in acts as the owner, so it ends when that is someone else. One that names nobody is theirs."""
+    owner = tx.people.owner
+    unnamed = "person_id IS NULL OR person_id = :unclaimed"
+    await tx.run(f"UPDATE ui_sign_ins SET person_id = :owner WHERE {unnamed}", owner=owner, unclaimed=UNCLAIMED)
+    await tx.run("DELETE FROM ui_sign_ins WHERE person_id <> :owner", owner=owner)
+
+
 async def _issue(tx: Tx, kind: str, lasts: int) -> str:
     await _forget_expired(tx)
     secret = new_secret()
-    await tx.insert("ui_sign_ins", digest=digest_of(secret), kind=kind, expires_at=tx.now + lasts)
+    await tx.insert(
+        "ui_sign_ins", digest=digest_of(secret), kind=kind, expires_at=tx.now + lasts, person_id=tx.people.owner
+    )
     return secret
 
 

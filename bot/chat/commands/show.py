@@ -1,11 +1,13 @@
 """The commands that only show things."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from adapters.contract import Card, Entry, Reply
 from bot.chat.commands.request import Answer, LogWanted, Request, say
 from bot.operations import owners
 from bot.presentation import approval_cards, cards, flow_cards
+from ledger.errors import NotFound
 from ledger.flows import actions, lookup, records
 from ledger.flows.records import Flow
 from ledger.tasks.records import Task
@@ -31,7 +33,9 @@ async def question(tx: Tx, request: Request) -> Reply:
     approval = await actions.find_approval(tx, request.typed_id, request.actor.person_id, request.actor.scope)
     card = approval_cards.current(approval)
     if asker := approval.flow_id or approval.task_id:
-        card = replace(card, buttons=(*card.buttons, cards.task_button("Show the work", "show", asker)))
+        with suppress(NotFound):  # The work may be another chat's.
+            await _find(tx, replace(request, words=[asker]))
+            card = replace(card, buttons=(*card.buttons, cards.task_button("Show the work", "show", asker)))
     return Reply(card)
 
 

@@ -28,6 +28,7 @@ def upgrade() -> None:
         number("named_at", required=True),
     )
     index("guests", "by_time", "named_at")
+    op.add_column("ui_sign_ins", text("person_id"))
     for table in ("task_runs", "flow_runs"):
         index(table, "by_origin", "origin_to", where="origin_to IS NOT NULL")
     index("task_delivery_state", "by_address", "card_address")
