@@ -12,7 +12,6 @@ from bot.operations.speakers import Spoken
 from ledger.database import Ledger
 from ledger.delivery import notices, uploads
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.directory import board_key
 from ledger.errors import Invalid, TooLarge
 from ledger.tasks.files import CHUNK_BYTES, MAX_FILES
 from ledger.timing import MINUTE, spell_duration
@@ -39,9 +38,7 @@ async def send(tx: Tx, caller: Caller, body: Send, key: str | None) -> tuple[dic
     speaker = await speakers.speaker_of(tx, caller, body)
     if await notices.count_owed(tx, caller.creator, speaker.requester_session_key) >= MAX_WAITING:
         raise TooLarge(f"{MAX_WAITING:,} messages from {caller.description} already wait for that chat.")
-    task, age = speaker.task, body.age_ms // MINUTE * MINUTE
-    if task and board_key(task.requester_session_key) != board_key(speaker.requester_session_key):
-        task = None  # A chat that hears of a task may read its log, and a line sent elsewhere must not grant that.
+    task, age = speaker.task_to_name, body.age_ms // MINUTE * MINUTE
     remark = f"Written {spell_duration(age)} ago" if age else ""
     payload = NoticePayload(task.title if task else "", task.task_id if task else "", remark=remark, text=text)
     await notices.enqueue(
