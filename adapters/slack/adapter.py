@@ -41,7 +41,7 @@ class SlackAdapter:
     ) -> None:
         self._account = account
         self._command = command
-        self._web = Web(bot_token.strip(), api_url)
+        self._web = Web(bot_token.strip(), api_url, command)
         self._socket_mode = SocketMode(app_token.strip(), api_url)
 
     async def run(self, host: Host) -> None:

@@ -4,6 +4,7 @@ import html
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from adapters.contract import MAX_VALUE, Button, Card, Entry, Menu, Prompt
@@ -13,17 +14,23 @@ from taskbell_client.text import clip, clip_middle, one_line, width
 
 Json = dict[str, Any]
 
+USUAL_COMMAND = "/tasks"
 ACTION_PREFIX = "tasks-"
 PROMPT_ID = "tasks-prompt"
 _MAX_BLOCKS_JSON = 12_000  # Slack refuses at about 13,000, a limit that it does not publish.
 _MAX_TEXT_OBJECT = 3000
+_MAX_LABEL = 75
 _MAX_CAPTION = 700  # Five times as long once escaped, it is still one message.
 
 _MRKDWN = re.compile(rf"[*~`]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|{EMOJI_CODE}|(?<!\w)[@#]\w|://|www\.|^>", re.MULTILINE)
 
 
-def message(card: Card, thread: str | None) -> Json:
-    """The `text` and `blocks` of a card that is shown in `thread`."""
+def message(card: Card, thread: str | None, command: str = USUAL_COMMAND) -> Json:
+    """The `text` and `blocks` of a card that is shown in `thread`, by an app whose slash command is `command`."""
+    texts = stacked(card.text, card.footer, *(entry.note for entry in card.entries))
+    if command != USUAL_COMMAND and re.search(rf"(?<!\S){USUAL_COMMAND}\b", texts):
+        # Not replaced in the text, which may be a user's.
+        card = replace(card, footer=dotted(card.footer, f"Here, type {command} in place of {USUAL_COMMAND}"))
 
     def render(card: Card) -> Json:
         return {"text": _notification(card), "blocks": _blocks(card, thread)}
@@ -121,12 +128,17 @@ def _plain_text(text: str) -> Json:
     return {"type": "plain_text", "text": inert(text), "emoji": False}
 
 
+def _label(button: Button) -> Json:
+    added = min(button.label.count("<"), _MAX_LABEL // 2 + 1)  # By `inert`, at most.
+    return _plain_text(clip_middle(button.label, _MAX_LABEL - added))
+
+
 def _actions(block_id: str, buttons: Sequence[Button], thread: str | None) -> Json:
     elements = [
         {
             "type": "button",
             "action_id": f"{ACTION_PREFIX}{block_id}-{number}",
-            "text": _plain_text(clip_middle(button.label, 60)),
+            "text": _label(button),
             "value": f"{thread or ''}|{button.command}",
         }
         | ({"style": "danger"} if button.danger else {})
@@ -140,8 +152,5 @@ def _select(menu: Menu, thread: str | None) -> Json:
         "type": "static_select",
         "action_id": f"{ACTION_PREFIX}menu",
         "placeholder": _plain_text(one_line(menu.placeholder, 120) or "Choose"),
-        "options": [
-            {"text": _plain_text(clip_middle(choice.label, 60)), "value": f"{thread or ''}|{choice.command}"}
-            for choice in menu.choices
-        ],
+        "options": [{"text": _label(choice), "value": f"{thread or ''}|{choice.command}"} for choice in menu.choices],
     }

@@ -40,7 +40,8 @@ async def web_client(token: str, api_url: str) -> AsyncIterator[AsyncWebClient]:
 
 
 class Web:
-    def __init__(self, token: str, api_url: str) -> None:
+    def __init__(self, token: str, api_url: str, command: str) -> None:
+        self._command = command
         self._token = token
         self._api_url = api_url
         self._dm_channels: dict[str, str] = {}
@@ -59,7 +60,7 @@ class Web:
                 channel=self._dm_channels.get(address.to, address.platform_id),
                 thread_ts=address.thread,
                 metadata={"event_type": _EVENT_TYPE, "event_payload": {"key": key}} if key else None,
-                **render.message(card, address.thread),
+                **render.message(card, address.thread, self._command),
                 **_AS_PLAIN_TEXT,
             )
             channel = answer.get("channel") or address.platform_id
@@ -70,12 +71,18 @@ class Web:
     async def update(self, address: Address, message_id: str, card: Card) -> None:
         channel, _, ts = message_id.partition(":")
         async with self.guard.posting(), web_client(self._token, self._api_url) as client:
-            await client.chat_update(channel=channel, ts=ts, **render.message(card, address.thread), **_AS_WRITTEN)
+            await client.chat_update(
+                channel=channel, ts=ts, **render.message(card, address.thread, self._command), **_AS_WRITTEN
+            )
 
     async def post_ephemeral(self, channel: str, thread: str | None, user: str, card: Card) -> None:
         async with self.guard.posting(), web_client(self._token, self._api_url) as client:
             await client.chat_postEphemeral(
-                channel=channel, thread_ts=thread, user=user, **render.message(card, thread), **_AS_WRITTEN
+                channel=channel,
+                thread_ts=thread,
+                user=user,
+                **render.message(card, thread, self._command),
+                **_AS_WRITTEN,
             )
 
     async def open_modal(self, trigger: str, prompt: Prompt, metadata: str) -> None:
@@ -84,7 +91,7 @@ class Web:
 
     async def respond(self, response_url: str, thread: str | None, card: Card, *, replace: bool) -> None:
         """Answer through a response URL, which works even where the bot is not a member."""
-        body = render.message(card, thread) | _AS_PLAIN_TEXT | {"replace_original": replace}
+        body = render.message(card, thread, self._command) | _AS_PLAIN_TEXT | {"replace_original": replace}
         if not replace:
             body |= {"response_type": "ephemeral"} | ({"thread_ts": thread} if thread else {})
         async with self.guard.posting():

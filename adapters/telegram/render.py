@@ -3,13 +3,14 @@
 import html
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
 from adapters.contract import Button, Card
 from adapters.layout import INVISIBLE, URL, dotted, entry_groups, fitted, stacked
 from adapters.prose import Block, BlockKind, Prose, Span, bullet_of, gap_between
-from taskbell_client.text import clip_middle, width
+from taskbell_client.text import clip, clip_middle, width
 
 PRESS_PREFIX = "t:"  # Callback data may not be empty, and a command may.
 _BELL = "🔔"
@@ -19,6 +20,8 @@ _MAX_TOAST = 200
 _MAX_ENTITIES = 100
 _BUTTONS_IN_A_ROW = 3
 _ROW_WIDTH = 42  # About what a phone shows. The buttons of a row share it equally.
+_SURELY_SEEN = 30  # Of a label, on a narrow phone.
+_LISTED_LABEL_WIDTH = 100
 
 # Telegram makes /commands and @names tappable by itself, except inside a URL or in code.
 _NAMES = r"(?:@[A-Za-z0-9_]{2,})+"
@@ -38,7 +41,11 @@ def caption_html(caption: str) -> str:
 
 
 def keyboard(card: Card) -> InlineKeyboardMarkup | None:
-    groups = [*entry_groups(card), list(card.menu.choices if card.menu else ()), list(card.buttons)]
+    numbers = _numbers(card)
+    own = (card.menu.choices if card.menu else (), card.buttons)
+    groups = entry_groups(card) + [
+        [replace(button, label=numbers.get(button, "") + button.label) for button in group] for group in own
+    ]
     rows = [
         [
             InlineKeyboardButton(clip_middle(button.label, 64), callback_data=PRESS_PREFIX + button.command)
@@ -48,6 +55,20 @@ def keyboard(card: Card) -> InlineKeyboardMarkup | None:
         for row in _rows(group)
     ]
     return InlineKeyboardMarkup(rows) if rows else None
+
+
+def _too_wide(card: Card) -> list[Button]:
+    """The buttons whose labels a phone cuts short. The message lists those in full."""
+    return [
+        each for each in (*(card.menu.choices if card.menu else ()), *card.buttons) if width(each.label) > _ROW_WIDTH
+    ]
+
+
+def _numbers(card: Card) -> dict[Button, str]:
+    """Number those buttons if what is left of two labels may be the same."""
+    wide = _too_wide(card)
+    are_distinct = len({clip(button.label, _SURELY_SEEN) for button in wide}) == len(wide)
+    return {} if are_distinct else {button: f"{number}. " for number, button in enumerate(wide, 1)}
 
 
 def _rows(buttons: list[Button]) -> list[list[Button]]:
@@ -82,7 +103,9 @@ def _card(card: Card, words: _Words) -> str:
 
     title = card.title.removeprefix(f"{_BELL} ") if card.mentions else card.title
     top = stacked(head(title, card.ref, card.facts, card.text), _prose(card.body, words), gap="\n\n")
-    top = stacked(top, _tagged(card.output, "pre"))
+    numbers = _numbers(card)
+    labels = (numbers.get(each, "• ") + clip_middle(each.label, _LISTED_LABEL_WIDTH) for each in _too_wide(card))
+    top = stacked(top, _tagged(card.output, "pre"), words(stacked(*labels), ""))
     entries = (head(entry.title, entry.ref, entry.facts, entry.note) for entry in card.entries)
     return _mentions(card) + stacked(top, *entries, words(card.footer, "i"), gap="\n\n" if card.entries else "\n")
 

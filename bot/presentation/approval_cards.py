@@ -12,15 +12,17 @@ from taskbell_client.text import clip, one_line, width
 
 _CHOICES_AS_BUTTONS = 4
 _BUTTON_WIDTH = 30
+_CUT = "This shows only a part. Read the file that comes with the question before you answer."
 
 
 def question(approval: Approval, remark: str = "") -> Card:
     """Show an open question, with the controls that answer it."""
+    is_cut = width(approval.prompt) > cards.TEXT_WIDTH or width(approval.preview) > cards.OUTPUT_WIDTH
     return Card(
         f"✋ {one_line(approval.title, TITLE_WIDTH)}",
         approval.approval_id,
         state(approval),
-        "\n".join(filter(None, (clip(approval.prompt, cards.TEXT_WIDTH), remark))),
+        "\n".join(filter(None, (clip(approval.prompt, cards.TEXT_WIDTH), _CUT * is_cut, remark))),
         clip(approval.preview, cards.OUTPUT_WIDTH),
         menu=Menu("Choose one", _controls(approval)[:-1]) if _has_menu(approval) else None,
         buttons=_controls(approval)[-1:] if _has_menu(approval) else _controls(approval),

@@ -125,3 +125,16 @@ async def test_a_full_board_has_every_button_and_pages_in_place(harness):
     harness.host.reply = Reply(Card("Page 3"), replaces_pressed=True)
     assert await harness.fake.press(board, "Older", harness.user) is board
     assert (board.text, harness.fake.posts) == ("Page 3", [board])
+
+
+async def test_the_longest_choices_of_a_question_can_be_read_whole_and_told_apart(harness):
+    labels = [f"{'ש' * 36}{number:03}{'x' * 36}" for number in range(MAX_CHOICES)]
+    menu = Menu("Choose one", tuple(Button(label, f"answer ap1234/{number}") for number, label in enumerate(labels)))
+    post = await harness.send(harness.chat, Card("Which?", text="&" * 1000, output="<" * 1200, menu=menu))
+    assert all(label in post.text or label in post.choices for label in labels)
+    assert (len(post.choices), post.pings, post.markup) == (MAX_CHOICES, [], [])
+
+
+async def test_a_label_full_of_mentions_is_accepted(harness):
+    post = await harness.send(harness.chat, Card("Which?", buttons=(Button("<@U1>" * 15, "a"), Button("<" * 99, "b"))))
+    assert (len(post.buttons), post.pings, post.markup) == (2, [], [])

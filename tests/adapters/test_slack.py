@@ -92,6 +92,9 @@ async def test_the_command_can_have_another_name(harness):
         await work.deliver(work.chat, renamed)
         await harness.fake.say(work.user, work.user, "jobs help", account="work")
         await until(lambda: len(work.host.heard) == 2)
+        hint = await work.send(work.chat, Card(text="/tasks checks lists them."))
+        assert hint.text == "/tasks checks lists them.\nHere, type /jobs in place of /tasks"
+        assert (await work.send(work.chat, Card(text="GET /v1/tasks"))).text == "GET /v1/tasks"
     assert [inbound.command for inbound in work.host.heard] == ["status", "help"]
 
 

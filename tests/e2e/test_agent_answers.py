@@ -5,6 +5,7 @@ import subprocess
 
 from tests.fakes.waiting import until
 from tests.support.agents import do
+from tests.support.control_ui import UiClient
 
 TOKEN = "ghp_" + "a1B2c3D4" * 4 + "e5F6"
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7"
@@ -58,3 +59,18 @@ async def test_a_long_answer_takes_a_few_messages_and_a_longer_one_a_file(home, 
     await fake.command(me, me, "ask agent=codex list more")
     whole = await until(lambda: next((post for post in fake.posts if post.file), None), 60)
     assert (whole.file[1].count(b"\n"), fake.violations) == (1000, [])
+
+
+async def test_the_page_formats_an_answer_and_keeps_its_html_as_text(home, agents, fakes):
+    fake, me = await agents.serve(fakes["discord"]), "discord:user:55"
+    links = "[bank](https://example.com/a) [run](javascript:x()) ![logo](https://example.com/b.png)"
+    agents.on("chat", ["say", f"## Done\n1. **a race** in `poll`\n\n<img src=x> {links}\n```\n<b>\n```"])
+    await fake.command(me, me, "ask agent=codex fix it")
+    task = await home.task_where(status="succeeded")
+    async with UiClient(home) as owner:
+        await owner.sign_in()
+        page = await owner.read(f"/ui/tasks/{task['taskId']}")
+    result = re.search(r'(?s)id="result".*?</section>', page)[0]
+    for shown in ("<h3>Done</h3>", "<p><strong>a race</strong> in <code>poll</code></p>", "&lt;img", "&lt;b&gt;</pre>"):
+        assert shown in result
+    assert re.findall(r'<\w+ (?:href|src)="(.*?)"', result) == ["https://example.com/a", "https://example.com/b.png"]

@@ -4,8 +4,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from bot.presentation import flow_cards
 from bot.web.common import After, TheLedger
-from bot.web.ui import questions
+from bot.web.ui import answers, questions
 from bot.web.ui.paging import ONE_MORE, Page
 from bot.web.ui.rendering import render
 from bot.web.ui.rows import row_facts
@@ -39,7 +40,9 @@ async def list_flows(request: Request, ledger: TheLedger, after: After, status: 
 @router.get("/flows/{ref}")
 async def show_flow(request: Request, ledger: TheLedger, ref: str) -> Response:
     about = await ledger.read(_about_flow, ref)
-    return render(request, "flow.html", **about, **await row_facts(request, [about["flow"]], about["page"].shown))
+    flow, tasks = about["flow"], about["page"].shown
+    answer = await answers.formatted(ledger, flow_cards.outcome_text(flow), tasks)
+    return render(request, "flow.html", answer=answer, **about, **await row_facts(request, [flow], tasks))
 
 
 async def _steps_of(tx: Tx, flows: list[Flow]) -> dict[str, list[StepProgress]]:

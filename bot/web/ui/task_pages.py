@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from bot.operations import task_details, views
 from bot.web.common import After, TheLedger
 from bot.web.downloads import download
-from bot.web.ui import questions
+from bot.web.ui import answers, questions
 from bot.web.ui.paging import ONE_MORE, PAGE_SIZE, Page
 from bot.web.ui.rendering import render
 from bot.web.ui.rows import row_facts
@@ -66,7 +66,8 @@ async def list_tasks(
 async def show_task(request: Request, ledger: TheLedger, ref: str) -> Response:
     about = await ledger.read(_about_task, ref)
     facts = await row_facts(request, [about["task"]], about["children"].shown)
-    return render(request, "task.html", **facts, **about)
+    answer = await answers.formatted(ledger, about["result_text"], [about["task"]])
+    return render(request, "task.html", answer=answer, **facts, **about)
 
 
 @router.get("/tasks/{ref}/files/{name}")
