@@ -22,7 +22,7 @@ class PostgresConnection:
         self.raw, self._watchdog = connection, watchdog
 
     async def rows(self, sql: str, params: Mapping[str, Any]) -> list[Row]:
-        sql, names = _with_names_numbered(sql)
+        sql, names = with_names_numbered(sql)
         found: list[Row] = await self._ask("fetch", sql, *(params[name] for name in names))
         return found
 
@@ -47,7 +47,7 @@ class PostgresConnection:
 
 
 @lru_cache(maxsize=1024)
-def _with_names_numbered(sql: str) -> tuple[str, list[str]]:
+def with_names_numbered(sql: str) -> tuple[str, list[str]]:
     parameter = r"(?<![\w:']):([a-z_]\w*)"
     names = list(dict.fromkeys(re.findall(parameter, sql)))
     sql = re.sub(r"\bIN (:\w+)", r"= ANY(\1)", sql)
