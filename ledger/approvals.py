@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
 from ledger.addresses import Address, Origin
 from ledger.delivery import live_cards, notices, question_copies, routing
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.directory import UNCLAIMED, direct_session
+from ledger.directory import UNCLAIMED, board_key, direct_session
 from ledger.errors import Conflict, Forbidden
 from ledger.questions import records
 from ledger.questions.answers import AnswerKind, Expected, Given
@@ -143,9 +144,7 @@ async def ask(
             question=json.dumps({"text": question.text, "output": question.output}),
             requester=subject.requested_by,
             session_key=subject.requester_session_key,
-            approvers=None if approvers.names is None else json.dumps(approvers.names),
-            self_approve=approvers.self_approve,
-            needed=approvers.count,
+            **_approver_columns(approvers),
             **records.expected_columns(expects),
             created_at=tx.now,
             timeout_ms=timeout_ms,
@@ -158,7 +157,30 @@ async def ask(
     return approval
 
 
-async def _send(tx: Tx, approval: Approval, subject: Requested, question: NoticePayload, audience: Audience) -> None:
+async def set_approvers(tx: Tx, approval: Approval, subject: Requested, approvers: Approvers) -> None:
+    """Change who may answer an open question. Where each was asked in private, so are those who are new."""
+    if approvers == approval.approvers:
+        return
+    asked = approval.approvers.among(tx.people, approval.requester)
+    approval = await _update(tx, approval, **_approver_columns(approvers))
+    question = NoticePayload(approval.title, text=approval.prompt, output=approval.preview)
+    left = approval.timeout if approval.shown_at is None else max(MINUTE, approval.deadline_at - tx.now)
+    await _send(tx, replace(approval, timeout=left), subject, question, Audience.EACH_APPROVER, asked)
+
+
+def _approver_columns(approvers: Approvers) -> dict[str, Any]:
+    names = None if approvers.names is None else json.dumps(approvers.names)
+    return {"approvers": names, "self_approve": approvers.self_approve, "needed": approvers.count}
+
+
+async def _send(
+    tx: Tx,
+    approval: Approval,
+    subject: Requested,
+    question: NoticePayload,
+    audience: Audience,
+    already_asked: Sequence[str] = (),
+) -> None:
     names, count = approval.approvers.among(tx.people, approval.requester), approval.approvers.count
     is_for_one = audience is Audience.FIRST_APPROVER or (audience is Audience.ORIGIN and not approval.approvers.names)
     names = names[:1] if is_for_one else names
@@ -178,7 +200,10 @@ async def _send(tx: Tx, approval: Approval, subject: Requested, question: Notice
     )
     place = await routing.likely_address(tx, subject.origin, subject.requester_session_key)
     is_one_copy = audience is Audience.ORIGIN or (place is not None and not place.is_direct)
+    task_id = None if await _is_apart_from_its_task(tx, approval) else approval.task_id
     for name in [approval.requester] if audience is Audience.ORIGIN else names[:1] if is_one_copy else names:
+        if name in already_asked or (already_asked and is_one_copy):
+            continue
         is_where_it_began = is_one_copy or subject.requester_session_key == direct_session(name)
         await notices.enqueue(
             tx,
@@ -187,10 +212,17 @@ async def _send(tx: Tx, approval: Approval, subject: Requested, question: Notice
             session_key=subject.requester_session_key if is_where_it_began else direct_session(name),
             requester=name,
             origin=subject.origin if is_where_it_began else Origin(),
-            task_id=approval.task_id,
+            task_id=task_id,
             flow_id=approval.flow_id,
             approval_id=approval.approval_id,
         )
+
+
+async def _is_apart_from_its_task(tx: Tx, approval: Approval) -> bool:
+    """A chat that hears of a task may look at it, and a question that a program asks elsewhere must not grant that."""
+    if not (approval.created_by and approval.task_id and approval.session_key):
+        return False
+    return board_key((await tasks.get(tx, approval.task_id)).requester_session_key) != board_key(approval.session_key)
 
 
 def may_decide(tx: Tx, approval: Approval, name: str) -> bool:

@@ -18,7 +18,7 @@ from ledger.agents.turns import Turn
 from ledger.board import rows
 from ledger.delivery import routing
 from ledger.delivery.lookup import results_for_turn
-from ledger.directory import session_place
+from ledger.directory import board_key, session_place
 from ledger.errors import Conflict, Forbidden, Invalid
 from ledger.flows import lookup as flow_lookup
 from ledger.flows.records import Flow
@@ -163,6 +163,9 @@ async def message(tx: Tx, caller: Caller, text: str, attach: list[str]) -> Json:
         if not any(written in (name, f"{task_id}/{name}") for task_id, name in on_their_way):
             ref, _, name = written.partition("/")
             task = await lookup.find(tx, ref, caller.scope)
+            # A chat that was only asked about a task, or alerted to it, has no claim to its files.
+            if board_key(task.owner_key) != board_key(turn.requester_session_key):
+                caller.actor.access.require_control(task, "post its files in another chat")
             if name not in [file.name for file in await files.attachments(tx, task.task_id)]:
                 raise Invalid(f"Task {task.task_id} has no such file. Name a file as TASK_ID/NAME.")
             wanted.append((task.task_id, name))

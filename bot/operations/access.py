@@ -35,6 +35,7 @@ class Actor:
     session_key: str
     also_in: tuple[Address, ...] = ()  # A Discord thread's channel, or a Telegram group's former id.
     names: frozenset[str] = frozenset()  # Their own under [people], and their groups'. A guest has none.
+    is_stranger: bool = False  # They were removed, or their chat was closed, after they asked for something.
 
     @classmethod
     def of(
@@ -44,7 +45,9 @@ class Actor:
         name, operator = people.name_of(person_id), people.is_operator(person_id)
         groups = (group for group, members in people.groups.items() if name in members)
         names = frozenset((name, *groups) if people.with_id(person_id) else ())
-        return cls(person_id, name, operator, place, session_key or people.session_at(place), also_in, names)
+        is_stranger = not (names or any(map(people.is_open, (place, *also_in))))
+        key = session_key or people.session_at(place)
+        return cls(person_id, name, operator, place, key, also_in, names, is_stranger)
 
     @property
     def is_listed(self) -> bool:
@@ -80,7 +83,7 @@ class Actor:
 
     def is_allowed(self, allow: Sequence[str] | None) -> bool:
         """Check a setting's `allow`, which names people, groups and chats. Without one, only operators are allowed."""
-        if allow is None:
+        if allow is None or self.is_stranger:
             return self.operator
         chats = People(open_chats=tuple(Address.parse(entry) for entry in allow if ":" in entry))
         return not self.names.isdisjoint(allow) or any(map(chats.is_open, (self.place, *self.also_in)))
@@ -94,6 +97,12 @@ class Access:
     scope: Scope = EVERYTHING
     actor: Actor | None = None  # The person in a chat who asks, or for whom an agent asks.
     author: Author = TERMINAL  # Names the caller in the history.
+
+    def as_asker(self) -> Requester:
+        """Say who starts a cron job by hand, and from which chats. Its result goes where the job says."""
+        if actor := self.actor:
+            return Requester(person_id=actor.person_id, asked_in_chat=True, also_in=(actor.place, *actor.also_in))
+        return Requester()
 
     def controls(self, subject: Subject) -> bool:
         return not self.actor or self.actor.operator or subject.requested_by == self.actor.person_id

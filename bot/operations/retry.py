@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from bot.operations import history, owners
+from bot.operations import history, job_approvals, owners
 from bot.operations.access import Access, require_agent, require_job
 from bot.operations.lookup import Finder, find_to_change
 from bot.runtimes import cron, jobs
@@ -18,6 +18,7 @@ from ledger.flows.records import Flow
 from ledger.people.history import Action
 from ledger.tasks import attempts, creation, related, timeline
 from ledger.tasks import records as tasks
+from ledger.tasks.launches import Command
 from ledger.tasks.ownership import Requester
 from ledger.tasks.records import MAIN, SERVICE, ResultRecipient, Runtime, Task
 from ledger.tasks.subject import named
@@ -87,9 +88,9 @@ async def _require_rights(tx: Tx, settings: SettingsProvider, access: Access, su
     if (actor := access.actor) is None:
         return
     rights = await rights_for(tx, subject)
-    if not rights.agent and await owners.is_owner(tx, access, subject):
+    if not rights.agent and await owners.may_retry(tx, access, subject):
         return
-    if not (actor.operator or rights.cron_requester in (None, actor.person_id)):
+    if not (actor.operator or rights.job or rights.cron_requester in (None, actor.person_id)):
         raise Forbidden(f"That cron job now belongs to {tx.people.name_of(rights.cron_requester or '')}.")
     if rights.job:
         require_job(actor, settings, rights.job)
@@ -103,7 +104,8 @@ async def _load_work(
     """Check the subject's values against its job as that is now, and read what it would run."""
     if isinstance(subject, Flow):
         if subject.can_be_retried and (plan := subject.plan) and plan.job:
-            await asyncio.to_thread(jobs.named(settings, plan.job).values_from, plan.arguments, plan.job)
+            job_approvals.require_in_plan(plan, job := jobs.named(settings, plan.job))
+            await asyncio.to_thread(job.values_from, plan.arguments, plan.job)
         return None
     source = await ledger.read(_source_of, subject)
     if isinstance(source, CronJob):
@@ -118,11 +120,14 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
     await _require_rights(tx, settings, access, prepared.subject)  # The settings may have changed meanwhile.
     if isinstance(prepared.subject, Flow):
         await history.record(tx, Action.RETRY, access.author, prepared.subject)
-        return await _resume_flow(tx, await records.get(tx, prepared.subject.flow_id))
+        flow = await records.get(tx, prepared.subject.flow_id)
+        if flow.can_be_retried and (plan := flow.plan) and plan.job:
+            flow = await job_approvals.follow_in_flow(tx, flow, jobs.named(settings, plan.job))
+        return await _resume_flow(tx, flow)
     subject = await tasks.get(tx, prepared.subject.task_id)
     source = await _source_of(tx, subject)
     if isinstance(prepared.work, cron.PreparedRun):
-        task = await cron.run_now(tx, prepared.work, subject, access.actor.person_id if access.actor else None)
+        task = await cron.run_now(tx, prepared.work, subject, access.as_asker())
     else:
         assert isinstance(source, attempts.Attempt)
         work = prepared.work.work if prepared.work else (source.launch, source.pool)
@@ -131,6 +136,8 @@ async def submit_retry(tx: Tx, settings: SettingsProvider, access: Access, prepa
         await jobs.require_node(tx, work)
         person_id = access.actor.person_id if access.actor else None
         requester = Requester(person_id=person_id, created_by=SERVICE, asked_in_chat=person_id is not None)
+        if person_id is None and isinstance(work[0], Command) and work[0].approval:
+            requester = Requester(person_id=tx.people.owner, created_by=SERVICE)  # Whom `self_approve` leaves out.
         if source.prompt:  # It acts with its author's rights, and never with those of whoever pressed Retry.
             requester = Requester(created_by=SERVICE, asked_in_chat=subject.asked_in_chat)
         recipient = ResultRecipient.FILES if source.command and source.command.makes_files else None

@@ -144,7 +144,9 @@ async def _new_task(tx: Tx, caller: Caller, body: Create, key: str | None, at: i
     expect_every = None if body.expect_every_seconds is None else round(body.expect_every_seconds * SECOND)
     if body.check:
         return await enrolment.by_name(tx, new, body.check, expect_every, caller.token)
-    return await enrolment.by_label(tx, new, only_failures=body.only_failures, expect_every=expect_every)
+    return await enrolment.by_label(
+        tx, new, only_failures=body.only_failures, expect_every=expect_every, token=caller.token
+    )
 
 
 @expects(_keys_of_named)

@@ -18,7 +18,7 @@ from ledger.cron.jobs import CronJob, Payload, PayloadKind
 from ledger.database import Ledger
 from ledger.delivery import notices
 from ledger.delivery.notices import NoticeKind, NoticePayload
-from ledger.directory import UNCLAIMED, direct_session
+from ledger.directory import direct_session
 from ledger.errors import Conflict, Invalid, NotFound
 from ledger.flows import engine, environment, held_tasks, lookup
 from ledger.flows import transitions as flow_transitions
@@ -93,10 +93,10 @@ async def _start_if_due(tx: Tx, prepared: PreparedRun) -> None:
         await _record_start(tx, history.SCHEDULE, await _start(tx, job, prepared, run))
 
 
-async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, person_id: str | None = None) -> Task:
+async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, asker: Requester | None = None) -> Task:
     """Start a run, and leave the schedule alone. A retry always sends its result, since somebody is waiting for it.
 
-    A named job runs for `person_id`, so that they cannot get round its `self_approve`.
+    A named job runs for `asker`, so that its `allow` and `self_approve` apply to them.
     """
     job = await cron_jobs.with_id(tx, prepared.job_id)
     if job is None or job.payload != prepared.payload:
@@ -105,15 +105,15 @@ async def run_now(tx: Tx, prepared: PreparedRun, follows: Task | None = None, pe
         raise Conflict("A reminder has nothing to run.")
     if prepared.work:
         await jobs.require_node(tx, prepared.work)
-    requester = person_id if job.named_job else None
-    return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows, requester)
+    whose = asker if job.named_job else None
+    return await _start(tx, job, prepared, await cron_runs.claim_by_hand(tx, job), follows, whose)
 
 
-async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author, *, notifies: bool = False) -> Task:
-    """Start a run now, and record who did. With `notifies`, its result is sent even if the job announces none."""
-    task = await run_now(tx, prepared, person_id=None if author.person_id == UNCLAIMED else author.person_id)
+async def run_by_hand(tx: Tx, prepared: PreparedRun, author: history.Author, asker: Requester | None = None) -> Task:
+    """Start a run now, and record who did. An `asker` in a chat is sent its result even if the job announces none."""
+    task = await run_now(tx, prepared, asker=asker)
     await _record_start(tx, author, task)
-    return await transitions.set_notify_policy(tx, task, NotifyPolicy.DONE_ONLY) if notifies and task.is_live else task
+    return await transitions.set_notify_policy(tx, task, NotifyPolicy.DONE_ONLY) if asker and task.is_live else task
 
 
 async def _record_start(tx: Tx, author: history.Author, task: Task) -> None:
@@ -143,14 +143,14 @@ async def _new_run(
     run: int,
     follows: Task | None,
     launch: tuple[Launch, Pool] | None = None,
-    person_id: str | None = None,
+    asker: Requester | None = None,
 ) -> Task:
-    requester = person_id or job.requester_among(tx.people)
+    requester = (asker and asker.person_id) or job.requester_among(tx.people)
     is_prompt = launch is not None and isinstance(launch[0], Prompt)
     check = await checks.of_job(tx, job.job_id)
     new = NewTask(
         job.name,
-        Requester(origin=job.origin, person_id=requester, created_by=SERVICE),
+        replace(asker or Requester(), origin=job.origin, person_id=requester, created_by=SERVICE),
         runtime=Runtime.CRON,
         notify_policy=NotifyPolicy.DONE_ONLY if follows else NotifyPolicy.SILENT,
         follows=follows,
@@ -166,16 +166,18 @@ async def _new_run(
 
 
 async def _start(
-    tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows: Task | None = None, person_id: str | None = None
+    tx: Tx, job: CronJob, prepared: PreparedRun, run: int, follows: Task | None = None, asker: Requester | None = None
 ) -> Task:
     work, problem = prepared.work, prepared.problem
     if isinstance(work, tuple):
         try:
-            held_tasks.check_approvers(tx.people, work[0], person_id or job.requester_among(tx.people))
+            held_tasks.check_approvers(
+                tx.people, work[0], (asker and asker.person_id) or job.requester_among(tx.people)
+            )
         except Invalid as error:
             work, problem = None, str(error)
     await cancel_blocked_flows(tx, job, "A later run has taken its place.")
-    task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None, person_id)
+    task = await _new_run(tx, job, run, follows, work if isinstance(work, tuple) else None, asker)
     if isinstance(work, tuple):
         return task
     task = await transitions.start(tx, task)

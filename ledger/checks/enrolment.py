@@ -42,7 +42,9 @@ async def by_name(
     )
 
 
-async def by_label(tx: Tx, new: NewTask, *, only_failures: bool, expect_every: int | None) -> NewTask:
+async def by_label(
+    tx: Tx, new: NewTask, *, only_failures: bool, expect_every: int | None, token: ReporterToken | None = None
+) -> NewTask:
     """Make a task a run of the check of its label. An `expect_every` of 0 ends the schedule, and None leaves it.
 
     A person's tokens share their labels, so that one can be replaced. They cannot reach the operator's.
@@ -55,6 +57,11 @@ async def by_label(tx: Tx, new: NewTask, *, only_failures: bool, expect_every: i
     label = one_line(tx.scrub(new.label or ""), 200) or one_line(tx.scrub(new.task[:2000]), 200)
     series = f"{requester.created_by.partition(':')[0]} {new.source_id or label}"
     check = await records.of_series(tx, person_id, series)
+    if check and token and check.is_automatic and not is_recurring:  # It stays in the chat of another token's run.
+        try:
+            await tokens.confine(tx, token, check.origin, check.requester_session_key)
+        except Forbidden:
+            return new
     requester = replace(requester, person_id=person_id)
     if check is None and is_recurring and label:
         name = await definitions.free_name(tx, person_id, label)
