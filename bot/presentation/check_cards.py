@@ -12,7 +12,7 @@ from ledger.delivery.notices import Notice
 from ledger.tasks.records import TITLE_WIDTH
 from ledger.timing import spell_duration
 from ledger.transaction import Tx
-from taskbell_client.text import one_line, width
+from taskbell_client.text import clip_middle, one_line, width
 
 ICONS = {State.DOWN: "🔴", State.LATE: "🟡", State.RUNNING: "🔄", State.UP: "🟢", State.NEW: "⚪"}
 _LOOKS = {
@@ -25,6 +25,7 @@ _LOOKS = {
 _ACKNOWLEDGE, _MUTE = "alert-ack", "alert-mute"
 _ROOM_FOR_ENTRIES = MAX_CARD_TEXT - 400
 _NAME_WIDTH = 48
+_TAG_WIDTH = 20
 
 
 async def for_notice(tx: Tx, notice: Notice, plain: Card) -> Card | None:
@@ -52,18 +53,28 @@ async def for_notice(tx: Tx, notice: Notice, plain: Card) -> Card | None:
 
 def _of_group(tx: Tx, found: Sequence[Alert], card: Card) -> Card:
     shown, entries = found[:MAX_ENTRIES], []
-    for alert in shown:
-        name = one_line(tx.scrub(alert.payload.title), _NAME_WIDTH)
+    has_buttons = len(found) <= MAX_ENTRIES_WITH_BUTTONS
+    names = [short_name(tx.scrub(alert.payload.title)) for alert in shown]
+    tags = [one_line(name, _TAG_WIDTH) for name in names]
+    if has_buttons and len(set(tags)) < len(tags):  # Their buttons would look the same.
+        tags = [str(number) for number in range(1, len(names) + 1)]
+        names = [f"{tag}. {name}" for tag, name in zip(tags, names, strict=True)]
+    for alert, name, tag in zip(shown, names, tags, strict=True):
         facts = one_line(joined(*_responses(alert)) or _last_good_run(alert), 60)
         room = _ROOM_FOR_ENTRIES // len(shown) - width(name + facts + alert.payload.ref)
-        buttons = _buttons([alert], str(alert.id)) if len(found) <= MAX_ENTRIES_WITH_BUTTONS else ()
+        buttons = _buttons([alert], str(alert.id)) if has_buttons else ()
         note = one_line(tx.scrub(alert.brief), room)
-        entries.append(Entry(name, alert.payload.ref, facts, note, buttons, tag=one_line(name, 20)))
+        entries.append(Entry(name, alert.payload.ref, facts, note, buttons, tag=tag))
     more = f"Here are {len(shown)}. /tasks checks lists them all." if len(found) > len(shown) else ""
     takers = dict.fromkeys(alert.acknowledged for alert in found if alert.acknowledged)
     taken = one_line(f"Acknowledged by {', '.join(takers)}.", 80) if more and takers else ""
     buttons = _buttons(found, f"{found[0].notice_id} all", " all")
     return replace(card, text=f"{more} {taken}".strip(), entries=tuple(entries), buttons=buttons)
+
+
+def short_name(name: str) -> str:
+    """Keep both ends of a long name, since related checks often differ only at the end."""
+    return clip_middle(" ".join(name.split()), _NAME_WIDTH)
 
 
 def _last_good_run(alert: Alert) -> str:

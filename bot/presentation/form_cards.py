@@ -15,6 +15,7 @@ from taskbell_client.text import clip, clip_middle, one_line
 
 _MOST_AS_BUTTONS = 4  # More are a menu.
 _VALUES_WIDTH = 2000
+_LABEL_WIDTH = 100
 
 
 def key_of(text: str) -> str:
@@ -54,7 +55,9 @@ class FormCard:
 
     def for_field(self, field: Field, problem: str = "", start: int = 0) -> Card:
         key = key_of(field.name)
-        choices = [self._button(self.scrub(each) or "(empty)", f"pick {key} {key_of(each)}") for each in field.options]
+        choices = [
+            self._button(self.scrub(each), f"pick {key} {key_of(each)}") for each in dict.fromkeys(field.options)
+        ]
         menu, buttons = self._offer(f"Choose {field.title}", choices, start, f"ask {key}")
         if not choices:
             buttons.append(self._button(f"Enter {field.title}", f"type {key}"))
@@ -119,7 +122,7 @@ class FormCard:
         return shown_value(field, self._value(field) or "", self.scrub)
 
     def _button(self, label: str, step: str) -> Button:
-        return Button(clip_middle(" ".join(label.split()), 60), self._command(step))
+        return Button(clip_middle(" ".join(label.split()), _LABEL_WIDTH) or "(empty)", self._command(step))
 
     def _command(self, step: str) -> str:
         return f"fill {self.form.form_id} {step}"

@@ -31,7 +31,7 @@ def clip_middle(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    return clip(" ".join(text[: 8 * limit].split()), limit)
+    return clip(" ".join(text.split(maxsplit=limit)), limit)
 
 
 def last_lines(text: str, count: int) -> str:

@@ -1,6 +1,6 @@
 """The rows of a session's board, a page at a time: what waits for a person, what is at work, and what has ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ledger import approvals
@@ -9,7 +9,7 @@ from ledger.directory import board_key
 from ledger.flows import lookup
 from ledger.flows import records as flows
 from ledger.flows.records import Flow, FlowStatus
-from ledger.tasks import listing, newest, search
+from ledger.tasks import listing, newest, related, search
 from ledger.tasks import records as tasks
 from ledger.tasks.listing import Filter
 from ledger.tasks.lookup import Scope
@@ -41,6 +41,7 @@ _COUNT_RECENT = f"""SELECT sum(CASE WHEN ended_from >= :since AND first_cleanup 
 class Row:
     subject: Task | Flow | None  # None for a question that none of this board's work asks.
     question: Approval | None = None
+    cron_run: Task | None = None  # The active run whose work this flow does. It has no row of its own.
 
     @property
     def needs_a_person(self) -> bool:
@@ -56,6 +57,8 @@ class Row:
     def texts(self) -> list[str | None]:
         """What a search looks in."""
         texts: list[str | None] = [self.question.title, self.question.prompt] if self.question else []
+        if self.cron_run:
+            texts += Row(self.cron_run).texts
         if isinstance(task := self.subject, Task):
             return [*texts, task.task_id, task.run_id, task.label, task.task, task.progress_summary]
         return [*texts, task.flow_id, task.goal] if task else texts
@@ -128,6 +131,7 @@ async def _unnarrowed(tx: Tx, key: str, start: int, recent_for: int, *, failures
         len(waiting),
         active_tasks
         - len({row.subject.ref for row in waiting if isinstance(row.subject, Task)})
+        - len({row.cron_run.task_id for row in live if row.cron_run})
         + sum(isinstance(row.subject, Flow) and not row.needs_a_person for row in live),
         int(await tx.value(counting, **params) or 0) + len(of_flows),
     )
@@ -153,13 +157,21 @@ async def _live(tx: Tx, key: str, start: int) -> list[Row]:
     waiting += [
         Row(None, each) for each in await approvals.open_at(tx, key, _MAX_QUESTIONS) if each.approval_id not in own
     ]
+    idle = [Row(flow) for flow in await lookup.idle_on_board(tx, key) if flow.ref not in listed]
+    waiting, idle = await _with_cron_runs(tx, waiting), await _with_cron_runs(tx, idle)
+    listed |= {row.cron_run.ref for row in (*waiting, *idle) if row.cron_run}
     at_work: list[Row] = []
     for state in (Status.RUNNING, Status.QUEUED):  # Spelled so that the board's own index is the one to read.
         condition = f"{_ON_BOARD} AND {ACTIVE} AND status || '' = '{state}'"
         at_work += await _first(tx, condition, _NEWEST, start + len(listed), params)
-    idle = map(Row, await lookup.idle_on_board(tx, key))
     others = [row for row in (*at_work, *idle) if row.subject and row.subject.ref not in listed]
     return waiting + sorted(others, key=lambda row: not row.needs_a_person)
+
+
+async def _with_cron_runs(tx: Tx, rows: list[Row]) -> list[Row]:
+    ids = [row.subject.source_task_id if isinstance(row.subject, Flow) else None for row in rows]
+    runs = {run.task_id: run for run in await related.with_ids(tx, ids) if run.is_live} if any(ids) else {}
+    return [replace(row, cron_run=runs.get(run_id or "")) for row, run_id in zip(rows, ids, strict=True)]
 
 
 async def _ended_flows(tx: Tx, key: str, since: int = 0) -> list[Row]:

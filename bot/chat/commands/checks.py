@@ -29,7 +29,7 @@ async def list_checks(tx: Tx, request: Request) -> Reply:
     start = request.page_start
     start, entries = min(start, (counts.total - 1) // _LISTED * _LISTED), []
     for view in await checks.views_of(tx, await listing.page(tx, scope, limit=_LISTED, skip=start)):
-        title = f"{check_cards.ICONS[view.state]} {one_line(tx.scrub(view.check.name), 50)}"
+        title = f"{check_cards.ICONS[view.state]} {check_cards.short_name(tx.scrub(view.check.name))}"
         facts = joined(
             view.state, check_cards.responses_to(view.check, tx.now), check_cards.when_due(view.due_at, tx.now)
         )
@@ -58,7 +58,7 @@ async def acknowledge(tx: Tx, request: Request) -> Reply:
             return say("None of this chat's checks is down.")
         check, *others = [each for each in down if not each.acknowledged_by] or down[:1]
         if others:
-            names = ", ".join(one_line(each.name, 50) for each in (check, *others))
+            names = ", ".join(check_cards.short_name(each.name) for each in (check, *others))
             raise Invalid(f"Several checks are down: {names}. Say which: /tasks ack NAME")
     return say(await checks.acknowledge(tx, request.actor.access, check))
 
