@@ -258,7 +258,10 @@ def answer(
 
 
 def _given(question: approvals.Approval, words: Sequence[str]) -> Given:
-    """The shell has already taken the quotes off a form's values, so they are not split again."""
+    """Read an answer from the command line.
+
+    The shell has split a form's values already, so they are not split again.
+    """
     pairs = [word.partition("=") for word in words]
     names = {field.name for field in question.fields}
     if question.kind is AnswerKind.FORM and all(is_pair and name in names for name, is_pair, _ in pairs):

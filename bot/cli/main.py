@@ -5,13 +5,13 @@ import os
 import sys
 
 from bot.supervisor import FALLBACK
-from taskbell_client.cli import COMMANDS, stdout
+from taskbell_client.cli import COMMANDS, streams
 
 
 def main() -> None:
     # Modules are never garbage, yet searching them for some, as they load and at exit, is an eighth of a short command.
     gc.disable()
-    stdout.write_utf8()
+    streams.write_utf8()
     command, is_remote = "".join(sys.argv[1:2]), bool(os.environ.get("TASKBELL_URL", "").strip())
     if command in COMMANDS and (command != "tasks" or is_remote):
         from taskbell_client.cli import main as client

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bot.errors import CommandError, SettingsError
@@ -13,6 +13,8 @@ from ledger.database import Ledger
 from ledger.errors import Invalid, LedgerError
 from ledger.tasks.records import Task
 from ledger.transaction import Tx
+from taskbell_client.cli.streams import describe
+from taskbell_client.cli.streams import warn as warn
 from taskbell_client.cli.tables import print_table
 
 if TYPE_CHECKING:
@@ -70,12 +72,6 @@ def print_listing(
         print("There may be more. Use --limit, a filter, or --json.")
 
 
-def warn(message: str) -> None:
-    # The terminal may be gone, and that must never cost a result.
-    with suppress(OSError):
-        os.write(2, f"taskbell: {message}\n".encode(errors="replace"))
-
-
 @contextmanager
 def errors_as_sentences() -> Iterator[None]:
     """End the program with one sentence and an exit code, in place of a traceback."""
@@ -92,5 +88,5 @@ def errors_as_sentences() -> Iterator[None]:
     except BrokenPipeError:
         os._exit(1)  # A usual exit would flush into the closed pipe, and complain.
     except OSError as error:
-        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        warn(describe(error))
         sys.exit(1)

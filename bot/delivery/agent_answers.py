@@ -8,7 +8,7 @@ from adapters import prose
 from adapters.contract import MAX_CARD_TEXT, Card
 from adapters.prose import Prose
 from bot.delivery.contents import FileContents, freeze
-from bot.presentation import markdown
+from bot.presentation import cards, markdown
 from bot.presentation.phrases import joined
 from ledger.delivery.messages import Draft, MessageKind
 from ledger.delivery.notices import Notice, NoticeKind
@@ -19,7 +19,6 @@ from taskbell_client.scrubbing import Scrubber
 from taskbell_client.text import clip, width
 
 _MOST_MESSAGES = 4
-_REMARK_WIDTH = 400
 _LEAST_ROOM = 1000
 _ROOM_FOR_PAGE_NUMBER = 50
 
@@ -46,7 +45,7 @@ def require_parsed(waiting: Sequence[Notice], parsed: Parsed) -> None:
 def result_drafts(card: Card, notice: Notice, parsed: Parsed) -> list[Draft]:
     payload = notice.payload
     whole = FileContents(f"{payload.ref}.txt", f"{payload.title} ({payload.ref})", notice.task_id, f"{payload.text}\n")
-    return drafts(replace(card, text=clip(payload.remark, _REMARK_WIDTH)), payload.text, whole, [notice], parsed)
+    return drafts(replace(card, text=clip(payload.remark, cards.REMARK_WIDTH)), payload.text, whole, [notice], parsed)
 
 
 def drafts(card: Card, answer: str, whole: FileContents, told: Sequence[Notice], parsed: Parsed) -> list[Draft]:

@@ -38,7 +38,6 @@ from taskbell_client.text import clip, clip_start, last_lines, one_line, plural,
 
 _SINGLE_UP_TO = 5
 _NOTE_WIDTH = 200
-_REMARK_WIDTH = 400
 _REPLY_WIDTH = 2000
 _ICONS = {
     notices.NoticeKind.EVENT: "🔔",
@@ -87,7 +86,7 @@ def instead_of_file(message: Message, reason: str, scrub: Scrubber) -> Draft:
 
 
 def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence[Notice]]:
-    """A backlog leaves together, and so does what one heartbeat brought. The order never changes."""
+    """Group the notices by message, in order. A backlog leaves together, and so does what one heartbeat brought."""
     is_backlog = len(waiting) > _SINGLE_UP_TO
 
     def company(notice: Notice) -> tuple[str, int | None]:
@@ -100,7 +99,7 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
 
 
 def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) -> list[Draft]:
-    """An agent's words, and under them a line for each thing that it was given, whatever it said."""
+    """Draft an agent's reply, with a line under it for each result that it was given, whatever it said."""
     text, results = group[0].reply or group[0].payload.text, [notice for notice in group if notice.payload.ref]
     entries = tuple(
         Entry(_title(notice), notice.payload.ref, _outcome(notice), _note(notice, parsed))
@@ -125,7 +124,7 @@ def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Par
 
 
 async def _message_drafts(tx: Tx, address: Address, notice: Notice) -> list[Draft]:
-    """A program's own words, and then its files."""
+    """Draft a program's message, and then its files."""
     payload = notice.payload
     source = f"{payload.title} ({payload.ref})" if payload.ref else ""
     attached = [
@@ -166,7 +165,7 @@ async def _notice_card(tx: Tx, address: Address, notice: Notice) -> Card:
         _title(notice),
         payload.ref,
         _outcome(notice),
-        "\n".join(filter(None, (clip(payload.text, cards.TEXT_WIDTH), clip(payload.remark, _REMARK_WIDTH)))),
+        "\n".join(filter(None, (clip(payload.text, cards.TEXT_WIDTH), clip(payload.remark, cards.REMARK_WIDTH)))),
         clip_start(payload.output, cards.OUTPUT_WIDTH),
         footer=_meant_for(tx, address, notice),
         buttons=(*_buttons(notice), *await _cancel_button(tx, notice)),
@@ -205,7 +204,7 @@ def _digest_card(tx: Tx, address: Address, part: Sequence[Notice], group_size: i
 
 
 def _entry(tx: Tx, address: Address, notice: Notice, group_size: int, parsed: Parsed) -> Entry:
-    """A short digest has room for a line of each result. A long one keeps that for the failures."""
+    """Make a notice's row in a digest. In a long digest, only a failure or a remark gets a line of its text."""
     payload = notice.payload
     is_short = group_size <= MAX_ENTRIES_WITH_BUTTONS
     has_note = is_short or payload.status is None or payload.status.is_failure or payload.remark

@@ -22,6 +22,7 @@ from taskbell_client.text import clip, clip_middle, clip_start, one_line, plural
 
 TEXT_WIDTH = 900
 OUTPUT_WIDTH = 1200
+REMARK_WIDTH = 400
 _COMMAND_WIDTH = 600
 _ANSWER_ROOM = 1500
 _ANSWER_READ = 4 * _ANSWER_ROOM

@@ -128,7 +128,7 @@ async def submit(tx: Tx, job: PreparedJob, like: NewTask, by: Author | None = No
 
 
 async def _start(tx: Tx, job: PreparedJob, like: NewTask) -> Task | Flow:
-    """A flow always notifies for itself, since it may wait a day."""
+    """Create the job's task or flow. A flow always notifies for itself, since it may wait a day."""
     await require_node(tx, job.work)
     if isinstance(job.work, Plan):
         return await engine.start(tx, job.work, like.requester, shows_card=job.notify is not NotifyPolicy.SILENT)

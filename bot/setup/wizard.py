@@ -64,7 +64,7 @@ def set_up(settings: SettingsProvider, answers: Answers) -> None:
     accounts = [(each.channel, each.account) for each in service.accounts] if service else []
     # A second connection would take messages from the service, and could break its polling.
     is_served = (draft.platform, draft.account) in accounts
-    asyncio.run(introduction.through_the_service() if is_served else introduction.by_itself())
+    asyncio.run(introduction.through_the_service() if is_served else introduction.without_the_service())
     print("\nThe running service needs no restart." if service else "\nStart the bot:  taskbell serve")
     print("Then try it:    taskbell run -- echo hello")
 
@@ -142,11 +142,11 @@ class Introduction:
                 f"run `taskbell people add {name} {self._user}`, and `taskbell people rm {name} {old}` for the old id."
             )
 
-    async def by_itself(self) -> None:
+    async def without_the_service(self) -> None:
         rules = self._settings.rules
         greeter = Greeter(self._draft.adapter(), rules.timing.command_max_age, rules.people)
 
-        async def meet() -> None:
+        async def greet_and_test() -> None:
             if self._user is None:
                 print("\n" + _GUIDES[self._draft.platform].first_message.format(bot=greeter.bot_name.lstrip("@")))
                 self._user = await greeter.user()
@@ -162,7 +162,7 @@ class Introduction:
 
         try:
             await self._invite()
-            await greeter.while_connected(meet, wants_a_user=self._user is None)
+            await greeter.while_connected(greet_and_test, wants_a_user=self._user is None)
         finally:
             # Only now, since a running service connects as soon as it sees them. Also after a Ctrl-C, since
             # a platform may show a token only once.

@@ -71,7 +71,7 @@ class Throttle:
         return self._limits.uses[caller.creator]
 
     def transfers(self, caller: Caller) -> asyncio.Semaphore:
-        """Give the semaphore that limits a caller's file transfers, since each takes temporary space."""
+        """Give the semaphore that makes a caller's files take turns, since each takes temporary space."""
         return self._limits.uses[caller.creator].transfers
 
     def count_call(self, caller: Caller, *, is_progress: bool) -> None:
@@ -80,5 +80,5 @@ class Throttle:
 
 
 def _burst_seconds(is_progress: bool) -> float:
-    """Progress is refused first, so that it cannot crowd out results."""
+    """Give the size of a burst, in seconds of the rate. It is less for progress, which must not crowd out results."""
     return BURST_SECONDS / 2 if is_progress else BURST_SECONDS

@@ -14,13 +14,20 @@ from taskbell_client.problems import warn_once
 from taskbell_client.reporter import FlowReporter, Reporter, as_one_call, within_rate
 from taskbell_client.run import Endpoint, Run, now
 from taskbell_client.spool import Entry, Spool
-from taskbell_client.transport import MOST_IN_A_BATCH, Json, Refused, ReportError, Transport, Unreachable
+from taskbell_client.transport import (
+    MOST_IN_A_BATCH,
+    UNAUTHORIZED,
+    Json,
+    Refused,
+    ReportError,
+    Transport,
+    Unreachable,
+)
 
 Connect = Callable[["Endpoint | None"], Transport]
 
 KEEP_TRYING_SECONDS = 24 * 60 * 60
 _LONGEST_PAUSE_SECONDS = 10
-_UNAUTHORIZED = 401
 
 
 class Flushed:
@@ -151,7 +158,7 @@ def deliver(run: Run, connect: Connect, renewed: Endpoint | None = None) -> list
                 return messages.deliver_late(transport, run)
             return (FlowReporter if run.is_flow else Reporter)(transport, run).deliver()
     except Refused as refusal:
-        if refusal.status == _UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
+        if refusal.status == UNAUTHORIZED and renewed and run.service and renewed.url == run.service.url:
             return deliver(Run.from_json(run.to_json() | {"service": renewed._asdict()}), connect)
         raise
 

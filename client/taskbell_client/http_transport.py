@@ -15,13 +15,12 @@ from urllib.parse import quote
 
 from taskbell_client import plain_http
 from taskbell_client.file_names import LOG, PIPED, URL_FILE
-from taskbell_client.transport import Action, Json, NoAnswer, RateLimited, Refused, Unreachable
+from taskbell_client.transport import UNAUTHORIZED, Action, Json, NoAnswer, RateLimited, Refused, Unreachable
 
 Sink = Callable[[bytes], object]
 
 _CALL_SECONDS = 8  # More than the service waits for a locked ledger, so that its own reason comes through.
 _FILE_SECONDS = 60
-_UNAUTHORIZED = 401
 _TOO_LARGE = 413
 _TOO_MANY = 429
 _ANSWER_KEYS = frozenset(("taskId", "flowId", "tasks", "results", "messageId", "uploadId", "questionId"))
@@ -187,7 +186,7 @@ class LocalTransport(HttpTransport):
         try:
             return super()._call(method, route, data, headers, seconds, write)
         except Refused as refusal:
-            if refusal.status == _UNAUTHORIZED and self._as_operator:
+            if refusal.status == UNAUTHORIZED and self._as_operator:
                 raise NoAnswer(f"The service on {self._folder} has another operator token.") from refusal
             raise
 

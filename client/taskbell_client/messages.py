@@ -12,9 +12,7 @@ from taskbell_client.run import Endpoint, Run, age_of, now
 from taskbell_client.runner import attachments
 from taskbell_client.speaking import MAX_TEXT_BYTES, Place, check_size, in_place
 from taskbell_client.spool import Entry, Spool
-from taskbell_client.transport import Json, Refused, Transport
-
-_UNAUTHORIZED = 401
+from taskbell_client.transport import UNAUTHORIZED, Json, Refused, Transport
 
 
 class Outgoing:
@@ -85,7 +83,7 @@ def _deliver(transport: Transport, run: Run, places: Sequence[Place], problems: 
         try:
             upload_ids.append(within_rate(partial(transport.upload_for_message, name, Path(path)))["uploadId"])
         except (Refused, OSError) as error:
-            if getattr(error, "status", None) == _UNAUTHORIZED:
+            if getattr(error, "status", None) == UNAUTHORIZED:
                 raise
             problems.append(f"{name} was not attached: {getattr(error, 'strerror', None) or error}")
     text = "\n".join(filter(None, (run.request["message"], *problems[:5])))

@@ -11,7 +11,7 @@ from typing import TypeVar
 from taskbell_client import flow_state
 from taskbell_client.masking import clipped
 from taskbell_client.run import Run, age_of, now
-from taskbell_client.transport import Json, RateLimited, Refused, Transport, Unreachable
+from taskbell_client.transport import NOT_FOUND, UNAUTHORIZED, Json, RateLimited, Refused, Transport, Unreachable
 
 T = TypeVar("T")
 
@@ -23,8 +23,6 @@ _TRUSTED_FOR_SECONDS = 5
 _MOST_NOTES = 5
 _NOTE_WIDTH = 400
 _NOTE_KEEPS_MS = 24 * 60 * 60 * 1000
-_UNAUTHORIZED = 401
-_NOT_FOUND = 404
 _CONFLICT = 409
 _PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "parentTaskId", "parentFlowId")
 
@@ -55,7 +53,7 @@ class Reporter:
         try:
             return self._remember(self._transport.report(self._started(), "progress", body))
         except Refused as refusal:
-            if refusal.status == _NOT_FOUND:
+            if refusal.status == NOT_FOUND:
                 self._task_id = None  # It was pruned while we were away, so the next call makes it anew.
             raise
 
@@ -141,7 +139,7 @@ class FlowReporter:
         try:
             return self._transport.patch_flow(flow_id, body)
         except Refused as refusal:
-            if refusal.status == _UNAUTHORIZED:
+            if refusal.status == UNAUTHORIZED:
                 raise
             return None
 
@@ -173,7 +171,7 @@ class FlowReporter:
         try:
             self.patch(flow, fields_for)
         except Refused as refusal:
-            if not has_update or refusal.status == _UNAUTHORIZED:
+            if not has_update or refusal.status == UNAUTHORIZED:
                 raise
             # Together they may be too large, which must not cost the result.
             notes[:] = [f"The flow's last update was not stored: {refusal}"]
@@ -231,6 +229,6 @@ def _create_somewhere(create: Callable[[Json], Json], request: Json) -> Json:
         try:
             return create({name: value for name, value in request.items() if name not in dropped})
         except Refused as refusal:
-            if refusal.status == _UNAUTHORIZED:
+            if refusal.status == UNAUTHORIZED:
                 raise
     return create({name: value for name, value in request.items() if name not in ("requestedBy", *_PLACE_FIELDS)})

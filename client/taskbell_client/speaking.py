@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from taskbell_client.spool import Spool
-from taskbell_client.transport import Json, Refused
+from taskbell_client.transport import NOT_FOUND, Json, Refused
 
 MAX_TEXT_BYTES = 256 * 1024
-_NOT_FOUND = 404
 _PLACE_FIELDS = ("to", "requesterOrigin", "requesterSessionKey", "requestedBy")
 
 
@@ -41,7 +40,7 @@ def in_place(call: Callable[[Json], Json], body: Json, place: Place) -> Json:
     try:
         return call(body | {"to": place.to, "taskId": place.task_id})
     except Refused as refusal:
-        if refusal.status != _NOT_FOUND or not place.task_id:
+        if refusal.status != NOT_FOUND or not place.task_id:
             raise
     return call(body | ({"to": place.to} if place.to else place.of_task or {}))
 

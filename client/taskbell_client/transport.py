@@ -10,6 +10,9 @@ Json = dict[str, Any]
 Action = Literal["start", "progress", "finish", "cancel", "alert", "outlook", "claim"]
 
 MOST_IN_A_BATCH = 200
+# Statuses of a `Refused`. Importing `http` for them would slow every command's start.
+UNAUTHORIZED = 401
+NOT_FOUND = 404
 
 
 class ReportError(Exception):

@@ -56,7 +56,7 @@ async def task_ended(tx: Tx, task: Task, payload: NoticePayload) -> Task | None:
 
 
 async def leave_to_alert(tx: Tx, task: Task) -> Task:
-    """Owe no result of the task's own, since its check's alert has it."""
+    """Send no result of the task's own, since its check's alert has it."""
     return await tasks.update(tx, task, delivery_status=DeliveryStatus.NOT_APPLICABLE)
 
 
@@ -98,7 +98,7 @@ async def _count(tx: Tx, before: Check, task: Task, outcome: Outcome, at: int, p
         check = check._replace(paused_at=None, paused_for=0)
     if has_result := _has_result(before, task, status):
         check = hosts.with_result(check, host, at, reason if status.is_failure else None)
-    elif not (check.has_schedule or deadlines.is_supervised(task)) and _is_unheard(outcome):
+    elif not (check.has_schedule or deadlines.is_supervised(task)) and _was_never_reported(outcome):
         # No later run is due, whose absence would show that this one hung.
         await incidents.note(tx, check, reasons.END_UNHEARD, task.task_id)
     # The end of a run that was given up is no sign of life.
@@ -123,7 +123,7 @@ def _has_result(check: Check, task: Task, status: Status) -> bool:
     return not (status is Status.CANCELLED or is_excused)
 
 
-def _is_unheard(outcome: Outcome) -> bool:
+def _was_never_reported(outcome: Outcome) -> bool:
     return outcome.status is Status.TIMED_OUT or outcome.error == reasons.END_UNHEARD
 
 
@@ -134,5 +134,5 @@ def _with_run_at(check: Check, at: int) -> Check:
 
 
 def _host_of(task: Task) -> str:
-    """The service's own work may run on any node, so those are not told apart."""
+    """Name the host that a run counts for. The service's own work may run on any node, so those are not told apart."""
     return hosts.UNNAMED if task.created_by == SERVICE else task.lease_node or hosts.UNNAMED

@@ -136,8 +136,8 @@ async def id_with_key(tx: Tx, creator: str, key: str) -> int | None:
 async def count_owed(tx: Tx, creator: str, session_key: str) -> int:
     """Count a caller's messages that wait for one session."""
     # The `||` keeps the planner from the session's index, which has what was delivered too.
-    owed = "state <> 'delivered' AND created_by = :creator AND session_key || '' = :key"
-    return int(await tx.value(f"SELECT count(*) FROM notices WHERE {owed}", creator=creator, key=session_key))
+    undelivered = "state <> 'delivered' AND created_by = :creator AND session_key || '' = :key"
+    return int(await tx.value(f"SELECT count(*) FROM notices WHERE {undelivered}", creator=creator, key=session_key))
 
 
 async def enqueue(
@@ -256,7 +256,7 @@ async def add_audience(tx: Tx, address: Address, *, task_id: str | None = None, 
 
 
 async def set_delivery_status(tx: Tx, notice: Notice, status: DeliveryStatus) -> None:
-    """Set the delivery status of the notice's task, if this is its latest result."""
+    """Set the delivery status of a notice's task, if the notice is its latest result."""
     if notice.kind in (NoticeKind.RESULT, NoticeKind.LATE_RESULT):
         await tx.run(
             f"""UPDATE task_runs SET delivery_status = :status WHERE task_id = :task_id

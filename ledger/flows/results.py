@@ -28,7 +28,10 @@ _Read = Callable[[Reference, str], Awaitable[Any]]
 
 
 class Results:
-    """For one transaction. Each method takes the path of the run that reads, and raises `Invalid` if that must stop."""
+    """Reads results within one transaction.
+
+    Each method takes the reading run's path, and raises `Invalid` to stop it.
+    """
 
     def __init__(self, tx: Tx, flow: Flow, plan: Plan) -> None:
         self._tx = tx
@@ -127,14 +130,17 @@ class Results:
         return await self._once_a_loop(self._optional, reference, path)
 
     async def _before_approval(self, reference: Reference, path: str) -> Any:
-        """A misspelled field, or a check that failed, must not be why nobody is asked."""
+        """Read a value for a condition that guards an approval.
+
+        A misspelled field, or a check that failed, must not be why nobody is asked.
+        """
         run = await self._source(reference, path)
         has_run = run is not None and run.status not in (RunStatus.SKIPPED, RunStatus.CANCELLED)
         read = self._required if has_run and reference.fields[0] in _OUTPUT else self._in_condition
         return await read(reference, path)
 
     async def _optional(self, reference: Reference, path: str) -> Any:
-        """A field may be missing here. Output that is not JSON at all must not decide anything, though."""
+        """Read a field that may be missing. Output that is not JSON at all must not decide anything, though."""
         run = await self._source(reference, path)
         value = await self._field(run, reference.fields[0])
         if value is MISSING and reference.fields[0] == "json":

@@ -76,7 +76,7 @@ def _creator(mark: str) -> str:
 
 
 def is_pinged(task: Task) -> bool:
-    """A ping never ends a run that `taskbell run` reports."""
+    """Whether a ping made this task. A ping never ends a run that `taskbell run` reports."""
     return task.created_by.startswith(_CREATOR_PREFIX)
 
 
@@ -130,7 +130,10 @@ async def _run_of(tx: Tx, check: Check, creator: str, rid: str | None) -> Task |
 
 
 def _is_repeat(tx: Tx, check: Check, task: Task, ping: Ping) -> bool:
-    """Clients send a ping again after a timeout. Only a recent one counts, since a script may keep one `rid`."""
+    """Whether a ping repeats an earlier one.
+
+    Clients send a ping again after a timeout. Only a recent one counts, since a script may keep one `rid`.
+    """
     window = min(_REPEATS_WITHIN, (check.every or DAY) // 2)
     is_recent = tx.now - (task.ended_at or task.created_at) < window
     if ping.signal is Signal.START:

@@ -39,7 +39,10 @@ class Webhooks:
         return await (self._from_github if webhook.format is Format.GITHUB else self._from_gitlab)(request, webhook)
 
     async def _from_github(self, request: Request, webhook: Webhook) -> Response:
-        """Anyone can send a body until its signature is known, so only a small one is held in memory."""
+        """Verify a delivery from GitHub, and record it.
+
+        Anyone can send a body until its signature is known, so only a small one is held in memory.
+        """
         is_run, pieces = request.headers.get("x-github-event") == "workflow_run", []
         signature = hmac.new(webhook.signing_key, digestmod="sha256")
         async for piece in body_of(request, MAX_JSON_BYTES if is_run else MAX_DELIVERY_BYTES, _TOO_LARGE, BODY_SECONDS):

@@ -10,7 +10,8 @@ from contextlib import closing
 from typing import NoReturn
 
 from taskbell_client.cli import COMMANDS, speaking
-from taskbell_client.cli.common import Parser, UsageError, duration, print_json, service_for, warn
+from taskbell_client.cli.common import Parser, UsageError, duration, print_json, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.durations import SECOND
 from taskbell_client.questions import Question, question_body
 from taskbell_client.runner.connector import Connector

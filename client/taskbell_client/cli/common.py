@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -55,12 +53,6 @@ def service_for(connector: Connector) -> Endpoint | None:
     elif not (connector.fallback or LocalTransport.is_set_up_in(connector.folder)):
         raise UsageError(NOWHERE)
     return service
-
-
-def warn(message: str) -> None:
-    # The terminal may be gone, and that must never cost a result.
-    with suppress(OSError):
-        os.write(2, f"taskbell: {message}\n".encode(errors="replace"))
 
 
 def print_json(value: object) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from taskbell_client import flushing
 from taskbell_client.cli import COMMANDS
-from taskbell_client.cli.common import Parser, print_json, service_for, warn
+from taskbell_client.cli.common import Parser, print_json, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.location import service_in_environment
 from taskbell_client.runner import spool_recovery
 from taskbell_client.runner.connector import Connector

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from taskbell_client.cli import COMMANDS, new_task
-from taskbell_client.cli.common import Parser, service_for, warn
+from taskbell_client.cli.common import Parser, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.durations import SECOND
 from taskbell_client.masking import secret_values
 from taskbell_client.run import Run

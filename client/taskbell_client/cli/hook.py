@@ -10,18 +10,18 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from taskbell_client.cli import COMMANDS
-from taskbell_client.cli.common import Parser, UsageError, duration, service_for, warn
+from taskbell_client.cli.common import Parser, UsageError, duration, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.durations import SECOND
 from taskbell_client.hooks import events, service
 from taskbell_client.hooks.agents import AGENTS, Agent
 from taskbell_client.location import service_in_environment
 from taskbell_client.run import new_key
 from taskbell_client.runner.connector import Connector
-from taskbell_client.transport import Refused, ReportError
+from taskbell_client.transport import NOT_FOUND, Refused, ReportError
 
 _ACTIONS = ("install", "uninstall")
 _DEFAULT_OVER = 60 * SECOND
-_NOT_FOUND = 404
 
 
 def parser() -> Parser:
@@ -104,6 +104,6 @@ def _change_settings(words: Sequence[str], connector: Connector) -> int:
             else:
                 transport.read_question("none", 0)
     except ReportError as error:
-        if not (isinstance(error, Refused) and error.status == _NOT_FOUND):
+        if not (isinstance(error, Refused) and error.status == NOT_FOUND):
             warn(f"{error} Until that is mended, nothing reaches the chat.")
     return 0

@@ -11,9 +11,10 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from taskbell_client.cli import COMMANDS, stdout
-from taskbell_client.cli.common import UsageError, warn
+from taskbell_client.cli import COMMANDS
+from taskbell_client.cli.common import UsageError
 from taskbell_client.cli.examples import EXAMPLES, examples_text
+from taskbell_client.cli.streams import describe, warn, write_utf8
 from taskbell_client.location import state_folder
 from taskbell_client.runner.connector import Connector
 from taskbell_client.transport import Refused, ReportError
@@ -21,7 +22,7 @@ from taskbell_client.transport import Refused, ReportError
 
 def main(words: Sequence[str] | None = None, fallback: str | None = None) -> NoReturn:
     """Run one command, and exit. `fallback` is as `Connector` takes it."""
-    stdout.write_utf8()
+    write_utf8()
     try:
         code = _call(list(sys.argv[1:] if words is None else words) or ["flush"], fallback)
         if sys.stdout:
@@ -34,7 +35,7 @@ def main(words: Sequence[str] | None = None, fallback: str | None = None) -> NoR
     except BrokenPipeError:
         code = 128 + signal.SIGPIPE
     except OSError as error:
-        warn(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        warn(describe(error))
         code = 1
     with suppress(OSError, AttributeError):
         sys.stderr.flush()

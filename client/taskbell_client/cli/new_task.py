@@ -13,7 +13,8 @@ from importlib import import_module
 from typing import get_args
 
 from taskbell_client.arguments import Notify
-from taskbell_client.cli.common import Parser, warn
+from taskbell_client.cli.common import Parser
+from taskbell_client.cli.streams import warn
 from taskbell_client.runner.spooled_run import LEASE_SECONDS, SpooledRun
 from taskbell_client.runner.titles import default_title
 from taskbell_client.scrubbing import Scrubber
@@ -69,7 +70,7 @@ def announce(spooled: SpooledRun, task: Json) -> None:
 
 
 def _place(channel: str | None, to: str | None) -> Json:
-    """`--channel slack --to channel:C1` is `--to slack:channel:C1`, and `--channel` alone leaves the rest open."""
+    """Turn `--channel` and `--to` into a request's fields. `--channel` alone leaves the rest of the origin open."""
     if channel is None:
         return {"to": to}
     place, _, account = (to or "").partition("@")
@@ -77,7 +78,7 @@ def _place(channel: str | None, to: str | None) -> Json:
 
 
 def _sha256(data: bytes) -> str:
-    """By Python's own module where there is one, since `hashlib` loads all of OpenSSL."""
+    """Hash with Python's own module where there is one, since `hashlib` loads all of OpenSSL."""
     try:
         module = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256")
     except ImportError:

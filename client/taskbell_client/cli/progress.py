@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from taskbell_client.cli import COMMANDS
-from taskbell_client.cli.common import Parser, UsageError, print_json, service_for, warn
+from taskbell_client.cli.common import Parser, UsageError, print_json, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.masking import secret_values
 from taskbell_client.runner.connector import Connector
 from taskbell_client.scrubbing import Scrubber

@@ -12,7 +12,8 @@ from functools import partial
 from itertools import takewhile
 
 from taskbell_client.cli import COMMANDS, new_task
-from taskbell_client.cli.common import Parser, duration, service_for, warn
+from taskbell_client.cli.common import Parser, duration, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.durations import SECOND
 from taskbell_client.masking import secret_values
 from taskbell_client.run import Run

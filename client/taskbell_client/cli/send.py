@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from taskbell_client.cli import COMMANDS, speaking
-from taskbell_client.cli.common import Parser, UsageError, print_json, service_for, warn
+from taskbell_client.cli.common import Parser, UsageError, print_json, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.messages import Outgoing
 from taskbell_client.runner import flusher
 from taskbell_client.runner.connector import Connector

@@ -11,7 +11,8 @@ from itertools import islice
 from urllib.parse import urlencode
 
 from taskbell_client.cli import task_text
-from taskbell_client.cli.common import Parser, UsageError, duration, print_json, service_for, warn
+from taskbell_client.cli.common import Parser, UsageError, duration, print_json, service_for
+from taskbell_client.cli.streams import warn
 from taskbell_client.cli.tables import print_table
 from taskbell_client.durations import SECOND
 from taskbell_client.file_names import LOG

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from taskbell_client.cli.common import warn
+from taskbell_client.cli.streams import warn
 from taskbell_client.durations import SECOND
 from taskbell_client.hooks import tool_calls
 from taskbell_client.hooks.events import Hook, ancestors
