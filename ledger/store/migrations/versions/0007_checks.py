@@ -117,8 +117,8 @@ class Carrier:
                 twins[watch.requested_by, _series(watch)].append(watch)
         of_keys: dict[str, str] = {}
         for same in twins.values():
-            check_id = self._add(self._of_watch(max(same, key=lambda watch: watch.last_run_at or 0)))
-            of_keys |= {watch.watch_key: check_id for watch in same}
+            newest = max(same, key=lambda watch: watch.last_run_at or 0)
+            of_keys |= dict.fromkeys((watch.watch_key for watch in same), self._add(self._of_watch(newest)))
         # A task that has ended passes its check on, if it was lost and its reporter comes back.
         for task in self._rows(
             """SELECT task_id, watch_key, source_id, runtime = 'cron' AND created_by = 'service' AS is_of_job
