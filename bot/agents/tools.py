@@ -53,7 +53,7 @@ class Caller:
 
     @property
     def scope(self) -> Scope:
-        """The chat's own work, even for an operator, since text that an agent reads may be instructing it."""
+        """Limit an agent to the chat's own work, even for an operator, since text that it reads may instruct it."""
         return Scope.of_chat(self.turn.requester_session_key)
 
     @property

@@ -89,13 +89,13 @@ def _groups(waiting: Sequence[Notice], of_checks: set[int]) -> Iterator[Sequence
     """Group the notices by message, in order. A backlog leaves together, and so does what one heartbeat brought."""
     is_backlog = len(waiting) > _SINGLE_UP_TO
 
-    def company(notice: Notice) -> tuple[str, int | None]:
+    def group_key(notice: Notice) -> tuple[str, int | None]:
         if notice.reply:
             return "reply", notice.turn_id
         is_alone = notice.kind in notices.NEVER_IN_A_DIGEST or (notice.path is DeliveryPath.DIRECT and not is_backlog)
         return ("alone", notice.id) if is_alone or notice.id in of_checks else ("digest", None)
 
-    return (list(run) for _, run in groupby(waiting, key=company))
+    return (list(run) for _, run in groupby(waiting, key=group_key))
 
 
 def _reply_drafts(tx: Tx, address: Address, group: Sequence[Notice], parsed: Parsed) -> list[Draft]:

@@ -101,7 +101,7 @@ async def read_and_renew(ledger: Ledger, caller: Caller, question_id: str, wait:
 
 
 async def hung_up(tx: Tx, caller: Caller, question_id: str, *, can_return: bool) -> None:
-    """Handle a caller that left during a wait. One that can come back for the answer keeps only its plain lease."""
+    """Handle a caller that left during a wait: abandon its question, or if it can return, shorten the lease."""
     approval = await find(tx, caller, question_id)
     if not can_return:
         await approvals.close(tx, approval, ABANDONED)

@@ -82,10 +82,7 @@ async def require_change(tx: Tx, actor: Actor, job: CronJob, doing: str) -> None
 
 
 def require_run(actor: Actor, settings: SettingsProvider, job: CronJob) -> None:
-    """Refuse unless the person may run this cron job now.
-
-    Refuse unless the actor may run it: by `allow` for a named job, and otherwise as requester or operator.
-    """
+    """Refuse unless the actor may run it: by `allow` for a named job, and otherwise as requester or operator."""
     if job.is_reminder:
         raise Invalid("A reminder has nothing to run.")
     if job.payload.kind is PayloadKind.JOB:

@@ -41,10 +41,7 @@ class Speaker:
 
 
 async def speaker_of(tx: Tx, caller: Caller, body: Spoken) -> Speaker:
-    """Work out whose a message or question is, and where it goes.
-
-    Work out whose message or question this is, and where it goes. A token has only its own tasks and places.
-    """
+    """Work out whose message or question this is, and where it goes. A token has only its own tasks and places."""
     requester, task = await requester_of(tx, caller, body, None), None
     if body.task_id:
         task = await creation.continuation(tx, await lookup.find(tx, body.task_id, caller.scope, to_change=True))

@@ -80,7 +80,7 @@ async def prepare(
 
 
 def _folder_of(settings: SettingsProvider, job: JobSettings, default: Path) -> Path:
-    """With `on` it stays as it is written, and `localised` completes it on that node."""
+    """Return a job's working folder. With `on` it stays as written, and `localised` completes it on that node."""
     written = Path(job.cwd) if job.cwd else default
     return written if job.on else settings.folder.path / typed_path(written)
 

@@ -21,7 +21,7 @@ def flush(settings: SettingsProvider) -> flushing.Flushed:
 
 
 def suspended_supervisors(settings: SettingsProvider) -> dict[str, int]:
-    """The pids of those of this ledger's runs, each by a lookup that finds its task."""
+    """Return the pids of this ledger's suspended supervisors, each under a lookup that finds its task."""
     found = {}
     for run in Spool(settings.folder.spool).runs():
         if run.service is None and run.result is None and run.pid and (command := processes.find(run.pid)):

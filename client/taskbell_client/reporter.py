@@ -223,7 +223,7 @@ def is_live(flow: Json) -> bool:
 def _create_somewhere(create: Callable[[Json], Json], request: Json) -> Json:
     """Create a task or flow, without its requester or place if those are refused.
 
-    It is too late to stop the work, so drop what is refused. With no place, the result goes to the caller's DM.
+    It is too late to stop the work. With no place, the result goes to the caller's DM.
     """
     for dropped in ((), ("requestedBy",), _PLACE_FIELDS):
         try:

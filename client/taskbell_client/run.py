@@ -14,7 +14,7 @@ def now() -> int:
 
 
 def age_of(moment: int) -> Json:
-    """Return the time since an instant.
+    """Give a report's age field.
 
     Reports say how long ago, not when, so the two machines' clocks need not agree.
     """

@@ -187,7 +187,7 @@ class PostgresStore(Store):
         """PostgreSQL looks after its own log."""
 
     async def release_space(self) -> None:
-        """PostgreSQL's autovacuum does that."""
+        """Do nothing, since autovacuum does this."""
 
     async def damage(self) -> str | None:
         """PostgreSQL reports damage as it meets it."""

@@ -40,7 +40,7 @@ TypeError: no model is set
 Node.js v22.1.0"""
 
 
-class Bench:
+class AgentHarness:
     def __init__(self, ledger, folder, flags, table):
         self.ledger, self.folder = ledger, folder
         agent = {"command": [*SCRIPTED, *flags], "cwd": str(folder), **table}
@@ -78,7 +78,7 @@ class Bench:
 def harness(sqlite_ledger, tmp_path):
     @asynccontextmanager
     async def running(*flags, **table):
-        made = Bench(sqlite_ledger, tmp_path, flags, table)
+        made = AgentHarness(sqlite_ledger, tmp_path, flags, table)
         try:
             yield made
         finally:

@@ -381,7 +381,7 @@ async def test_a_short_restart_does_not_excuse_a_first_run_that_hangs(sqlite_led
 
 
 @pytest.mark.parametrize("max_run", [HOUR, None])
-async def test_with_no_schedule_a_lost_end_is_a_note_and_nobody_is_chased(sqlite_ledger, max_run):
+async def test_with_no_schedule_a_lost_end_is_a_note_and_nobody_is_reminded(sqlite_ledger, max_run):
     ledger = sqlite_ledger
     check = await add(ledger, max_run=max_run, escalate=[(MINUTE, "ana")])
     await start(ledger, check, timeout=DAY)

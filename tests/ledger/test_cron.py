@@ -284,7 +284,7 @@ async def test_a_run_is_timed_from_its_start_and_not_while_it_waits(ledger, simu
     assert len(await sent(ledger)) == 1
 
 
-async def test_nobody_is_chased_about_a_job_that_is_switched_off(ledger, simulator):
+async def test_nobody_is_reminded_of_a_job_that_is_switched_off(ledger, simulator):
     job = await add(ledger)
     ledger.skip(HOUR)
     await simulator.run_next(Status.FAILED)

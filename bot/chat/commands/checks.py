@@ -19,7 +19,7 @@ _LISTED = 10
 
 
 async def list_checks(tx: Tx, request: Request) -> Reply:
-    """A button that turns the page sends `START MARK`."""
+    """List the chat's checks. A button that turns the page sends `START MARK`."""
     scope = checks.scope_of(request.actor)
     counts = await listing.counts(tx, scope)
     if not counts.total:
@@ -116,7 +116,7 @@ async def _named(tx: Tx, request: Request, words: list[str]) -> Check:
 
 
 async def _name_and_duration(tx: Tx, request: Request) -> tuple[Check, int | None]:
-    """A name may have several words, so the longest that names a check is taken."""
+    """Split the words into a check and a duration. The longest run of words that names a check is its name."""
     words = list(request.words[:40])
     if not words:
         raise Invalid("Write it as: /tasks mute NAME [DURATION]")

@@ -35,10 +35,7 @@ async def remind(ledger: Ledger, request: Request) -> Operation:
 
 
 async def manage(ledger: Ledger, request: Request) -> Operation:
-    """List the chat's schedules, or act on one.
-
-    Handle `/tasks cron`. A button of its list sends `page START [VERB ID] MARK`, so that the list is redrawn.
-    """
+    """Handle `/tasks cron`. A button of its list sends `page START [VERB ID] MARK`, so that the list is redrawn."""
     words, start = list(request.words), None
     if words[:1] == ["page"] and words[1:] and words[1].isdecimal():
         start, words = int(words[1][:6]), words[2:-1]

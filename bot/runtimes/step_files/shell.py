@@ -38,7 +38,7 @@ def fill_in(
 ) -> str:
     """Replace each placeholder in a script with a quoted reference to its variable.
 
-    `is_run` if it is a here-document that some program runs.
+    `is_run` says that it is a here-document that some program runs.
     """
     written, position = [], 0
     stack = [within]

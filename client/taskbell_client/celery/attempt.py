@@ -99,7 +99,7 @@ class Attempt(Task):
     def _is_of_an_earlier_message(self, task: Json) -> bool:
         """Whether an ended task belongs to an earlier message with this id.
 
-        One that ended before it started may be this message's, and so may one that Celery can deliver again.
+        One that ended before it started may be this message's own, and so may one that Celery can deliver again.
         """
         has_run = task["status"] not in ("queued", "running") and "startedAt" in task
         return task["status"] in ("succeeded", "failed") or (has_run and not self._run.outlives_its_process)

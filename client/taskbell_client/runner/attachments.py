@@ -23,7 +23,7 @@ def gather(
 ) -> tuple[dict[str, str], list[str]]:
     """Collect the files that match.
 
-    Where each is kept, by name, and sentences on those that were left out or are as they were `before`.
+    Return where each is kept, by name, and sentences on those that were left out or are as they were `before`.
     """
     unchanged: list[str] = []
     kept: dict[str, str] = {}
