@@ -113,7 +113,7 @@ def maintain(
         if not as_json:
             for part, counts in done.to_json().items():
                 counted = joined(*(f"{count} {_IN_WORDS.get(name, name)}" for name, count in counts.items()))
-                print(f"{_IN_WORDS[part]}{'' if apply else ' would be'} {counted}")
+                print(f"{_IN_WORDS[part]}{'' if apply else ', if it ran now'}: {counted}")
             verdicts = f"Audit before: {_verdict(before)}. After: {_verdict(after)}."
             print(verdicts if apply else "Nothing was changed. Add --apply to run it.")
         audits = {"auditBefore": before.to_json_by_kind(), "auditAfter": after.to_json_by_kind()}

@@ -77,6 +77,24 @@ async def compose(tx: Tx, address: Address, waiting: Sequence[Notice], parsed: P
     return drafts
 
 
+async def compose_plainly(tx: Tx, address: Address, waiting: Sequence[Notice]) -> list[Draft]:
+    """Draft each notice from its own payload alone, after `compose` has failed on it."""
+
+    def card(notice: Notice) -> Card:
+        payload = notice.payload
+        return Card(
+            _title(notice),
+            notice.approval_id or payload.ref,
+            _outcome(notice),
+            clip(payload.text, cards.TEXT_WIDTH),
+            clip_start(payload.output, cards.OUTPUT_WIDTH),
+            footer="Taskbell could not make the whole message, so files or buttons may be missing. Its log says why.",
+            mentions=_mentions(tx, address, [notice]),
+        )
+
+    return [Draft(MessageKind.TEXT, freeze(card(notice)), [notice]) for notice in waiting]
+
+
 def instead_of_file(message: Message, reason: str, scrub: Scrubber) -> Draft:
     file = FileContents(**message.contents)
     how = f"log {file.task_id} --file {shlex.quote(file.name)}" if file.text is None else f"show {file.task_id}"

@@ -66,11 +66,24 @@ class SendAttempt:
         await self._deliver(await self._claim_next_result())
 
     async def _claim_next_result(self) -> Message | None:
+        """A notice that cannot be composed goes alone and in a plain form, so that it holds up no other."""
+        for singly in (False, True):
+            try:
+                return await self._claim_composed(singly=singly)
+            except Unavailable:
+                raise
+            except Exception as error:
+                log_failure(f"Composing a message for {self._address}", error)
+        return await self._ledger.write(
+            outbox.claim, self._address, composer.compose_plainly, self._settle_after, singly=True
+        )
+
+    async def _claim_composed(self, *, singly: bool) -> Message | None:
         parsed: agent_answers.Parsed = {}
         while True:
             compose = partial(composer.compose, parsed=parsed)
             try:
-                return await self._ledger.write(outbox.claim, self._address, compose, self._settle_after)
+                return await self._ledger.write(outbox.claim, self._address, compose, self._settle_after, singly=singly)
             except agent_answers.NotParsed as waiting:
                 parsed = {**parsed, **await asyncio.to_thread(waiting.parse, self._ledger.rules().scrub)}
 

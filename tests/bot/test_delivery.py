@@ -8,6 +8,7 @@ from ledger import file_transfers
 from ledger.addresses import Origin
 from ledger.delivery import notices, system_events
 from ledger.directory import direct_session
+from ledger.flows import result_files
 from ledger.tasks import timeline, transitions
 from ledger.tasks.records import NotifyPolicy, Status
 from ledger.tasks.transitions import Progress
@@ -217,6 +218,23 @@ async def test_a_digests_files_come_after_it_and_a_late_file_follows(ledger, fak
     assert "6 results" in fake.posts[0].text
     assert [post.file for post in fake.posts] == [None, ("early.txt", b"1"), None, ("late.txt", b"2")]
     assert len(await ledger.notices("kind = 'late_file'")) == 1
+
+
+async def test_a_notice_that_cannot_be_composed_goes_plainly_and_holds_up_no_other(ledger, fakes, monkeypatch):
+    fake, files_of = fakes["telegram"], result_files.of
+    before, broken, after = [await ledger.finish(await ledger.started(to="telegram:111")) for _ in range(3)]
+
+    async def with_a_bad_statement(tx, notice):
+        return await (
+            tx.rows("SELECT missing FROM nowhere") if notice.task_id == broken.task_id else files_of(tx, notice)
+        )
+
+    monkeypatch.setattr(result_files, "of", with_a_bad_statement)
+    async with running_delivery(ledger, fake):
+        await until(lambda: len(fake.posts) == 3)
+    assert fake.posts == [post for task in (before, broken, after) for post in copies(fake, task)]
+    assert ["could not make the whole message" in post.text for post in fake.posts] == [False, True, False]
+    assert "succeeded" in fake.posts[1].text
 
 
 async def test_a_file_that_the_platform_cannot_take_is_named_with_how_to_get_it(ledger, fakes):
