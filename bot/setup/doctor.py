@@ -15,7 +15,7 @@ from bot.settings import platforms
 from bot.settings.platform_tables import AccountKey
 from bot.settings.provider import SettingsProvider
 from bot.state_folder import StateFolder
-from ledger.addresses import person_examples
+from ledger.addresses import CONSOLE, person_examples
 from ledger.database import Ledger
 from ledger.directory import UNCLAIMED
 from ledger.errors import Invalid, Unavailable
@@ -46,6 +46,7 @@ async def run_checks(folder: StateFolder) -> list[CheckResult]:
         found = [
             CheckResult(read),
             *_people(settings),
+            *_destinations(settings),
             *_agents(settings),
             *await _accounts(settings),
             *await _ledger(ledger),
@@ -66,6 +67,16 @@ def _people(settings: SettingsProvider) -> Iterator[CheckResult]:
             yield CheckResult(
                 f"{person.name} has no ids.",
                 f"Add one to `ids` under [people.{person.name}], such as {person_examples()}.",
+            )
+
+
+def _destinations(settings: SettingsProvider) -> Iterator[CheckResult]:
+    served = {platform for platform, _ in settings.current.accounts}
+    for name, job in settings.current.jobs.items():
+        if job.to and served and job.to.channel not in (*served, CONSOLE.channel, None):
+            yield CheckResult(
+                f"The job {name} reports to {job.to}, and there is no {job.to.channel} account.",
+                f"Add one, or correct `to` under [jobs.{name}].",
             )
 
 

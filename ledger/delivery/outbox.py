@@ -39,13 +39,18 @@ async def files_due(tx: Tx) -> dict[tuple[str, str], int]:
     return {(row[0], row[1]): row[2] for row in rows}
 
 
-async def claim(tx: Tx, address: Address, compose: Compose, settle_after: int) -> Message | None:
-    """Claim the oldest unsent text. It comes back `sending` unless it must first wait or be settled."""
+async def claim(
+    tx: Tx, address: Address, compose: Compose, settle_after: int, *, singly: bool = False
+) -> Message | None:
+    """Claim the oldest unsent text. It comes back `sending` unless it must first wait or be settled.
+
+    If there is none, the next notices are composed: with `singly`, only the first of them.
+    """
     if message := await _oldest_text(tx, address):
         return await resume(tx, message, settle_after)
     # Composed only now, so that whatever piled up during a wait can leave as a digest.
     senders = await _next_in_turn(tx, address)
-    waiting = await notices.select(tx, "id IN :ids ORDER BY id", ids=list(senders))
+    waiting = await notices.select(tx, "id IN :ids ORDER BY id", ids=sorted(senders)[: 1 if singly else None])
     added = [
         await messages.add(tx, address, draft, senders[draft.notices[0].id])
         for draft in await compose(tx, address, waiting)

@@ -140,3 +140,13 @@ async def test_each_command_warns_alike_of_an_account_that_the_service_lacks(hom
         ("run", "telegram:111@work -- true", "no account [telegram.work]"),
     ):
         assert warning in (await home.cli(*words.split(), "--to", *to.split())).err
+
+
+async def test_doctor_names_a_job_that_reports_to_a_platform_with_no_account(home, fakes):
+    jobs = {
+        name: {"command": "true", "schedule": "1d", "to": to}
+        for name, to in (("a", "telegram:1"), ("b", "slack:channel:C1"))
+    }
+    home.configure(fakes["telegram"], jobs=jobs, **PEOPLE)
+    result = await home.cli("doctor")
+    assert (result.code, "[jobs.a]" in result.out, "[jobs.b]" in result.out) == (1, False, True)
