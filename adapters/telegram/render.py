@@ -111,7 +111,7 @@ def _card(card: Card, words: _Words) -> str:
 
 
 def _mentions(card: Card) -> str:
-    """A mention is a link, and needs a text. One bell stands for them all."""
+    """Write the links that ping the card's users. A link needs a text, so one bell stands for them all."""
     links = (
         f'<a href="tg://user?id={html.escape(user)}">{INVISIBLE if position else _BELL}</a>'
         for position, user in enumerate(card.mentions)

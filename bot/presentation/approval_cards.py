@@ -69,7 +69,7 @@ def _has_menu(approval: Approval) -> bool:
 
 
 def _controls(approval: Approval) -> tuple[Button, ...]:
-    """They name the question and not its flow, so an old button can never answer a later question."""
+    """Make a button for each answer. It names the question and not its flow, so it can never answer a later one."""
     kinds, controls = [option.kind for option in approval.options], []
     for number, option in enumerate(approval.options):
         verb = "form" if (approval.kind, option.kind) == (AnswerKind.FORM, "answer") else option.kind

@@ -25,7 +25,7 @@ async def signal(tx: Tx, flow: Flow, event: str, payload: Any = None) -> Flow:
 
 
 async def find_approval(tx: Tx, typed: str, name: str, scope: Scope) -> Approval:
-    """Find the approval to decide. A flow's later question needs its own id, lest the earlier one was meant."""
+    """Find the approval to decide. A flow's later question needs its own id, in case the earlier one was meant."""
     approval = await _visible_approval(tx, typed, name, scope)
     is_exact = typed.strip().lower() == approval.approval_id
     if is_exact or approval.decision:

@@ -105,7 +105,7 @@ def parse(text: str, note: Note) -> Node:
 
 
 def _as_yaml(text: str) -> str:
-    """JSON is YAML, except that it escapes a character such as an emoji in two halves."""
+    """Make JSON readable as YAML, by joining the two escaped halves of a character such as an emoji."""
     joined = _ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
     return joined if joined != text and parsed(text) is not MISSING else text
 
