@@ -24,7 +24,7 @@ from ledger.timing import spell_duration
 from ledger.transaction import Tx
 from taskbell_client.text import one_line, plural
 
-app = typer.Typer(help="Watch recurring work, and chase its failures.", no_args_is_help=True)
+app = typer.Typer(help="Watch recurring work, and alert until someone takes its failures.", no_args_is_help=True)
 
 Lookup = Annotated[str, typer.Argument(metavar="NAME", help="The check's name or id.")]
 _RUNS_SHOWN = 10

@@ -65,7 +65,6 @@ async def api(home, ledger):
 @pytest.fixture
 def short_timeouts(monkeypatch):
     monkeypatch.setattr(connections, "HEADER_SECONDS", 1)
-    monkeypatch.setattr(connections, "KEEP_ALIVE_SECONDS", 1)
     monkeypatch.setattr(connections, "UNREAD_SECONDS", 1)
     monkeypatch.setattr(guard, "BODY_SECONDS", 1)
     monkeypatch.setattr(uploads, "_UPLOAD_SECONDS", 1)

@@ -14,7 +14,7 @@ from tests.fakes.waiting import until
 from tests.support.home import PEOPLE, Home, finished, is_gone
 from tests.support.manual import block
 from tests.support.single_file import sh, with_only_python39
-from tests.support.terminal import shell_at_a_terminal
+from tests.support.terminal import PROMPT, shell_at_a_terminal
 
 ANA, CHANNEL = "telegram:222", "slack:channel:C1"
 
@@ -90,7 +90,7 @@ async def test_at_a_terminal_and_with_no_state_folder_to_unpack_into(home, far):
     (far.path / "a-file").touch()
     async with shell_at_a_terminal(far) as terminal:
         terminal.type(f"TASKBELL_STATE_DIR={far.path}/a-file ./taskbell run -- sh -c 'stty size; exit 3'\n")
-        await terminal.expect(r"(?s)the result goes to .*30 120")
+        await terminal.expect(f"(?s)the result goes to .*30 120.*{PROMPT}")
     await home.task_where(status="failed", error="Exit code 3.\n30 120")
 
 
