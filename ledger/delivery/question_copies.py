@@ -33,7 +33,7 @@ async def mark_settled(tx: Tx, approval_id: str) -> None:
     for message in await messages.select(tx, _COPIES, id=approval_id):
         if message.kind is not MessageKind.TEXT or message.is_dropped:
             continue
-        if message.platform_id is None and message.doubted_since is None:
+        if not (message.platform_id or message.doubted_since or message.unsettled):
             await discard(tx, message)
         else:
             await tx.update("messages", {"id": message.id}, edit_due_at=tx.now)

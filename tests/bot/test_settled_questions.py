@@ -90,6 +90,17 @@ async def test_a_copy_that_was_never_posted_is_not_sent_afterwards(ledger, tmp_p
     assert (await ledger.due(), await ledger.notices("kind = 'approval'")) == ([], [])
 
 
+async def test_a_copy_that_may_have_been_posted_is_followed_by_the_decision(ledger, tmp_path, fakes):
+    fake, chat = fakes["telegram"], "telegram:111"
+    flow = await Simulator(ledger, tmp_path).flow(GATED, to=chat)
+    message = await ledger.write(outbox.record_unknown, await ledger.claim(chat), "no answer", 0)
+    await ledger.write(outbox.record_unsettled, message)
+    await settle(ledger, flow, "approved by ana")
+    async with running_delivery(ledger, fake):
+        repeat = await fake.wait_for_post(chat, "may be a repeat")
+    assert ("approved by ana" in repeat.text, repeat.buttons) == (True, {})
+
+
 async def test_every_copy_shows_the_first_of_two_approvals(ledger, tmp_path, fake, places):
     async with running_delivery(ledger, fake):
         await ledger.speak(places.me)
