@@ -1,6 +1,7 @@
 """The record of one piece of detached work."""
 
 import secrets
+import time
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import lru_cache
@@ -29,6 +30,7 @@ TASK_ID, NEW_TASK_ID, IDEMPOTENCY_KEY = "task id", "new task id", "idempotency k
 # No look-alikes, and no vowels that could spell a word.
 _ID_LETTERS = "bcdfghjkmnpqrstvwxz"
 _ID_CHARACTERS = _ID_LETTERS + "23456789"
+_MOMENT_NS = 20_000_000
 
 
 class Runtime(StrEnum):
@@ -306,9 +308,15 @@ async def with_key(tx: Tx, created_by: str, idempotency_key: str) -> Task | None
     return task if task and task.idempotency_key == idempotency_key else None  # A lost task gives its key up.
 
 
+@lru_cache(maxsize=1)
+def _shared_start(moment: int) -> bytes:
+    """Draw the start of the ids of one moment. Their rows then share pages of the indexes, which shortens a commit."""
+    return secrets.token_bytes(2)
+
+
 def new_id(prefix: str = "") -> str:
     """Draw a random id. Ids of other things have a `prefix` that no task's can start with."""
-    first, *rest = secrets.token_bytes(6)
+    first, *rest = _shared_start(time.monotonic_ns() // _MOMENT_NS) + secrets.token_bytes(4)
     start = prefix or _ID_LETTERS[first % len(_ID_LETTERS)]
     return start + "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in rest)
 
