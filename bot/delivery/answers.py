@@ -53,7 +53,7 @@ class AnswerPacer:
 
     async def _wait_for_turn(self, place: Address, head_start: float) -> None:
         # The sender reads the ledger before it takes a slot, so with no head start an answer always comes first.
-        while wait := self._rate_limiter.seconds_until_free(place):
+        while wait := self._rate_limiter.seconds_until_free(place, answering=True):
             await asyncio.sleep(wait + head_start)
             head_start = 0
 

@@ -39,13 +39,17 @@ class RateLimiter:
         self._slots: dict[tuple[str, Rate], list[Slot]] = {}
         self._held_until: dict[str, float] = {}
 
-    def seconds_until_free(self, address: Address, *, editing: bool = False, uploading: bool = False) -> float:
+    def seconds_until_free(
+        self, address: Address, *, editing: bool = False, uploading: bool = False, answering: bool = False
+    ) -> float:
         now = self._clock()
         free_at = self._held_until.get(address.chat, now)
         for scope, rate in self._allowances(address, editing):
             ends = sorted(slot.counts_from(now) for slot in self._slots.get((scope, rate), ()))
             # Live cards and files leave half of each allowance free, so that they never delay a result.
             count = max(1, rate.count // 2) if (editing or uploading) and scope != "edits" else rate.count
+            if scope == "account" and not answering:
+                count = min(count, rate.count - rate.count // 10)  # So that a backlog delays no answer to a command.
             if len(ends) >= count:
                 free_at = max(free_at, ends[-count] + rate.seconds)
             elif scope.startswith("shared"):

@@ -39,6 +39,15 @@ def test_groups_edits_and_the_account_have_allowances_of_their_own():
     assert rate_limiter.seconds_until_free(DM) == 2
 
 
+def test_results_leave_a_tenth_of_the_accounts_allowance_to_answers():
+    rate_limiter = RateLimiter(PlatformLimits(per_account=(Rate(30, 1),)), Clock())
+    waits = []
+    for _ in range(31):
+        waits.append((rate_limiter.seconds_until_free(DM), rate_limiter.seconds_until_free(DM, answering=True)))
+        rate_limiter.take(GROUP).spend()
+    assert waits == [(0, 0)] * 27 + [(1, 0)] * 3 + [(1, 1)]
+
+
 def test_live_cards_leave_half_of_an_allowance_to_results():
     rate_limiter = RateLimiter(PlatformLimits(per_shared_chat=(Rate(20, 60),)), Clock())
     for _ in range(10):
