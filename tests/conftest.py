@@ -26,14 +26,21 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: needs what .ci/slow sets up, and is deselected without --slow")
 
 
+def is_quick_run(config):
+    return not (config.getoption("file_or_dir") or os.environ.get("TASKBELL_TEST_ALL"))
+
+
+def pytest_xdist_auto_num_workers(config):
+    """More than there are cores, since tests wait for rate limits and timeouts. The quick ones wait the most."""
+    return 10 if is_quick_run(config) else 6
+
+
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         if config.getoption("--slow") or item.get_closest_marker("slow"):
             return config.getoption("--slow") and item.get_closest_marker("slow")
         is_long = item.path.parent.name == "e2e" and item.path.stem not in QUICK_E2E
-        return not (is_long and is_quick_run)
-
-    is_quick_run = config.args_source is not config.ArgsSource.ARGS and not os.environ.get("TASKBELL_TEST_ALL")
+        return not (is_long and is_quick_run(config))
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
