@@ -3,6 +3,7 @@
 import shutil
 import ssl
 import subprocess
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +45,8 @@ async def fake(request, certificate):
 @pytest.fixture
 def on_macos(monkeypatch):
     monkeypatch.setattr("adapters.tls.sys", SimpleNamespace(platform="darwin"))
+    # There, truststore does not read OpenSSL's file for each connection, which on a busy machine takes seconds.
+    monkeypatch.setattr("truststore._api._configure_context", nullcontext)
 
 
 @pytest.fixture(params=["here", "on macOS"])
