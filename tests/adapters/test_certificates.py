@@ -3,6 +3,7 @@
 import shutil
 import ssl
 import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -46,7 +47,7 @@ async def fake(request, certificate):
 def on_macos(monkeypatch):
     monkeypatch.setattr("adapters.tls.sys", SimpleNamespace(platform="darwin"))
     # There, truststore does not read OpenSSL's file for each connection, which on a busy machine takes seconds.
-    monkeypatch.setattr("truststore._api._configure_context", nullcontext)
+    monkeypatch.setattr(sys.modules["truststore._api"], "_configure_context", nullcontext)
 
 
 @pytest.fixture(params=["here", "on macOS"])
