@@ -25,5 +25,5 @@ def printed_in(output: Path, secrets: Iterable[str]) -> list[str]:
         text = file.read(_SHOWN_BYTES).decode(errors="replace")
     # Encoders differ in what they escape, and a reference to a field shows it unescaped.
     unescaped = re.sub(_JSON_ESCAPES, lambda found: json.loads(f'"{found[0]}"'), text)
-    views = {printable(text), printable(unescaped)}
+    views = [printable(each) for each in {text, unescaped}]
     return [line for line, forms in lines.items() if any(form in view for form in forms for view in views)]
