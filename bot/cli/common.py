@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -18,6 +18,8 @@ from bot.state_folder import StateFolder
 from ledger.addresses import Origin
 from ledger.database import Ledger
 from ledger.timing import SECOND
+from ledger.transaction import Tx
+from taskbell_client.cli import task_text
 from taskbell_client.durations import parse_duration
 
 T = TypeVar("T")
@@ -69,6 +71,11 @@ def origin(channel: str | None, to: str | None) -> Origin:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def masked_facts(tx: Tx, facts: Mapping[str, str | None]) -> str:
+    """Lay out labelled facts. They are masked first, since a secret that is wrapped cannot be recognised."""
+    return task_text.labelled({label: tx.scrub.optional(text) for label, text in facts.items()})
 
 
 async def warn_if_unserved(ledger: Ledger, what: str, *origins: Origin | None) -> None:

@@ -154,7 +154,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
         if as_json:
             print_json(job.to_json(tx))
         else:
-            print(tx.scrub(_details(tx, job)), end="\n\n" if job.enabled else "\n")
+            print(_details(tx, job), end="\n\n" if job.enabled else "\n")
             _print_next_times(job)
 
     with_ledger(lambda ledger: ledger.read(show))
@@ -302,8 +302,9 @@ def _details(tx: Tx, job: CronJob) -> str:
         "Announces": "every run" if job.announce else None,
         "Made by": payload.source.replace("_", " "),
     }
-    work = task_text.section(payload.kind.replace("_", " ").capitalize(), payload.value)
-    return "\n\n".join((job.name + ("" if job.enabled else " · disabled"), work, task_text.labelled(facts)))
+    work = task_text.section(payload.kind.replace("_", " ").capitalize(), tx.scrub(payload.value))
+    heading = tx.scrub(job.name) + ("" if job.enabled else " · disabled")
+    return "\n\n".join((heading, work, common.masked_facts(tx, facts)))
 
 
 def _print_next_times(job: CronJob) -> None:

@@ -93,7 +93,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
             return
         print(phrases.joined(flow_cards.heading(flow), flow_cards.state(flow, tx.now)))
         print(await _step_tree(tx, flow) or (await flow_cards.card(tx, flow)).text, end="\n\n")
-        print(tx.scrub(_details(tx, flow)))
+        print(_details(tx, flow))
         for position, task in enumerate(await records.tasks_of(tx, flow)):
             print("" if position else "\nTasks\n", f" {task.task_id}  {task.status:<10} {task.title}", sep=" ")
         for approval in await approvals.of_flow(tx, flow.flow_id):
@@ -106,7 +106,7 @@ def show(lookup: Lookup, as_json: AsJson = False) -> None:
 
 def _details(tx: Tx, flow: Flow) -> str:
     def brief(value: object) -> str:
-        return one_line(json.dumps(value, ensure_ascii=False), 200) if value else ""
+        return one_line(tx.scrub(json.dumps(value, ensure_ascii=False)), 200) if value else ""
 
     facts = {
         "Flow": flow.flow_id,
@@ -130,8 +130,8 @@ def _details(tx: Tx, flow: Flow) -> str:
         "Error": flow.error,
         "Result": flow.summary,
     }
-    blocks = [task_text.section(name, text or "") for name, text in texts.items()]
-    return "\n\n".join(filter(None, (*blocks, task_text.labelled(facts))))
+    blocks = [task_text.section(name, tx.scrub(text or "")) for name, text in texts.items()]
+    return "\n\n".join(filter(None, (*blocks, common.masked_facts(tx, facts))))
 
 
 async def _step_tree(tx: Tx, flow: Flow) -> str:

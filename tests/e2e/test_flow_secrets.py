@@ -66,3 +66,10 @@ async def test_a_secret_that_one_step_takes_from_the_service_is_masked_in_all_an
     await start(home, steps)
     assert "Got [secret]" in (await chat.wait_for_post(ME, "Got ", 40)).text
     assert [path.name for path in home.database.parent.iterdir() if b"battery-staple" in path.read_bytes()] == []
+
+
+async def test_cron_show_masks_a_secret_that_a_narrow_screen_would_wrap(home):
+    secret = "correct horse battery staple and more words"
+    await home.cli("cron", "add", "--name", "load", "--every", "1d", "--command", "true", "--arg", f"note={secret}")
+    shown = await home.cli("cron", "show", "load", env={"COLUMNS": "40", "DB_PASSWORD": secret})
+    assert ("note=[secret]" in shown.out, "horse" in shown.out) == (True, False), shown.out
